@@ -1,0 +1,171 @@
+"""The builder for the dynamo exporter, and the translation table made with it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import onnxscript
+import torch
+from onnxscript import ir
+
+from . import _private_torch as private_torch
+from ._builder import Builder
+from ._export import Export, Settings, summarize
+from ._table import DYNAMO, Operator, operators
+from ._value import TORCH_TYPES, Facts, Value
+
+# Called with the operator, the reason and the fx node of each fix.
+OnFix = Callable[[str, str, torch.fx.Node], None]
+
+
+def _fake_facts(fake: Any) -> Facts:
+    if isinstance(fake, torch.Tensor):
+        return Facts(fake.dtype, tuple(size if isinstance(size, int) else None for size in fake.shape))
+    return Facts(torch.int64, ()) if isinstance(fake, torch.SymInt) else Facts()
+
+
+class _DynamoBuilder(Builder):
+    exporter = DYNAMO
+
+    def __init__(self, name: str, export: Export, position: private_torch.DynamoPosition) -> None:
+        self.name, self.export, self._position = name, export, position
+        self.opset = onnxscript.evaluator.default().opset.version
+        self.in_subgraph = position.graph is not position.model.graph
+        fake = position.node.meta["val"]
+        self.returns_many = isinstance(fake, (list, tuple))
+        self.results = [_fake_facts(each) for each in (fake if self.returns_many else [fake])]
+
+    def _emit(self, op_type: str, inputs: list[Any], outputs: int, attributes: dict[str, Any]) -> Sequence[Any]:
+        attributes = {
+            key: ir.tensor(each.numpy()) if isinstance(each, torch.Tensor) else each for key, each in attributes.items()
+        }
+        made = onnxscript.values.Opset("", self.opset)[op_type](*inputs, **attributes)
+        return made if isinstance(made, Sequence) else [made]
+
+    def _facts(self, raw: Any) -> Facts:
+        shape = None if raw.shape is None else tuple(size if isinstance(size, int) else None for size in raw.shape)
+        return Facts(TORCH_TYPES.get(raw.dtype), shape)
+
+    def _producer(self, raw: Any) -> tuple[str, Iterable[Any]]:
+        node = raw.producer()
+        return ("", ()) if node is None else (node.op_type, node.inputs)
+
+    def _first_input(self) -> Any:
+        # Parameters, buffers and constants are inputs too at this stage.
+        fed = (raw for raw in self._position.graph.inputs if not raw.name.startswith(("p_", "b_", "c_")))
+        return next((raw for raw in fed if raw.shape and raw.dtype in TORCH_TYPES), None)
+
+    def is_used(self, output: int) -> bool:
+        return not self.returns_many or any(user.args[1:] == (output,) for user in self._position.node.users)
+
+
+class _Inspector(_DynamoBuilder):
+    """Lets a fault be looked for on torch.export's fake tensors, before there is an ONNX graph."""
+
+    def __init__(self, overload: Any, export: Export, opset: int) -> None:
+        schema = private_torch.schema_of(overload)
+        self.name, self.export, self.opset, self.in_subgraph = schema.name, export, opset, False
+        self.results = [Facts()] * len(schema.returns)
+
+    def _facts(self, raw: Any) -> Facts:
+        return _fake_facts(raw)
+
+
+def _bind(b: Builder, overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def convert(given: Any) -> Any:
+        if isinstance(given, (list, tuple)):
+            return [convert(item) for item in given]
+        return b.wrap(given) if isinstance(given, (ir.Value, torch.Tensor, torch.SymInt)) else given
+
+    arguments = {}
+    for position, parameter in enumerate(private_torch.schema_of(overload).arguments):
+        if parameter.name == "dtype":
+            code = args[position] if position < len(args) else kwargs.get("dtype")
+            arguments["dtype"] = None if code in (None, -1) else TORCH_TYPES.get(code, code)
+        elif position < len(args):
+            arguments[parameter.name] = convert(args[position])
+        else:
+            arguments[parameter.name] = convert(kwargs.get(parameter.name, parameter.default_value))
+    return arguments
+
+
+class Translator:
+    """Translates for any number of exports; each starts with fresh seeds."""
+
+    def __init__(self, settings: Settings, on_fix: OnFix | None = None) -> None:
+        self._settings, self._on_fix = settings, on_fix
+        self._current = threading.local()
+        self._operators = {
+            overload: operator
+            for operator in operators(DYNAMO)
+            for overload in map(_resolve, operator.overloads)
+            if overload is not None
+        }
+
+    def table(self) -> dict[Any, Callable[..., Any]]:
+        return {overload: self._entry(overload, operator) for overload, operator in self._operators.items()}
+
+    def needs_fix(self, overload: Any, opset: int, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        b = _Inspector(overload, Export(self._settings), opset)
+        return self._operators[overload].find_fault(b, _bind(b, overload, args, kwargs)) is not None
+
+    def _export_of(self, model: Any) -> Export:
+        # The graph's metadata lives as long as the model but, unlike it, holds no weights.
+        token = model.graph.metadata_props
+        if getattr(self._current, "token", None) is not token:
+            self._current.token, self._current.export = token, Export(self._settings)
+        return self._current.export
+
+    def _entry(self, overload: Any, operator: Operator) -> Callable[..., Any]:
+        def translate(*args: Any, **kwargs: Any) -> Any:
+            return self._translate(overload, operator, args, kwargs)
+
+        # torch 2.6 skips an entry whose signature it cannot match, and matches an empty one.
+        translate.signature = ()  # type: ignore[attr-defined]
+        translate.__name__ = f"symbolics_{overload.__name__.replace('.', '_')}"
+        return translate
+
+    def _translate(self, overload: Any, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        position = private_torch.dynamo_position()
+        b = _DynamoBuilder(private_torch.schema_of(overload).name, self._export_of(position.model), position)
+        arguments = _bind(b, overload, args, kwargs)
+        reason = operator.find_fault(b, arguments)
+        recorded = onnxscript.evaluator.default().nodes
+        if reason is None and (stock := private_torch.stock_translation(overload, b.opset)):
+            before = len(recorded)
+            try:
+                return stock(*args, **kwargs)
+            except Exception as error:
+                reason = summarize(error)
+                _discard(recorded, before)
+
+        made = operator.lower(b, arguments)
+        if self._on_fix:
+            self._on_fix(b.name, reason or "stock has no translation", position.node)
+        outputs = [_own_output(b, each, recorded) for each in (made if isinstance(made, Sequence) else [made])]
+        return outputs[: len(b.results)] if b.returns_many else outputs[0]
+
+
+def _resolve(name: str) -> Any:
+    """The overload, unless this torch lacks it or torch.export rewrites it for changing its input."""
+    packet, _, overload = name.partition(".")
+    found = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
+    return None if found is None or private_torch.schema_of(found).is_mutable else found
+
+
+def _discard(nodes: list[Any], start: int) -> None:
+    """Forget what a failed translation recorded, except constants, which the exporter shares."""
+    for node in nodes[start:]:
+        if node.op_type != "Constant":
+            for position in range(len(node.inputs)):
+                node.replace_input_with(position, None)
+            nodes.remove(node)
+
+
+def _own_output(b: Builder, made: Value | None, recorded: list[Any]) -> Any:
+    """The exporter renames and retypes each output, so it must be a new value. None is an unused one."""
+    if made is None:
+        return ir.Value()
+    return made.raw if made.raw.producer() in recorded else b.op("Identity", made).raw

@@ -1,0 +1,195 @@
+"""Every private torch name that either package relies on. Nothing here is imported until it is used."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import torch
+
+_DYNAMO = "torch.onnx._internal.exporter"
+DYNAMO_ENTRY = f"{_DYNAMO}._compat", "export_compat"
+DYNAMO_DECOMPOSITIONS = f"{_DYNAMO}._decomp", "create_onnx_friendly_decomposition_table"
+DYNAMO_TRANSLATION = f"{_DYNAMO}._core", "_exported_program_to_onnx_program"
+
+# Functions of the TorchScript exporter, as (module, name) for `torchscript_module`.
+CAPTURE_GRAPH = "utils", "_create_jit_graph"
+CONVERT_GRAPH = "utils", "_optimize_graph"
+CONVERT_NODE = "utils", "_run_symbolic_function"
+TYPE_INPUTS = "_C", "_propagate_and_assign_input_shapes"
+REFUSE_NONE = "utils", "_check_flatten_did_not_remove"
+CREATE_NODE = "jit_utils", "_create_node"
+
+
+def torch_version() -> tuple[int, int]:
+    major, minor = torch.__version__.split(".")[:2]
+    return int(major), int(minor)
+
+
+# aten
+
+
+def schemas(name: str) -> list[Any]:
+    return torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+
+
+def schema_of(overload: Any) -> Any:
+    return overload._schema
+
+
+def eager_mode() -> AbstractContextManager[Any]:
+    """Compute with real tensors, even in the middle of torch.export."""
+    return importlib.import_module("torch.utils._python_dispatch")._disable_current_modes()
+
+
+def register_meta_kernels(kernels: dict[str, Callable[..., Any]]) -> Callable[[], None]:
+    """Give a Meta kernel to those overloads that exist and have none. Returns the undo."""
+    library = torch.library.Library("aten", "IMPL")
+    for overload, kernel in kernels.items():
+        name, _, suffix = overload.partition(".")
+        exists = any(schema.overload_name == suffix for schema in schemas(name))
+        if exists and not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{overload}", "Meta"):
+            library.impl(overload, kernel, "Meta")
+    return library._destroy
+
+
+def replace_traced_kernel(overload: Any, kernel: Callable[..., Any]) -> Callable[[], None]:
+    """Replace how torch.export, but not eager mode, takes a composite operator apart. Returns the undo.
+
+    `kernel` receives the original as its first argument.
+    """
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    if key in overload.py_kernels:
+        return lambda: None
+    overload.py_impl(key)(functools.partial(kernel, functools.partial(overload._op_dk, key)))
+
+    def undo() -> None:
+        overload.py_kernels.pop(key, None)
+        overload._dispatch_cache.clear()
+
+    return undo
+
+
+# The TorchScript exporter
+
+
+@functools.cache
+def torchscript_module(name: str) -> ModuleType:
+    if name == "_C":
+        return torch._C
+    for package in ("torch.onnx._internal.torchscript_exporter", "torch.onnx", "torch.onnx._internal"):
+        try:
+            return importlib.import_module(f"{package}.{name}")
+        except ModuleNotFoundError:
+            continue
+    raise ModuleNotFoundError(f"the TorchScript exporter has no module {name}")
+
+
+def _symbolics_by_opset(name: str) -> tuple[dict[int, Any], dict[int, Any]]:
+    group = torchscript_module("registration").registry.get_function_group(name)
+    return ({}, {}) if group is None else (group._functions._base, group._functions._overrides)
+
+
+def stock_symbolics(name: str) -> dict[int, Any]:
+    return _symbolics_by_opset(name)[0]
+
+
+def custom_symbolics(name: str) -> dict[int, Any]:
+    return _symbolics_by_opset(name)[1]
+
+
+def forget_if_unused(name: str) -> None:
+    """Unregistering leaves an empty entry, on which stock's own error message would crash."""
+    if not any(_symbolics_by_opset(name)):
+        torchscript_module("registration").registry._registry.pop(name, None)
+
+
+def has_symbolic(name: str) -> bool:
+    return any(opset <= torchscript_opset() for registered in _symbolics_by_opset(name) for opset in registered)
+
+
+def unsupported_operator_error(name: str, opset: int) -> Exception:
+    """The error that the exporter raises for an operator it has no symbolic for."""
+    names = name.split("::") if torch_version() < (2, 0) else [name]
+    return torch.onnx.errors.UnsupportedOperatorError(*names, opset, min(stock_symbolics(name), default=None))
+
+
+def torchscript_opset() -> int:
+    return torchscript_module("_globals").GLOBALS.export_onnx_opset_version
+
+
+def torchscript_keeps_training() -> bool:
+    return torchscript_module("_globals").GLOBALS.training_mode != torch.onnx.TrainingMode.EVAL
+
+
+def tensor_type(dtype: torch.dtype | None, shape: Any) -> Any:
+    if dtype is None:
+        blank = torch._C.TensorType.get()
+    else:  # the exporter ignores a type that has no device
+        blank = torch._C.TensorType.get().with_dtype(dtype).with_device(torch.device("cpu"))
+    return blank if shape is None else blank.with_sizes(list(shape))
+
+
+def none_type() -> Any:
+    return torch._C.NoneType.get()
+
+
+def graph_being_traced() -> Any:
+    state = torch._C._get_tracing_state()
+    return state and state.graph()
+
+
+def fold_known_branches(graph: Any) -> None:
+    torch._C._jit_pass_peephole(graph, True)
+    torch._C._jit_pass_constant_propagation(graph)
+
+
+# The dynamo exporter
+
+
+def stock_translation(overload: Any, opset: int) -> Callable[..., Any] | None:
+    """The function that the exporter would call for `overload` without a custom table."""
+    return _stock_translations(opset).get(overload.name())
+
+
+@functools.cache
+def _stock_translations(opset: int) -> dict[str, Callable[..., Any]]:
+    # Building the exporter's own registry a second time would add a tenth to a small export.
+    registration = importlib.import_module(f"{_DYNAMO}._registration")
+    found: dict[str, Callable[..., Any]] = {}
+    for entry in reversed(registration.onnxscript_apis.get_torchlib_ops()):
+        if not entry.is_complex:
+            found[entry.qualified_name.removesuffix(".default")] = entry.function
+    own = getattr(registration._torchlib_registry, "get_torchlib_ops", tuple)()
+    for entry in sorted(own, key=lambda entry: getattr(entry, "opset_introduced", 0)):
+        if not entry.is_complex and getattr(entry, "opset_introduced", 0) <= opset and hasattr(entry.fx_target, "name"):
+            name = entry.fx_target.name
+            found[name() if callable(name) else name] = entry.onnx_function
+    return found
+
+
+@dataclass(frozen=True)
+class DynamoPosition:
+    model: Any  # the ONNX model being built
+    graph: Any  # its main graph, or the function for one body
+    node: torch.fx.Node
+
+
+def dynamo_position() -> DynamoPosition:
+    """Where the exporter is, seen from inside a translation.
+
+    A translation is told none of this, and a table has to work with no hook installed, so it is
+    read from the calling frame.
+    """
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        if frame.f_globals.get("__name__") == f"{_DYNAMO}._core" and {"model", "graph_like", "node"} <= set(frame.f_locals):
+            return DynamoPosition(frame.f_locals["model"], frame.f_locals["graph_like"], frame.f_locals["node"])
+        frame = frame.f_back
+    raise LookupError("not called by a dynamo exporter that symbolics knows")

@@ -1,0 +1,40 @@
+"""multinomial, with and without replacement."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .._builder import Builder
+from .._search import count_at_most
+from .._table import always, lowers
+from .._value import Int, Value
+from . import primitives
+
+_MOST_CLASSES = 2**24  # PyTorch's own limit
+
+
+@lowers("multinomial", fault=always("ONNX's Multinomial takes float32 matrices only, and always replaces"))
+def multinomial(b: Builder, self: Value, num_samples: Int, replacement: Any) -> Value:
+    weights = b.cast(self, torch.float64)
+    if isinstance(replacement, Value):
+        raise b.refuse("`replacement` is computed at run time", "Pass True or False")
+    if replacement or num_samples == 1:
+        return _by_running_total(b, weights, num_samples)
+    # The classes in order of arrival, each after an exponential wait; a zero weight never arrives.
+    waits = primitives.exponential(b, primitives.donor_like(b, self), torch.float64)
+    return b.top_indices(b.log(weights) - b.log(waits), num_samples)
+
+
+def _by_running_total(b: Builder, weights: Value, count: Int) -> Value:
+    """Pick the first class whose running total exceeds a uniform draw: never one that adds nothing."""
+    totals = b.op("CumSum", weights, b.const(-1))
+    total = b.slice(totals, -1, -1)
+    leading = b.shape(weights, 0, -1)
+    sizes = b.vector(leading, [count]) if isinstance(leading, Value) else [*leading, count]
+    share = primitives.uniform(b, primitives.donor_of_size(b, sizes), torch.float64)
+    points = b.minimum(share, 1 - 2.0**-50) * total
+    if count == 1:
+        return b.op("ArgMax", b.cast(points < totals, torch.int32), axis=-1, keepdims=1)
+    return count_at_most(b, totals, b.size(weights, -1), points, b.full(sizes, 0, torch.int64), _MOST_CLASSES)

@@ -1,0 +1,179 @@
+"""The standard normal and the unit uniform, in a form whose separate draws are independent.
+
+ONNX Runtime seeds an unseeded node with the process seed plus the node's index in its own graph.
+So nodes in different Loop or If bodies can share a stream, and neighbouring uniform nodes are
+linearly dependent. Normal nodes are not, because their sampler skips ahead irregularly.
+
+Each draw takes a `donor`, a value whose shape it copies.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from .._builder import Builder
+from .._value import Ints, Value
+
+_PLAIN_UNIFORM = "the one uniform node that needs no protection"
+_CHUNK_BITS = 16
+# Below this many elements, the extra nodes of Box-Muller cost more than they save.
+_BOX_MULLER_FROM = 2**15
+_ROW = 256
+# sin(a pi/2) = _SINE_SCALE a (a^4 + _SINE[0] a^2 + _SINE[1]) within 7e-7 on [-1/2, 1/2].
+_SINE_SCALE, _SINE = 0.07756287286635337, (-8.324668345594212, 20.251792164293626)
+
+
+def donor_of_size(b: Builder, sizes: Ints) -> Value:
+    if isinstance(sizes, list) and not any(isinstance(size, Value) for size in sizes):
+        return _static_donor(b, sizes)
+    return b.full(sizes, 0, torch.float32)
+
+
+def donor_like(b: Builder, x: Value) -> Value:
+    source = b.first_input()
+    if x.is_static and source and not b.reads(x, source):
+        return _static_donor(b, b.sizes(x))
+    # Random*Like takes no bfloat16 before opset 22.
+    return b.cast(x, torch.float32) if x.dtype in (torch.bfloat16, None) else x
+
+
+def _static_donor(b: Builder, sizes: list[Any]) -> Value:
+    """Tie the donor to a graph input: onnxslim folds a draw from a constant donor into a constant."""
+    source = b.first_input()
+    if source is None or source.rank is None:
+        donor = b.full(sizes, 0, torch.float32)
+    else:
+        if source.rank:
+            source = b.op("Slice", source, b.const([0] * source.rank), b.const([1] * source.rank))
+        donor = b.expand(b.reduce("Sum", b.cast(source, torch.float32), None), sizes)
+    donor.shape, donor.rank = tuple(sizes), len(sizes)
+    return donor
+
+
+def stock_draw_fault(b: Builder, dtype: torch.dtype | None, generator: Any) -> str | None:
+    """Why stock's single random node will not do, for reasons common to every distribution."""
+    warn_if_no_kernels(b)
+    if dtype not in (torch.float32, torch.float64):
+        return "ONNX Runtime draws only in float32 and float64"
+    if generator is not None:
+        return "a generator object cannot be exported"
+    if b.export.settings.seed is not None:
+        return "a seed was asked for"
+    if b.in_subgraph:
+        return "Loop and If bodies would share their noise"
+    return None
+
+
+def claim_plain_uniform(b: Builder) -> bool:
+    """One unseeded uniform node per file has no neighbour to depend on."""
+    return not b.in_subgraph and b.export.claim(_PLAIN_UNIFORM)
+
+
+def warn_if_no_kernels(b: Builder) -> None:
+    if b.opset >= 22:
+        b.export.warn_once(
+            "opset",
+            f"{b.name}: ONNX Runtime has no random kernels at opset 22 and above, so it will not load this "
+            f"opset {b.opset} file. Export with opset_version=21 or lower.",
+        )
+
+
+def prefers_box_muller(b: Builder, elements: int | None, dtype: torch.dtype | None) -> bool:
+    large = elements is None or elements >= _BOX_MULLER_FROM
+    return b.export.settings.target == "cpu" and dtype == torch.float32 and large
+
+
+def _node(b: Builder, op_type: str, donor: Value, dtype: torch.dtype, seeded: bool, **attributes: float) -> Value:
+    warn_if_no_kernels(b)
+    if seeded:
+        attributes["seed"] = float(b.export.next_seed())
+    return b.op(op_type, donor, dtype=dtype, **attributes)
+
+
+def _fraction(b: Builder, x: Value) -> Value:
+    return x - b.floor(x)
+
+
+def normal(b: Builder, donor: Value, dtype: torch.dtype = torch.float32) -> Value:
+    if prefers_box_muller(b, donor.static_numel, dtype):
+        return _fast_normal(b, donor)
+    if b.in_subgraph and b.export.settings.seed is None:
+        radius = b.sqrt(exponential(b, donor, dtype) * 2.0)
+        return radius * b.op("Sin", uniform(b, donor, dtype) * (2 * math.pi))
+    return _normal_node(b, donor, dtype)
+
+
+def _normal_node(b: Builder, donor: Value, dtype: torch.dtype) -> Value:
+    if b.export.settings.seed is not None:
+        return _node(b, "RandomNormalLike", donor, dtype, seeded=True)
+    # onnxslim merges nodes with equal attributes; this mean is far too small to change a draw.
+    return _node(b, "RandomNormalLike", donor, dtype, seeded=False, mean=b.export.next_seed() * 2.0**-120)
+
+
+def uniform(b: Builder, donor: Value, dtype: torch.dtype = torch.float32) -> Value:
+    """Uniform on [0, 1)."""
+    seeded = b.export.settings.seed is not None
+    if seeded or claim_plain_uniform(b):
+        return _node(b, "RandomUniformLike", donor, dtype, seeded)
+    if b.in_subgraph or b.export.settings.target == "cpu":
+        # The seeded term sets this node apart from all others; the unseeded one, this process.
+        own, fresh = (_node(b, "RandomUniformLike", donor, dtype, seeded) for seeded in (True, False))
+        return _fraction(b, own + fresh)
+    if dtype == torch.float64:  # Erf has no float64 kernel
+        return b.cast(bits(b, donor, 53), dtype) * 2.0**-53
+    centred = b.op("Erf", _normal_node(b, donor, dtype) * math.sqrt(0.5))
+    return b.clamp(centred * 0.5 + 0.5, 0.0, 1 - 2.0**-24)
+
+
+def open_uniform(b: Builder, donor: Value, dtype: torch.dtype = torch.float32) -> Value:
+    """Uniform on (0, 1), so that its logarithm is finite and not zero."""
+    return b.maximum(uniform(b, donor, dtype), torch.finfo(dtype).eps / 4)
+
+
+def exponential(b: Builder, donor: Value, dtype: torch.dtype = torch.float32) -> Value:
+    return -b.log(open_uniform(b, donor, dtype))
+
+
+def bits(b: Builder, donor: Value, count: int) -> Value:
+    """An int64 whose low `count` bits, at most 63, are random."""
+
+    def chunk(shift: int) -> Value:
+        width = min(_CHUNK_BITS, count - shift)
+        return b.cast(uniform(b, donor) * 2.0**width, torch.int64) * 2**shift
+
+    return sum(map(chunk, range(_CHUNK_BITS, count, _CHUNK_BITS)), start=chunk(0))
+
+
+def _fast_normal(b: Builder, donor: Value) -> Value:
+    """Box-Muller on whole tensors, which beats ONNX Runtime's element-by-element sampler."""
+    shape = b.shape(donor)
+    elements = b.product(shape)
+    rows = (elements + (2 * _ROW - 1)) // (2 * _ROW) * 2
+    grid = donor_of_size(b, [rows, _ROW])
+    if donor.static_numel and donor.static_numel % (2 * _ROW) == 0:
+        grid = b.reshape(donor, [rows, _ROW])
+    seeded = b.export.settings.seed is not None
+    if seeded or claim_plain_uniform(b):
+        for_radius, for_angle = b.halves(_node(b, "RandomUniformLike", grid, torch.float32, seeded, low=2.0**-33))
+    else:
+        # One unseeded row is enough to set this process apart, at no cost to independence within it.
+        own = _node(b, "RandomUniformLike", grid, torch.float32, seeded=True)
+        fresh = _node(b, "RandomUniformLike", b.slice(grid, 0, 0, 1), torch.float32, seeded=False)
+        for_radius, for_angle = b.halves(_fraction(b, own + fresh))
+        for_radius = 1.0 - for_radius
+
+    # Sin and Cos are slow, so take the sine of a quarter of the angle and double it twice.
+    # The factors left out along the way are gathered in the radius.
+    a = for_angle - 0.5
+    square = a * a
+    sine = ((square + _SINE[0]) * square + _SINE[1]) * a
+    square, one = sine * sine, _SINE_SCALE**-2
+    sine, cosine = sine * b.sqrt(one - square), one / 2 - square
+    radius = b.sqrt(b.log(for_radius) * (-128 * _SINE_SCALE**8))
+    pairs = b.concat([radius * (sine * cosine), radius * (one**2 / 8 - sine * sine)], 0)
+    if isinstance(elements, Value) or elements % (2 * _ROW):
+        pairs = b.slice(b.reshape(pairs, [-1]), 0, 0, elements)
+    return b.reshape_exactly(pairs, shape)

@@ -1,0 +1,92 @@
+"""Shape arithmetic in scripted models.
+
+Stock treats a list of integers now as a 1-D tensor and now as a sequence, so that `a + b` adds
+elements and `append` gives an invalid file. Here such a list is always a 1-D tensor. These
+declarations match only lists of integers and Python numbers; tensors go to stock untouched.
+"""
+
+from __future__ import annotations
+
+import torch
+
+from .._builder import END, Builder
+from .._table import TORCHSCRIPT, always, lowers
+from .._value import Int, Ints, Operand, Value
+
+_FAULT = always("stock mistakes a list of integers for a tensor or a sequence")
+
+
+@lowers("add.t", "add_.t", fault=_FAULT, only=TORCHSCRIPT)
+def join(b: Builder, a: Ints, b_: Ints) -> Value:
+    return b.vector(a, b_)
+
+
+@lowers("extend.t", fault=_FAULT, only=TORCHSCRIPT)
+def extend(b: Builder, self: Ints, other: Ints) -> Value:
+    return b.vector(self, other)
+
+
+@lowers("append.t", fault=_FAULT, only=TORCHSCRIPT)
+def append(b: Builder, self: Ints, el: Int) -> Value:
+    return b.vector(self, [el])
+
+
+@lowers("insert.t", fault=_FAULT, only=TORCHSCRIPT)
+def insert(b: Builder, self: Ints, idx: Int, el: Int) -> Value:
+    whole = b.vector(self)
+    return b.vector(b.slice(whole, 0, 0, idx), [el], b.slice(whole, 0, idx))
+
+
+@lowers("mul.left_t", "mul.right_", "mul_.t", fault=_FAULT, only=TORCHSCRIPT)
+def repeat(b: Builder, l: Ints, n: Int) -> Value:  # noqa: E741
+    times = b.settle(n)
+    if isinstance(times, Value):
+        return b.op("Tile", b.vector(l), b.vector([b.maximum(times, 0)]))
+    return b.vector(*[l] * times)
+
+
+@lowers("_set_item.t", fault=_FAULT, only=TORCHSCRIPT)
+def assign(b: Builder, l: Ints, idx: Int, el: Int) -> Value:  # noqa: E741
+    items, index = b.items(l), b.settle(idx)
+    if items is None or isinstance(index, Value):
+        return b.op("ScatterElements", b.vector(l), b.vector([index]), b.vector([el]), axis=0)
+    items[index] = el
+    return b.vector(items)
+
+
+@lowers("Delete.t", fault=_FAULT, only=TORCHSCRIPT)
+def delete(b: Builder, self: Ints, idx: Int) -> Value:
+    whole = b.vector(self)
+    after = b.slice(b.slice(whole, 0, idx), 0, 1)
+    return b.vector(b.slice(whole, 0, 0, idx), after)
+
+
+lowers("pop.t", fault=_FAULT, only=TORCHSCRIPT)(delete)
+
+
+def _slice_fault(b: Builder, l: Ints, step: Int) -> str | None:  # noqa: E741
+    return None if step == 1 and isinstance(l, Value) else _FAULT(b)
+
+
+@lowers("slice.t", fault=_slice_fault, only=TORCHSCRIPT)
+def take(b: Builder, l: Ints, start: Int | None, end: Int | None, step: Int) -> Value:  # noqa: E741
+    step = b.settle(step)
+    if isinstance(step, Value):
+        raise b.refuse("the step of a list's slice is computed at run time", "Use a constant step")
+    first, last = (0, END) if step > 0 else (END, -END)
+    bounds = (b.vector([default if given is None else given]) for given, default in ((start, first), (end, last)))
+    return b.op("Slice", b.vector(l), *bounds, b.const([0]), b.const([step]))
+
+
+@lowers("eq.int_list", "ne.int_list", fault=_FAULT, only=TORCHSCRIPT)
+def compare(b: Builder, a: Ints, b_: Ints) -> Value:
+    left, right = b.vector(a), b.vector(b_)
+    # Each side starts with its length and is followed by the other, so both have the same size.
+    agree = b.op("Equal", b.vector(b.op("Shape", left), left, right), b.vector(b.op("Shape", right), right, left))
+    equal = b.reduce("Sum", b.cast(~agree, torch.int64), None) < 1
+    return equal if b.name == "aten::eq" else ~equal
+
+
+@lowers("ceil.float", "floor.float", fault=always("stock leaves a float where Python gives an int"), only=TORCHSCRIPT)
+def round_to_int(b: Builder, a: Operand) -> Value:
+    return b.cast(b.op("Ceil" if b.name == "aten::ceil" else "Floor", b.cast(a, torch.float64)), torch.int64)
