@@ -1,0 +1,17 @@
+"""Makes unmodified PyTorch models export to ONNX, and export right."""
+
+from onnxscript_ops import translation_table
+from onnxscript_ops._export import ExportWarning, UnsupportedError
+
+from ._install import install, installed, uninstall
+from ._version import __version__
+
+__all__ = [
+    "ExportWarning",
+    "UnsupportedError",
+    "__version__",
+    "install",
+    "installed",
+    "translation_table",
+    "uninstall",
+]

@@ -1,0 +1,122 @@
+"""Installing and uninstalling."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from onnxscript_ops._export import ExportWarning, Settings
+from onnxscript_ops._private_torch import torch_version
+
+from ._dynamo_hooks import DynamoHooks
+from ._patching import Patches
+from ._report import Fix, Report
+from ._torchscript.hooks import TorchScriptHooks
+
+_OLDEST, _FIRST_DYNAMO, _NEWEST = (1, 13), (2, 6), (2, 16)
+
+
+@dataclass(eq=False)
+class _Layer:
+    settings: Settings | None
+    report: Report | None = None
+
+
+# The process's own state, then one layer for each open `installed()` block. The last one is in force.
+_layers = [_Layer(None)]
+_lock = threading.RLock()
+_patches: Patches | None = None
+
+
+def install(*, seed: int | None = None, target: str = "portable") -> None:
+    """Fix every later `torch.onnx.export` in this process, on both exporters.
+
+    Args:
+        seed: Write a distinct seed on each random node, so that every fresh ONNX Runtime session
+            repeats the same sequence of results. The stream is not PyTorch's.
+        target: "portable" keeps PyTorch's graph wherever that is right. "cpu" picks the standard
+            ONNX graph that is fastest on ONNX Runtime's CPU provider.
+
+    Calling it again only replaces these settings.
+    """
+    _set(Settings(seed, target))
+
+
+def uninstall() -> None:
+    """Undo `install`. The user's own symbolics stay. Does nothing if nothing is installed."""
+    _set(None)
+
+
+def installed(*, seed: int | None = None, target: str = "portable") -> contextlib._GeneratorContextManager[Report]:
+    """Install for a `with` block or a decorated function, then restore the earlier state.
+
+    The arguments are those of `install`. The block receives a `Report` of the fixes applied in it.
+    """
+    return _block(Settings(seed, target))
+
+
+@contextlib.contextmanager
+def _block(settings: Settings) -> Iterator[Report]:
+    report = Report()
+    layer = _Layer(settings, report)
+    try:
+        with _lock:
+            _layers.append(layer)
+            _match_hooks_to_layers()
+        yield report
+    finally:
+        with _lock:
+            _layers.remove(layer)
+            _match_hooks_to_layers()
+
+
+def _set(settings: Settings | None) -> None:
+    with _lock:
+        _layers[-1].settings = settings
+        _match_hooks_to_layers()
+
+
+def _match_hooks_to_layers() -> None:
+    global _patches
+    wanted = _layers[-1].settings is not None
+    if wanted and _patches is None:
+        _patches = _hook()
+    elif not wanted and _patches is not None:
+        _patches.undo()
+        _patches = None
+
+
+def _hook() -> Patches:
+    if torch_version() < _OLDEST:
+        raise RuntimeError(f"symbolics needs torch 1.13.1 or later, and this is {torch.__version__}")
+    if torch_version() > _NEWEST:
+        message = f"symbolics is tested up to torch 2.16, not {torch.__version__}. Check files with symbolics.verify."
+        warnings.warn(message, ExportWarning, stacklevel=2)
+    patches = Patches()
+    try:
+        with patches.optional("the TorchScript exporter"):
+            TorchScriptHooks(_settings, _announce).apply(patches)
+        if torch_version() >= _FIRST_DYNAMO:
+            DynamoHooks(_settings, _announce).apply(patches)
+    except BaseException:
+        patches.undo()
+        raise
+    return patches
+
+
+def _settings() -> Settings:
+    return _layers[-1].settings or Settings()
+
+
+def _announce(fix: Fix) -> None:
+    logging.getLogger("symbolics").info("fixed %s%s: %s", fix.operator, fix.where and f" in {fix.where}", fix.reason)
+    with _lock:
+        for layer in _layers:
+            if layer.report is not None:
+                layer.report._add(fix)

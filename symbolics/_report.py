@@ -1,0 +1,57 @@
+"""The record of what was fixed."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator
+
+from ._text import table
+
+_PLACES_SHOWN = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Fix:
+    """One kind of fix at one place. `where` is the module and source line, or "" if neither is known."""
+
+    operator: str
+    reason: str
+    where: str
+    count: int = 1
+
+
+class Report:
+    """The fixes applied inside an `installed()` block. Print it, or iterate over it."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[Fix] = Counter()
+
+    def _add(self, fix: Fix) -> None:
+        self._counts[fix] += 1
+
+    def __iter__(self) -> Iterator[Fix]:
+        return iter([dataclasses.replace(fix, count=count) for fix, count in self._counts.items()])
+
+    def __len__(self) -> int:
+        return len(self._counts)
+
+    def __repr__(self) -> str:
+        if not self:
+            return "symbolics: no fixes were needed"
+        groups: dict[tuple[str, str], list[Fix]] = {}
+        for fix in self:
+            groups.setdefault((fix.operator, fix.reason), []).append(fix)
+        rows = [
+            (operator, str(sum(fix.count for fix in fixes)), reason, _places(fixes))
+            for (operator, reason), fixes in groups.items()
+        ]
+        total = sum(self._counts.values())
+        heading = f"symbolics: {total} {'fix' if total == 1 else 'fixes'} applied"
+        return f"{heading}\n{table(('operator', 'count', 'reason', 'where'), rows)}"
+
+
+def _places(fixes: list[Fix]) -> str:
+    places = [fix.where for fix in fixes if fix.where]
+    more = [f"and {len(places) - _PLACES_SHOWN} more"] if len(places) > _PLACES_SHOWN else []
+    return ", ".join(places[:_PLACES_SHOWN] + more)

@@ -1,0 +1,122 @@
+"""Matching a TorchScript node to an aten overload, and naming its arguments.
+
+By the time a symbolic runs, the node has lost its overload, and numbers have become tensors.
+What is left to go by is the count of inputs, and which of them are None or lists.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from onnxscript_ops import _private_torch as private_torch
+from onnxscript_ops._value import Facts, Value
+
+from . import facts
+from .builder import TorchScriptBuilder
+from .conversion import Conversion
+
+_NUMBERS = {"int", "float", "bool", "number", "t"}
+GENERATOR = object()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str  # as a schema writes it, without Optional
+    optional: bool
+
+
+def parameters_of(overload: str) -> list[Parameter] | None:
+    name, _, suffix = overload.partition(".")
+    for schema in private_torch.schemas(name):
+        if schema.overload_name == suffix:
+            optional = [argument.type.kind() == "OptionalType" for argument in schema.arguments]
+            return [
+                Parameter(argument.name, str(argument.type.getElementType() if own else argument.type), own)
+                for argument, own in zip(schema.arguments, optional)
+            ]
+    return None
+
+
+def matches(conversion: Conversion, parameters: list[Parameter], node: Any, inputs: tuple[Any, ...]) -> bool:
+    return len(parameters) == len(inputs) and all(
+        _fits(conversion, *each) for each in zip(parameters, node.inputs(), inputs)
+    )
+
+
+def _fits(conversion: Conversion, parameter: Parameter, original: Any, raw: Any) -> bool:
+    kind = original.type().kind()
+    if kind == "GeneratorType":
+        return parameter.type == "Generator"
+    if raw.node().mustBeNone():
+        return parameter.optional
+    if parameter.type in ("List[int]", "List[t]"):
+        return conversion.is_int_list(original)
+    if parameter.type == "List[float]":
+        return kind == "ListType"
+    if parameter.type == "Tensor" or parameter.type in _NUMBERS:
+        # A quantized tensor arrives as a tuple, and is left to stock.
+        return raw.node().kind() != "prim::TupleConstruct" and kind != "ListType" and not conversion.is_int_list(original)
+    return parameter.type != "Generator"
+
+
+def bind(b: TorchScriptBuilder, parameters: list[Parameter], node: Any, inputs: tuple[Any, ...]) -> dict[str, Any]:
+    return {
+        parameter.name: GENERATOR if original.type().kind() == "GeneratorType" else _convert(b, parameter, raw)
+        for parameter, original, raw in zip(parameters, node.inputs(), inputs)
+    }
+
+
+def _convert(b: TorchScriptBuilder, parameter: Parameter, raw: Any) -> Any:
+    if raw.node().mustBeNone() or parameter.type == "Device":
+        return None
+    if parameter.type == "Tensor":
+        return b.wrap(raw)
+    if parameter.type.startswith("List"):
+        return int_list(b, raw)
+    value = _number(b, raw)
+    if parameter.name == "dtype":
+        if isinstance(value, Value):
+            raise b.refuse("its dtype is chosen at run time", "Pass a constant dtype, or export by tracing")
+        return facts.DTYPES_BY_CODE.get(value, value)
+    return bool(value) if parameter.type == "bool" and not isinstance(value, Value) else value
+
+
+def int_list(b: TorchScriptBuilder, raw: Any) -> Any:
+    if raw.node().kind() == "prim::ListConstruct":
+        return [_number(b, item) for item in raw.node().inputs()]
+    value = facts.constant(raw)
+    if value is not None:
+        return value.flatten().tolist()
+    known = b.wrap(raw)
+    return Value(b, raw, Facts(known.dtype or torch.int64, known.shape))
+
+
+def _number(b: TorchScriptBuilder, raw: Any) -> Any:
+    value = facts.constant(raw)
+    if isinstance(value, str):
+        return value
+    return value.item() if value is not None and value.numel() == 1 else b.wrap(raw)
+
+
+def as_scalars(b: TorchScriptBuilder, parameters: list[Parameter], arguments: dict[str, Any]) -> dict[str, Any]:
+    """Stock leaves some run-time numbers with shape [1]; lowerings expect rank 0, and int64 integers."""
+
+    def scalar(item: Any, is_int: bool) -> Any:
+        if not isinstance(item, Value):
+            return item
+        item = item if item.rank == 0 else b.reshape(item, [])
+        item = b.cast(item, torch.int64) if is_int else item
+        return Value(b, item.raw, Facts(item.dtype, ()))
+
+    result = dict(arguments)
+    for parameter in parameters:
+        given = arguments[parameter.name]
+        if parameter.type in _NUMBERS:
+            result[parameter.name] = scalar(given, parameter.type in ("int", "t"))
+        elif isinstance(given, list):
+            result[parameter.name] = [scalar(item, parameter.type != "List[float]") for item in given]
+    return result

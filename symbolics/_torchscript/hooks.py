@@ -1,0 +1,138 @@
+"""Everything that is hooked into the TorchScript exporter."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from onnxscript_ops import _private_torch as private_torch
+from onnxscript_ops._export import Export, Settings
+
+from .._failure import explain
+from .._patching import Patches
+from .._report import Fix
+from . import facts, inference, legacy_constructors, locations, optional_arguments
+from .conversion import Conversion
+from .symbolic import LOWEST_OPSET, Symbolics
+
+
+class TorchScriptHooks:
+    """The exporter keeps its own state in globals and runs one export at a time, so these do too."""
+
+    def __init__(self, settings: Callable[[], Settings], on_fix: Callable[[Fix], None]) -> None:
+        self._settings, self._on_fix = settings, on_fix
+        self._conversion: Conversion | None = None
+        self._fixed_sizes: list[str] = []
+        self._symbolics = Symbolics(self._current)
+
+    def apply(self, patches: Patches) -> None:
+        patches.on_undo(self._symbolics.unregister)
+        self._symbolics.register()
+        for (module, name), wrapper, covers in (
+            (private_torch.CAPTURE_GRAPH, self._capture_graph, "sizes given to torch.FloatTensor, and loaded scripts"),
+            (private_torch.TYPE_INPUTS, self._type_inputs, "Optional arguments of scripted models"),
+            (private_torch.REFUSE_NONE, self._refuse_none, "None arguments of scripted models"),
+            (private_torch.CONVERT_GRAPH, self._convert_graph, "seeds that repeat between exports, and the report"),
+            (private_torch.CONVERT_NODE, self._convert_node, "scripted shape arithmetic"),
+            (private_torch.CREATE_NODE, self._create_node, "the recovery of ranks and sizes"),
+        ):
+            with patches.optional(f"{covers} on the TorchScript exporter"):
+                patches.wrap(private_torch.torchscript_module(module), name, wrapper)
+
+    def _current(self) -> Conversion:
+        if self._conversion is None:  # reached only past the hook in `_convert_graph`
+            self._conversion = Conversion(Export(self._settings()), self._on_fix)
+        return self._conversion
+
+    def _capture_graph(self, original: Callable[..., Any], model: Any, args: Sequence[Any]) -> Any:
+        self._fixed_sizes = []
+        if isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
+            return original(model, optional_arguments.with_defaults(model, args))
+        if not isinstance(model, torch.nn.Module):
+            return original(model, args)
+        with model.register_forward_hook(self._after_traced_forward):
+            return original(model, args)
+
+    def _after_traced_forward(self, *_: Any) -> None:
+        if graph := private_torch.graph_being_traced():
+            restored, fixed = legacy_constructors.relink_sizes(graph)
+            for node in restored:
+                self._on_fix(Fix(node.kind(), "the tracer fixes a legacy constructor's size", locations.of_node(node)))
+            self._fixed_sizes = [locations.of_node(node) for node in fixed]
+
+    def _type_inputs(self, original: Callable[..., Any], graph: Any, tensors: Any, counts: Any, *flags: Any) -> Any:
+        graph = graph.copy()  # a ScriptFunction's graph is the user's own
+        for reason in optional_arguments.bind(graph, counts):
+            self._on_fix(Fix("Optional argument", reason, ""))
+        return original(graph, tensors, [count for count in counts if count], *flags)
+
+    def _refuse_none(self, original: Callable[..., Any], args: Sequence[Any], flattened: Any) -> Any:
+        return original([each for each in args if each is not None], flattened)
+
+    def _convert_graph(self, original: Callable[..., Any], graph: Any, *args: Any, **kwargs: Any) -> Any:
+        self._symbolics.register()  # the user may have given a slot back
+        dynamic_axes = inspect.signature(original).bind(graph, *args, **kwargs).arguments.get("dynamic_axes")
+        self._conversion = conversion = Conversion(Export(self._settings()), self._on_fix, bool(dynamic_axes))
+        if dynamic_axes and self._fixed_sizes:
+            conversion.export.warn_once(
+                "legacy constructor",
+                f"aten::empty in {self._fixed_sizes[0]}: torch.FloatTensor(...) and Tensor.new(...) hide their sizes "
+                "from the tracer, so the file keeps the example's. If they should vary, use torch.empty or dynamo=True.",
+            )
+        try:
+            return original(graph, *args, **kwargs)
+        except Exception as error:
+            node = conversion.node
+            failed = (node.kind(), locations.of_node(node)) if node is not None else None
+            explain(error, failed, _untranslated(graph), other_exporter="dynamo=True")
+            raise
+        finally:
+            self._conversion, self._fixed_sizes = None, []
+            conversion.finish()
+
+    def _convert_node(self, original: Callable[..., Any], graph: Any, block: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
+        conversion = self._current()
+        outer, conversion.node = conversion.node, node
+        made = original(graph, block, node, *args, **kwargs)
+        conversion.node = outer  # on an error it stays, for the note
+        if private_torch.torchscript_opset() >= LOWEST_OPSET:
+            for old, new in zip(node.outputs(), made if isinstance(made, Sequence) else [made]):
+                if new is not None and facts.is_tensor(new) and facts.is_int_list(old.type()):
+                    # Left as it is, the list's type would be copied over the tensor's.
+                    conversion.retyped_lists.add(old)
+                    facts.add(new, facts.Facts(torch.int64, (None,)))
+                    old.setType(private_torch.tensor_type(None, None))
+        return made
+
+    def _create_node(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        node = original(*args, **kwargs)
+        conversion = self._conversion
+        if conversion is None or conversion.node is None or private_torch.torchscript_opset() < LOWEST_OPSET:
+            return node
+        known, outputs = conversion.known, list(node.outputs())
+        found = inference.infer(known, node)
+        traced = any(facts.read(output).rank is not None for output in conversion.node.outputs())
+        for output in filter(facts.is_tensor, outputs):
+            # Where a rank is missing, the exporter falls back on the traced example's sizes. Stock's
+            # symbolics may need those, so they stay; but our lowerings must not take them for static.
+            falls_back = traced and not conversion.lowering and facts.read(output).rank is None
+            if found and not falls_back:
+                facts.add(output, found)
+            if conversion.has_dynamic_axes and (falls_back or not known.example_sized.isdisjoint(node.inputs())):
+                known.example_sized.add(output)
+        return node
+
+
+def _nodes(block: Any) -> Iterator[Any]:
+    for node in block.nodes():
+        yield node
+        for inner in node.blocks():
+            yield from _nodes(inner)
+
+
+def _untranslated(graph: Any) -> list[str]:
+    kinds = {node.kind() for node in _nodes(graph) if not node.kind().startswith("onnx::")}
+    return [kind for kind in kinds if not private_torch.has_symbolic(kind.removesuffix("_"))]

@@ -1,0 +1,55 @@
+"""Keeping the size of `torch.FloatTensor(x.size())` and `x.new(x.size())` dynamic in a trace.
+
+These constructors hand the tracer plain numbers. The `size` calls that made the numbers are still
+in the graph while the model runs, unused and on the same source line, so they can be joined up again.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import facts
+
+_PIN_MEMORY = 4  # torch.empty always gives this argument, and the legacy constructors never
+
+
+def relink_sizes(graph: Any) -> tuple[list[Any], list[Any]]:
+    """Return the `aten::empty` nodes whose size was restored, and those whose size stays fixed."""
+    restored, fixed = [], []
+    nodes = list(graph.nodes())
+    for position, node in enumerate(nodes):
+        if node.kind() != "aten::empty" or not node.inputsAt(_PIN_MEMORY).node().mustBeNone():
+            continue
+        sizes = node.inputsAt(0).node()
+        numbers = [each.toIValue() for each in sizes.inputs()]
+        if not numbers or None in numbers or numbers == [0]:
+            continue
+        calls = _unused_size_calls(nodes[:position], node.sourceRange())
+        values = [_example_size(call) for call in calls]
+        if values == numbers:
+            links = dict(enumerate(calls))
+        elif len(calls) == 1 and numbers.count(values[0]) == 1:
+            links = {numbers.index(values[0]): calls[0]}
+        else:
+            fixed.append(node)
+            continue
+        for axis, call in links.items():
+            sizes.replaceInput(axis, call.output())
+        restored.append(node)
+    return restored, fixed
+
+
+def _unused_size_calls(earlier: list[Any], source: str) -> list[Any]:
+    calls = []
+    for node in reversed(earlier):
+        if node.kind() == "aten::size" and node.sourceRange() == source:
+            if not any(output.uses() for use in node.output().uses() for output in use.user.outputs()):
+                calls.append(node)
+        elif not node.kind().startswith("prim::"):
+            break
+    return calls[::-1]
+
+
+def _example_size(call: Any) -> int | None:
+    shape, axis = facts.read(call.inputsAt(0)).shape, call.inputsAt(1).toIValue()
+    return shape[axis] if shape and axis is not None else None

@@ -1,0 +1,129 @@
+"""Turning the table into registered symbolics that defer to the user's own, then to stock's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from onnxscript_ops import _private_torch as private_torch
+from onnxscript_ops._export import UnsupportedError, summarize
+from onnxscript_ops._table import TORCHSCRIPT, Operator, operators
+
+from .._failure import add_note
+from . import arguments, structure
+from .arguments import Parameter
+from .builder import TorchScriptBuilder
+from .conversion import Conversion
+
+LOWEST_OPSET = 11
+# The highest registration at or below the target wins, so every opset needs its own.
+_OPSETS = range(9, 27)
+
+
+@functools.cache
+def _candidates() -> dict[str, list[tuple[list[Parameter], Operator]]]:
+    """The declared overloads by the name that the exporter looks up, which drops one trailing underscore."""
+    found: dict[str, list[tuple[list[Parameter], Operator]]] = {}
+    for operator in operators(TORCHSCRIPT):
+        for overload in operator.overloads:
+            if (parameters := arguments.parameters_of(overload)) is not None:
+                name = overload.partition(".")[0].removesuffix("_")
+                found.setdefault(f"aten::{name}", []).append((parameters, operator))
+    return found
+
+
+class Symbolics:
+    def __init__(self, conversion: Callable[[], Conversion]) -> None:
+        self._conversion = conversion
+        self._ours = {name: self._make(name) for name in (*_candidates(), *structure.SYMBOLICS)}
+
+    def register(self) -> None:
+        """Fill every slot that the user has not taken."""
+        for name, symbolic in self._ours.items():
+            taken = set(private_torch.custom_symbolics(name))
+            for opset in _OPSETS:
+                if opset not in taken:
+                    torch.onnx.register_custom_op_symbolic(name, symbolic, opset)
+
+    def unregister(self) -> None:
+        for name, symbolic in self._ours.items():
+            for opset, registered in list(private_torch.custom_symbolics(name).items()):
+                if registered is symbolic:
+                    torch.onnx.unregister_custom_op_symbolic(name, opset)
+            private_torch.forget_if_unused(name)
+
+    def _without_us(self, name: str, opset: int) -> tuple[Callable[..., Any] | None, bool]:
+        """The symbolic that would have run, and whether it is the user's."""
+        theirs = {at: each for at, each in private_torch.custom_symbolics(name).items() if each is not self._ours[name]}
+        merged = {**private_torch.stock_symbolics(name), **theirs}
+        at = max((at for at in merged if at <= max(opset, _OPSETS[0])), default=None)
+        if opset < _OPSETS[0]:  # below opset 9 the exporter searches upward
+            at = min((at for at in merged if opset <= at <= _OPSETS[0]), default=None)
+        return (None, False) if at is None else (merged[at], at in theirs)
+
+    def _make(self, name: str) -> Callable[..., Any]:
+        def symbolic(g: Any, *inputs: Any, **attributes: Any) -> Any:
+            other, is_users = self._without_us(name, g.opset)
+            if other and is_users:
+                return other(g, *inputs, **attributes)
+            stock = other or functools.partial(_missing, name)
+            if name not in structure.SYMBOLICS:
+                return _translate(self._conversion(), name, stock, g, inputs, attributes)
+            if g.opset < LOWEST_OPSET:
+                return stock(g, *inputs, **attributes)
+            return structure.SYMBOLICS[name](self._conversion(), stock, g, *inputs, **attributes)
+
+        return symbolic
+
+
+def _missing(name: str, g: Any, *inputs: Any, **attributes: Any) -> Any:
+    raise private_torch.unsupported_operator_error(name, g.opset)
+
+
+def _translate(
+    conversion: Conversion,
+    name: str,
+    stock: Callable[..., Any],
+    g: Any,
+    inputs: tuple[Any, ...],
+    attributes: dict[str, Any],
+) -> Any:
+    node = g.original_node
+    match = next((each for each in _candidates()[name] if arguments.matches(conversion, each[0], node, inputs)), None)
+    if match is None:
+        return stock(g, *inputs, **attributes)
+    parameters, operator = match
+    b = TorchScriptBuilder(g, conversion)
+    bound = arguments.bind(b, parameters, node, inputs)
+    reason = operator.find_fault(b, bound)
+    too_old = f"symbolics fixes this only from opset {LOWEST_OPSET}. Export with opset_version={LOWEST_OPSET} or higher."
+
+    def lower(reason: str) -> Any:
+        conversion.lowering = True
+        try:
+            made = operator.lower(b, arguments.as_scalars(b, parameters, bound))
+        finally:
+            conversion.lowering = False
+        conversion.record(node, reason)
+        outputs = [each and each.raw for each in (made if isinstance(made, Sequence) else [made])][: len(b.results)]
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    if reason is not None:
+        if g.opset >= LOWEST_OPSET:
+            return lower(reason)
+        conversion.export.warn_once(name, f"{name} is left to PyTorch, and the file may be wrong: {reason}. {too_old}")
+    try:
+        return stock(g, *inputs, **attributes)
+    except Exception as error:
+        if g.opset < LOWEST_OPSET:
+            add_note(error, too_old)
+            raise
+        try:
+            missing = isinstance(error, torch.onnx.errors.UnsupportedOperatorError)
+            return lower("stock has no translation" if missing else summarize(error))
+        except UnsupportedError as refusal:
+            add_note(error, f"symbolics: {refusal}")
+        raise
