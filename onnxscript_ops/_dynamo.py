@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from onnxscript import ir
 
 from . import _private_torch as private_torch
 from ._builder import Builder
-from ._export import Export, Settings, summarize
+from ._export import Export, ExportWarning, Settings, UnsupportedError, summarize
 from ._table import DYNAMO, Operator, operators
 from ._value import TORCH_TYPES, Facts, Value
 
@@ -129,6 +130,8 @@ class Translator:
 
     def _translate(self, overload: Any, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         position = private_torch.dynamo_position()
+        if position is None:
+            return _without_position(overload, args, kwargs)
         b = _DynamoBuilder(private_torch.schema_of(overload).name, self._export_of(position.model), position)
         arguments = _bind(b, overload, args, kwargs)
         reason = operator.find_fault(b, arguments)
@@ -146,6 +149,15 @@ class Translator:
             self._on_fix(b.name, reason or "stock has no translation", position.node)
         outputs = [_own_output(b, each, recorded) for each in (made if isinstance(made, Sequence) else [made])]
         return outputs[: len(b.results)] if b.returns_many else outputs[0]
+
+
+def _without_position(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    cause = f"symbolics does not know the dynamo exporter of torch {torch.__version__}"
+    stock = private_torch.stock_translation(overload, onnxscript.evaluator.default().opset.version)
+    if stock is None:
+        raise UnsupportedError(f"{overload} cannot be exported: {cause}. Use dynamo=False, or an earlier torch.")
+    warnings.warn(f"{cause}, and leaves its operators to PyTorch.", ExportWarning, stacklevel=1)
+    return stock(*args, **kwargs)
 
 
 def _resolve(name: str) -> Any:

@@ -181,7 +181,7 @@ class DynamoPosition:
     node: torch.fx.Node
 
 
-def dynamo_position() -> DynamoPosition:
+def dynamo_position() -> DynamoPosition | None:
     """Where the exporter is, seen from inside a translation.
 
     A translation is told none of this, and a table has to work with no hook installed, so it is
@@ -192,4 +192,4 @@ def dynamo_position() -> DynamoPosition:
         if frame.f_globals.get("__name__") == f"{_DYNAMO}._core" and {"model", "graph_like", "node"} <= set(frame.f_locals):
             return DynamoPosition(frame.f_locals["model"], frame.f_locals["graph_like"], frame.f_locals["node"])
         frame = frame.f_back
-    raise LookupError("not called by a dynamo exporter that symbolics knows")
+    return None

@@ -4,6 +4,7 @@ from onnxscript_ops import translation_table
 from onnxscript_ops._export import ExportWarning, UnsupportedError
 
 from ._install import install, installed, uninstall
+from ._verify import verify
 from ._version import __version__
 
 __all__ = [
@@ -14,4 +15,5 @@ __all__ = [
     "installed",
     "translation_table",
     "uninstall",
+    "verify",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Optional
 
 import torch
@@ -43,6 +43,13 @@ _ARITHMETIC = {
 _KEEPS_ELEMENTS = {"onnx::Identity", "onnx::Reshape", "onnx::Squeeze", "onnx::Unsqueeze"}
 _LONGEST_SHAPE = 64
 _DEEPEST_WALK = 24
+
+
+def all_nodes(block: Any) -> Iterator[Any]:
+    for node in block.nodes():
+        yield node
+        for inner in node.blocks():
+            yield from all_nodes(inner)
 
 
 def is_tensor(raw: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -126,13 +126,6 @@ class TorchScriptHooks:
         return node
 
 
-def _nodes(block: Any) -> Iterator[Any]:
-    for node in block.nodes():
-        yield node
-        for inner in node.blocks():
-            yield from _nodes(inner)
-
-
 def _untranslated(graph: Any) -> list[str]:
-    kinds = {node.kind() for node in _nodes(graph) if not node.kind().startswith("onnx::")}
+    kinds = {node.kind() for node in facts.all_nodes(graph) if not node.kind().startswith("onnx::")}
     return [kind for kind in kinds if not private_torch.has_symbolic(kind.removesuffix("_"))]

@@ -1,7 +1,7 @@
 """Keeping the size of `torch.FloatTensor(x.size())` and `x.new(x.size())` dynamic in a trace.
 
 These constructors hand the tracer plain numbers. The `size` calls that made the numbers are still
-in the graph while the model runs, unused and on the same source line, so they can be joined up again.
+in the graph while the model runs, unused and just before the constructor, so they can be joined up again.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ _PIN_MEMORY = 4  # torch.empty always gives this argument, and the legacy constr
 def relink_sizes(graph: Any) -> tuple[list[Any], list[Any]]:
     """Return the `aten::empty` nodes whose size was restored, and those whose size stays fixed."""
     restored, fixed = [], []
-    nodes = list(graph.nodes())
+    nodes = list(facts.all_nodes(graph))
     for position, node in enumerate(nodes):
         if node.kind() != "aten::empty" or not node.inputsAt(_PIN_MEMORY).node().mustBeNone():
             continue
@@ -24,11 +24,11 @@ def relink_sizes(graph: Any) -> tuple[list[Any], list[Any]]:
         numbers = [each.toIValue() for each in sizes.inputs()]
         if not numbers or None in numbers or numbers == [0]:
             continue
-        calls = _unused_size_calls(nodes[:position], node.sourceRange())
+        calls = _unused_size_calls(nodes[:position])
         values = [_example_size(call) for call in calls]
         if values == numbers:
             links = dict(enumerate(calls))
-        elif len(calls) == 1 and numbers.count(values[0]) == 1:
+        elif len(calls) == 1 and numbers.count(values[0]) == 1 and calls[0].sourceRange() == node.sourceRange():
             links = {numbers.index(values[0]): calls[0]}
         else:
             fixed.append(node)
@@ -39,10 +39,10 @@ def relink_sizes(graph: Any) -> tuple[list[Any], list[Any]]:
     return restored, fixed
 
 
-def _unused_size_calls(earlier: list[Any], source: str) -> list[Any]:
+def _unused_size_calls(earlier: list[Any]) -> list[Any]:
     calls = []
     for node in reversed(earlier):
-        if node.kind() == "aten::size" and node.sourceRange() == source:
+        if node.kind() == "aten::size":
             if not any(output.uses() for use in node.output().uses() for output in use.user.outputs()):
                 calls.append(node)
         elif not node.kind().startswith("prim::"):

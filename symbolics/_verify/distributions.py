@@ -1,0 +1,250 @@
+"""Comparing random outputs by distribution, in memory that does not grow with runs times size.
+
+Run i of the model is paired with run i of the file. If both have one distribution, the difference
+of any statistic within a pair is symmetric about zero, however the elements depend on each other.
+So one test, `_p_value`, serves for every statistic, and holds for any distribution.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy import stats
+from tqdm import tqdm
+
+from .result import Check
+from .values import Tolerance, as_array, compare_form, compare_values
+
+Run = Callable[[], list[torch.Tensor]]
+
+_PILOT_RUNS = 40  # of the model alone, to learn each element's centre and scale
+_KEPT = 48  # elements of each output whose every draw is kept
+_CLIP = 4.0
+_HUGE = 1e30
+_TESTS_PER_OUTPUT = 8
+_SHARED = "noise is shared between elements differently than in PyTorch"
+# The most by which a sum with random signs can exceed the normal tail (Bentkus and Dzindzalieta).
+_TAIL_FACTOR = 3.18
+
+
+def _p_value(total: np.ndarray, squares: np.ndarray, slack: np.ndarray | float) -> float:
+    """For the worst of many statistics, from the sum and the sum of squares of their paired differences.
+
+    `slack` is how much of the sum may be rounding.
+    """
+    scores = np.maximum(np.abs(total) - slack, 0) / np.sqrt(np.maximum(squares, 1e-300))
+    return float(2 * _TAIL_FACTOR * stats.norm.sf(scores.max(initial=0.0)) * max(scores.size, 1))
+
+
+class _Differences:
+    """Running sums of the paired differences of an array of statistics."""
+
+    def __init__(self) -> None:
+        self.total, self.squares, self.count = np.zeros(()), np.zeros(()), 0
+
+    def add(self, difference: np.ndarray) -> None:
+        self.total, self.squares, self.count = self.total + difference, self.squares + difference**2, self.count + 1
+
+    def p_value(self, slack: np.ndarray | float) -> float:
+        return _p_value(self.total, self.squares, slack * self.count)
+
+
+def _finite(tensor: torch.Tensor) -> np.ndarray:
+    return np.clip(np.nan_to_num(as_array(tensor), nan=-_HUGE), -_HUGE, _HUGE)
+
+
+class _Output:
+    """Everything that is remembered about one output. Pairs are (model, file)."""
+
+    def __init__(self, want: torch.Tensor, got: torch.Tensor, tolerance: Tolerance) -> None:
+        self.first, self._tolerance = (want, got), tolerance
+        self._origin = _finite(want), _finite(got)
+        size = want.numel()
+        spread = np.random.default_rng(0).choice(size, min(size, _KEPT), replace=False)
+        self._picks = np.unique(np.concatenate([np.arange(min(size, _KEPT // 3)), spread]))
+        self._kept: tuple[list[np.ndarray], list[np.ndarray]] = [], []
+        self._moves = [np.zeros(want.shape, np.int32) for _ in range(2)]  # how often each element left its first value
+        self._pilot = _Differences()
+        self._place, self._size, self._whole, self._neighbours = (_Differences() for _ in range(4))
+        self._not_finite = [0, 0]
+
+    def learn(self, want: torch.Tensor) -> None:
+        self._pilot.add(_finite(want) - self._origin[0])
+
+    def calibrate(self) -> None:
+        shift = self._pilot.total / self._pilot.count
+        spread = np.sqrt(np.maximum(self._pilot.squares / self._pilot.count - shift**2, 0))
+        self._centre = self._origin[0] + shift
+        typical = np.abs(self._centre) + spread
+        self._allowed = self._tolerance.allowed(np.where(typical < _HUGE / 100, typical, 0.0), self.first[0].dtype)
+        self._scale = np.maximum(spread, np.maximum(_CLIP * self._allowed, 1e-300))
+        self._slack = self._allowed / self._scale
+
+    def add(self, pair: tuple[torch.Tensor, torch.Tensor]) -> None:
+        scores = []
+        for side, tensor in enumerate(pair):
+            values = _finite(tensor)
+            self._kept[side].append(values.reshape(-1)[self._picks])
+            self._moves[side] += np.abs(values - self._origin[side]) > self._allowed
+            self._not_finite[side] += not bool(torch.isfinite(tensor).all())
+            with np.errstate(over="ignore"):
+                scores.append(np.clip((values - self._centre) / self._scale, -_CLIP, _CLIP))
+        a, b = scores
+        self._place.add(a - b)
+        self._size.add(np.abs(a) - np.abs(b))
+        if a.size:
+            self._whole.add(_summary(a) - _summary(b))
+            self._neighbours.add(_neighbour_products(a) - _neighbour_products(b))
+
+    @property
+    def is_random(self) -> bool:
+        return any(moves.any() for moves in self._moves)
+
+    def kept(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self._kept[0]), np.array(self._kept[1])
+
+    def kept_scores(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The kept draws on a scale that heavy tails do not spoil, and the rounding slack on that scale."""
+        a, b = self.kept()
+        allowed = self._allowed.reshape(-1)[self._picks]
+        low, centre, high = np.quantile(np.concatenate([a, b]), [0.05, 0.5, 0.95], axis=0)
+        scale = np.maximum((high - low) / 2, np.maximum(_CLIP * allowed, 1e-300))
+        return (a.clip(low, high) - centre) / scale, (b.clip(low, high) - centre) / scale, allowed / scale
+
+    def largest_gap(self) -> float:
+        """The Kolmogorov-Smirnov distance of the worst kept element, with rounding forgiven."""
+        gap = 0.0
+        columns = (np.sort(side.T) for side in self.kept())
+        for a, b, allowed in zip(*columns, self._allowed.reshape(-1)[self._picks]):
+            for one, other in ((a, b), (b, a)):
+                ahead = np.arange(1, len(one) + 1) - np.searchsorted(other, one + allowed, "right")
+                gap = max(gap, ahead.max() / len(one))
+        return float(gap)
+
+    def problem(self, alpha: float) -> str:
+        runs = self._place.count
+        if any(self._not_finite) and stats.fisher_exact([[n, runs - n] for n in self._not_finite])[1] < alpha:
+            return "NaN or infinity among the draws, unlike PyTorch"
+        model_moves, file_moves = self._moves
+        # Elements that move on neither side are deterministic; a rare event cannot keep that up.
+        stuck_apart = (model_moves + file_moves == 0) & (np.abs(self._origin[0] - self._origin[1]) > self._allowed)
+        if stuck_apart.any() and stuck_apart.size * 4.0**-runs < alpha:
+            return f"{stuck_apart.sum()} values that are not random differ"
+        problem = self._differs(alpha, float(self._slack.mean()))
+        if problem and (model_moves[file_moves == 0] > runs / 10).any():
+            return "the noise is frozen, or missing"
+        if problem and (file_moves[model_moves == 0] > runs / 10).any():
+            return "the file is random where PyTorch is not"
+        return problem
+
+    def _differs(self, alpha: float, slack: float) -> str:
+        runs, (a, b, kept_slack) = self._place.count, self.kept_scores()
+        sizes = np.abs(a).mean(1) - np.abs(b).mean(1)
+        size_p = min(self._size.p_value(self._slack), _p_value(sizes.sum(), (sizes**2).sum(), kept_slack.mean() * runs))
+        gap_p = stats.kstwobign.sf(self.largest_gap() * (runs / 2) ** 0.5) * len(self._picks)
+        if self._place.p_value(self._slack) < alpha:
+            return "the draws are centred elsewhere"
+        if self._neighbours.p_value(2 * slack) < alpha and size_p > alpha:
+            return _SHARED
+        if size_p < alpha:
+            return "the draws are spread differently"
+        return "the distribution differs" if min(gap_p, self._whole.p_value(slack)) < alpha else ""
+
+
+def _summary(scores: np.ndarray) -> np.ndarray:
+    sizes = np.abs(scores)
+    return np.array([scores.mean(), sizes.mean(), abs(scores.mean()), (sizes**2).mean() / (2 * _CLIP)])
+
+
+def _neighbour_products(scores: np.ndarray) -> np.ndarray:
+    """For each axis, how alike neighbours along it are. This sees sharing in outputs of any size."""
+    along = (np.moveaxis(scores, axis, 0) for axis in range(scores.ndim) if scores.shape[axis] > 1)
+    return np.array([(each[1:] * each[:-1]).mean() for each in along])
+
+
+def _sharing_p_value(one: _Output, other: _Output) -> float:
+    """Whether every pair of kept elements varies together as it does in the model."""
+    (a1, b1, slack1), (a2, b2, slack2) = one.kept_scores(), other.kept_scores()
+    total = a1.T @ a2 - b1.T @ b2
+    squares = (a1**2).T @ a2**2 + (b1**2).T @ b2**2 - 2 * (a1 * b1).T @ (a2 * b2)
+    return _p_value(total, squares, 2 * len(a1) * np.add.outer(slack1, slack2) + 1e-6)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Compares the model and the file on one input."""
+
+    number: int
+    names: list[str]
+    model: Run
+    file: Run
+    tolerance: Tolerance
+    runs: int
+    alpha: float
+
+    def compare(self) -> list[Check]:
+        """Outputs that turn out never to change are compared by value."""
+        try:
+            return self._compare(self.model(), self.file())
+        except _RandomShape as found:
+            model, file = (functools.partial(_described, run, found.args[0]) for run in (self.model, self.file))
+            return replace(self, model=model, file=file).compare()
+
+    def _run_model(self, like: list[torch.Tensor]) -> list[torch.Tensor]:
+        outputs = self.model()
+        for position, (output, earlier) in enumerate(zip(outputs, like)):
+            if output.shape != earlier.shape:
+                raise _RandomShape(position)
+        return outputs
+
+    def _compare(self, want: list[torch.Tensor], got: list[torch.Tensor]) -> list[Check]:
+        failed = [compare_form(self.number, *each) for each in zip(self.names, want, got)]
+        outputs = {i: _Output(want[i], got[i], self.tolerance) for i, check in enumerate(failed) if check is None}
+        for _ in range(_PILOT_RUNS):
+            tensors = self._run_model(want)
+            for i, output in outputs.items():
+                output.learn(tensors[i])
+        for output in outputs.values():
+            output.calibrate()
+
+        runs = range(self.runs if outputs else 0)
+        for _ in tqdm(runs, f"verify input {self.number}", leave=False, disable=None, unit="run"):
+            for i, pair in enumerate(zip(self._run_model(want), self.file())):
+                failed[i] = failed[i] or compare_form(self.number, self.names[i], *pair)
+                if failed[i] is None:
+                    outputs[i].add(pair)
+
+        random = {i: output for i, output in outputs.items() if failed[i] is None and output.is_random}
+        problems = self._problems(random)
+        return [
+            Check(self.number, name, not problems[i], problems[i], random=True, error=random[i].largest_gap())
+            if i in random
+            else failed[i] or compare_values(self.number, name, want[i], got[i], self.tolerance)
+            for i, name in enumerate(self.names)
+        ]
+
+    def _problems(self, random: dict[int, _Output]) -> dict[int, str]:
+        alpha = self.alpha / (_TESTS_PER_OUTPUT * max(len(random), 1))
+        problems = {i: output.problem(alpha) for i, output in random.items()}
+        for i, j in itertools.combinations_with_replacement(random, 2):
+            if not problems[i] and not problems[j] and _sharing_p_value(random[i], random[j]) < alpha / len(random):
+                problems[j] = _SHARED if i == j else f"noise is shared with {self.names[i]} differently than in PyTorch"
+        return problems
+
+
+class _RandomShape(Exception):
+    """The output at the given position changes shape from run to run."""
+
+
+def _described(run: Run, position: int) -> list[torch.Tensor]:
+    """Replace an output of random shape with its size, mean and mean magnitude."""
+    outputs = run()
+    x = outputs[position].double()
+    count = max(x.numel(), 1)
+    outputs[position] = torch.tensor([x.numel(), x.sum() / count, x.abs().sum() / count], dtype=torch.float32)
+    return outputs
