@@ -16,6 +16,8 @@ from ._value import ONNX_TYPES, Facts, Int, Ints, Operand, Shape, Value
 END = 2**63 - 1
 _BOOLEAN_RESULTS = {"Less", "Greater", "Equal", "IsNaN"}
 _INDEX_RESULTS = {"Shape", "Size", "ArgMax", "NonZero"}
+# How many leading inputs must be nonnegative for the result to be.
+_SIGN_KEEPING = {"Add": 2, "Mul": 2, "Div": 2, "Mod": 2, "Cast": 1, "Gather": 1, "Slice": 1, "Squeeze": 1, "Reshape": 1}
 
 
 class Builder(abc.ABC):
@@ -92,12 +94,15 @@ class Builder(abc.ABC):
     def producer(self, x: Value) -> str:
         return self._producer(x.raw)[0]
 
+    def producer_inputs(self, x: Value) -> list[Value]:
+        return [self.wrap(raw) for raw in self._producer(x.raw)[1]]
+
     def first_input(self) -> Value | None:
         raw = self._first_input()
         return None if raw is None else self.wrap(raw)
 
     def reads(self, x: Value, source: Value) -> bool:
-        """Whether `x` is computed from the elements of `source`, not only from its shape."""
+        """Whether `x` is computed from the elements of `source`, not only from its shape or dtype."""
         pending, seen = [x.raw], set()
         while pending:
             raw = pending.pop()
@@ -106,9 +111,19 @@ class Builder(abc.ABC):
             if raw is not None and raw not in seen:
                 seen.add(raw)
                 op_type, inputs = self._producer(raw)
-                if op_type not in ("Shape", "Size"):
-                    pending.extend(inputs)
+                pending += list(inputs)[: {"Shape": 0, "Size": 0, "CastLike": 1}.get(op_type)]
         return False
+
+    def is_nonnegative(self, x: Operand, depth: int = 16) -> bool:
+        """Whether an integer is made of sizes and constants in a way that keeps it from being negative."""
+        if not isinstance(x, Value):
+            return x >= 0
+        known, (op_type, inputs) = self.known_ints(x), self._producer(x.raw)
+        if known and None not in known:
+            return all(item is not None and item >= 0 for item in known)
+        operands = list(inputs)[: _SIGN_KEEPING.get(op_type, 0)]
+        made_of_sizes = depth > 0 and operands and all(self.is_nonnegative(self.wrap(raw), depth - 1) for raw in operands)
+        return op_type in ("Shape", "Size") or bool(made_of_sizes)
 
     # Types
 

@@ -1,4 +1,4 @@
-"""Two repairs to torch.export's capture, which no translation can make because they come before it."""
+"""Repairs to torch.export's capture, which no translation can make because they come before it."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ def hold_repairs() -> Callable[[], None]:
         if _holders == 0:
             _undo.callback(private_torch.register_meta_kernels(_META_KERNELS))
             _undo.callback(private_torch.replace_traced_kernel(torch.ops.aten.tensor_split.sections, _tensor_split))
+            for packet in (torch.ops.aten.random, torch.ops.aten.random_):
+                _undo.callback(private_torch.respell_overload(packet, "from", "from_"))
         _holders += 1
     return _release
 
@@ -43,14 +45,17 @@ def _integers(*bounds_and_size: Any, dtype: torch.dtype | None = None, **_: Any)
     return _empty(bounds_and_size[-1], dtype or torch.int64)
 
 
-# Passing `generator=`, even as None, picks these overloads, which cannot take symbolic sizes.
 _META_KERNELS: dict[str, Callable[..., torch.Tensor]] = {
+    # Passing `generator=`, even as None, picks these overloads, which cannot take symbolic sizes.
     "randn.generator": _empty,
     "rand.generator": _empty,
     "normal.float_float": lambda mean, std, size, **options: _empty(size, **options),
     "randint.generator": _integers,
     "randint.low_generator": _integers,
     "randperm.generator": lambda n, **options: _integers([n], **options),
+    # These have no Meta kernel at all.
+    "binomial": lambda count, prob, generator=None: torch.empty_like(count + prob),
+    **dict.fromkeys(("_sample_dirichlet", "_standard_gamma", "poisson"), lambda x, generator=None: torch.empty_like(x)),
 }
 
 

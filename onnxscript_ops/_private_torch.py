@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import sys
@@ -76,6 +77,20 @@ def replace_traced_kernel(overload: Any, kernel: Callable[..., Any]) -> Callable
     return undo
 
 
+def respell_overload(packet: Any, name: str, spelling: str) -> Callable[[], None]:
+    """torch.fx writes Python source, in which an overload named by a keyword is a syntax error. Returns the undo."""
+    overload = getattr(packet, name)
+    original = overload.__name__
+    overload.__name__ = f"{packet.__name__}.{spelling}"
+    setattr(packet, spelling, overload)
+
+    def undo() -> None:
+        overload.__name__ = original
+        delattr(packet, spelling)
+
+    return undo
+
+
 # The TorchScript exporter
 
 
@@ -143,6 +158,13 @@ def none_type() -> Any:
 def graph_being_traced() -> Any:
     state = torch._C._get_tracing_state()
     return state and state.graph()
+
+
+def compile_script(model: Any) -> None:
+    """The exporter rewrites a script's graph in place and then runs it, which fails for an antialiased
+    `interpolate`. A script that is already compiled runs as it was written."""
+    with contextlib.suppress(RuntimeError, AttributeError):  # compiles, then complains of having never run
+        model.get_debug_state()
 
 
 def fold_known_branches(graph: Any) -> None:

@@ -8,7 +8,6 @@ import importlib.util
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -37,9 +36,9 @@ class Patches:
             message = f"symbolics cannot hook into torch {torch.__version__} ({error}). Not covered: {covers}."
             warnings.warn(message, ExportWarning, stacklevel=2)
 
-    def wrap(self, module: ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
-        """Route calls of `module.name` through `wrapper`, which gets the original first."""
-        original = getattr(module, name)
+    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        """Route calls of `owner.name` through `wrapper`, which gets the original first."""
+        original, inherited = getattr(owner, name), name not in vars(owner)
 
         @functools.wraps(original)
         def patched(*args: Any, **kwargs: Any) -> Any:
@@ -47,10 +46,14 @@ class Patches:
 
         def restore() -> None:
             # If someone has wrapped ours since, theirs stays, and ours only passes calls on.
-            if getattr(module, name) is patched:
-                setattr(module, name, original)
+            if getattr(owner, name) is not patched:
+                return
+            if inherited:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
 
-        setattr(module, name, patched)
+        setattr(owner, name, patched)
         self.on_undo(restore)
 
     def after_import(self, name: str, callback: Callable[[], None]) -> None:

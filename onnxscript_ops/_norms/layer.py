@@ -23,6 +23,8 @@ def _layer_fault(b: Builder, input: Value, normalized_shape: Ints, weight: Value
     fine = (torch.float32, *core.HALF_TYPES) if has_operator and not core.wants_statistics(b) else (torch.float32,)
     if fault := core.dtype_fault(input, weight, bias, fine=fine):
         return fault
+    if input.dtype == torch.bfloat16 and not weight:
+        return "ONNX Runtime cannot make stock's bfloat16 scale"
     if input.static_numel == 0:
         return "stock's graph fails on an empty input"
     if has_operator and not weight and isinstance(normalized_shape, list):

@@ -7,19 +7,16 @@ from typing import Any
 import torch
 
 from .._builder import Builder
-from .._table import TORCHSCRIPT, lowers
+from .._table import DYNAMO, TORCHSCRIPT, lowers
 from .._value import Ints, Operand, Value
 from . import core
-
-
-def _overloads(name: str) -> tuple[str, ...]:
-    # `unbiased` reads as a correction of 1 or 0, so `name.dim` needs no declaration of its own.
-    return name, f"{name}.correction"
 
 
 def _variance_fault(
     b: Builder, self: Value, dim: Ints | None = None, correction: Operand | None = None, keepdim: Any = False
 ) -> str | None:
+    if b.exporter == DYNAMO:
+        return "stock divides by a float32 count" if self.dtype == torch.float64 and not self.is_static else None
     if not self.rank or dim == [] or (dim is None and keepdim):
         return "stock gives the result the wrong shape"
     if correction not in (None, 0, 1):
@@ -42,7 +39,9 @@ def _variance(b: Builder, x: Value, dim: Ints | None, correction: Operand | None
     return variance, b.reduce("Mean", mean, axes or None, keep)
 
 
-@lowers(*_overloads("var_mean"), fault=_variance_fault, only=TORCHSCRIPT)
+# `unbiased` reads as a correction of 1 or 0, so the `dim` overloads need no declarations of their own.
+@lowers("var_mean", fault=_variance_fault, only=TORCHSCRIPT)
+@lowers("var_mean.correction", fault=_variance_fault)
 def var_mean(
     b: Builder,
     self: Value,
@@ -55,7 +54,8 @@ def var_mean(
     return b.cast_like(variance, self), b.cast_like(mean, self)
 
 
-@lowers(*_overloads("std_mean"), fault=_variance_fault, only=TORCHSCRIPT)
+@lowers("std_mean", fault=_variance_fault, only=TORCHSCRIPT)
+@lowers("std_mean.correction", fault=_variance_fault)
 def std_mean(
     b: Builder,
     self: Value,
@@ -69,8 +69,8 @@ def std_mean(
 
 
 # These differ only in having one output, and a lowering's outputs past the operator's own are dropped.
-lowers(*_overloads("var"), fault=_variance_fault, only=TORCHSCRIPT)(var_mean)
-lowers(*_overloads("std"), fault=_variance_fault, only=TORCHSCRIPT)(std_mean)
+lowers("var", "var.correction", fault=_variance_fault, only=TORCHSCRIPT)(var_mean)
+lowers("std", "std.correction", fault=_variance_fault, only=TORCHSCRIPT)(std_mean)
 
 
 def _weight_norm_fault(b: Builder, v: Value, dim: int) -> str | None:

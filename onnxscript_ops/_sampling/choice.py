@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from .._builder import Builder
-from .._search import count_at_most
 from .._table import always, lowers
 from .._value import Int, Value
 from . import primitives
@@ -37,4 +36,12 @@ def _by_running_total(b: Builder, weights: Value, count: Int) -> Value:
     points = b.minimum(share, 1 - 2.0**-50) * total
     if count == 1:
         return b.op("ArgMax", b.cast(points < totals, torch.int32), axis=-1, keepdims=1)
-    return count_at_most(b, totals, b.size(weights, -1), points, b.full(sizes, 0, torch.int64), _MOST_CLASSES)
+    return _count_at_most(b, totals, b.size(weights, -1), points, b.full(sizes, 0, torch.int64))
+
+
+def _count_at_most(b: Builder, totals: Value, classes: Int, points: Value, count: Value) -> Value:
+    """Binary search, unrolled: comparing every point with every total would take their product in memory."""
+    for bit in reversed(range(((_MOST_CLASSES if isinstance(classes, Value) else classes) - 1).bit_length())):
+        probe = b.op("GatherElements", totals, b.minimum(count + (2**bit - 1), classes - 1), axis=-1)
+        count = b.where(points < probe, count, count + 2**bit)
+    return count

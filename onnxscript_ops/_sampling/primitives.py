@@ -36,7 +36,10 @@ def donor_like(b: Builder, x: Value) -> Value:
     source = b.first_input()
     if x.is_static and source and not b.reads(x, source):
         return _static_donor(b, b.sizes(x))
-    # Random*Like takes no bfloat16 before opset 22.
+    # Random*Like takes no bfloat16 before opset 22, and ONNX Runtime's Expand, behind empty_like, none at all.
+    if x.dtype == torch.bfloat16 and b.producer(x) == "Expand":
+        seed, sizes = b.producer_inputs(x)
+        return b.expand(b.op("Cast", seed, to=torch.float32), sizes)
     return b.cast(x, torch.float32) if x.dtype in (torch.bfloat16, None) else x
 
 

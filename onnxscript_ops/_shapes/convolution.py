@@ -67,6 +67,9 @@ def _channels_per_group(b: Builder, x: Value, weight: Value, groups: Int, transp
 @lowers(
     "_convolution",
     "_convolution_mode",
+    "conv1d.padding",
+    "conv2d.padding",
+    "conv3d.padding",
     "conv_transpose1d",
     "conv_transpose2d.input",
     "conv_transpose3d.input",

@@ -2,7 +2,7 @@
 
 Stock treats a list of integers now as a 1-D tensor and now as a sequence, so that `a + b` adds
 elements and `append` gives an invalid file. Here such a list is always a 1-D tensor. These
-declarations match only lists of integers and Python numbers; tensors go to stock untouched.
+declarations match only lists of integers and single numbers; tensors go to stock untouched.
 """
 
 from __future__ import annotations
@@ -19,11 +19,6 @@ _FAULT = always("stock mistakes a list of integers for a tensor or a sequence")
 @lowers("add.t", "add_.t", fault=_FAULT, only=TORCHSCRIPT)
 def join(b: Builder, a: Ints, b_: Ints) -> Value:
     return b.vector(a, b_)
-
-
-@lowers("extend.t", fault=_FAULT, only=TORCHSCRIPT)
-def extend(b: Builder, self: Ints, other: Ints) -> Value:
-    return b.vector(self, other)
 
 
 @lowers("append.t", fault=_FAULT, only=TORCHSCRIPT)
@@ -73,6 +68,9 @@ def take(b: Builder, l: Ints, start: Int | None, end: Int | None, step: Int) -> 
     step = b.settle(step)
     if isinstance(step, Value):
         raise b.refuse("the step of a list's slice is computed at run time", "Use a constant step")
+    items, start, end = b.items(l), start and b.settle(start), end and b.settle(end)
+    if items is not None and not isinstance(start, Value) and not isinstance(end, Value):
+        return b.vector(items[start:end:step])
     first, last = (0, END) if step > 0 else (END, -END)
     bounds = (b.vector([default if given is None else given]) for given, default in ((start, first), (end, last)))
     return b.op("Slice", b.vector(l), *bounds, b.const([0]), b.const([step]))
@@ -87,6 +85,37 @@ def compare(b: Builder, a: Ints, b_: Ints) -> Value:
     return equal if b.name == "aten::eq" else ~equal
 
 
-@lowers("ceil.float", "floor.float", fault=always("stock leaves a float where Python gives an int"), only=TORCHSCRIPT)
-def round_to_int(b: Builder, a: Operand) -> Value:
-    return b.cast(b.op("Ceil" if b.name == "aten::ceil" else "Floor", b.cast(a, torch.float64)), torch.int64)
+def _rounding_fault(b: Builder, a: Operand) -> str | None:
+    """Only the result's type tells `math.ceil` from `torch.ceil`."""
+    is_float = isinstance(a, Value) and a.dtype is not None and a.dtype.is_floating_point
+    return "stock leaves a float where Python gives an int" if is_float and b.results[0].dtype == torch.int64 else None
+
+
+@lowers("ceil.float", "floor.float", fault=_rounding_fault, only=TORCHSCRIPT)
+def round_to_int(b: Builder, a: Value) -> Value:
+    return b.cast(b.op("Ceil" if b.name == "aten::ceil" else "Floor", a), torch.int64)
+
+
+def _floor_division_fault(b: Builder, a: Operand, b_: Operand) -> str | None:
+    if b.results[0].dtype != torch.int64:
+        return "stock divides floats as integers"
+    return None if b.is_nonnegative(a) and b.is_nonnegative(b_) else "stock rounds a negative quotient toward zero"
+
+
+@lowers("floordiv.float", fault=_floor_division_fault, only=TORCHSCRIPT)
+def floor_divide(b: Builder, a: Operand, b_: Operand) -> Value:
+    if b.results[0].dtype != torch.int64:
+        return b.floor(b.cast(a, torch.float32) / b.cast(b_, torch.float32))
+    dividend, divisor = b.cast(a, torch.int64), b.cast(b_, torch.int64)
+    return (dividend - dividend % divisor) // divisor
+
+
+def _negated_size_fault(b: Builder, self: Value, other: Value) -> str | None:
+    """In a trace sizes are tensors, and `-(-size // n)` is the usual way to round up."""
+    is_size = self.rank == 0 and self.dtype == other.dtype == torch.int64 and b.producer(self) == "Neg"
+    return "stock rounds a negative quotient toward zero" if is_size else None
+
+
+@lowers("floor_divide", fault=_negated_size_fault, only=TORCHSCRIPT)
+def floor_divide_size(b: Builder, self: Value, other: Value) -> Value:
+    return floor_divide(b, self, other)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import torch
+
 from .._builder import Builder
 from .._table import TORCHSCRIPT, lowers
 from .._value import Int, Ints, Operand, Value
@@ -23,10 +25,16 @@ def pad(b: Builder, self: Value, pad: Ints, mode: str = "constant", value: Opera
         amounts = [b.gather(whole, i) for i in range(2 * rank)]
     if mode == "circular":
         return _wrap_around(b, self, amounts)
-    untouched: list[Int] = [0] * (rank - len(amounts) // 2)
+    if self.dtype == torch.bool and b.opset < 13:
+        return b.cast(_pad(b, b.cast(self, torch.int32), amounts, mode, value), torch.bool)
+    return _pad(b, self, amounts, mode, value)
+
+
+def _pad(b: Builder, x: Value, amounts: list[Int], mode: str, value: Operand | None) -> Value:
+    untouched: list[Int] = [0] * (b.rank(x) - len(amounts) // 2)
     pads = b.vector(untouched + amounts[-2::-2], untouched + amounts[::-2])
-    fill = [b.cast_like(value, self) if isinstance(value, Value) else value] if value else []
-    return b.op("Pad", self, pads, *fill, mode=_ONNX_MODES[mode])
+    fill = [b.cast_like(value, x) if isinstance(value, Value) else value] if value else []
+    return b.op("Pad", x, pads, *fill, mode=_ONNX_MODES[mode])
 
 
 @lowers(*(f"{kind}_pad{axes}d" for kind in ("reflection", "replication") for axes in (1, 2, 3)), fault=_fault, only=TORCHSCRIPT)

@@ -5,18 +5,23 @@ from __future__ import annotations
 import torch
 
 from .._builder import Builder
-from .._search import count_at_most
 from .._table import DYNAMO, TORCHSCRIPT, lowers
 from .._value import Int, Value
 from .axes import constant_axis
 
-_LONGEST_AXIS = 2**31
 
-
-def _repeat_fault(b: Builder, repeats: Int, dim: Int | None) -> str | None:
-    if b.exporter == DYNAMO and isinstance(repeats, Value):
+def _repeat_fault(b: Builder, self: Value, repeats: Int, dim: Int | None) -> str | None:
+    if not isinstance(repeats, Value):
+        return None
+    if b.exporter == DYNAMO:
         return "stock repeats the wrong axis when the count is computed"
-    return None
+    if repeats.rank == 0 or repeats.shape == (1,) or self.shape is None:
+        return None
+    if b.opset >= 13 and isinstance(dim, int) and dim >= 0 and self.shape[dim] is None:
+        fits = None not in self.shape[dim + 1 :]
+    else:
+        fits = self.is_static and repeats.is_static and dim is not None
+    return None if fits else "stock mixes up the dynamic axes beside the repeated one"
 
 
 @lowers("repeat_interleave.self_Tensor", fault=_repeat_fault, only=TORCHSCRIPT)
@@ -25,21 +30,24 @@ def repeat_interleave(b: Builder, self: Value, repeats: Int, dim: Int | None) ->
     x, axis = (b.reshape(self, [-1]), 0) if dim is None else (self, constant_axis(b, dim))
     size = b.size(x, axis)
     if isinstance(repeats, Value) and repeats.rank != 0:
-        return b.gather(x, _repeated_positions(b, b.expand(repeats, [size]), size), axis)
+        return b.gather(x, _repeated_positions(b, b.expand(repeats, [size])), axis)
     grid = b.expand(b.unsqueeze(b.arange(size), [1]), [1, repeats])
     return b.gather(x, b.reshape(grid, [-1]), axis)
 
 
 @lowers("repeat_interleave.Tensor", only=TORCHSCRIPT)
 def repeated_positions(b: Builder, repeats: Value) -> Value:
-    return b.cast_like(_repeated_positions(b, repeats, b.size(repeats, 0)), repeats)
+    return b.cast_like(_repeated_positions(b, repeats), repeats)
 
 
-def _repeated_positions(b: Builder, repeats: Value, size: Int) -> Value:
+def _repeated_positions(b: Builder, repeats: Value) -> Value:
+    """Mark where each run starts; a running count of the marks then numbers the runs."""
     counts = b.cast(repeats, torch.int64)
-    total = b.reduce("Sum", counts, None)
-    ends = b.op("CumSum", counts, b.const(0))
-    return count_at_most(b, ends, size, b.arange(total), b.full([total], 0, torch.int64), _LONGEST_AXIS)
+    present = b.reshape(b.op("NonZero", counts), [-1])
+    starts = b.gather(b.op("CumSum", counts, b.const(0), exclusive=1), present)
+    blank = b.full([b.reduce("Sum", counts, None)], 0, torch.int64)
+    marks = b.op("ScatterElements", blank, starts, b.full(b.op("Shape", starts), 1, torch.int64), axis=0)
+    return b.gather(present, b.op("CumSum", marks, b.const(0)) - 1)
 
 
 @lowers("diff", only=TORCHSCRIPT)

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from .._builder import END, Builder
+from .._export import UnsupportedError
 from .._table import DYNAMO, TORCHSCRIPT, lowers
 from .._value import Int, Ints, Value
+from .axes import constant_axis
 
 
 def _pieces(b: Builder, x: Value, dim: Int, starts: list[Int]) -> list[Value]:
-    if isinstance(dim, Value) or not b.unpacks_results:
-        raise b.refuse("its axis or its number of pieces is known only at run time", "Unpack the pieces into variables")
-    return [b.slice(x, dim, start, end) for start, end in zip(starts, [*starts[1:], END])]
+    axis = constant_axis(b, dim)
+    return [b.slice(x, axis, start, end) for start, end in zip(starts, [*starts[1:], END])]
+
+
+def _unknown_count(b: Builder) -> UnsupportedError:
+    return b.refuse("its number of pieces is known only at run time", "Unpack the pieces into variables")
 
 
 def _split_fault(b: Builder, self: Value, dim: Int, split_size: Int = 0) -> str | None:
@@ -23,6 +28,8 @@ def _split_fault(b: Builder, self: Value, dim: Int, split_size: Int = 0) -> str 
 
 @lowers("split.Tensor", "unsafe_split.Tensor", fault=_split_fault)
 def split(b: Builder, self: Value, split_size: Int, dim: Int) -> list[Value]:
+    if not b.unpacks_results:
+        raise _unknown_count(b)
     return _pieces(b, self, dim, [split_size * i if i else 0 for i in range(len(b.results))])
 
 
@@ -32,12 +39,22 @@ def chunk(b: Builder, self: Value, chunks: Int, dim: int) -> list[Value]:
 
 
 @lowers("tensor_split.sections", fault=_split_fault, only=TORCHSCRIPT)
-def tensor_split_evenly(b: Builder, self: Value, dim: int) -> list[Value]:
-    size, count = b.size(self, dim), len(b.results)
+def tensor_split_evenly(b: Builder, self: Value, sections: Int, dim: int) -> list[Value]:
+    size, count = b.size(self, dim), len(b.results) if b.unpacks_results else b.settle(sections)
+    if isinstance(count, Value):
+        raise _unknown_count(b)
     return _pieces(b, self, dim, [0, *(size // count * i + b.minimum(size % count, i) for i in range(1, count))])
 
 
-@lowers("tensor_split.indices", only=TORCHSCRIPT)
+def _cuts_fault(b: Builder, indices: Ints) -> str | None:
+    known = b.known_ints(indices) if isinstance(indices, Value) else indices
+    is_usable = known is not None and (isinstance(indices, Value) or any(isinstance(cut, Value) for cut in indices))
+    return "stock takes computed cuts for a number of pieces" if is_usable else None
+
+
+@lowers("tensor_split.indices", fault=_cuts_fault, only=TORCHSCRIPT)
 def tensor_split_at(b: Builder, self: Value, indices: Ints, dim: int) -> list[Value]:
-    cuts = b.vector(indices)
-    return _pieces(b, self, dim, [0, *(b.gather(cuts, i) for i in range(len(b.results) - 1))])
+    cuts = b.items(indices)
+    if cuts is None:
+        raise _unknown_count(b)
+    return _pieces(b, self, dim, [0, *cuts])

@@ -57,6 +57,8 @@ def _fits(conversion: Conversion, parameter: Parameter, original: Any, raw: Any)
         return conversion.is_int_list(original)
     if parameter.type == "List[float]":
         return kind == "ListType"
+    if parameter.type in _NUMBERS and set(facts.read(raw).shape or ()) - {1}:
+        return False
     if parameter.type == "Tensor" or parameter.type in _NUMBERS:
         # A quantized tensor arrives as a tuple, and is left to stock.
         return raw.node().kind() != "prim::TupleConstruct" and kind != "ListType" and not conversion.is_int_list(original)

@@ -16,6 +16,7 @@ from . import facts
 from .conversion import Conversion
 
 _ATTRIBUTE_SUFFIXES = {torch.Tensor: "t", str: "s", float: "f"}
+_PROMOTED = {"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Less", "Greater", "Equal"}
 
 
 class TorchScriptBuilder(Builder):
@@ -32,6 +33,10 @@ class TorchScriptBuilder(Builder):
 
     def _emit(self, op_type: str, inputs: list[Any], outputs: int, attributes: dict[str, Any]) -> Sequence[Any]:
         named = {f"{key}_{_ATTRIBUTE_SUFFIXES.get(type(each), 'i')}": each for key, each in attributes.items()}
+        if op_type in _PROMOTED and all(facts.read(raw) == Facts(torch.float64, ()) for raw in inputs):
+            # The exporter takes doubles of rank 0 for Python numbers, and would compute in float32.
+            widened = self._emit(op_type, [self.unsqueeze(self.wrap(inputs[0]), [0]).raw, *inputs[1:]], 1, attributes)
+            return [self.squeeze(self.wrap(widened[0]), [0]).raw]
         made = self._g.op(op_type, *(self.none() if raw is None else raw for raw in inputs), outputs=outputs, **named)
         return made if outputs > 1 else [made]
 

@@ -14,7 +14,7 @@ from onnxscript_ops._export import Export, Settings
 from .._failure import explain
 from .._patching import Patches
 from .._report import Fix
-from . import facts, inference, legacy_constructors, locations, optional_arguments
+from . import facts, inference, legacy_constructors, locations, optional_arguments, script_repairs
 from .conversion import Conversion
 from .symbolic import LOWEST_OPSET, Symbolics
 
@@ -50,11 +50,17 @@ class TorchScriptHooks:
     def _capture_graph(self, original: Callable[..., Any], model: Any, args: Sequence[Any]) -> Any:
         self._fixed_sizes = []
         if isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
+            private_torch.compile_script(model)
             return original(model, optional_arguments.with_defaults(model, args))
         if not isinstance(model, torch.nn.Module):
             return original(model, args)
-        with model.register_forward_hook(self._after_traced_forward):
+        patches = Patches()
+        try:
+            patches.wrap(torch.Tensor, "new", legacy_constructors.traceable_new)
+            patches.on_undo(model.register_forward_hook(self._after_traced_forward).remove)
             return original(model, args)
+        finally:
+            patches.undo()
 
     def _after_traced_forward(self, *_: Any) -> None:
         if graph := private_torch.graph_being_traced():
@@ -65,6 +71,7 @@ class TorchScriptHooks:
 
     def _type_inputs(self, original: Callable[..., Any], graph: Any, tensors: Any, counts: Any, *flags: Any) -> Any:
         graph = graph.copy()  # a ScriptFunction's graph is the user's own
+        script_repairs.repair(graph)
         for reason in optional_arguments.bind(graph, counts):
             self._on_fix(Fix("Optional argument", reason, ""))
         return original(graph, tensors, [count for count in counts if count], *flags)
@@ -79,11 +86,11 @@ class TorchScriptHooks:
         if dynamic_axes and self._fixed_sizes:
             conversion.export.warn_once(
                 "legacy constructor",
-                f"aten::empty in {self._fixed_sizes[0]}: torch.FloatTensor(...) and Tensor.new(...) hide their sizes "
+                f"aten::empty in {self._fixed_sizes[0]}: a constructor such as torch.FloatTensor hides its sizes "
                 "from the tracer, so the file keeps the example's. If they should vary, use torch.empty or dynamo=True.",
             )
         try:
-            return original(graph, *args, **kwargs)
+            return _without_dead_loops(original(graph, *args, **kwargs))
         except Exception as error:
             node = conversion.node
             failed = (node.kind(), locations.of_node(node)) if node is not None else None
@@ -100,7 +107,9 @@ class TorchScriptHooks:
         conversion.node = outer  # on an error it stays, for the note
         if private_torch.torchscript_opset() >= LOWEST_OPSET:
             for old, new in zip(node.outputs(), made if isinstance(made, Sequence) else [made]):
-                if new is not None and facts.is_tensor(new) and facts.is_int_list(old.type()):
+                # The exporter turns some `a + b` on lists into a Concat that it takes for one number.
+                joined = node.kind() == "onnx::Concat" and facts.read(old) == facts.Facts(torch.int64, ())
+                if new is not None and facts.is_tensor(new) and (joined or facts.is_int_list(old.type())):
                     # Left as it is, the list's type would be copied over the tensor's.
                     conversion.retyped_lists.add(old)
                     facts.add(new, facts.Facts(torch.int64, (None,)))
@@ -124,6 +133,14 @@ class TorchScriptHooks:
             if conversion.has_dynamic_axes and (falls_back or not known.example_sized.isdisjoint(node.inputs())):
                 known.example_sized.add(output)
         return node
+
+
+def _without_dead_loops(graph: Any) -> Any:
+    """The exporter removes every unused node but a Loop."""
+    for node in reversed(list(facts.all_nodes(graph))):
+        if node.kind() == "onnx::Loop" and not node.hasUses():
+            node.destroy()
+    return graph
 
 
 def _untranslated(graph: Any) -> list[str]:

@@ -1,16 +1,28 @@
 """Keeping the size of `torch.FloatTensor(x.size())` and `x.new(x.size())` dynamic in a trace.
 
-These constructors hand the tracer plain numbers. The `size` calls that made the numbers are still
-in the graph while the model runs, unused and just before the constructor, so they can be joined up again.
+These constructors hand the tracer plain numbers. `Tensor.new` is a method, so it can be rerouted.
+The tensor types cannot be; but while the model runs, the `size` calls that made the numbers are
+still in the graph, unused and just before the constructor, and can be joined to it again.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
+
+import torch
 
 from . import facts
 
 _PIN_MEMORY = 4  # torch.empty always gives this argument, and the legacy constructors never
+
+
+def traceable_new(original: Callable[..., Any], x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """Stands in for `Tensor.new`. In a trace, sizes are integer tensors of rank 0."""
+    sizes = args[0] if len(args) == 1 and isinstance(args[0], torch.Size) else args if len(args) > 1 else ()
+    if torch.jit.is_tracing() and any(isinstance(size, torch.Tensor) for size in sizes):
+        return x.new_empty(sizes, **kwargs)
+    return original(x, *args, **kwargs)
 
 
 def relink_sizes(graph: Any) -> tuple[list[Any], list[Any]]:

@@ -12,7 +12,7 @@ import torch
 
 from onnxscript_ops._value import Facts
 
-from . import arguments, facts, tensor_lists
+from . import arguments, facts, script_repairs, tensor_lists
 from .builder import TorchScriptBuilder
 from .conversion import Conversion
 
@@ -66,6 +66,11 @@ def _rank(conversion: Conversion, stock: Symbolic, g: Any, x: Any) -> Any:
     return stock(g, x) if rank is None else TorchScriptBuilder(g, conversion).const(rank).raw
 
 
+def _truncate(conversion: Conversion, stock: Symbolic, g: Any, x: Any, non_blocking: Any) -> Any:
+    b = TorchScriptBuilder(g, conversion)
+    return b.cast(b.wrap(x), torch.int64).raw
+
+
 def _outputs(made: Any) -> list[Any]:
     return list(made) if isinstance(made, Sequence) else [made]
 
@@ -75,8 +80,12 @@ def _branch(conversion: Conversion, stock: Symbolic, g: Any, condition: Any, **a
     if facts.constant(condition) is None:
         for output in _outputs(made):
             if facts.is_tensor(output) and output.node().kind() == "onnx::If":
-                ends = (list(block.outputs())[output.offset()] for block in output.node().blocks())
-                facts.add(output, facts.common(map(conversion.known.of, ends)))
+                ends = [conversion.known.of(list(block.outputs())[output.offset()]) for block in output.node().blocks()]
+                if len({end.rank for end in ends} - {None}) > 1:
+                    facts.write(output, facts.common(ends))
+                    conversion.record(g.original_node, "stock gives the result the rank of one branch")
+                else:
+                    facts.add(output, facts.common(ends))
     return made
 
 
@@ -98,6 +107,7 @@ def _loop(conversion: Conversion, stock: Symbolic, g: Any, *inputs: Any, **attri
             break
         relaxed = True
         del conversion.fixes[fixes_before:]
+        _rename_values(next(g.original_node.blocks()))
         for i in changed:
             carried[i] = _disguise(g, inputs[2 + i], Facts(facts.read(carried[i]).dtype, holds[i].shape))
 
@@ -111,6 +121,15 @@ def _loop(conversion: Conversion, stock: Symbolic, g: Any, *inputs: Any, **attri
 
 def _contradicts(holds: Facts, start: Any, end: Any) -> bool:
     return facts.is_tensor(start) and facts.is_tensor(end) and holds.shape != facts.read(start).shape
+
+
+def _rename_values(body: Any) -> None:
+    """The exporter remembers shapes by value name, and would recall those of the abandoned attempt."""
+    blocks = [body, *(block for node in facts.all_nodes(body) for block in node.blocks())]
+    made = [output for node in facts.all_nodes(body) for output in node.outputs()]
+    for value in [each for block in blocks for each in block.inputs()] + made:
+        if not value.debugName().isdigit():
+            value.setDebugName(f"{value.debugName()}_again")
 
 
 def _disguise(g: Any, raw: Any, relaxed: Facts) -> Any:
@@ -129,4 +148,5 @@ SYMBOLICS: dict[str, Symbolic] = {
     "aten::__getitem_": _get_item,
     "aten::len": _length,
     "aten::dim": _rank,
+    script_repairs.TRUNCATE: _truncate,
 }

@@ -108,8 +108,10 @@ def _translate(
         finally:
             conversion.lowering = False
         conversion.record(node, reason)
-        outputs = [each and each.raw for each in (made if isinstance(made, Sequence) else [made])][: len(b.results)]
-        return outputs[0] if len(outputs) == 1 else outputs
+        outputs = [each and each.raw for each in (made if isinstance(made, Sequence) else [made])]
+        if isinstance(made, Sequence) and not b.unpacks_results:
+            return g.op("prim::ListConstruct", *outputs).setType(node.output().type())
+        return outputs[0] if len(b.results) == 1 else outputs[: len(b.results)]
 
     if reason is not None:
         if g.opset >= LOWEST_OPSET:

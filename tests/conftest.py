@@ -1,0 +1,46 @@
+import logging
+
+import harness
+import onnxruntime
+import pytest
+import torch
+
+import symbolics
+
+
+def pytest_addoption(parser):
+    parser.addoption("--target", default="portable", help="the symbolics target that the lowering tests export for")
+
+
+def pytest_configure(config):
+    harness.TARGET = config.getoption("--target")
+    torch.set_num_threads(1)
+    for name in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_uninstalled():
+    torch.manual_seed(0)
+    onnxruntime.set_seed(20240607)
+    yield
+    symbolics.uninstall()
+
+
+@pytest.fixture(params=harness.ROUTES)
+def route(request):
+    harness.require(request.param)
+    return request.param
+
+
+@pytest.fixture(params=["trace", "script"])
+def torchscript_route(request):
+    harness.require(request.param)
+    return request.param
+
+
+@pytest.fixture(params=["trace", "dynamo"])
+def exporter_route(request):
+    """One route for each exporter."""
+    harness.require(request.param)
+    return request.param

@@ -1,0 +1,140 @@
+"""Separate draws stay separate, with and without a seed."""
+
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import onnxslim
+import pytest
+import torch
+from distribution_checks import assert_fits, assert_independent, to_uniform
+from harness import TORCH, export, export_as_is, model_of, no_export_warning, nodes, require, runner, tensors
+from scipy import stats
+
+import symbolics
+
+SIZES = (3, 4), (400, 300)
+MIXED = "torch.randn_like(x), torch.randn_like(x), torch.rand_like(x), torch.rand_like(x), torch.rand_like(x)"
+MIXED_DISTRIBUTIONS = [stats.norm()] * 2 + [stats.uniform()] * 3
+
+
+def seeds(proto):
+    return [attribute.f for node in nodes(proto) for attribute in node.attribute if attribute.name == "seed"]
+
+
+def assert_jointly_independent(outputs, distributions):
+    uniform = [to_uniform(draws, distribution) for draws, distribution in zip(outputs, distributions)]
+    for position, (a, draws, distribution) in enumerate(zip(uniform, outputs, distributions)):
+        assert_fits(draws, distribution)
+        for b in uniform[:position]:
+            assert_independent(a, b)
+    for a, b, c in zip(uniform, uniform[1:], uniform[2:]):
+        assert_independent((a - 2 * b + c) % 1, b)
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("target", ["portable", "cpu"])
+@pytest.mark.parametrize("seed", [None, 0])
+def test_nodes_are_independent_under_small_process_seeds(seed, target, exporter_route):
+    proto = export(model_of(MIXED), tensors(*SIZES), exporter_route, seed=seed, target=target)
+    for process_seed in (0, 1, 42):
+        onnxruntime.set_seed(process_seed)
+        assert_jointly_independent(runner(proto)(torch.ones(SIZES[1])), MIXED_DISTRIBUTIONS)
+
+
+LOOPS = """
+a, b, c, d = x, x, x, x
+for _ in range(x.size(0) // x.size(0)):
+    a, b = torch.randn_like(a), torch.rand_like(b)
+for _ in range(x.size(0) // x.size(0)):
+    c, d = torch.randn_like(c), torch.rand_like(d)
+e = torch.randn_like(x) if bool(x.sum() > 0) else x
+f = torch.randn_like(x) if bool(x.mean() > 0) else x
+return a, c, e, f, torch.randn_like(x), b, d
+"""
+CONDS = """
+draws = [torch.cond(x.sum() > k, draw, torch.neg, (x,))
+         for k, draw in enumerate([lambda t: torch.randn_like(t)] * 4 + [lambda t: torch.rand_like(t)] * 2)]
+return (*draws[:4], torch.randn_like(x), *draws[4:])
+"""
+
+
+@pytest.mark.parametrize("target", ["portable", "cpu"])
+@pytest.mark.parametrize("seed", [None, 5])
+@pytest.mark.parametrize(("route", "source"), [("script", LOOPS), ("dynamo", CONDS)], ids=["loops", "conds"])
+def test_bodies_are_independent(route, source, seed, target):
+    require(route)
+    proto = export(model_of(source), tensors(*SIZES, std=0), route, seed=seed, target=target)
+    outputs = []
+    for process_seed in (1, 42):
+        onnxruntime.set_seed(process_seed)
+        outputs.append(runner(proto)(torch.ones(SIZES[1])))
+        assert_jointly_independent(outputs[-1], [stats.norm()] * 5 + [stats.uniform()] * 2)
+    assert all(np.array_equal(a, b) == (seed is not None) for a, b in zip(*outputs))
+
+
+@pytest.mark.smoke
+def test_a_seed_repeats_the_sequence_of_results(route):
+    model, inputs = model_of(f"{MIXED}, torch.randint(1000, x.shape), F.dropout(x, 0.5, True)"), tensors(*SIZES)
+    first, again, other = (export(model, inputs, route, seed=seed) for seed in (7, 7, 8))
+    assert seeds(first) == seeds(again) and not set(seeds(first)) & set(seeds(other))
+    assert len(set(seeds(first))) == sum(node.op_type.startswith("Random") for node in nodes(first))
+
+    def sequence(process_seed):
+        onnxruntime.set_seed(process_seed)
+        run = runner(first)
+        return np.array([run(*inputs[1]) for _ in range(2)])
+
+    assert np.array_equal(sequence(1), sequence(2))
+    assert not any(np.array_equal(a, b) for a, b in zip(*sequence(1)))
+
+
+def test_one_table_gives_the_same_seeds_twice():
+    require("dynamo")
+    table, model = symbolics.translation_table(seed=7), model_of(MIXED)
+    first, again = (export_as_is(model, tensors(*SIZES), "dynamo", custom_translation_table=table) for _ in range(2))
+    assert len(set(seeds(first))) == 5 and seeds(first) == seeds(again)
+
+
+@pytest.mark.parametrize("target", ["portable", "cpu"])
+def test_without_a_seed_two_processes_differ(target, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(export(model_of(MIXED), tensors(*SIZES), "trace", target=target).SerializeToString())
+    code = (
+        "import onnxruntime, numpy; session = onnxruntime.InferenceSession('m.onnx');"
+        "print(*(y.sum() for y in session.run(None, {'in0': numpy.ones((9, 9), 'f')})))"
+    )
+    first, second = (subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split() for _ in range(2))
+    assert len(first) == 5 and all(a != b for a, b in zip(first, second))
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+@pytest.mark.parametrize("sizes", [SIZES, SIZES[1:]], ids=["dynamic", "static"])
+def test_our_draws_survive_onnxslim(sizes, seed, exporter_route):
+    source = """
+    return (torch.randn_like(x) + 0 * x, torch.randn_like(x) + 0 * x, torch.normal(0.0, 1.0, x.shape) + 0 * x,
+            torch.empty_like(x).normal_() + 0 * x, x.new_empty(x.shape).uniform_() + 0 * x, torch.rand(x.shape) + 0 * x)
+    """
+    run = runner(onnxslim.slim(export(model_of(source), tensors(*sizes), exporter_route, seed=seed)))
+    first, second = (run(torch.ones(SIZES[1])) for _ in range(2))
+    assert_jointly_independent(first, [stats.norm()] * 4 + [stats.uniform()] * 2)
+    assert not any(np.array_equal(a, b) for a, b in zip(first, second))
+
+
+@pytest.mark.skipif(TORCH < (2, 3), reason="the tracer refuses generator objects")
+def test_a_generator_object_is_an_ordinary_draw_with_one_warning():
+    source = "torch.randn(x.shape, generator=self.own), torch.empty_like(x).uniform_(generator=self.own)"
+    with pytest.warns(symbolics.ExportWarning, match="generator") as caught:
+        proto = export(model_of(source, own=torch.Generator()), tensors(*SIZES), "trace")
+    assert sum(each.category is symbolics.ExportWarning for each in caught) == 1
+    assert_jointly_independent(runner(proto)(torch.ones(SIZES[1])), [stats.norm(), stats.uniform()])
+
+
+@pytest.mark.skipif(TORCH < (2, 9), reason="no opset 22")
+def test_opset_22_warns_once_and_names_the_way_out(exporter_route):
+    with pytest.warns(symbolics.ExportWarning, match="opset_version=21") as caught:
+        export(model_of(MIXED), tensors(*SIZES), exporter_route, opset=22)
+    assert sum(each.category is symbolics.ExportWarning for each in caught) == 1
+    with no_export_warning():
+        proto = export(model_of(MIXED), tensors(*SIZES), exporter_route, opset=21)
+    assert_jointly_independent(runner(proto)(torch.ones(SIZES[1])), MIXED_DISTRIBUTIONS)

@@ -1,0 +1,199 @@
+"""Operators beside the norms. Each row is a forward body and the shapes that one file must serve."""
+
+import pytest
+import torch
+from harness import ROUTES, check, export, model_of, no_export_warning, require, tensors
+
+import symbolics
+
+IMAGES = (2, 4, 6, 6), (3, 4, 7, 10), (2, 4, 13, 5)
+SEQUENCES = (2, 4, 12), (3, 4, 17), (2, 4, 10)
+VOLUMES = (2, 2, 4, 6, 6), (3, 2, 7, 5, 9)
+TORCHSCRIPT, UNSCRIPTED = ("trace", "script"), ("trace", "dynamo")
+
+ROWS = {
+    "adaptive_avg": ("F.adaptive_avg_pool2d(x, [3, 3]), F.adaptive_avg_pool2d(x, [9, 1])", IMAGES, ROUTES),
+    "adaptive_avg_static": ("F.adaptive_avg_pool2d(x, [4, 5]), F.adaptive_avg_pool2d(x, [3, 2])", IMAGES[:1], ROUTES),
+    "adaptive_avg_1d": ("F.adaptive_avg_pool1d(x, [5])", SEQUENCES, ROUTES),
+    "adaptive_avg_3d": ("F.adaptive_avg_pool3d(x, [2, 3, 4])", VOLUMES, ROUTES),
+    "adaptive_avg_computed": ("F.adaptive_avg_pool2d(x, [x.size(2) // 2, x.size(3) - 1])", IMAGES, ROUTES),
+    "adaptive_avg_like": ("F.adaptive_avg_pool2d(x, x[:, :, ::2, 1:].shape[2:])", IMAGES, ROUTES),
+    "adaptive_unbatched": (
+        "F.adaptive_avg_pool2d(x, [1, 1]), F.adaptive_avg_pool2d(x, [2, 5]), F.adaptive_max_pool2d(x, [1, 1])",
+        SEQUENCES,
+        ROUTES,
+    ),
+    "adaptive_double": ("F.adaptive_avg_pool2d(x.double(), [3, 2]), F.adaptive_max_pool2d(x.double(), [3, 2])", IMAGES, ROUTES),
+    "adaptive_keeps_infinity_local": ("F.adaptive_avg_pool1d(x.masked_fill(x > 3, math.inf), [5])", SEQUENCES, ROUTES),
+    "adaptive_max": ("F.adaptive_max_pool2d(x, [3, 4]), F.adaptive_max_pool2d(x, [1, 1])", IMAGES, ROUTES),
+    "adaptive_max_1d_3d": ("F.adaptive_max_pool3d(x, [2, 3, 4]), F.adaptive_max_pool1d(x[0, 0], [4])", VOLUMES, ROUTES),
+    "adaptive_max_indices": (
+        "F.adaptive_max_pool2d_with_indices(x.floor(), [3, 4]), F.adaptive_max_pool1d_with_indices(x[0], [1])",
+        IMAGES,
+        ROUTES,
+    ),
+    "adaptive_max_indices_static": ("F.adaptive_max_pool2d_with_indices(x, [3, 2])", IMAGES[:1], ROUTES),
+    "area": ("F.interpolate(x, size=[3, 4], mode='area')", IMAGES, ROUTES),
+    "area_by_factor": ("F.interpolate(x, scale_factor=0.5, mode='area')", IMAGES, ROUTES),
+    "resize_to_size_list": (
+        """
+        small, size = x[:, :, ::2, ::3], x.shape[2:]
+        return (F.interpolate(small, size=size), F.interpolate(small, size=size, mode='bicubic'),
+                F.interpolate(small, size=size, mode='bilinear', align_corners=True))
+        """,
+        IMAGES,
+        TORCHSCRIPT,
+    ),
+    "antialias": (
+        """
+        return (F.interpolate(x, size=[4, 3], mode='bilinear', antialias=True),
+                F.interpolate(x, size=[3, 11], mode='bicubic', antialias=True))
+        """,
+        IMAGES,
+        ROUTES,
+    ),
+    "antialias_by_factor": (
+        """
+        return (F.interpolate(x, scale_factor=0.6, mode='bicubic', antialias=True),
+                F.interpolate(x, size=[4, 3], mode='bilinear', antialias=True, align_corners=True))
+        """,
+        IMAGES,
+        TORCHSCRIPT,
+    ),
+    "pool_whole": ("F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x, [x.size(2), x.size(3)])", IMAGES, TORCHSCRIPT),
+    "pool_from_size": (
+        """
+        k = [x.size(2) // 2, 3]
+        return (F.avg_pool2d(x, k, [2, 2], [1, 1], True), F.avg_pool2d(x, k, [2, 1], [1, 0], True, False),
+                F.max_pool2d(x, k, [2, 2], [1, 1], [2, 1], True), F.max_pool2d_with_indices(x, k))
+        """,
+        IMAGES,
+        TORCHSCRIPT,
+    ),
+    "pool_1d_from_size": ("F.max_pool1d(x, x.size(2)), F.avg_pool1d(x, x.size(2) // 3, 2)", SEQUENCES, ["script"]),
+    "pool_divisor": ("F.avg_pool2d(x, [2, 2], divisor_override=3), F.avg_pool2d(x.double(), [3, 2])", IMAGES, ROUTES),
+    "conv_computed_kernel": ("F.conv2d(x, x[:2, :, 2:, 3:], x[:2, 0, 0, 0]) / 9", IMAGES, ROUTES),
+    "conv_computed_padding": ("F.conv1d(x, x[:2, :, 7:], padding=[(x.size(2) - 7) // 2]) / 9", SEQUENCES, ["script"]),
+    "conv_same": ("F.conv2d(x, x[:2, :, 2:, 3:], padding='same') / 9", IMAGES, TORCHSCRIPT),
+    "conv_transposed_computed": ("F.conv_transpose2d(x, x[:2, :, 3:, 3:].transpose(0, 1), stride=[2, 1])", IMAGES, ROUTES),
+    "conv_per_sample": (
+        """
+        n, c, h, w = x.shape
+        kernels = torch.stack([x[:, :, :3, :2], x[:, :, 1:4, 1:3]], 1).reshape(n * 2, c, 3, 2)
+        flat = x.reshape(1, n * c, h, w)
+        return F.conv2d(flat, kernels, kernels.mean([1, 2, 3]), [2, 1], [1, 2], [1, 2], n).view(n, -1)
+        """,
+        IMAGES,
+        ROUTES,
+    ),
+    "conv_per_sample_transposed": (
+        """
+        n, c, h, w = x.shape
+        kernels = torch.stack([x[:, :, :3, :3], x[:, :, 1:4, 1:4]], 2).reshape(n * c, 2, 3, 3)
+        return F.conv_transpose2d(x.reshape(1, n * c, h, w), kernels, None, [2, 2], [1, 0], [1, 0], n).view(n, -1)
+        """,
+        IMAGES,
+        ROUTES,
+    ),
+    "conv_depthwise_correlation": (
+        """
+        n, c, h, w = x.shape
+        return F.conv2d(x.reshape(1, n * c, h, w), x[:, :, 2:, 3:].reshape(n * c, 1, h - 2, w - 3), groups=n * c) / 9
+        """,
+        IMAGES,
+        ROUTES,
+    ),
+    "unfold": ("x.unfold(2, 4, 2), x.unfold(-1, 3, 3), x.unfold(-2, 2, 1), x.unfold(0, 2, 1)", SEQUENCES, ROUTES),
+    "unfold_negative_static": ("x.unfold(-2, 2, 2), x.unfold(-1, 5, 1), x.unfold(-3, 1, 1)", SEQUENCES[:1], ROUTES),
+    "unfold_patches": ("x.unfold(2, 2, 2).unfold(3, 3, 1).flatten(2, 3).transpose(1, 2)", IMAGES, ROUTES),
+    "unfold_computed": ("x.unfold(2, x.size(2) // 2, x.size(0))", SEQUENCES, TORCHSCRIPT),
+    "repeat_scalar": ("x.repeat_interleave(2), x.repeat_interleave(3, -1), x.repeat_interleave(2, 0)", SEQUENCES, ROUTES),
+    "repeat_computed": (
+        "x.repeat_interleave(x.size(2), 0), x.repeat_interleave(x.size(0), -1), x.repeat_interleave(x.size(0))",
+        SEQUENCES,
+        ROUTES,
+    ),
+    "repeat_each": ("x.repeat_interleave((x[0, 0] > 0).long() + (x[0, 1] > 2).long(), -1)", SEQUENCES, ROUTES),
+    "repeat_each_first": ("x.repeat_interleave((x[:, 0, 0] > 0).long() + 1, 0)", SEQUENCES, ROUTES),
+    "repeat_each_flat": ("x.repeat_interleave((x.flatten() > 0).long())", SEQUENCES, ROUTES),
+    "repeat_positions": ("torch.repeat_interleave((x[0, 0] > 0).long() * 2)", SEQUENCES, ROUTES),
+    "chunk": ("a, b, c = x.chunk(3, -1)\nd, e = x.chunk(2)\nreturn a, b, c, d, e", SEQUENCES, ROUTES),
+    "split_ragged": ("a, b = x.split(9, 2)\nreturn a, b", SEQUENCES, TORCHSCRIPT),
+    "split_computed": ("a, b = x.split((x.size(2) + 1) // 2, 2)\nreturn a, b", SEQUENCES, ("script", "dynamo")),
+    "tensor_split": ("a, b, c = x.tensor_split(3, 2)\nd, e = x.tensor_split(2, -3)\nreturn a, b, c, d, e", SEQUENCES, ROUTES),
+    "tensor_split_at": ("a, b, c = x.tensor_split([2, x.size(2) - 3], 2)\nreturn a, b, c", SEQUENCES, ROUTES),
+    "unflatten": (
+        "x.unflatten(1, [2, 2]).transpose(1, 2), x.unflatten(-1, [1, -1]).transpose(0, 3), x.unflatten(0, [x.size(0), 1])",
+        SEQUENCES,
+        ROUTES,
+    ),
+    "pixel_shuffle": ("F.pixel_shuffle(x, 2), F.pixel_shuffle(x[0], 2), F.pixel_shuffle(x[None], 2)", IMAGES, ROUTES),
+    "pixel_unshuffle": (
+        "F.pixel_unshuffle(x, 2), F.pixel_unshuffle(x[0], 2), F.pixel_unshuffle(x[None], 2)",
+        [(2, 3, 4, 6), (3, 3, 8, 4)],
+        ROUTES,
+    ),
+    "movedim": ("x.movedim(-1, 1), x.movedim(1, -1), x.movedim([-1, 0], [0, -2]), x.movedim(2, -1)", IMAGES, ROUTES),
+    "diff": ("x.diff(), x.diff(2, 1), x.diff(1, -1, x[:, :, :1], x[:, :, :2]), (x > 0).diff()", SEQUENCES, ROUTES),
+    "cumsum": (
+        "(x > 0).cumsum(-1), x.int().cumsum(1), (x > 0).cumsum(0, dtype=torch.float32), x.cumsum(1, dtype=torch.int32)",
+        SEQUENCES,
+        ROUTES,
+    ),
+    "squeeze_kept": ("x.squeeze(2).transpose(0, 2), x.squeeze(1)", SEQUENCES, UNSCRIPTED),
+    "squeeze_dropped": ("x.reshape(x.size(0), -1, 4 * x.size(2)).squeeze(1).transpose(0, 1)", SEQUENCES, UNSCRIPTED),
+    "squeeze_either_way": ("x.squeeze(0).reshape(-1), x.squeeze(-3).sum(0)", [(2, 4, 3), (1, 4, 5)], ["script"]),
+    "floor_division": ("x[:, :, : -(-x.size(2) // 5)], x.floor() + x.ceil()", SEQUENCES, TORCHSCRIPT),
+    "pad": (
+        """
+        return (F.pad(x, [1, 2, -1, 3], value=1.5), F.pad(x, [1, 2, 2, 0], mode='reflect'),
+                F.pad(x, [0, 2, 1, 1], mode='replicate'), F.pad(x, [1, 2, 2, 1], mode='circular'),
+                F.pad(x > 0, [1, 0]), F.pad(x.long(), [1, 0], value=3.0))
+        """,
+        IMAGES,
+        ROUTES,
+    ),
+    "pad_computed": (
+        "F.instance_norm(F.pad(x, [0, (4 - x.size(3) % 4) % 4, x.size(2) // 3, 0], mode='replicate'))",
+        IMAGES,
+        TORCHSCRIPT,
+    ),
+}
+CASES = [pytest.param(name, route, id=f"{name}-{route}") for name, (_, _, routes) in ROWS.items() for route in routes]
+
+
+@pytest.mark.parametrize(("name", "route"), CASES)
+def test_matches_eager(name, route):
+    require(route)
+    source, shapes, _ = ROWS[name]
+    check(source, tensors(*shapes), route)
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("name", [name for name, (_, _, routes) in ROWS.items() if "trace" in routes])
+def test_matches_eager_at_opset_11(name):
+    source, shapes, _ = ROWS[name]
+    check(source, tensors(*shapes), "trace", opset=11)
+
+
+def test_adaptive_pooling_to_a_size_from_another_input(route):
+    model = model_of("F.adaptive_avg_pool2d(x, y.shape[2:])", "x, y")
+    shapes = [((2, 3, 8, 8), (2, 1, 4, 2)), ((2, 3, 9, 14), (2, 1, 5, 3)), ((2, 3, 3, 4), (2, 1, 7, 9))]
+    check(model, [(torch.randn(a), torch.randn(b)) for a, b in shapes], route)
+
+
+def test_adaptive_pooling_does_not_unroll_its_windows():
+    few, many = (export(torch.nn.AdaptiveAvgPool2d(size).eval(), tensors(*IMAGES), "trace") for size in (3, 90))
+    assert len(many.graph.node) == len(few.graph.node)
+
+
+def test_traced_per_sample_kernels_from_a_batch_of_one():
+    check(ROWS["conv_per_sample"][0], tensors((1, 4, 6, 6), (3, 4, 7, 10)), "trace")
+
+
+def test_transposed_per_sample_kernels_from_a_batch_of_one_warn():
+    model = model_of(ROWS["conv_per_sample_transposed"][0])
+    with pytest.warns(symbolics.ExportWarning, match="example batch of 2"):
+        export(model, tensors((1, 4, 6, 6), (3, 4, 7, 10)), "trace")
+    with no_export_warning():
+        export(model, tensors(*IMAGES), "trace")
