@@ -122,7 +122,9 @@ class Builder(abc.ABC):
         if known and None not in known:
             return all(item is not None and item >= 0 for item in known)
         operands = list(inputs)[: _SIGN_KEEPING.get(op_type, 0)]
-        made_of_sizes = depth > 0 and operands and all(self.is_nonnegative(self.wrap(raw), depth - 1) for raw in operands)
+        made_of_sizes = (
+            depth > 0 and operands and all(self.is_nonnegative(self.wrap(raw), depth - 1) for raw in operands)
+        )
         return op_type in ("Shape", "Size") or bool(made_of_sizes)
 
     # Types
@@ -203,7 +205,8 @@ class Builder(abc.ABC):
                 continue
             for item in part:
                 if isinstance(item, Value):
-                    pieces.append(self.reshape(self.cast(item, torch.int64), [1]))
+                    number = self.cast(item, torch.int64)
+                    pieces.append(self.unsqueeze(number, [0]) if item.rank == 0 else self.reshape(number, [1]))
                 elif pieces and isinstance(pieces[-1], list):
                     pieces[-1].append(item)
                 else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -21,6 +22,11 @@ from ._value import TORCH_TYPES, Facts, Value
 OnFix = Callable[[str, str, torch.fx.Node], None]
 
 
+def _recorder() -> Any:
+    """What collects the nodes of the translation in progress."""
+    return importlib.import_module("onnxscript.evaluator").default()
+
+
 def _fake_facts(fake: Any) -> Facts:
     if isinstance(fake, torch.Tensor):
         return Facts(fake.dtype, tuple(size if isinstance(size, int) else None for size in fake.shape))
@@ -32,7 +38,7 @@ class _DynamoBuilder(Builder):
 
     def __init__(self, name: str, export: Export, position: private_torch.DynamoPosition) -> None:
         self.name, self.export, self._position = name, export, position
-        self.opset = onnxscript.evaluator.default().opset.version
+        self.opset = _recorder().opset.version
         self.in_subgraph = position.graph is not position.model.graph
         fake = position.node.meta["val"]
         self.returns_many = isinstance(fake, (list, tuple))
@@ -67,7 +73,8 @@ class _Inspector(_DynamoBuilder):
 
     def __init__(self, overload: Any, export: Export, opset: int) -> None:
         schema = private_torch.schema_of(overload)
-        self.name, self.export, self.opset, self.in_subgraph = schema.name, export, opset, False
+        self.name, self.export, self.opset = schema.name, export, opset
+        self.in_subgraph = True  # not known yet, and this is the cautious answer
         self.results = [Facts()] * len(schema.returns)
 
     def _facts(self, raw: Any) -> Facts:
@@ -113,10 +120,8 @@ class Translator:
         return self._operators[overload].find_fault(b, _bind(b, overload, args, kwargs)) is not None
 
     def _export_of(self, model: Any) -> Export:
-        # The graph's metadata lives as long as the model but, unlike it, holds no weights.
-        token = model.graph.metadata_props
-        if getattr(self._current, "token", None) is not token:
-            self._current.token, self._current.export = token, Export(self._settings)
+        if getattr(self._current, "model", None) is not model:
+            self._current.model, self._current.export = model, Export(self._settings)
         return self._current.export
 
     def _entry(self, overload: Any, operator: Operator) -> Callable[..., Any]:
@@ -135,7 +140,7 @@ class Translator:
         b = _DynamoBuilder(private_torch.schema_of(overload).name, self._export_of(position.model), position)
         arguments = _bind(b, overload, args, kwargs)
         reason = operator.find_fault(b, arguments)
-        recorded = onnxscript.evaluator.default().nodes
+        recorded = _recorder().nodes
         if reason is None and (stock := private_torch.stock_translation(overload, b.opset)):
             before = len(recorded)
             try:
@@ -153,7 +158,7 @@ class Translator:
 
 def _without_position(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     cause = f"symbolics does not know the dynamo exporter of torch {torch.__version__}"
-    stock = private_torch.stock_translation(overload, onnxscript.evaluator.default().opset.version)
+    stock = private_torch.stock_translation(overload, _recorder().opset.version)
     if stock is None:
         raise UnsupportedError(f"{overload} cannot be exported: {cause}. Use dynamo=False, or an earlier torch.")
     warnings.warn(f"{cause}, and leaves its operators to PyTorch.", ExportWarning, stacklevel=1)
@@ -162,8 +167,9 @@ def _without_position(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]
 
 def _resolve(name: str) -> Any:
     """The overload, unless this torch lacks it or torch.export rewrites it for changing its input."""
+    namespace, _, name = name.rpartition("::")
     packet, _, overload = name.partition(".")
-    found = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
+    found = getattr(getattr(getattr(torch.ops, namespace or "aten"), packet, None), overload or "default", None)
     return None if found is None or private_torch.schema_of(found).is_mutable else found
 
 

@@ -131,8 +131,9 @@ def has_symbolic(name: str) -> bool:
 
 def unsupported_operator_error(name: str, opset: int) -> Exception:
     """The error that the exporter raises for an operator it has no symbolic for."""
-    names = name.split("::") if torch_version() < (2, 0) else [name]
-    return torch.onnx.errors.UnsupportedOperatorError(*names, opset, min(stock_symbolics(name), default=None))
+    names: list[Any] = name.split("::") if torch_version() < (2, 0) else [name]
+    error_type: Any = torch.onnx.errors.UnsupportedOperatorError
+    return error_type(*names, opset, min(stock_symbolics(name), default=None))
 
 
 def torchscript_opset() -> int:
@@ -144,10 +145,9 @@ def torchscript_keeps_training() -> bool:
 
 
 def tensor_type(dtype: torch.dtype | None, shape: Any) -> Any:
-    if dtype is None:
-        blank = torch._C.TensorType.get()
-    else:  # the exporter ignores a type that has no device
-        blank = torch._C.TensorType.get().with_dtype(dtype).with_device(torch.device("cpu"))
+    blank: Any = torch._C.TensorType.get()
+    if dtype is not None:  # the exporter ignores a type that has no device
+        blank = blank.with_dtype(dtype).with_device(torch.device("cpu"))
     return blank if shape is None else blank.with_sizes(list(shape))
 
 
@@ -188,7 +188,7 @@ def _stock_translations(opset: int) -> dict[str, Callable[..., Any]]:
     for entry in reversed(registration.onnxscript_apis.get_torchlib_ops()):
         if not entry.is_complex:
             found[entry.qualified_name.removesuffix(".default")] = entry.function
-    own = getattr(registration._torchlib_registry, "get_torchlib_ops", tuple)()
+    own: Any = getattr(registration._torchlib_registry, "get_torchlib_ops", tuple)()
     for entry in sorted(own, key=lambda entry: getattr(entry, "opset_introduced", 0)):
         if not entry.is_complex and getattr(entry, "opset_introduced", 0) <= opset and hasattr(entry.fx_target, "name"):
             name = entry.fx_target.name
@@ -211,7 +211,9 @@ def dynamo_position() -> DynamoPosition | None:
     """
     frame: Any = sys._getframe(1)
     while frame is not None:
-        if frame.f_globals.get("__name__") == f"{_DYNAMO}._core" and {"model", "graph_like", "node"} <= set(frame.f_locals):
+        if frame.f_globals.get("__name__") == f"{_DYNAMO}._core" and {"model", "graph_like", "node"} <= set(
+            frame.f_locals
+        ):
             return DynamoPosition(frame.f_locals["model"], frame.f_locals["graph_like"], frame.f_locals["node"])
         frame = frame.f_back
     return None

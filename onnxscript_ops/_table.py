@@ -49,7 +49,7 @@ _operators: list[Operator] = []
 def lowers(
     *overloads: str, fault: Callable[..., str | None] | None = None, only: str | None = None
 ) -> Callable[[_Function], _Function]:
-    """Declare a lowering for aten overloads, written `name` or `name.overload`.
+    """Declare a lowering for aten overloads, written `name` or `name.overload`; `prims::name` works for dynamo.
 
     Overloads that this torch lacks are skipped. `only` limits the declaration to one exporter.
     """

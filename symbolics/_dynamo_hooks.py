@@ -21,6 +21,7 @@ from ._locations import describe
 from ._patching import Patches
 from ._report import Fix
 
+_BASE_OPSET = 18
 _FRAMES = re.compile(r'File "(.+?)", line (\d+)')
 
 
@@ -65,7 +66,7 @@ class DynamoHooks:
         # An entry may be keyed by an operator's packet, which stands for its default overload.
         taken = {*theirs, *(getattr(key, "default", key) for key in theirs)}
         ours = {overload: entry for overload, entry in translator.table().items() if overload not in taken}
-        self._thread.attempt = attempt = _Attempt(translator, set(ours), kwargs.get("opset_version") or 0)
+        self._thread.attempt = attempt = _Attempt(translator, set(ours), kwargs.get("opset_version") or _BASE_OPSET)
         try:
             return original(*args, **{**kwargs, "custom_translation_table": {**ours, **theirs}})
         except Exception as error:
@@ -93,7 +94,9 @@ class DynamoHooks:
             return original(program, **kwargs)
         except Exception as error:
             if attempt := getattr(self._thread, "attempt", None):
-                graphs = (each.graph for each in program.graph_module.modules() if isinstance(each, torch.fx.GraphModule))
+                graphs = (
+                    each.graph for each in program.graph_module.modules() if isinstance(each, torch.fx.GraphModule)
+                )
                 calls = [node for graph in graphs for node in graph.nodes if node.op == "call_function"]
                 missing = [node for node in calls if not kwargs["registry"].is_registered(node.target)]
                 attempt.untranslated = [_name(node) for node in missing if "::" in _name(node)]

@@ -77,7 +77,7 @@ class _ImportWatcher:
         if name != self._name:
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec is not None:
             spec.loader = _NotifyingLoader(spec.loader, self._loaded)
         return spec

@@ -53,7 +53,9 @@ def test_fixes_the_export_and_reports_even_after_an_error(tmp_path):
     result = python(tmp_path, "-m", "symbolics", "--target", "cpu", "--seed", "3", "export.py")
     assert result.returncode == 1 and "LookupError: after the export" in result.stderr and "runpy" not in result.stderr
     assert "aten::randn_like" in result.stderr and "export.py:5" in result.stderr
-    assert any(attribute.name == "seed" for node in nodes(onnx.load(tmp_path / "m.onnx")) for attribute in node.attribute)
+    assert any(
+        attribute.name == "seed" for node in nodes(onnx.load(tmp_path / "m.onnx")) for attribute in node.attribute
+    )
 
 
 @pytest.mark.parametrize(

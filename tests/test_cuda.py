@@ -26,7 +26,9 @@ def on_gpu(inputs):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 def test_norms_of_a_cuda_model(dtype, route, provider):
-    model = scrambled(model_of(NORMS, group=nn.GroupNorm(2, 4), batch=nn.BatchNorm2d(4, affine=False))).to("cuda", dtype)
+    model = scrambled(model_of(NORMS, group=nn.GroupNorm(2, 4), batch=nn.BatchNorm2d(4, affine=False))).to(
+        "cuda", dtype
+    )
     inputs = on_gpu(tensors((2, 4, 5, 6), (3, 4, 40, 64), dtype=dtype, std=400))
     assert_close(runner(export(model, inputs, route), provider)(*inputs[1]), eager(model, inputs[1]))
 

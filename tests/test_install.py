@@ -121,7 +121,7 @@ def test_blocks_of_two_threads_may_overlap():
 
 @pytest.mark.parametrize("call", [symbolics.install, symbolics.installed, symbolics.translation_table])
 def test_bad_settings_are_refused_at_once(call):
-    with pytest.raises(ValueError, match="'gpu'.*'portable', 'cpu'"):
+    with pytest.raises(ValueError, match=r"'gpu'.*'portable', 'cpu'"):
         call(target="gpu")
     with pytest.raises(TypeError, match="seed must be an integer"):
         call(seed=1.5)
@@ -175,7 +175,7 @@ def test_a_users_table_entry_wins():
     require("dynamo")
     from onnxscript import opset18
 
-    def negate(input, *_):
+    def negate(input, **_):
         return opset18.Neg(input)
 
     negate.signature = ()
@@ -196,7 +196,7 @@ def test_the_table_works_with_nothing_installed():
 
 @pytest.mark.skipif(TORCH >= (2, 6), reason="this torch takes a table")
 def test_the_table_on_an_old_torch_says_what_to_do():
-    with pytest.raises(symbolics.UnsupportedError, match="torch 2.6 or later"):
+    with pytest.raises(symbolics.UnsupportedError, match=r"torch 2.6 or later"):
         symbolics.translation_table()
 
 
@@ -210,12 +210,12 @@ def test_a_hook_that_torch_lacks_gives_one_warning(monkeypatch):
 def test_an_untested_torch_gives_a_warning(monkeypatch):
     monkeypatch.setattr("symbolics._install.torch_version", lambda: (3, 0))
     monkeypatch.setattr("symbolics._install._FIRST_DYNAMO", (9, 9))
-    with pytest.warns(symbolics.ExportWarning, match="tested up to torch 2.16"):
+    with pytest.warns(symbolics.ExportWarning, match=r"tested up to torch 2.16"):
         symbolics.install()
 
 
 def test_below_opset_11_nothing_is_fixed_in_silence():
-    with pytest.warns(symbolics.ExportWarning, match="aten::randn_like.*opset_version=11"):
+    with pytest.warns(symbolics.ExportWarning, match=r"aten::randn_like.*opset_version=11"):
         export(model_of("torch.randn_like(x)"), tensors((2,), dtype=torch.half), "trace", opset=9)
     with pytest.raises(Exception, match="opset_version=11"):
         export(NEEDS_A_FIX, tensors((2, 3, 4), (2, 5, 4)), "trace", opset=10)

@@ -23,7 +23,9 @@ def test_any_norm_matches_eager(data):
         return data.draw(st.sampled_from(choices))
 
     kind, dtype, route = pick(*CALLS), pick(*DTYPES), pick(*filter(available, ROUTES))
-    opset = pick(18, *([21, 23] if TORCH >= (2, 9) else [])) if route == "dynamo" else pick(*range(11, HIGHEST_OPSET + 1))
+    opset = (
+        pick(18, *([21, 23] if TORCH >= (2, 9) else [])) if route == "dynamo" else pick(*range(11, HIGHEST_OPSET + 1))
+    )
     rank = pick(*range(3 if kind == "instance" else 2, 6))
     example = [pick(4, 6) for _ in range(rank)]
     other = [size + pick(0, 2) for size in example]

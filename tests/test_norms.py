@@ -92,8 +92,10 @@ def test_half_input_with_float_weights(route):
 def test_bfloat16(route):
     source = """
     y = x.to(torch.bfloat16)
-    return (self.group(y).float(), self.instance(y).float(), self.batch(y).float(), F.layer_norm(y, y.shape[1:]).float(),
-            F.batch_norm(y, None, None, training=True).float(), self.layer(x.transpose(1, 3).to(torch.bfloat16)).float())
+    return (self.group(y).float(), self.instance(y).float(), self.batch(y).float(),
+            F.layer_norm(y, y.shape[1:]).float(),
+            F.batch_norm(y, None, None, training=True).float(),
+            self.layer(x.transpose(1, 3).to(torch.bfloat16)).float())
     """
     layers = {"group": nn.GroupNorm(2, 4), "instance": nn.InstanceNorm2d(4, affine=True), "batch": nn.BatchNorm2d(4)}
     model = scrambled(model_of(source, **layers, layer=nn.LayerNorm(4))).to(torch.bfloat16)
@@ -150,7 +152,10 @@ def test_layer_norm_stores_no_activation(shapes, route):
 @needs_rms_norm
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_rms_norm(dtype, route):
-    source = "self.norm(x), F.rms_norm(x, x.shape[1:], eps=1e-3), F.rms_norm(x / 1000, [8]), F.rms_norm(x * 0, [8], eps=1e-12)"
+    source = (
+        "self.norm(x), F.rms_norm(x, x.shape[1:], eps=1e-3), F.rms_norm(x / 1000, [8]), "
+        "F.rms_norm(x * 0, [8], eps=1e-12)"
+    )
     check(scrambled(model_of(source, norm=nn.RMSNorm(8))).to(dtype), tensors(*TOKENS, dtype=dtype), route)
 
 
@@ -159,7 +164,8 @@ def test_native_forms_return_their_statistics(dtype, route):
     source = """
     n, c, h, w = x.shape
     y = x[0, :, 0, 0].contiguous()
-    return (torch.native_layer_norm(x, [h, w], None, None, 1e-5), torch.native_group_norm(x, y, y, n, c, h * w, 2, 1e-5),
+    return (torch.native_layer_norm(x, [h, w], None, None, 1e-5),
+            torch.native_group_norm(x, y, y, n, c, h * w, 2, 1e-5),
             torch.native_batch_norm(x, y, None, None, None, True, 0.1, 1e-5),
             torch.native_batch_norm(x, None, y, y, y.abs() + 1, False, 0.1, 1e-5))
     """
@@ -180,7 +186,10 @@ def test_program_that_the_caller_decomposed(train, dtype):
 
 
 def test_batch_statistics_after_a_convolution_are_not_folded_away(route):
-    source = "F.batch_norm(self.conv(x), self.norm.running_mean, self.norm.running_var, self.norm.weight, self.norm.bias, True)"
+    source = (
+        "F.batch_norm(self.conv(x), "
+        "self.norm.running_mean, self.norm.running_var, self.norm.weight, self.norm.bias, True)"
+    )
     check(scrambled(model_of(source, conv=nn.Conv2d(4, 4, 1), norm=nn.BatchNorm2d(4))), tensors(*IMAGES), route)
 
 
@@ -193,7 +202,9 @@ def test_half_statistics_do_not_overflow(opset, route):
             F.batch_norm(x, None, None, training=True), x.std([2, 3]))
     """
     model, inputs = model_of(source), tensors((2, 4, 8, 64), (3, 4, 40, 64), dtype=torch.half, std=400)
-    evaluator = onnx.reference.ReferenceEvaluator(export(model, inputs, route, opset=18 if route == "dynamo" else opset))
+    evaluator = onnx.reference.ReferenceEvaluator(
+        export(model, inputs, route, opset=18 if route == "dynamo" else opset)
+    )
     assert_close(evaluator.run(None, {"in0": inputs[1][0].numpy()}), eager(model, inputs[1]))
 
 
@@ -203,7 +214,9 @@ def exact(model, args):
 
 @pytest.mark.parametrize("target", ["portable", "cpu"])
 def test_large_mean_and_constant_rows(target, route):
-    source = "self.norm(x), F.instance_norm(x), F.layer_norm(x, x.shape[1:]), F.batch_norm(x, None, None, training=True)"
+    source = (
+        "self.norm(x), F.instance_norm(x), F.layer_norm(x, x.shape[1:]), F.batch_norm(x, None, None, training=True)"
+    )
     model = scrambled(model_of(source, norm=nn.GroupNorm(2, 4)))
     inputs = [*tensors((2, 4, 8, 8), (3, 4, 64, 48), mean=1000, std=1), (torch.full((2, 4, 16, 16), 1536.0),)]
     run = runner(export(model, inputs, route, target=target))
@@ -259,6 +272,10 @@ def test_local_response_norm(dtype, route):
 @pytest.mark.skipif(TORCH < (2, 1), reason="no weight_norm parametrization")
 def test_weight_norm_and_spectral_norm(exporter_route):
     wrap = nn.utils.parametrizations
-    layers = [wrap.weight_norm(nn.LayerNorm(8)), wrap.weight_norm(nn.Linear(8, 8), dim=1), wrap.spectral_norm(nn.Linear(8, 8))]
+    layers = [
+        wrap.weight_norm(nn.LayerNorm(8)),
+        wrap.weight_norm(nn.Linear(8, 8), dim=1),
+        wrap.spectral_norm(nn.Linear(8, 8)),
+    ]
     model = Each(*map(scrambled, layers[:2]), layers[2]).eval()
     check(model, tensors(*TOKENS), exporter_route)

@@ -41,7 +41,9 @@ FAMILIES = {
         "torch.randint(-30, 34, x.shape, generator=None, dtype=torch.int32)": stats.randint(-30, 34),
         "torch.randint(0, 2000000000, x.shape) % 256": stats.randint(0, 256),
         "torch.randint(0, 6917529027641081856, x.shape) % 256": stats.randint(0, 256),
-        "torch.randint(-3458764513820540928, 3458764513820540928, x.shape).double()": stats.uniform(-3 * 2**60, 3 * 2**61),
+        "torch.randint(-3458764513820540928, 3458764513820540928, x.shape).double()": stats.uniform(
+            -3 * 2**60, 3 * 2**61
+        ),
         "torch.randint(-x.size(0), x.size(1), x.shape)": stats.randint(-LARGE[0], LARGE[1]),
         "torch.randint_like(x, 1, 50)": stats.randint(1, 50),
         "torch.empty_like(x).random_(70)": stats.randint(0, 70),
@@ -184,7 +186,9 @@ def test_sixteen_bit_draws(dtype, route):
 
 
 def test_half_draws_are_half(route):
-    source = "torch.randn_like(x), torch.normal(2.0, x), torch.rand_like(x), torch.bernoulli(x), torch.randint_like(x, 9)"
+    source = (
+        "torch.randn_like(x), torch.normal(2.0, x), torch.rand_like(x), torch.bernoulli(x), torch.randint_like(x, 9)"
+    )
     run = runner(export(model_of(source), tensors(EXAMPLE, LARGE, dtype=torch.half, mean=0.5, std=0), route))
     assert {each.dtype for each in run(torch.full((2, 5), 0.5).half())} == {np.dtype("float16")}
 
@@ -208,25 +212,39 @@ def test_draws_of_rank_zero(route):
     run = runner(export(model_of(source + ", torch.rand(()), torch.randint(5, ())"), [(torch.ones(2),)], route))
     draws = np.array([run(torch.ones(2)) for _ in range(2000)])
     assert draws.shape == (2000, 6)
-    for seed, (column, distribution) in enumerate(zip(draws.T, [stats.norm(1), *[stats.norm()] * 3, stats.uniform(), stats.randint(0, 5)])):
+    for seed, (column, distribution) in enumerate(
+        zip(draws.T, [stats.norm(1), *[stats.norm()] * 3, stats.uniform(), stats.randint(0, 5)])
+    ):
         assert stats.kstest(to_uniform(column, distribution, seed), "uniform").pvalue > ALPHA
 
 
 def test_edge_parameters_give_exact_results(route):
     source = """
     return (torch.bernoulli(x), torch.bernoulli(x * 0), F.dropout(x, 1.0, True), torch.poisson(x * 0),
-            torch.normal(x, x * 0), torch.randint(3, 4, x.shape), torch.binomial(x * 50, x), torch.binomial(x * 0, x / 2))
+            torch.normal(x, x * 0), torch.randint(3, 4, x.shape), torch.binomial(x * 50, x),
+            torch.binomial(x * 0, x / 2))
     """
     check(source, tensors(EXAMPLE, LARGE, std=0), route)
 
 
 def test_empty_draws(route):
-    source = "torch.randn_like(x.half()).float(), torch.rand_like(x) + torch.rand_like(x), torch.randint(5, x.shape), torch.poisson(x)"
+    source = (
+        "torch.randn_like(x.half()).float(), torch.rand_like(x) + torch.rand_like(x), "
+        "torch.randint(5, x.shape), torch.poisson(x)"
+    )
     run = runner(export(model_of(source), tensors((2, 3), (0, 3), std=0), route))
     assert [each.shape for each in run(torch.ones(0, 3))] == [(0, 3)] * 4
 
 
-@pytest.mark.parametrize("constructor", ["torch.FloatTensor(x.size())", "torch.Tensor(x.size(0), x.size(1))", "x.new(x.size())", "x.data.new(x.size(0) + 0, x.size(1))"])
+@pytest.mark.parametrize(
+    "constructor",
+    [
+        "torch.FloatTensor(x.size())",
+        "torch.Tensor(x.size(0), x.size(1))",
+        "x.new(x.size())",
+        "x.data.new(x.size(0) + 0, x.size(1))",
+    ],
+)
 def test_legacy_constructors_follow_the_input(constructor):
     family = {f"{constructor}.normal_()": stats.norm()}
     assert_family(family, *draws_of(family, "trace"))
@@ -262,9 +280,14 @@ def test_alpha_dropout(route):
 
 
 @pytest.mark.skipif(TORCH < (2, 5), reason="no enable_gqa")
-@pytest.mark.parametrize("options", ["is_causal=True", "attn_mask=x[0, 0, :, :1] > x[0, 0, :, 1]", "attn_mask=x[0, 0] @ x[0, 0].t(), scale=0.3"])
+@pytest.mark.parametrize(
+    "options",
+    ["is_causal=True", "attn_mask=x[0, 0, :, :1] > x[0, 0, :, 1]", "attn_mask=x[0, 0] @ x[0, 0].t(), scale=0.3"],
+)
 def test_attention_dropout(options, route):
-    model = model_of(f"F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], dropout_p=0.3, enable_gqa=True, {options})")
+    model = model_of(
+        f"F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], dropout_p=0.3, enable_gqa=True, {options})"
+    )
     inputs = tensors((2, 4, 3, 4), (3, 4, 5, 4), mean=0, std=1)
     symbolics.verify(model, export(model, inputs, route), inputs[1], runs=500).assert_ok()
 

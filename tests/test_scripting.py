@@ -33,7 +33,9 @@ SOURCES = {
     "edited_list": "items = [x[0], x * 2]\nitems.insert(0, x * 3)\nitems[1] = x + 1\ny = items[1]",
     "extended": "items = [x]\nitems.extend([x * 2, x * 3])\ny = items[-1]",
     "popped": "items = [x, x * 2]\nitems.append(x * 3)\nitems.pop()\ny = items.pop() + items[0]",
-    "list_from_loop": "items: List[torch.Tensor] = []\nfor i in range(x.size(0)):\n    items.append(x + i)\ny = items[-1]",
+    "list_from_loop": (
+        "items: List[torch.Tensor] = []\nfor i in range(x.size(0)):\n    items.append(x + i)\ny = items[-1]"
+    ),
     "stack_from_loop": "items = []\nfor i in range(x.size(0)):\n    items.append(x[i] * 2)\ny = torch.stack(items)",
     "cat_of_list": "items = [x]\nitems.append(x * 2)\ny = torch.cat(items, 2)",
     "split": "y = x.split(4, 2)[0]",
@@ -129,10 +131,16 @@ ARITHMETIC = {
     "popped": "shape = list(x.shape)\nlast = shape.pop()\nreturn x.sum(-1).view(shape) * last",
     "comprehension": "return F.interpolate(x, size=[size * 2 - 1 for size in x.shape[2:]])",
     "comprehension_pad": "pads: List[int] = []\nfor n in x.shape[2:]:\n    pads += [n % 2, 1]\nreturn F.pad(x, pads)",
-    "from_branch": "shape = [-1, 4]\nif x.size(0) > 2:\n    shape = [x.size(0), -1]\nreturn x.view(shape).transpose(0, 1)",
-    "compared": "y = x[:, :, :6]\nif x.shape[2:] != y.shape[2:]:\n    y = y * 2\nif x.shape == [2, 4]:\n    y = y + 1\nreturn y",
+    "from_branch": (
+        "shape = [-1, 4]\nif x.size(0) > 2:\n    shape = [x.size(0), -1]\nreturn x.view(shape).transpose(0, 1)"
+    ),
+    "compared": (
+        "y = x[:, :, :6]\nif x.shape[2:] != y.shape[2:]:\n    y = y * 2\nif x.shape == [2, 4]:\n    y = y + 1\nreturn y"
+    ),
     "ceil": "return x[:, :, : math.ceil(x.size(2) / 4)], x.new_ones([math.floor(x.size(2) / 2), int(x.size(2) * 0.7)])",
-    "floor_division": "n = x.size(2)\nreturn F.pad(x, [0, -n // 4 + 3, (-n) % 4, n // 2]), x.new_ones([n // 2]) * (n // 2.5)",
+    "floor_division": (
+        "n = x.size(2)\nreturn F.pad(x, [0, -n // 4 + 3, (-n) % 4, n // 2]), x.new_ones([n // 2]) * (n // 2.5)"
+    ),
     "extremes": "return x[:, :, : max(x.size(2) - 3, 1), : min(x.size(0), 4)].transpose(2, 3)",
     "true_division": "return x * (x.size(2) / x.size(0)), x * x.size(2) ** -0.5, x / math.sqrt(x.size(2))",
 }
@@ -197,5 +205,5 @@ def test_the_users_script_is_left_as_it_was():
 
 
 def test_an_unknown_rank_that_is_needed_is_named():
-    with pytest.raises(Exception, match="(?s)aten::movedim.*rank of its input is not known"):
+    with pytest.raises(Exception, match=r"(?s)aten::movedim.*rank of its input is not known"):
         export(model_of(f"{UNKNOWN_RANK}return y.movedim(-1, 1)"), tensors(*IMAGES), "script")

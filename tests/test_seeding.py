@@ -99,7 +99,9 @@ def test_one_table_gives_the_same_seeds_twice():
 
 @pytest.mark.parametrize("target", ["portable", "cpu"])
 def test_without_a_seed_two_processes_differ(target, tmp_path):
-    (tmp_path / "m.onnx").write_bytes(export(model_of(MIXED), tensors(*SIZES), "trace", target=target).SerializeToString())
+    (tmp_path / "m.onnx").write_bytes(
+        export(model_of(MIXED), tensors(*SIZES), "trace", target=target).SerializeToString()
+    )
     code = (
         "import onnxruntime, numpy; session = onnxruntime.InferenceSession('m.onnx');"
         "print(*(y.sum() for y in session.run(None, {'in0': numpy.ones((9, 9), 'f')})))"

@@ -23,7 +23,11 @@ ROWS = {
         SEQUENCES,
         ROUTES,
     ),
-    "adaptive_double": ("F.adaptive_avg_pool2d(x.double(), [3, 2]), F.adaptive_max_pool2d(x.double(), [3, 2])", IMAGES, ROUTES),
+    "adaptive_double": (
+        "F.adaptive_avg_pool2d(x.double(), [3, 2]), F.adaptive_max_pool2d(x.double(), [3, 2])",
+        IMAGES,
+        ROUTES,
+    ),
     "adaptive_keeps_infinity_local": ("F.adaptive_avg_pool1d(x.masked_fill(x > 3, math.inf), [5])", SEQUENCES, ROUTES),
     "adaptive_max": ("F.adaptive_max_pool2d(x, [3, 4]), F.adaptive_max_pool2d(x, [1, 1])", IMAGES, ROUTES),
     "adaptive_max_1d_3d": ("F.adaptive_max_pool3d(x, [2, 3, 4]), F.adaptive_max_pool1d(x[0, 0], [4])", VOLUMES, ROUTES),
@@ -70,12 +74,18 @@ ROWS = {
         IMAGES,
         TORCHSCRIPT,
     ),
-    "pool_1d_from_size": ("F.max_pool1d(x, x.size(2)), F.avg_pool1d(x, x.size(2) // 3, 2)", SEQUENCES, ["script"]),
+    "pool_1d_from_size": ("F.avg_pool1d(x, x.size(2) // 3, 2)", SEQUENCES, ["script"]),
+    "pool_1d_whole": ("F.max_pool1d(x, x.size(2)), F.avg_pool1d(x, x.shape[-1], x.shape[-1])", SEQUENCES, TORCHSCRIPT),
+    "pool_square_from_size": ("F.avg_pool2d(x, x.size(3))", [(2, 4, 6, 6), (3, 4, 9, 4)], TORCHSCRIPT),
     "pool_divisor": ("F.avg_pool2d(x, [2, 2], divisor_override=3), F.avg_pool2d(x.double(), [3, 2])", IMAGES, ROUTES),
     "conv_computed_kernel": ("F.conv2d(x, x[:2, :, 2:, 3:], x[:2, 0, 0, 0]) / 9", IMAGES, ROUTES),
     "conv_computed_padding": ("F.conv1d(x, x[:2, :, 7:], padding=[(x.size(2) - 7) // 2]) / 9", SEQUENCES, ["script"]),
     "conv_same": ("F.conv2d(x, x[:2, :, 2:, 3:], padding='same') / 9", IMAGES, TORCHSCRIPT),
-    "conv_transposed_computed": ("F.conv_transpose2d(x, x[:2, :, 3:, 3:].transpose(0, 1), stride=[2, 1])", IMAGES, ROUTES),
+    "conv_transposed_computed": (
+        "F.conv_transpose2d(x, x[:2, :, 3:, 3:].transpose(0, 1), stride=[2, 1])",
+        IMAGES,
+        ROUTES,
+    ),
     "conv_per_sample": (
         """
         n, c, h, w = x.shape
@@ -107,7 +117,11 @@ ROWS = {
     "unfold_negative_static": ("x.unfold(-2, 2, 2), x.unfold(-1, 5, 1), x.unfold(-3, 1, 1)", SEQUENCES[:1], ROUTES),
     "unfold_patches": ("x.unfold(2, 2, 2).unfold(3, 3, 1).flatten(2, 3).transpose(1, 2)", IMAGES, ROUTES),
     "unfold_computed": ("x.unfold(2, x.size(2) // 2, x.size(0))", SEQUENCES, TORCHSCRIPT),
-    "repeat_scalar": ("x.repeat_interleave(2), x.repeat_interleave(3, -1), x.repeat_interleave(2, 0)", SEQUENCES, ROUTES),
+    "repeat_scalar": (
+        "x.repeat_interleave(2), x.repeat_interleave(3, -1), x.repeat_interleave(2, 0)",
+        SEQUENCES,
+        ROUTES,
+    ),
     "repeat_computed": (
         "x.repeat_interleave(x.size(2), 0), x.repeat_interleave(x.size(0), -1), x.repeat_interleave(x.size(0))",
         SEQUENCES,
@@ -120,10 +134,15 @@ ROWS = {
     "chunk": ("a, b, c = x.chunk(3, -1)\nd, e = x.chunk(2)\nreturn a, b, c, d, e", SEQUENCES, ROUTES),
     "split_ragged": ("a, b = x.split(9, 2)\nreturn a, b", SEQUENCES, TORCHSCRIPT),
     "split_computed": ("a, b = x.split((x.size(2) + 1) // 2, 2)\nreturn a, b", SEQUENCES, ("script", "dynamo")),
-    "tensor_split": ("a, b, c = x.tensor_split(3, 2)\nd, e = x.tensor_split(2, -3)\nreturn a, b, c, d, e", SEQUENCES, ROUTES),
+    "tensor_split": (
+        "a, b, c = x.tensor_split(3, 2)\nd, e = x.tensor_split(2, -3)\nreturn a, b, c, d, e",
+        SEQUENCES,
+        ROUTES,
+    ),
     "tensor_split_at": ("a, b, c = x.tensor_split([2, x.size(2) - 3], 2)\nreturn a, b, c", SEQUENCES, ROUTES),
     "unflatten": (
-        "x.unflatten(1, [2, 2]).transpose(1, 2), x.unflatten(-1, [1, -1]).transpose(0, 3), x.unflatten(0, [x.size(0), 1])",
+        "x.unflatten(1, [2, 2]).transpose(1, 2), x.unflatten(-1, [1, -1]).transpose(0, 3), "
+        "x.unflatten(0, [x.size(0), 1])",
         SEQUENCES,
         ROUTES,
     ),

@@ -28,7 +28,9 @@ def residual_network():
 
 
 def norm_stack():
-    return nn.Sequential(nn.Conv2d(4, 8, 3), nn.GroupNorm(2, 8), nn.InstanceNorm2d(8), nn.InstanceNorm2d(8, affine=True))
+    return nn.Sequential(
+        nn.Conv2d(4, 8, 3), nn.GroupNorm(2, 8), nn.InstanceNorm2d(8), nn.InstanceNorm2d(8, affine=True)
+    )
 
 
 def encoder_layer():
@@ -39,7 +41,9 @@ UNCHANGED = {
     "residual_network": residual_network,
     "norm_stack": norm_stack,
     "encoder_layer": encoder_layer,
-    "pools": lambda: model_of("F.adaptive_avg_pool2d(x, [3, 4]), F.adaptive_max_pool2d(x, [2, 2]), F.avg_pool2d(x, [2, 2])"),
+    "pools": lambda: model_of(
+        "F.adaptive_avg_pool2d(x, [3, 4]), F.adaptive_max_pool2d(x, [2, 2]), F.avg_pool2d(x, [2, 2])"
+    ),
     "draws": lambda: model_of("x + torch.randn_like(x), x + torch.rand_like(x), x + torch.randn(2, 4, 1, 1)"),
     "draws_off": lambda: model_of("F.dropout(x, 0.5, False) + F.dropout2d(x, 0.5, False) + x.var(1, keepdim=True)"),
 }

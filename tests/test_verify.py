@@ -214,7 +214,7 @@ def test_progress_shows_only_on_a_terminal(monkeypatch):
 def test_the_callers_mistakes_name_their_cause(monkeypatch):
     x = torch.ones(2)
     model, file = model_of("x + 1"), file_of("x + 1", [(x,)])
-    with pytest.raises(FileNotFoundError, match="nowhere.onnx does not exist"):
+    with pytest.raises(FileNotFoundError, match=r"nowhere.onnx does not exist"):
         symbolics.verify(model, "nowhere.onnx", (x,))
     with pytest.raises(ValueError, match="wrong number of inputs for the model"):
         symbolics.verify(model, file, (x, x))

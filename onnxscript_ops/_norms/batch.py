@@ -31,6 +31,8 @@ def _fault(
 ) -> str | None:
     if core.wants_statistics(b) and (training is False or running_mean):
         return "stock returns other statistics than PyTorch"
+    if input.static_numel == 0:
+        return "stock's graph fails on an empty input"
     if training is False:
         return core.dtype_fault(input, weight, bias, running_mean, fine=(torch.float16, torch.float32, torch.float64))
     if b.exporter == DYNAMO:
@@ -62,6 +64,8 @@ def batch_norm(
     training: Any = False,
 ) -> list[Value | None]:
     """The output; then, as far as the overload has them, the batch's statistics and the new running ones."""
+    if input.static_numel == 0 and not core.wants_statistics(b):
+        return [input, *[None] * (len(b.results) - 1)]
     x, work = core.widen(b, input, weight or running_mean)
     running = [b.cast(each, work) for each in (running_mean, running_var) if each]
     used = running if training is False else _batch_statistics(b, x)

@@ -12,8 +12,6 @@ from . import core
 
 # Below these sizes the many small nodes cost more than the saved pass.
 _LEAST_ELEMENTS, _LEAST_PER_CHANNEL = 2**18, 2**10
-# E[x^2] - E[x]^2 loses at most one bit to cancellation while E[x]^2 is below this many variances.
-_SAFE_RATIO = 1.0
 
 
 def pays(x: Value) -> bool:
@@ -28,13 +26,13 @@ def pays(x: Value) -> bool:
 def group_norm(b: Builder, x: Value, groups: Int, weight: Value | None, bias: Value | None, eps: Operand) -> Value:
     batch, channels, area = b.size(x, 0), b.size(x, 1), b.product(b.shape(x, 2))
     per_group = channels // groups
-    # BatchNormalization sees the batch as more channels; an empty batch has none, and one sample no rows.
     planes = b.reshape(x, [-1, 1, area])
     mean, variance = _group_moments(b, planes, per_group, area)
     mean, variance = (b.reshape(b.expand(each, [1, per_group]), [-1]) for each in (mean, variance))
     scale, shift = core.scale_and_shift(b, x, weight, bias, torch.float32)
     if batch == 1:
         return core.apply_statistics(b, x, scale, shift, mean, variance, eps)
+    # Each sample has statistics of its own, so the batch becomes more channels.
     scale, shift = (b.op("Tile", each, b.vector([batch])) for each in (scale, shift))
     y = core.apply_statistics(b, b.reshape(x, [1, -1, area]), scale, shift, mean, variance, eps)
     return b.reshape_exactly(y, b.shape(x))
@@ -42,22 +40,19 @@ def group_norm(b: Builder, x: Value, groups: Int, weight: Value | None, bias: Va
 
 def _group_moments(b: Builder, planes: Value, per_group: Int, area: Int) -> tuple[Value, Value]:
     """The mean and variance of each group, as columns."""
-    # ONNX Runtime fuses this pair into a vectorized dot product; its ReduceSumSquare is scalar.
-    squares = b.op("MatMul", planes, b.transpose(planes, [0, 2, 1])) / b.cast_operand(area, torch.float32)
-    mean, mean_square = (
+    # ONNX Runtime fuses this pair into a vectorized dot product, as long as no scaling follows directly.
+    squares = b.op("MatMul", planes, b.transpose(planes, [0, 2, 1]))
+    mean, square_sum = (
         b.reduce("Mean", b.reshape(each, [-1, per_group]), [1], keep=True)
         for each in (b.reduce("Mean", planes, [2]), squares)
     )
-    variance = mean_square - mean * mean
+    variance = square_sum / b.cast_operand(area, torch.float32) - mean * mean
 
-    # Groups whose mean would swamp that difference, usually none, are measured again from their centre.
-    unsafe = b.op("NonZero", b.reshape(~(mean * mean < variance * _SAFE_RATIO), [-1]))
-    rows = b.gather(b.reshape(planes, [-1, per_group * area]), b.reshape(unsafe, [-1]))
-    centred = rows - b.gather(mean, b.reshape(unsafe, [-1]))
+    # That difference loses at most a bit while the mean is below the deviation. Other groups, usually
+    # few, are measured again from their centre.
+    places = b.transpose(b.op("NonZero", b.reshape(~(mean * mean < variance), [-1])), [1, 0])
+    rough = b.op("GatherND", mean, places)
+    centred = b.op("GatherND", b.reshape(planes, [-1, per_group * area]), places) - rough
     drift = b.reduce("Mean", centred, [1], keep=True)
-    exact = b.reduce("Mean", centred * centred, [1], keep=True) - drift * drift
-    places = b.transpose(unsafe, [1, 0])
-    return (
-        b.op("ScatterND", mean, places, b.gather(mean, b.reshape(unsafe, [-1])) + drift),
-        b.op("ScatterND", variance, places, b.maximum(exact, 0.0)),
-    )
+    exact = b.maximum(b.reduce("Mean", centred * centred, [1], keep=True) - drift * drift, 0.0)
+    return b.op("ScatterND", mean, places, rough + drift), b.op("ScatterND", variance, places, exact)

@@ -17,7 +17,9 @@ from . import core
 _WIDEST_LAYER = 2**14
 
 
-def _layer_fault(b: Builder, input: Value, normalized_shape: Ints, weight: Value | None, bias: Value | None) -> str | None:
+def _layer_fault(
+    b: Builder, input: Value, normalized_shape: Ints, weight: Value | None, bias: Value | None
+) -> str | None:
     # LayerNormalization accumulates in float32 by itself, but returns its statistics that way too.
     has_operator = b.opset >= 17 and (b.exporter == DYNAMO or len(b.results) == 1)
     fine = (torch.float32, *core.HALF_TYPES) if has_operator and not core.wants_statistics(b) else (torch.float32,)

@@ -1,4 +1,4 @@
-"""var and std, and the pieces of weight_norm and spectral_norm that stock gets wrong."""
+"""var and std, and the pieces of normalize, weight_norm and spectral_norm that stock gets wrong."""
 
 from __future__ import annotations
 
@@ -12,15 +12,19 @@ from .._value import Ints, Operand, Value
 from . import core
 
 
+def _count_fault(x: Value, correction: Operand | None) -> str | None:
+    if x.static_numel == 0:
+        return "stock gives 0 for an empty input, where PyTorch gives NaN"
+    return None if correction in (None, 0, 1) else "stock rounds the correction, and lets it exceed the count"
+
+
 def _variance_fault(
     b: Builder, self: Value, dim: Ints | None = None, correction: Operand | None = None, keepdim: Any = False
 ) -> str | None:
-    if b.exporter == DYNAMO:
-        return "stock divides by a float32 count" if self.dtype == torch.float64 and not self.is_static else None
+    if fault := _count_fault(self, correction):
+        return fault
     if not self.rank or dim == [] or (dim is None and keepdim):
         return "stock gives the result the wrong shape"
-    if correction not in (None, 0, 1):
-        return "stock rounds the correction, and lets it exceed the count"
     return core.dtype_fault(self)
 
 
@@ -36,12 +40,13 @@ def _variance(b: Builder, x: Value, dim: Ints | None, correction: Operand | None
     count = b.cast(b.product([b.size(x, axis) for axis in axes] if axes else b.shape(x)), work)
     freedom = b.op("Relu", count - b.cast_operand(1.0 if correction is None else correction, work))
     variance = b.reduce("Sum", centred * centred, axes or None, keep) / freedom
+    if x.static_numel == 0:
+        return variance, b.reduce("Sum", x, axes or None, keep) / count
     return variance, b.reduce("Mean", mean, axes or None, keep)
 
 
 # `unbiased` reads as a correction of 1 or 0, so the `dim` overloads need no declarations of their own.
-@lowers("var_mean", fault=_variance_fault, only=TORCHSCRIPT)
-@lowers("var_mean.correction", fault=_variance_fault)
+@lowers("var_mean", "var_mean.correction", fault=_variance_fault, only=TORCHSCRIPT)
 def var_mean(
     b: Builder,
     self: Value,
@@ -54,8 +59,7 @@ def var_mean(
     return b.cast_like(variance, self), b.cast_like(mean, self)
 
 
-@lowers("std_mean", fault=_variance_fault, only=TORCHSCRIPT)
-@lowers("std_mean.correction", fault=_variance_fault)
+@lowers("std_mean", "std_mean.correction", fault=_variance_fault, only=TORCHSCRIPT)
 def std_mean(
     b: Builder,
     self: Value,
@@ -71,6 +75,33 @@ def std_mean(
 # These differ only in having one output, and a lowering's outputs past the operator's own are dropped.
 lowers("var", "var.correction", fault=_variance_fault, only=TORCHSCRIPT)(var_mean)
 lowers("std", "std.correction", fault=_variance_fault, only=TORCHSCRIPT)(std_mean)
+
+
+@lowers("prims::var", fault=lambda b, inp, correction: _count_fault(inp, correction), only=DYNAMO)
+def decomposed_var(b: Builder, inp: Value, dims: Ints | None, correction: Operand | None) -> Value:
+    return var_mean(b, inp, dims, correction)[0]
+
+
+def _count_type_fault(b: Builder, self: Operand, other: Operand) -> str | None:
+    mixed = isinstance(self, Value) and isinstance(other, Value) and self.dtype == torch.float64 != other.dtype
+    return "stock's var_mean divides a float64 sum by a float32 count" if mixed else None
+
+
+@lowers("prims::div", fault=_count_type_fault, only=DYNAMO)
+def decomposed_mean(b: Builder, self: Value, other: Value) -> Value:
+    return self / b.cast_like(other, self)
+
+
+def _vector_norm_fault(b: Builder, self: Value) -> str | None:
+    return "stock reduces an axis that a tensor of rank 0 lacks" if self.rank == 0 else None
+
+
+@lowers("linalg_vector_norm", fault=_vector_norm_fault)
+def norm_of_one_number(b: Builder, self: Value, ord: Operand, dtype: torch.dtype | None) -> Value:
+    if self.rank != 0:
+        raise b.refuse("PyTorch's translation fails on these arguments", "Use a constant `ord` and `dim`")
+    size = b.op("Abs", b.cast(self, dtype) if dtype else self)
+    return b.cast_like(size > 0.0, size) if ord == 0 else size
 
 
 def _weight_norm_fault(b: Builder, v: Value, dim: int) -> str | None:

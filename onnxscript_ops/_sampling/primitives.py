@@ -58,7 +58,6 @@ def _static_donor(b: Builder, sizes: list[Any]) -> Value:
 
 def stock_draw_fault(b: Builder, dtype: torch.dtype | None, generator: Any) -> str | None:
     """Why stock's single random node will not do, for reasons common to every distribution."""
-    warn_if_no_kernels(b)
     if dtype not in (torch.float32, torch.float64):
         return "ONNX Runtime draws only in float32 and float64"
     if generator is not None:
@@ -67,6 +66,7 @@ def stock_draw_fault(b: Builder, dtype: torch.dtype | None, generator: Any) -> s
         return "a seed was asked for"
     if b.in_subgraph:
         return "Loop and If bodies would share their noise"
+    _warn_if_no_kernels(b)
     return None
 
 
@@ -75,7 +75,7 @@ def claim_plain_uniform(b: Builder) -> bool:
     return not b.in_subgraph and b.export.claim(_PLAIN_UNIFORM)
 
 
-def warn_if_no_kernels(b: Builder) -> None:
+def _warn_if_no_kernels(b: Builder) -> None:
     if b.opset >= 22:
         b.export.warn_once(
             "opset",
@@ -90,7 +90,7 @@ def prefers_box_muller(b: Builder, elements: int | None, dtype: torch.dtype | No
 
 
 def _node(b: Builder, op_type: str, donor: Value, dtype: torch.dtype, seeded: bool, **attributes: float) -> Value:
-    warn_if_no_kernels(b)
+    _warn_if_no_kernels(b)
     if seeded:
         attributes["seed"] = float(b.export.next_seed())
     return b.op(op_type, donor, dtype=dtype, **attributes)

@@ -27,7 +27,9 @@ class _Geometry:
 
 
 def _fixed(*values: Any) -> bool:
-    return not any(isinstance(item, Value) for value in values for item in (value if isinstance(value, list) else [value]))
+    return not any(
+        isinstance(item, Value) for value in values for item in (value if isinstance(value, list) else [value])
+    )
 
 
 def _fault(

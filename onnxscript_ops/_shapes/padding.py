@@ -37,7 +37,11 @@ def _pad(b: Builder, x: Value, amounts: list[Int], mode: str, value: Operand | N
     return b.op("Pad", x, pads, *fill, mode=_ONNX_MODES[mode])
 
 
-@lowers(*(f"{kind}_pad{axes}d" for kind in ("reflection", "replication") for axes in (1, 2, 3)), fault=_fault, only=TORCHSCRIPT)
+@lowers(
+    *(f"{kind}_pad{axes}d" for kind in ("reflection", "replication") for axes in (1, 2, 3)),
+    fault=_fault,
+    only=TORCHSCRIPT,
+)
 def pad_from_edge(b: Builder, self: Value, padding: Ints) -> Value:
     return pad(b, self, padding, "reflect" if "reflection" in b.name else "replicate")
 

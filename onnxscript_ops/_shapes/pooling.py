@@ -89,7 +89,11 @@ def _adaptive_fault(b: Builder, self: Value, output_size: Ints) -> str | None:
         if len(b.results) > 1 and b.is_used(1):
             return "stock drops or misplaces the indices"
         return None if self.rank == axes + 2 else "stock takes the input for a batch"
-    if self.shape is None or None in self.shape[-axes:] or not all(isinstance(n, int) for n in per_axis(b, output_size, axes)):
+    if (
+        self.shape is None
+        or None in self.shape[-axes:]
+        or not all(isinstance(n, int) for n in per_axis(b, output_size, axes))
+    ):
         return "stock fixes the windows at the example's size"
     if len(b.results) > 1 and not _even_kernel(self, per_axis(b, output_size, axes)):
         return "stock needs sizes that divide"

@@ -48,7 +48,7 @@ def interpolate(
         return _antialiased(b, input, counts, scales, align_corners, mode == "bicubic")
 
     if mode == "nearest":
-        options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        options: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     elif mode == "nearest-exact":
         options = {"nearest_mode": "round_prefer_ceil"}
     else:
@@ -89,7 +89,12 @@ def _antialiased(b: Builder, x: Value, counts: list[Int], scales: list[Any], ali
     work = work_dtype(x.dtype)
     y = b.cast(x, work)
     if b.opset >= 18 and work == torch.float32 and not align_corners and scales == [None, None]:
-        options = {"mode": "cubic" if cubic else "linear", "antialias": 1, "exclude_outside": 1, "cubic_coeff_a": _CUBIC}
+        options: dict[str, Any] = {
+            "mode": "cubic" if cubic else "linear",
+            "antialias": 1,
+            "exclude_outside": 1,
+            "cubic_coeff_a": _CUBIC,
+        }
         y = b.resize(y, sizes=b.vector(b.shape(x, 0, 2), counts), **options)
     else:
         axes = zip((b.size(x, 2), b.size(x, 3)), counts, scales)

@@ -23,7 +23,11 @@ def _split_fault(b: Builder, self: Value, dim: Int, split_size: Int = 0) -> str 
         return None
     if b.exporter == DYNAMO:
         return "stock fails on a piece size that is computed" if isinstance(split_size, Value) else None
-    return None if self.static_size(dim) is not None else "stock takes the pieces of a dynamic axis to be equal"
+    example = b.traced_shape(0)
+    is_even = example is not None and isinstance(split_size, int) and example[dim] == split_size * len(b.results)
+    return (
+        None if is_even or self.static_size(dim) is not None else "stock takes the pieces of a dynamic axis to be equal"
+    )
 
 
 @lowers("split.Tensor", "unsafe_split.Tensor", fault=_split_fault)

@@ -61,7 +61,9 @@ def _fits(conversion: Conversion, parameter: Parameter, original: Any, raw: Any)
         return False
     if parameter.type == "Tensor" or parameter.type in _NUMBERS:
         # A quantized tensor arrives as a tuple, and is left to stock.
-        return raw.node().kind() != "prim::TupleConstruct" and kind != "ListType" and not conversion.is_int_list(original)
+        return (
+            raw.node().kind() != "prim::TupleConstruct" and kind != "ListType" and not conversion.is_int_list(original)
+        )
     return parameter.type != "Generator"
 
 

@@ -163,8 +163,9 @@ class Knowledge:
         return None
 
     def _select(self, kind: str, inputs: list[Any], depth: int) -> KnownInts:
-        source, *picks = self.ints(inputs[0], depth), *(self.fixed_ints(each, depth) for each in inputs[1:])
-        if source is None or not picks or None in picks:
+        source = self.ints(inputs[0], depth)
+        picks = [pick for each in inputs[1:] if (pick := self.fixed_ints(each, depth))]
+        if source is None or not picks or len(picks) < len(inputs) - 1:
             return None
         if kind == "onnx::Gather":
             valid = all(-len(source) <= index < len(source) for index in picks[0])

@@ -14,7 +14,7 @@ from onnxscript_ops._export import Export, Settings
 from .._failure import explain
 from .._patching import Patches
 from .._report import Fix
-from . import facts, inference, legacy_constructors, locations, optional_arguments, script_repairs
+from . import facts, inference, locations, optional_arguments, script_repairs, traced_sizes
 from .conversion import Conversion
 from .symbolic import LOWEST_OPSET, Symbolics
 
@@ -30,12 +30,12 @@ class TorchScriptHooks:
 
     def apply(self, patches: Patches) -> None:
         patches.on_undo(self._symbolics.unregister)
-        self._symbolics.register()
+        self._symbolics.register(LOWEST_OPSET)
         for (module, name), wrapper, covers in (
-            (private_torch.CAPTURE_GRAPH, self._capture_graph, "sizes given to torch.FloatTensor, and loaded scripts"),
+            (private_torch.CAPTURE_GRAPH, self._capture_graph, "sizes that the tracer loses, and loaded scripts"),
             (private_torch.TYPE_INPUTS, self._type_inputs, "Optional arguments of scripted models"),
             (private_torch.REFUSE_NONE, self._refuse_none, "None arguments of scripted models"),
-            (private_torch.CONVERT_GRAPH, self._convert_graph, "seeds that repeat between exports, and the report"),
+            (private_torch.CONVERT_GRAPH, self._convert_graph, "some operators above opset 11, and the report"),
             (private_torch.CONVERT_NODE, self._convert_node, "scripted shape arithmetic"),
             (private_torch.CREATE_NODE, self._create_node, "the recovery of ranks and sizes"),
         ):
@@ -56,7 +56,7 @@ class TorchScriptHooks:
             return original(model, args)
         patches = Patches()
         try:
-            patches.wrap(torch.Tensor, "new", legacy_constructors.traceable_new)
+            patches.wrap(torch.Tensor, "new", traced_sizes.traceable_new)
             patches.on_undo(model.register_forward_hook(self._after_traced_forward).remove)
             return original(model, args)
         finally:
@@ -64,10 +64,10 @@ class TorchScriptHooks:
 
     def _after_traced_forward(self, *_: Any) -> None:
         if graph := private_torch.graph_being_traced():
-            restored, fixed = legacy_constructors.relink_sizes(graph)
+            restored, doubtful = traced_sizes.relink(graph)
             for node in restored:
-                self._on_fix(Fix(node.kind(), "the tracer fixes a legacy constructor's size", locations.of_node(node)))
-            self._fixed_sizes = [locations.of_node(node) for node in fixed]
+                self._on_fix(Fix(node.kind(), "the tracer fixes this size at the example's", locations.of_node(node)))
+            self._fixed_sizes = [f"{node.kind()} in {locations.of_node(node)}" for node in doubtful]
 
     def _type_inputs(self, original: Callable[..., Any], graph: Any, tensors: Any, counts: Any, *flags: Any) -> Any:
         graph = graph.copy()  # a ScriptFunction's graph is the user's own
@@ -80,14 +80,14 @@ class TorchScriptHooks:
         return original([each for each in args if each is not None], flattened)
 
     def _convert_graph(self, original: Callable[..., Any], graph: Any, *args: Any, **kwargs: Any) -> Any:
-        self._symbolics.register()  # the user may have given a slot back
+        self._symbolics.register(private_torch.torchscript_opset())
         dynamic_axes = inspect.signature(original).bind(graph, *args, **kwargs).arguments.get("dynamic_axes")
         self._conversion = conversion = Conversion(Export(self._settings()), self._on_fix, bool(dynamic_axes))
         if dynamic_axes and self._fixed_sizes:
             conversion.export.warn_once(
-                "legacy constructor",
-                f"aten::empty in {self._fixed_sizes[0]}: a constructor such as torch.FloatTensor hides its sizes "
-                "from the tracer, so the file keeps the example's. If they should vary, use torch.empty or dynamo=True.",
+                "traced sizes",
+                f"{self._fixed_sizes[0]}: a size reaches the tracer as a plain number, so the file keeps the "
+                "example's. If it should vary, use torch.empty for a constructor, and a list for a pooling window.",
             )
         try:
             return _without_dead_loops(original(graph, *args, **kwargs))
@@ -100,7 +100,9 @@ class TorchScriptHooks:
             self._conversion, self._fixed_sizes = None, []
             conversion.finish()
 
-    def _convert_node(self, original: Callable[..., Any], graph: Any, block: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
+    def _convert_node(
+        self, original: Callable[..., Any], graph: Any, block: Any, node: Any, *args: Any, **kwargs: Any
+    ) -> Any:
         conversion = self._current()
         outer, conversion.node = conversion.node, node
         made = original(graph, block, node, *args, **kwargs)
@@ -137,8 +139,8 @@ class TorchScriptHooks:
 
 def _without_dead_loops(graph: Any) -> Any:
     """The exporter removes every unused node but a Loop."""
-    for node in reversed(list(facts.all_nodes(graph))):
-        if node.kind() == "onnx::Loop" and not node.hasUses():
+    for node in reversed(graph.findAllNodes("onnx::Loop")):
+        if not node.hasUses():
             node.destroy()
     return graph
 

@@ -61,7 +61,9 @@ def _broadcast(*shapes: Any) -> Shape | None:
         return None
     rank = max(map(len, shapes))
     axes = zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes))
-    return tuple(next((size for size in sizes if size not in (None, 1)), None if None in sizes else 1) for sizes in axes)
+    return tuple(
+        next((size for size in sizes if size not in (None, 1)), None if None in sizes else 1) for sizes in axes
+    )
 
 
 def _expand(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:

@@ -12,12 +12,8 @@ from onnxscript_ops import _private_torch as private_torch
 
 def with_defaults(model: Any, args: Sequence[Any]) -> Sequence[Any]:
     """Add the None defaults that the exporter misses in a script that was loaded from a file."""
-    if isinstance(model, torch.jit.ScriptModule) and hasattr(getattr(model, "forward", None), "schema"):
-        left_out = model.forward.schema.arguments[1 + len(args) :]
-    elif isinstance(model, torch.jit.ScriptFunction):
-        left_out = model.schema.arguments[len(args) :]
-    else:
-        return args
+    schema = getattr(getattr(model, "forward", model), "schema", None)
+    left_out = schema.arguments[isinstance(model, torch.jit.ScriptModule) + len(args) :] if schema else []
     if left_out and all(each.has_default_value() and each.default_value is None for each in left_out):
         return (*args, *[None] * len(left_out))
     return args

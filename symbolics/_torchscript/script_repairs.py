@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from onnxscript_ops import _private_torch as private_torch
 
 from . import facts
@@ -12,11 +14,10 @@ TRUNCATE = "aten::_cast_Long"
 
 
 def repair(graph: Any) -> None:
-    for node in list(facts.all_nodes(graph)):
-        if node.kind() == "aten::extend":
-            _extend_by_adding(graph, node)
-        elif node.kind() == "aten::Int" and node.inputsSize() == 1:
-            _keep_truncation(graph, node)
+    for node in graph.findAllNodes("aten::extend"):
+        _extend_by_adding(graph, node)
+    for node in graph.findAllNodes("aten::Int"):
+        _keep_truncation(graph, node)
 
 
 def _insert_before(graph: Any, node: Any, kind: str, inputs: list[Any], type_: Any) -> Any:
@@ -37,7 +38,7 @@ def _keep_truncation(graph: Any, node: Any) -> None:
     number, tensor = node.inputsAt(0), private_torch.tensor_type(None, None)
     if number.type().kind() in ("FloatType", "NumberType"):
         number = _insert_before(graph, node, "prim::NumToTensor", [number], tensor)
-    elif not facts.is_tensor(number):
+    elif not facts.is_tensor(number) or facts.read(number).dtype == torch.int64:
         return
     non_blocking = graph.insertConstant(False)
     non_blocking.node().moveBefore(node)

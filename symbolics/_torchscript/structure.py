@@ -48,7 +48,9 @@ def _get_item(conversion: Conversion, stock: Symbolic, g: Any, sequence: Any, in
     if conversion.is_int_list(g.original_node.inputsAt(0)):
         b = TorchScriptBuilder(g, conversion)
         place = b.wrap(index)
-        return b.gather(b.vector(arguments.int_list(b, sequence)), place if place.rank == 0 else b.reshape(place, [])).raw
+        return b.gather(
+            b.vector(arguments.int_list(b, sequence)), place if place.rank == 0 else b.reshape(place, [])
+        ).raw
     return stock(g, sequence, index)
 
 

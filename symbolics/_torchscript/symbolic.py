@@ -19,8 +19,7 @@ from .builder import TorchScriptBuilder
 from .conversion import Conversion
 
 LOWEST_OPSET = 11
-# The highest registration at or below the target wins, so every opset needs its own.
-_OPSETS = range(9, 27)
+_BASE_OPSET = 9
 
 
 @functools.cache
@@ -40,13 +39,11 @@ class Symbolics:
         self._conversion = conversion
         self._ours = {name: self._make(name) for name in (*_candidates(), *structure.SYMBOLICS)}
 
-    def register(self) -> None:
-        """Fill every slot that the user has not taken."""
+    def register(self, opset: int) -> None:
+        """Take each operator's slot for `opset`, unless the user has. The highest slot up to the target wins."""
         for name, symbolic in self._ours.items():
-            taken = set(private_torch.custom_symbolics(name))
-            for opset in _OPSETS:
-                if opset not in taken:
-                    torch.onnx.register_custom_op_symbolic(name, symbolic, opset)
+            if opset >= _BASE_OPSET and opset not in private_torch.custom_symbolics(name):
+                torch.onnx.register_custom_op_symbolic(name, symbolic, opset)
 
     def unregister(self) -> None:
         for name, symbolic in self._ours.items():
@@ -59,9 +56,7 @@ class Symbolics:
         """The symbolic that would have run, and whether it is the user's."""
         theirs = {at: each for at, each in private_torch.custom_symbolics(name).items() if each is not self._ours[name]}
         merged = {**private_torch.stock_symbolics(name), **theirs}
-        at = max((at for at in merged if at <= max(opset, _OPSETS[0])), default=None)
-        if opset < _OPSETS[0]:  # below opset 9 the exporter searches upward
-            at = min((at for at in merged if opset <= at <= _OPSETS[0]), default=None)
+        at = max((at for at in merged if at <= opset), default=None)
         return (None, False) if at is None else (merged[at], at in theirs)
 
     def _make(self, name: str) -> Callable[..., Any]:
@@ -99,7 +94,9 @@ def _translate(
     b = TorchScriptBuilder(g, conversion)
     bound = arguments.bind(b, parameters, node, inputs)
     reason = operator.find_fault(b, bound)
-    too_old = f"symbolics fixes this only from opset {LOWEST_OPSET}. Export with opset_version={LOWEST_OPSET} or higher."
+    too_old = (
+        f"symbolics fixes this only from opset {LOWEST_OPSET}. Export with opset_version={LOWEST_OPSET} or higher."
+    )
 
     def lower(reason: str) -> Any:
         conversion.lowering = True

@@ -56,7 +56,10 @@ def verify(
     all_calls = calls.parse(eager.model, inputs, kwargs)
     checks: list[Check] = []
     try:
-        with open_file(onnx_file, [providers] if isinstance(providers, str) else providers) as runtime, eager.isolated():
+        with (
+            open_file(onnx_file, [providers] if isinstance(providers, str) else providers) as runtime,
+            eager.isolated(),
+        ):
             comparison = _Comparison(eager, runtime, Tolerance(rtol, atol), runs, _FALSE_ALARMS / len(all_calls))
             for number, call in enumerate(all_calls):
                 checks += comparison.of_call(number, call)

@@ -46,7 +46,11 @@ def _signature(model: Any) -> inspect.Signature | None:
         arguments = [each for each in function.schema.arguments if each.name != "self"]
         return inspect.Signature(
             [
-                inspect.Parameter(re.sub(r"\W", "_", each.name), kind, default=each.default_value if each.has_default_value() else empty)
+                inspect.Parameter(
+                    re.sub(r"\W", "_", each.name),
+                    kind,
+                    default=each.default_value if each.has_default_value() else empty,
+                )
                 for each in arguments
             ]
         )
@@ -80,7 +84,9 @@ def feeds(call: Call, wanted: Sequence[Any]) -> list[dict[str, Any]]:
     """The ways in which the call's arguments can fill the file's inputs, likeliest first."""
     names = [each.name for each in wanted]
     whole = any(each.type.startswith("seq") for each in wanted)  # a scripted List[Tensor] stays one input
-    offered = [leaf for name, value in call.named.items() for leaf in ([(name, value)] if whole else leaves(name, value))]
+    offered = [
+        leaf for name, value in call.named.items() for leaf in ([(name, value)] if whole else leaves(name, value))
+    ]
     by_name = dict(offered)
     plain = [re.sub(r"\.\d+$", "", name) for name in names]
     if len(set(plain)) == len(plain) and all(name in by_name for name in plain):
@@ -117,7 +123,9 @@ def _fits(value: Any, wanted: Any) -> bool:
     if wanted.type.startswith("seq"):
         return isinstance(value, (list, tuple))
     shape = tuple(value.shape) + (2,) * value.is_complex() if isinstance(value, torch.Tensor) else ()
-    is_float = value.is_floating_point() or value.is_complex() if isinstance(value, torch.Tensor) else isinstance(value, float)
+    is_float = (
+        value.is_floating_point() or value.is_complex() if isinstance(value, torch.Tensor) else isinstance(value, float)
+    )
     return (
         is_float == ("float" in wanted.type or "double" in wanted.type)
         and len(shape) == len(wanted.shape)

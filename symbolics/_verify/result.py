@@ -53,7 +53,11 @@ class Verification:
             raise AssertionError(str(self))
 
     def __repr__(self) -> str:
-        lines = ["ok: the file agrees with PyTorch" if self.ok else f"FAILED: {self.error or 'the file disagrees with PyTorch'}"]
+        lines = [
+            "ok: the file agrees with PyTorch"
+            if self.ok
+            else f"FAILED: {self.error or 'the file disagrees with PyTorch'}"
+        ]
         if self.checks:
             heading = "input", "output", "verdict", "compared by", "error", "tolerance to pass", ""
             lines.append(table(heading, [check._row() for check in self.checks]))

@@ -61,7 +61,9 @@ def _as_path(onnx_file: Any, spare: Path) -> str:
     elif hasattr(type(onnx_file), "model_proto"):
         onnx_file.save(str(spare))
     else:
-        raise TypeError(f"onnx_file must be a path, bytes, a ModelProto or an ONNXProgram, not {type(onnx_file).__name__}")
+        raise TypeError(
+            f"onnx_file must be a path, bytes, a ModelProto or an ONNXProgram, not {type(onnx_file).__name__}"
+        )
     return str(spare)
 
 
@@ -128,7 +130,8 @@ class Runtime:
             f"{each.name}[{axis}]"
             for each in self.inputs
             for axis, size in enumerate(each.shape or [])
-            if not isinstance(size, int) and len({shape[axis : axis + 1] for shape in self._shapes_tried[each.name]}) == 1
+            if not isinstance(size, int)
+            and len({shape[axis : axis + 1] for shape in self._shapes_tried[each.name]}) == 1
         ]
         notes = []
         if untried:

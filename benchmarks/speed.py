@@ -1,0 +1,261 @@
+"""Time stock's file, both targets, eager PyTorch and an elementwise floor, interleaved in one run.
+
+Prints Markdown tables of ratios. Needs the `bench` extra.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+import json
+import logging
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+# Idle threads that spin would take a core from whichever contender runs next.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
+import onnxruntime
+import torch
+from torch import nn
+from torch.nn import functional
+
+import symbolics
+
+COLUMNS = ("portable", "cpu", "eager", "floor")
+GROUP_NORMS = [((1, 320, 64, 64), 32), ((1, 128, 256, 256), 32), ((8, 256, 14, 14), 32), ((2, 64, 128, 128), 1)]
+IMAGE = (2, 64, 128, 128)
+
+
+class Call(nn.Module):
+    def __init__(self, function: Callable[..., Any], module: nn.Module | None = None) -> None:
+        super().__init__()
+        self.function, self.module = function, module
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.function(x)
+
+
+class AfterBranch(nn.Module):
+    """Scripted, this hides the rank from its layer: the branch that is never taken has another."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.layer(x.view([-1, 64, 128, 128]) if x.size(0) < 100 else x.view([-1, 64, 16384]))
+
+
+class NoisyBlock(nn.Module):
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        self.conv, self.norm = nn.Conv2d(before, after, 3, padding=1), nn.GroupNorm(8, after)
+        self.gain = nn.Parameter(torch.rand(after, 1, 1))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = self.conv(functional.interpolate(x, scale_factor=2.0))
+        return functional.leaky_relu(self.norm(x + self.gain * torch.randn_like(x)), 0.2)
+
+
+@dataclass
+class Case:
+    name: str
+    model: nn.Module
+    shape: tuple[int, ...]
+    dynamic: tuple[int, ...] = ()  # in our files only; stock's stays static
+    ours: nn.Module | None = None  # what we export, if it is not `model`
+    is_model: bool = False
+
+
+def trained(model: nn.Module) -> nn.Module:
+    for parameter in model.parameters():
+        nn.init.uniform_(parameter, 0.5, 1.5)
+    return model.eval()
+
+
+def label(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+def cases() -> list[Case]:
+    from diffusers import AutoencoderKL
+
+    blocks = {"up_block_types": ("UpDecoderBlock2D",) * 3, "down_block_types": ("DownEncoderBlock2D",) * 3}
+    decoder = AutoencoderKL(block_out_channels=(32, 64, 64), **blocks).decoder
+    generator = nn.Sequential(NoisyBlock(64, 64), NoisyBlock(64, 32), NoisyBlock(32, 16), nn.Conv2d(16, 3, 1))
+    group = trained(nn.GroupNorm(32, 64))
+    found = [
+        *(Case(f"group_norm {label(s)}, G={g}", trained(nn.GroupNorm(g, s[1])), s) for s, g in GROUP_NORMS),
+        Case("randn 262,144", Call(lambda x: torch.randn(262144)), (262144,)),
+        Case("instance_norm", trained(nn.InstanceNorm2d(64, affine=True)), IMAGE),
+        Case("layer_norm 8x197x768", trained(nn.LayerNorm(768)), (8, 197, 768)),
+        Case("batch_norm", trained(nn.BatchNorm2d(64)), IMAGE),
+        Case("group_norm, dynamic batch and image", group, IMAGE, (0, 2, 3)),
+        Case("instance_norm, unknown channels", Call(functional.instance_norm), IMAGE, (0, 1, 2, 3)),
+        Case("layer_norm, unknown shape", Call(lambda x: functional.layer_norm(x, x.shape[1:])), IMAGE, (0, 1, 2, 3)),
+    ]
+    if hasattr(torch.jit, "script"):
+        found.append(Case("group_norm, unknown rank", group, IMAGE, (0,), torch.jit.script(AfterBranch(group))))
+    found.append(Case("VAE decoder", decoder, (1, 4, 32, 32), is_model=True))
+    return [*found, Case("noisy generator", generator, (1, 64, 32, 32), is_model=True)]
+
+
+def export(model: nn.Module, x: torch.Tensor, target: str | None, dynamic: tuple[int, ...] = ()) -> bytes:
+    file = io.BytesIO()
+    with symbolics.installed(target=target) if target else contextlib.nullcontext():
+        torch.onnx.export(model.eval(), (x,), file, dynamo=False, input_names=["x"], dynamic_axes={"x": list(dynamic)})
+    return file.getvalue()
+
+
+def session(file: bytes, x: torch.Tensor, threads: int) -> Callable[[], Any]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    loaded = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    feed = {each.name: x.numpy() for each in loaded.get_inputs()}
+    return lambda: loaded.run(None, feed)
+
+
+def interleave(runs: dict[str, Callable[[], Any]], seconds: float, rounds: int = 9) -> dict[str, float]:
+    """The median time of each. A timed call follows an untimed one of its own, to level the caches."""
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    deadline = time.perf_counter() + seconds
+    while time.perf_counter() < deadline or min(map(len, times.values())) < rounds:
+        for name, run in random.sample(list(runs.items()), len(runs)):
+            run()
+            start = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def measure(case: Case, threads: int, seconds: float) -> dict[str, float]:
+    x = torch.randn(case.shape)
+    torch.set_num_threads(threads)
+    runs = {"stock": session(export(case.model, x, None), x, threads)}
+    for target in ("portable", "cpu"):
+        runs[target] = session(export(case.ours or case.model, x, target, case.dynamic), x, threads)
+    runs["eager"] = torch.no_grad()(lambda: case.model(x))
+    if not case.is_model:
+        runs["floor"] = session(export(Call(lambda y: y * 2), x, None), x, threads)
+    return interleave(runs, seconds)
+
+
+def row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def speed_table(threads: int, seconds: float) -> dict[str, dict[str, float]]:
+    heading(f"{threads} thread{'s' * (threads > 1)}", "stock, ms", *COLUMNS)
+    ratios: dict[str, dict[str, float]] = {}
+    for case in cases():
+        times = measure(case, threads, seconds)
+        ratios[case.name] = {column: times["stock"] / times[column] for column in COLUMNS if column in times}
+        cells = (f"{ratios[case.name][column]:.2f}" if column in times else "" for column in COLUMNS)
+        row(case.name, f"{times['stock'] * 1e3:.2f}", *cells)
+        if len(ratios) == len(GROUP_NORMS):
+            means = (statistics.geometric_mean(each[column] for each in ratios.values()) for column in COLUMNS)
+            row("**geometric mean of those four**", "", *(f"**{mean:.2f}**" for mean in means))
+    return ratios
+
+
+_PEAK_MEMORY = """
+import json, sys, numpy, onnxruntime
+def kilobytes(field):
+    return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(field))
+loaded, x = onnxruntime.InferenceSession(sys.argv[1]), numpy.ones(json.loads(sys.argv[2]), "f")
+x[..., ::2] = -1
+before = kilobytes("VmRSS")
+loaded.run(None, {each.name: x for each in loaded.get_inputs()})
+print(kilobytes("VmHWM") - before)
+"""
+
+
+def peak_memory(file: bytes, x: torch.Tensor) -> int:
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as saved:
+        Path(saved.name).write_bytes(file)
+        return int(subprocess.check_output([sys.executable, "-c", _PEAK_MEMORY, saved.name, json.dumps(x.shape)]))
+
+
+def scaling_table(seconds: float) -> None:
+    heading("At ten times the elements, `cpu`", "time", "memory", "file size")
+    for name, model in {
+        "group_norm": trained(nn.GroupNorm(32, 64)),
+        "layer_norm over x.shape[1:]": Call(lambda x: functional.layer_norm(x, x.shape[1:])),
+        "randn_like": Call(torch.randn_like),
+        "adaptive_avg_pool2d to 7x7": nn.AdaptiveAvgPool2d(7),
+    }.items():
+        inputs = {"small": torch.randn(1, 64, 256, 256), "large": torch.randn(1, 64, 2560, 256)}
+        dynamic = (2, 3) if "pool" in name else ()
+        files = {size: export(model, x, "cpu", dynamic) for size, x in inputs.items()}
+        times = interleave({size: session(files[size], x, 1) for size, x in inputs.items()}, seconds, rounds=3)
+        memory = {size: peak_memory(files[size], x) for size, x in inputs.items()}
+        lengths = {size: len(file) for size, file in files.items()}
+        row(name, *(f"{each['large'] / each['small']:.1f}x" for each in (times, memory, lengths)))
+
+
+def export_time_table() -> None:
+    from torchvision.models import resnet50
+
+    model, x = resnet50(weights=None).eval(), torch.randn(1, 3, 224, 224)
+    heading("Exporting ResNet-50", "stock, s", "installed")
+    for name, run in {
+        "TorchScript": lambda: torch.onnx.export(model, (x,), io.BytesIO(), dynamo=False),
+        "dynamo": lambda: torch.onnx.export(model, (x,), dynamo=True, verbose=False),
+    }.items():
+        times = interleave({"stock": run, "installed": symbolics.installed()(run)}, 20, rounds=3)
+        row(name, f"{times['stock']:.2f}", f"{times['stock'] / times['installed']:.2f}")
+
+
+def plot(ratios: dict[str, dict[str, float]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 6.5), layout="constrained")
+    axes = figure.subplots()
+    for offset, column in enumerate(COLUMNS[:3]):
+        places = [position + (offset - 1) * 0.27 for position in range(len(ratios))]
+        axes.barh(places, [each[column] for each in ratios.values()], 0.27, label=column)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(yticks=range(len(ratios)), yticklabels=list(ratios), xlabel="speed relative to stock's file, one thread")
+    axes.invert_yaxis()
+    axes.legend()
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=3, help="how long to time each row")
+    parser.add_argument("--plot", type=Path, help="where to save the one-thread plot")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    torch.manual_seed(0)
+    print(f"torch {torch.__version__}, ONNX Runtime {onnxruntime.__version__}")
+    ratios = speed_table(1, options.seconds)
+    if options.plot:
+        plot(ratios, options.plot)
+    speed_table(2, options.seconds)
+    scaling_table(options.seconds)
+    export_time_table()
+
+
+if __name__ == "__main__":
+    main()
