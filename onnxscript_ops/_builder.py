@@ -47,6 +47,10 @@ class Builder(abc.ABC):
         """The first tensor that the caller feeds to the graph, or None."""
 
     @abc.abstractmethod
+    def earlier_nodes(self) -> Iterable[tuple[str, Iterable[Value]]]:
+        """The ONNX type and the inputs of each node that this graph has so far."""
+
+    @abc.abstractmethod
     def is_used(self, output: int) -> bool: ...
 
     def known_ints(self, value: Value) -> list[int | None] | None:
@@ -93,9 +97,6 @@ class Builder(abc.ABC):
 
     def producer(self, x: Value) -> str:
         return self._producer(x.raw)[0]
-
-    def producer_inputs(self, x: Value) -> list[Value]:
-        return [self.wrap(raw) for raw in self._producer(x.raw)[1]]
 
     def first_input(self) -> Value | None:
         raw = self._first_input()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -63,6 +64,10 @@ class _DynamoBuilder(Builder):
         # Parameters, buffers and constants are inputs too at this stage.
         fed = (raw for raw in self._position.graph.inputs if not raw.name.startswith(("p_", "b_", "c_")))
         return next((raw for raw in fed if raw.shape and raw.dtype in TORCH_TYPES), None)
+
+    def earlier_nodes(self) -> Iterable[tuple[str, Iterable[Value]]]:
+        nodes = itertools.chain(self._position.graph, _recorder().nodes)
+        return ((node.op_type, (self.wrap(raw) for raw in node.inputs if raw is not None)) for node in nodes)
 
     def is_used(self, output: int) -> bool:
         return not self.returns_many or any(user.args[1:] == (output,) for user in self._position.node.users)

@@ -106,6 +106,12 @@ def torchscript_module(name: str) -> ModuleType:
     raise ModuleNotFoundError(f"the TorchScript exporter has no module {name}")
 
 
+def torchscript_caller(module: str, name: str) -> ModuleType:
+    """The module on which the exporter looks `name` up. Older C++ goes through an alias in torch.onnx."""
+    is_aliased = (module, name) == CONVERT_NODE and name in vars(torch.onnx)
+    return torch.onnx if is_aliased else torchscript_module(module)
+
+
 def _symbolics_by_opset(name: str) -> tuple[dict[int, Any], dict[int, Any]]:
     group = torchscript_module("registration").registry.get_function_group(name)
     return ({}, {}) if group is None else (group._functions._base, group._functions._overrides)

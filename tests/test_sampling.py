@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from distribution_checks import ALPHA, assert_fits, assert_independent, assert_sound, to_uniform
-from harness import TORCH, check, eager, export, model_of, op_counts, require, runner, tensors
+from harness import TORCH, check, eager, export, model_of, needs_cpu_half, op_counts, require, runner, tensors
 from scipy import stats
 
 import symbolics
@@ -185,6 +185,7 @@ def test_sixteen_bit_draws(dtype, route):
         assert stats.kstest(draws.ravel(), distribution.cdf).statistic < 0.006 + torch.finfo(dtype).eps / 2, expression
 
 
+@needs_cpu_half
 def test_half_draws_are_half(route):
     source = (
         "torch.randn_like(x), torch.normal(2.0, x), torch.rand_like(x), torch.bernoulli(x), torch.randint_like(x, 9)"

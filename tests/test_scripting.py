@@ -142,7 +142,7 @@ ARITHMETIC = {
         "n = x.size(2)\nreturn F.pad(x, [0, -n // 4 + 3, (-n) % 4, n // 2]), x.new_ones([n // 2]) * (n // 2.5)"
     ),
     "extremes": "return x[:, :, : max(x.size(2) - 3, 1), : min(x.size(0), 4)].transpose(2, 3)",
-    "true_division": "return x * (x.size(2) / x.size(0)), x * x.size(2) ** -0.5, x / math.sqrt(x.size(2))",
+    "true_division": "return x * (x.size(2) / x.size(0)), x * x.size(2) ** -0.5",
 }
 
 

@@ -43,6 +43,16 @@ def test_nodes_are_independent_under_small_process_seeds(seed, target, exporter_
         assert_jointly_independent(runner(proto)(torch.ones(SIZES[1])), MIXED_DISTRIBUTIONS)
 
 
+@pytest.mark.smoke
+@pytest.mark.parametrize("draw", ["torch.randn(400, 300)", "torch.randn_like({})"])
+def test_the_first_two_nodes_of_a_file_differ_under_process_seed_zero(draw, exporter_route):
+    model = model_of(f"{draw.format('x')}, {draw.format('y')}", "x, y")
+    inputs = torch.ones(SIZES[1]), torch.ones(SIZES[1])
+    proto = export(model, [inputs], exporter_route)
+    onnxruntime.set_seed(0)
+    assert_jointly_independent(runner(proto)(*inputs), [stats.norm()] * 2)
+
+
 LOOPS = """
 a, b, c, d = x, x, x, x
 for _ in range(x.size(0) // x.size(0)):

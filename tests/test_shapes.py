@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from harness import ROUTES, check, export, model_of, no_export_warning, require, tensors
+from harness import ROUTES, TORCH, check, export, model_of, no_export_warning, require, tensors
 
 import symbolics
 
@@ -181,18 +181,23 @@ ROWS = {
 CASES = [pytest.param(name, route, id=f"{name}-{route}") for name, (_, _, routes) in ROWS.items() for route in routes]
 
 
+def check_row(name, route, opset=None):
+    require(route)
+    if route == "trace" and TORCH < (2, 1) and name in ("pool_1d_whole", "pool_square_from_size"):
+        pytest.skip("this tracer refuses a size as a window")
+    source, shapes, _ = ROWS[name]
+    check(source, tensors(*shapes), route, opset=opset)
+
+
 @pytest.mark.parametrize(("name", "route"), CASES)
 def test_matches_eager(name, route):
-    require(route)
-    source, shapes, _ = ROWS[name]
-    check(source, tensors(*shapes), route)
+    check_row(name, route)
 
 
 @pytest.mark.smoke
 @pytest.mark.parametrize("name", [name for name, (_, _, routes) in ROWS.items() if "trace" in routes])
 def test_matches_eager_at_opset_11(name):
-    source, shapes, _ = ROWS[name]
-    check(source, tensors(*shapes), "trace", opset=11)
+    check_row(name, "trace", opset=11)
 
 
 def test_adaptive_pooling_to_a_size_from_another_input(route):

@@ -1,5 +1,5 @@
 """Random operators, all built on the two draws in `primitives`."""
 
-from . import choice, continuous, dropout, integers, normal, rejection, uniform
+from . import choice, continuous, dropout, empty, integers, normal, rejection, uniform
 
-__all__ = ["choice", "continuous", "dropout", "integers", "normal", "rejection", "uniform"]
+__all__ = ["choice", "continuous", "dropout", "empty", "integers", "normal", "rejection", "uniform"]

@@ -18,6 +18,7 @@ from .._builder import Builder
 from .._value import Ints, Value
 
 _PLAIN_UNIFORM = "the one uniform node that needs no protection"
+_MAY_VANISH = {"Shape", "Size", "Identity", "CastLike"}
 _CHUNK_BITS = 16
 # Below this many elements, the extra nodes of Box-Muller cost more than they save.
 _BOX_MULLER_FROM = 2**15
@@ -36,10 +37,7 @@ def donor_like(b: Builder, x: Value) -> Value:
     source = b.first_input()
     if x.is_static and source and not b.reads(x, source):
         return _static_donor(b, b.sizes(x))
-    # Random*Like takes no bfloat16 before opset 22, and ONNX Runtime's Expand, behind empty_like, none at all.
-    if x.dtype == torch.bfloat16 and b.producer(x) == "Expand":
-        seed, sizes = b.producer_inputs(x)
-        return b.expand(b.op("Cast", seed, to=torch.float32), sizes)
+    # Random*Like takes no bfloat16 before opset 22.
     return b.cast(x, torch.float32) if x.dtype in (torch.bfloat16, None) else x
 
 
@@ -66,8 +64,25 @@ def stock_draw_fault(b: Builder, dtype: torch.dtype | None, generator: Any) -> s
         return "a seed was asked for"
     if b.in_subgraph:
         return "Loop and If bodies would share their noise"
+    if _follows_opening_draw(b):
+        return "after onnxruntime.set_seed(0) it would repeat the draw before it"
     _warn_if_no_kernels(b)
     return None
+
+
+def _follows_opening_draw(b: Builder) -> bool:
+    """Whether the file may start with one draw and then this one. Their seeds could be 0 and 1, which are equal."""
+    source, draws = b.first_input(), 0
+    for op_type, inputs in b.earlier_nodes():
+        if op_type.startswith("Random"):
+            draws += 1
+        elif op_type == "ConstantOfShape":
+            return False
+        elif op_type not in _MAY_VANISH and any(
+            (source and x.raw is source.raw) or b.producer(x).startswith("Random") for x in inputs
+        ):
+            return False
+    return draws == 1
 
 
 def claim_plain_uniform(b: Builder) -> bool:
@@ -93,6 +108,8 @@ def _node(b: Builder, op_type: str, donor: Value, dtype: torch.dtype, seeded: bo
     _warn_if_no_kernels(b)
     if seeded:
         attributes["seed"] = float(b.export.next_seed())
+    elif not b.in_subgraph and _follows_opening_draw(b):
+        donor = b.cast(donor, torch.int32 if donor.dtype == torch.bool else torch.bool)  # any node in between will do
     return b.op(op_type, donor, dtype=dtype, **attributes)
 
 

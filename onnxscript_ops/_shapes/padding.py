@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from .._builder import Builder
+from .._private_torch import torch_version
 from .._table import TORCHSCRIPT, lowers
 from .._value import Int, Ints, Operand, Value
 
@@ -12,6 +13,8 @@ _ONNX_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"
 
 
 def _fault(b: Builder, self: Value, mode: str = "constant") -> str | None:
+    if mode == "circular" and self.rank and torch_version() < (2, 6):
+        return "older versions of stock wrap around the wrong elements"
     if self.rank is None or mode not in _ONNX_MODES:
         return None
     return "stock computes the amounts in the graph, which hides every size after it"

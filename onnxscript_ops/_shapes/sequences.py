@@ -5,12 +5,17 @@ from __future__ import annotations
 import torch
 
 from .._builder import Builder
+from .._private_torch import torch_version
 from .._table import DYNAMO, TORCHSCRIPT, lowers
 from .._value import Int, Value
 from .axes import constant_axis
 
+_MIXED_UP = "stock mixes up the dynamic axes beside the repeated one"
+
 
 def _repeat_fault(b: Builder, self: Value, repeats: Int, dim: Int | None) -> str | None:
+    if torch_version() < (2, 1) and not self.is_static:
+        return _MIXED_UP
     if not isinstance(repeats, Value):
         return None
     if b.exporter == DYNAMO:
@@ -21,7 +26,7 @@ def _repeat_fault(b: Builder, self: Value, repeats: Int, dim: Int | None) -> str
         fits = None not in self.shape[dim + 1 :]
     else:
         fits = self.is_static and repeats.is_static and dim is not None
-    return None if fits else "stock mixes up the dynamic axes beside the repeated one"
+    return None if fits else _MIXED_UP
 
 
 @lowers("repeat_interleave.self_Tensor", fault=_repeat_fault, only=TORCHSCRIPT)

@@ -54,6 +54,9 @@ class TorchScriptBuilder(Builder):
     def _first_input(self) -> Any:
         return next((raw for raw in self._g.graph.inputs() if facts.is_tensor(raw)), None)
 
+    def earlier_nodes(self) -> Iterable[tuple[str, Iterable[Value]]]:
+        return ((node.kind().removeprefix("onnx::"), map(self.wrap, node.inputs())) for node in self._g.block.nodes())
+
     def is_used(self, output: int) -> bool:
         return output < len(self._outputs) and bool(self._outputs[output].uses())
 

@@ -40,7 +40,7 @@ class TorchScriptHooks:
             (private_torch.CREATE_NODE, self._create_node, "the recovery of ranks and sizes"),
         ):
             with patches.optional(f"{covers} on the TorchScript exporter"):
-                patches.wrap(private_torch.torchscript_module(module), name, wrapper)
+                patches.wrap(private_torch.torchscript_caller(module, name), name, wrapper)
 
     def _current(self) -> Conversion:
         if self._conversion is None:  # reached only past the hook in `_convert_graph`
