@@ -45,6 +45,11 @@ def _integers(*bounds_and_size: Any, dtype: torch.dtype | None = None, **_: Any)
     return _empty(bounds_and_size[-1], dtype or torch.int64)
 
 
+def _randn_like(x: torch.Tensor, **options: Any) -> torch.Tensor:
+    blank = torch.empty_like(x, **options)
+    return blank if blank.is_meta else blank.normal_()
+
+
 _META_KERNELS: dict[str, Callable[..., torch.Tensor]] = {
     # Passing `generator=`, even as None, picks these overloads, which cannot take symbolic sizes.
     "randn.generator": _empty,
@@ -57,6 +62,8 @@ _META_KERNELS: dict[str, Callable[..., torch.Tensor]] = {
     "binomial": lambda count, prob, generator=None: torch.empty_like(count + prob),
     **dict.fromkeys(("_sample_dirichlet", "_standard_gamma", "poisson"), lambda x, generator=None: torch.empty_like(x)),
 }
+if private_torch.torch_version() < (2, 9):  # which crashes on these for 16-bit tensors of symbolic size
+    _META_KERNELS.update(randn_like=_randn_like, normal_functional=lambda x, *_, **__: torch.empty_like(x))
 
 
 def _tensor_split(original: Callable[..., Any], x: torch.Tensor, sections: Any, dim: int = 0) -> Any:

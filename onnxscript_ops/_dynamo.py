@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import itertools
 import threading
 import warnings
@@ -34,6 +35,18 @@ def _fake_facts(fake: Any) -> Facts:
     return Facts(torch.int64, ()) if isinstance(fake, torch.SymInt) else Facts()
 
 
+def _with_outputs(node: ir.Node, count: int) -> Sequence[Any]:
+    """Record `node` again. Older exporters give it one output for each in its schema, optional or variadic."""
+    recorder = _recorder()
+    outputs = [type(node.outputs[0])(recorder.opset) for _ in range(count)]
+    again = ir.Node(
+        "", node.op_type, node.inputs, list(node.attributes.values()), outputs=outputs, version=node.version
+    )
+    _discard(recorder.nodes, recorder.nodes.index(node))
+    recorder.nodes.append(again)
+    return outputs
+
+
 class _DynamoBuilder(Builder):
     exporter = DYNAMO
 
@@ -50,7 +63,8 @@ class _DynamoBuilder(Builder):
             key: ir.tensor(each.numpy()) if isinstance(each, torch.Tensor) else each for key, each in attributes.items()
         }
         made = onnxscript.values.Opset("", self.opset)[op_type](*inputs, **attributes)
-        return made if isinstance(made, Sequence) else [made]
+        made = made if isinstance(made, Sequence) else [made]
+        return made if len(made) == outputs else _with_outputs(made[0].producer(), outputs)
 
     def _facts(self, raw: Any) -> Facts:
         shape = None if raw.shape is None else tuple(size if isinstance(size, int) else None for size in raw.shape)
@@ -133,8 +147,9 @@ class Translator:
         def translate(*args: Any, **kwargs: Any) -> Any:
             return self._translate(overload, operator, args, kwargs)
 
-        # torch 2.6 skips an entry whose signature it cannot match, and matches an empty one.
-        translate.signature = ()  # type: ignore[attr-defined]
+        # Older exporters skip an entry whose signature they cannot match, and match an empty one.
+        # torch 2.6 reads the first of these, and later versions the second.
+        vars(translate).update(signature=(), __signature__=inspect.Signature())
         translate.__name__ = f"symbolics_{overload.__name__.replace('.', '_')}"
         return translate
 
@@ -149,7 +164,7 @@ class Translator:
         if reason is None and (stock := private_torch.stock_translation(overload, b.opset)):
             before = len(recorded)
             try:
-                return stock(*args, **kwargs)
+                return _well_formed(stock(*args, **kwargs))
             except Exception as error:
                 reason = summarize(error)
                 _discard(recorded, before)
@@ -159,6 +174,13 @@ class Translator:
             self._on_fix(b.name, reason or "stock has no translation", position.node)
         outputs = [_own_output(b, each, recorded) for each in (made if isinstance(made, Sequence) else [made])]
         return outputs[: len(b.results)] if b.returns_many else outputs[0]
+
+
+def _well_formed(made: Any) -> Any:
+    """On torch 2.6, onnxscript's batch norm returns a tuple in place of its first output."""
+    if isinstance(made, Sequence) and any(isinstance(each, Sequence) for each in made):
+        raise TypeError("its outputs are malformed")
+    return made
 
 
 def _without_position(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -51,13 +51,24 @@ def eager_mode() -> AbstractContextManager[Any]:
 
 def register_meta_kernels(kernels: dict[str, Callable[..., Any]]) -> Callable[[], None]:
     """Give a Meta kernel to those overloads that exist and have none. Returns the undo."""
-    library = torch.library.Library("aten", "IMPL")
+    library, changed = torch.library.Library("aten", "IMPL"), []
     for overload, kernel in kernels.items():
         name, _, suffix = overload.partition(".")
         exists = any(schema.overload_name == suffix for schema in schemas(name))
         if exists and not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{overload}", "Meta"):
             library.impl(overload, kernel, "Meta")
-    return library._destroy
+            changed.append(getattr(getattr(torch.ops.aten, name), suffix or "default"))
+
+    def forget_resolved_kernels() -> None:
+        for each in changed:
+            each._dispatch_cache.clear()
+
+    def undo() -> None:
+        library._destroy()
+        forget_resolved_kernels()
+
+    forget_resolved_kernels()
+    return undo
 
 
 def replace_traced_kernel(overload: Any, kernel: Callable[..., Any]) -> Callable[[], None]:

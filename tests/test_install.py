@@ -1,6 +1,7 @@
 """Installing, uninstalling, and whose translation wins."""
 
 import gc
+import inspect
 import logging
 import subprocess
 import sys
@@ -171,6 +172,15 @@ def test_a_users_symbolic_wins_and_survives(users_first, opset):
     assert is_fixed(opset=13)
 
 
+def test_torch_export_is_stocks_before_and_after():
+    require("dynamo")
+    model = model_of("torch.randn(x.shape, generator=None) + torch.randn_like(x)")
+    x = torch.ones(2, 3)
+    before = str(torch.export.export(model, (x,)).graph)
+    export(model, tensors((2, 3), (4, 5)), "dynamo")
+    assert str(torch.export.export(model, (torch.ones(4, 5),)).graph) == before.replace("2, 3", "4, 5")
+
+
 def test_a_users_table_entry_wins():
     require("dynamo")
     from onnxscript import opset18
@@ -178,7 +188,7 @@ def test_a_users_table_entry_wins():
     def negate(input, **_):
         return opset18.Neg(input)
 
-    negate.signature = ()
+    negate.signature, negate.__signature__ = (), inspect.Signature()  # so that older exporters match it
     table = {torch.ops.aten.randn_like.default: negate}
     model = model_of("torch.randn_like(x), torch.randn(3, dtype=torch.half)")
     counts = op_counts(export(model, tensors((2,), dtype=torch.half), "dynamo", custom_translation_table=table))

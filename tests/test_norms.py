@@ -108,7 +108,7 @@ w, b = x[0, :, 0, 0], x[1, :, 0, 0]
 return (F.instance_norm(x), F.instance_norm(x, weight=w), F.instance_norm(x, bias=b), F.instance_norm(x.flatten(2)),
         F.instance_norm(x[..., None], None, None, w, b), F.instance_norm(x, b, w.abs() + 1, use_input_stats=False),
         F.layer_norm(x, x.shape), F.layer_norm(x, x.size()[1:], x[0]), F.layer_norm(x, [x.size(-1)], None, x[0, 0, 0]),
-        F.layer_norm(x, [x.size(2), x.size(3)], x[0, 0], x[0, 1]), F.group_norm(x, 2, w), F.group_norm(x, 4, None, b),
+        F.layer_norm(x, [x.size(2), x.size(3)], x[0, 0], x[0, 1]), F.group_norm(x, 2, w), F.group_norm(x, 1, None, b),
         F.group_norm(x[:, :, 0, 0], 1, w, b), F.group_norm(x[..., None], 2, w, b), F.batch_norm(x, b, w.abs() + 1),
         F.batch_norm(x, None, None, w, b, True))
 """

@@ -26,7 +26,7 @@ FAMILIES = {
         "torch.normal(x[0, 0], x.double().float())": stats.norm(1, 1),
         "torch.normal(1.0, 0.5, x.shape)": stats.norm(1, 0.5),
         "torch.empty_like(x).normal_(3.0, 0.5)": stats.norm(3, 0.5),
-        "x.double().normal_()": stats.norm(),
+        "x.double().clone().normal_()": stats.norm(),
     },
     "uniform": {
         "torch.rand(x.shape)": stats.uniform(),
@@ -34,7 +34,7 @@ FAMILIES = {
         "torch.rand_like(x)": stats.uniform(),
         "torch.rand_like(x, dtype=torch.float64)": stats.uniform(),
         "torch.empty_like(x).uniform_(-2.0, 3.0)": stats.uniform(-2, 5),
-        "x.double().uniform_(-3.0, -1.0)": stats.uniform(-3, 2),
+        "x.double().clone().uniform_(-3.0, -1.0)": stats.uniform(-3, 2),
     },
     "integers": {
         "torch.randint(40, x.shape)": stats.randint(0, 40),
@@ -47,27 +47,27 @@ FAMILIES = {
         "torch.randint(-x.size(0), x.size(1), x.shape)": stats.randint(-LARGE[0], LARGE[1]),
         "torch.randint_like(x, 1, 50)": stats.randint(1, 50),
         "torch.empty_like(x).random_(70)": stats.randint(0, 70),
-        "x.long().random_(-5, 90)": stats.randint(-5, 90),
-        "x.to(torch.uint8).random_()": stats.randint(0, 256),
-        "x.long().random_().double()": stats.uniform(0, 2**63),
+        "x.long().clone().random_(-5, 90)": stats.randint(-5, 90),
+        "x.to(torch.uint8).clone().random_()": stats.randint(0, 256),
+        "x.long().clone().random_().double()": stats.uniform(0, 2**63),
     },
     "flips": {
         "torch.bernoulli(x * 0.1)": stats.bernoulli(0.1),
         "torch.bernoulli(x, 0.3)": stats.bernoulli(0.3),
         "x.new_empty(x.shape).bernoulli_(0.8)": stats.bernoulli(0.8),
-        "x.long().bernoulli_(x[0] * 0.2)": stats.bernoulli(0.2),
+        "x.long().clone().bernoulli_(x[0] * 0.2)": stats.bernoulli(0.2),
         "(F.dropout(x, 0.75, True) / 4)": stats.bernoulli(0.25),
         "F.dropout(x * 0.5, 0.5, True, True)": stats.bernoulli(0.5),
         "(F.rrelu(-x, 0.1, 0.9, True))": stats.uniform(-0.9, 0.8),
     },
     "continuous": {
         "torch.empty_like(x).exponential_(2.0)": stats.expon(scale=0.5),
-        "x.double().exponential_()": stats.expon(),
+        "x.double().clone().exponential_()": stats.expon(),
         "torch.empty_like(x).log_normal_(0.5, 0.7)": stats.lognorm(0.7, scale=np.exp(0.5)),
         "torch.empty_like(x).cauchy_(1.0, 2.0)": stats.cauchy(1, 2),
-        "x.double().cauchy_()": stats.cauchy(),
+        "x.double().clone().cauchy_()": stats.cauchy(),
         "torch.empty_like(x).geometric_(0.3)": stats.geom(0.3),
-        "x.long().geometric_(0.001)": stats.geom(0.001),
+        "x.long().clone().geometric_(0.001)": stats.geom(0.001),
     },
     "counts": {
         **{f"torch.poisson(x * {rate})": stats.poisson(rate) for rate in (0.3, 9.9, 10.0, 250.0)},
@@ -316,6 +316,8 @@ def assert_picks(picks, chances):
 @pytest.mark.smoke
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_multinomial(dtype, route):
+    if route == "dynamo" and TORCH < (2, 8):
+        pytest.skip("this torch.export refuses a count that varies")
     source = """
     return (torch.multinomial(x, 1), torch.multinomial(x, 3, True), torch.multinomial(x[0], x.size(0), True),
             torch.multinomial(x, x.size(1) // 2))

@@ -183,7 +183,7 @@ CASES = [pytest.param(name, route, id=f"{name}-{route}") for name, (_, _, routes
 
 def check_row(name, route, opset=None):
     require(route)
-    if route == "trace" and TORCH < (2, 1) and name in ("pool_1d_whole", "pool_square_from_size"):
+    if route == "trace" and TORCH < (2, 9) and name in ("pool_1d_whole", "pool_square_from_size"):
         pytest.skip("this tracer refuses a size as a window")
     source, shapes, _ = ROWS[name]
     check(source, tensors(*shapes), route, opset=opset)

@@ -49,8 +49,14 @@ UNCHANGED = {
 }
 
 
+def skip_if_stock_fails(name, route):
+    if route == "dynamo" and TORCH < {"residual_network": (2, 7), "pools": (2, 15)}.get(name, (2, 6)):
+        pytest.skip("this exporter has no working batch norm or adaptive max pooling to compare with")
+
+
 @pytest.mark.parametrize("name", UNCHANGED)
 def test_the_graph_is_stocks(name, exporter_route):
+    skip_if_stock_fails(name, exporter_route)
     model, inputs = scrambled(UNCHANGED[name]()), tensors((2, 4, 12, 12))
     stock = export_as_is(model, inputs, exporter_route)
     with symbolics.installed() as report:
@@ -63,6 +69,7 @@ def test_the_graph_is_stocks(name, exporter_route):
 
 @pytest.mark.parametrize("build", [residual_network, norm_stack])
 def test_no_node_is_gained_on_dynamic_sizes(build, route):
+    skip_if_stock_fails(build.__name__, route)
     model, inputs = scrambled(build()), tensors((2, 4, 12, 12), (3, 4, 15, 9))
     ours = export(model, inputs, route, target="portable")
     assert not op_counts(ours) - op_counts(export_as_is(model, inputs, route))

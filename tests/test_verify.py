@@ -136,12 +136,12 @@ def test_every_form_of_file(tmp_path):
 
 @pytest.mark.parametrize("names", [None, ["p", "q", "r"]])
 def test_keywords_unused_inputs_and_nested_outputs(names, exporter_route):
-    model = model_of("{'a': (pair[1] - late, None), 'b': [pair[1] * 2]}", "pair, skipped=None, late=None")
+    nothing = "None" if exporter_route == "dynamo" and TORCH >= (2, 10) else ""  # the others refuse to return it
+    model = model_of(f"{{'a': (pair[1] - late, {nothing}), 'b': [pair[1] * 2]}}", "pair, skipped=None, late=None")
     args = (torch.randn(2), torch.randn(2)), {"late": torch.randn(2)}
     if exporter_route == "dynamo":
         file = torch.onnx.export(model, args[:1], kwargs=args[1], dynamo=True, verbose=False, input_names=names)
     else:
-        model = model_of("{'a': (pair[1] - late,), 'b': [pair[1] * 2]}", "pair, skipped=None, late=None")
         torch.onnx.export(model, args, file := io.BytesIO(), input_names=names, **LEGACY)
     assert symbolics.verify(model, file, args) and symbolics.verify(model, file, args[:1], kwargs=args[1])
 

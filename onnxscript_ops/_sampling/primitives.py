@@ -73,14 +73,14 @@ def stock_draw_fault(b: Builder, dtype: torch.dtype | None, generator: Any) -> s
 def _follows_opening_draw(b: Builder) -> bool:
     """Whether the file may start with one draw and then this one. Their seeds could be 0 and 1, which are equal."""
     source, draws = b.first_input(), 0
+
+    def is_never_folded(x: Value) -> bool:
+        return (source is not None and x.raw is source.raw) or b.producer(x).startswith("Random")
+
     for op_type, inputs in b.earlier_nodes():
         if op_type.startswith("Random"):
             draws += 1
-        elif op_type == "ConstantOfShape":
-            return False
-        elif op_type not in _MAY_VANISH and any(
-            (source and x.raw is source.raw) or b.producer(x).startswith("Random") for x in inputs
-        ):
+        elif op_type == "ConstantOfShape" or (op_type not in _MAY_VANISH and any(map(is_never_folded, inputs))):
             return False
     return draws == 1
 

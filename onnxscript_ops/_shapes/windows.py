@@ -12,7 +12,7 @@ def per_axis(b: Builder, values: Ints | Int, axes: int) -> list[Int]:
         return [b.settle(values)] * axes
     items = b.items(values)
     if items is None:
-        whole = b.expand(b.vector(values), [axes])
+        whole = b.reshape(b.expand(b.vector(values), [axes]), [axes])  # ONNX infers no shape for a loop's result
         return [b.gather(whole, axis) for axis in range(axes)]
     return items * axes if len(items) == 1 else items
 
