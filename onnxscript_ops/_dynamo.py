@@ -86,6 +86,11 @@ class _DynamoBuilder(Builder):
     def is_used(self, output: int) -> bool:
         return not self.returns_many or any(user.args[1:] == (output,) for user in self._position.node.users)
 
+    def example_number(self, argument: int) -> int | None:
+        given: Any = self._position.node.args[argument]
+        number = private_torch.example_value(given.meta["val"] if isinstance(given, torch.fx.Node) else given)
+        return number if isinstance(number, int) else None
+
 
 class _Inspector(_DynamoBuilder):
     """Lets a fault be looked for on torch.export's fake tensors, before there is an ONNX graph."""
@@ -195,6 +200,8 @@ def _without_position(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]
 def _resolve(name: str) -> Any:
     """The overload, unless this torch lacks it or torch.export rewrites it for changing its input."""
     namespace, _, name = name.rpartition("::")
+    if namespace == "_operator":
+        return getattr(importlib.import_module("operator"), name)
     packet, _, overload = name.partition(".")
     found = getattr(getattr(getattr(torch.ops, namespace or "aten"), packet, None), overload or "default", None)
     return None if found is None or private_torch.schema_of(found).is_mutable else found

@@ -41,7 +41,14 @@ def schemas(name: str) -> list[Any]:
 
 
 def schema_of(overload: Any) -> Any:
-    return overload._schema
+    """Also for a function of Python's `operator` module, which is how torch.export writes arithmetic on sizes."""
+    if hasattr(overload, "_schema"):
+        return overload._schema
+    return torch._C.parse_schema(f"_operator::{overload.__name__}(Scalar a, Scalar b) -> Scalar")
+
+
+def example_value(size: Any) -> Any:
+    return size.node.hint if isinstance(size, torch.SymInt) else size
 
 
 def eager_mode() -> AbstractContextManager[Any]:
@@ -194,7 +201,8 @@ def fold_known_branches(graph: Any) -> None:
 
 def stock_translation(overload: Any, opset: int) -> Callable[..., Any] | None:
     """The function that the exporter would call for `overload` without a custom table."""
-    return _stock_translations(opset).get(overload.name())
+    schema = schema_of(overload)
+    return _stock_translations(opset).get(f"{schema.name}.{schema.overload_name}".removesuffix("."))
 
 
 @functools.cache

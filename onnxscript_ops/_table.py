@@ -49,9 +49,10 @@ _operators: list[Operator] = []
 def lowers(
     *overloads: str, fault: Callable[..., str | None] | None = None, only: str | None = None
 ) -> Callable[[_Function], _Function]:
-    """Declare a lowering for aten overloads, written `name` or `name.overload`; `prims::name` works for dynamo.
+    """Declare a lowering for aten overloads, written `name` or `name.overload`.
 
-    Overloads that this torch lacks are skipped. `only` limits the declaration to one exporter.
+    For dynamo, `prims::name` and Python's `_operator::name` work too. Overloads that this torch lacks are skipped.
+    `only` limits the declaration to one exporter.
     """
 
     def declare(lowering: _Function) -> _Function:

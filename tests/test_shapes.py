@@ -162,7 +162,7 @@ ROWS = {
     "squeeze_kept": ("x.squeeze(2).transpose(0, 2), x.squeeze(1)", SEQUENCES, UNSCRIPTED),
     "squeeze_dropped": ("x.reshape(x.size(0), -1, 4 * x.size(2)).squeeze(1).transpose(0, 1)", SEQUENCES, UNSCRIPTED),
     "squeeze_either_way": ("x.squeeze(0).reshape(-1), x.squeeze(-3).sum(0)", [(2, 4, 3), (1, 4, 5)], ["script"]),
-    "floor_division": ("x[:, :, : -(-x.size(2) // 5)], x.floor() + x.ceil()", SEQUENCES, TORCHSCRIPT),
+    "floor_division": ("x[:, :, : -(-x.size(2) // 5)], x.floor() + x.ceil()", SEQUENCES, ROUTES),
     "pad": (
         """
         return (F.pad(x, [1, 2, -1, 3], value=1.5), F.pad(x, [1, 2, 2, 0], mode='reflect'),
@@ -183,7 +183,7 @@ CASES = [pytest.param(name, route, id=f"{name}-{route}") for name, (_, _, routes
 
 def check_row(name, route, opset=None):
     require(route)
-    if route == "trace" and TORCH < (2, 9) and name in ("pool_1d_whole", "pool_square_from_size"):
+    if route == "trace" and TORCH < (2, 10) and name in ("pool_1d_whole", "pool_square_from_size"):
         pytest.skip("this tracer refuses a size as a window")
     source, shapes, _ = ROWS[name]
     check(source, tensors(*shapes), route, opset=opset)

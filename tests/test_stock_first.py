@@ -50,7 +50,8 @@ UNCHANGED = {
 
 
 def skip_if_stock_fails(name, route):
-    if route == "dynamo" and TORCH < {"residual_network": (2, 7), "pools": (2, 15)}.get(name, (2, 6)):
+    too_old = {"residual_network": TORCH < (2, 7), "pools": TORCH < (2, 15)}
+    if route == "dynamo" and too_old.get(name):
         pytest.skip("this exporter has no working batch norm or adaptive max pooling to compare with")
 
 

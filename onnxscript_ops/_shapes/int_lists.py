@@ -1,4 +1,4 @@
-"""Shape arithmetic in scripted models.
+"""Shape arithmetic, mostly in scripted models.
 
 Stock treats a list of integers now as a 1-D tensor and now as a sequence, so that `a + b` adds
 elements and `append` gives an invalid file. Here such a list is always a 1-D tensor. These
@@ -10,7 +10,7 @@ from __future__ import annotations
 import torch
 
 from .._builder import END, Builder
-from .._table import TORCHSCRIPT, always, lowers
+from .._table import DYNAMO, TORCHSCRIPT, always, lowers
 from .._value import Int, Ints, Operand, Value
 
 _FAULT = always("stock mistakes a list of integers for a tensor or a sequence")
@@ -119,3 +119,11 @@ def _negated_size_fault(b: Builder, self: Value, other: Value) -> str | None:
 @lowers("floor_divide", fault=_negated_size_fault, only=TORCHSCRIPT)
 def floor_divide_size(b: Builder, self: Value, other: Value) -> Value:
     return floor_divide(b, self, other)
+
+
+def _negative_example_fault(b: Builder) -> str | None:
+    is_negative = any((b.example_number(argument) or 0) < 0 for argument in (0, 1))
+    return "stock rounds a negative quotient toward zero" if is_negative else None
+
+
+lowers("_operator::floordiv", fault=_negative_example_fault, only=DYNAMO)(floor_divide)
