@@ -28,5 +28,6 @@ def translation_table(*, seed: int | None = None, target: str = "portable") -> d
 
     translator = Translator(settings)
     # Each entry keeps the translator alive, so the repairs last as long as any copy of the table.
-    weakref.finalize(translator, _capture.hold_repairs()).atexit = False
+    for repairs in (_capture.kernel_repairs, _capture.size_repairs):
+        weakref.finalize(translator, repairs.hold()).atexit = False
     return translator.table()

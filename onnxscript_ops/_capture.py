@@ -10,31 +10,48 @@ from typing import Any
 import torch
 
 from . import _private_torch as private_torch
-
-_lock = threading.RLock()
-_holders = 0
-_undo = contextlib.ExitStack()
+from . import _sized_twins
+from ._export import warn_of_missing_hook
 
 
-def hold_repairs() -> Callable[[], None]:
-    """Keep the repairs in place until every holder has called the function returned to it."""
-    global _holders
-    with _lock:
-        if _holders == 0:
-            _undo.callback(private_torch.register_meta_kernels(_META_KERNELS))
-            _undo.callback(private_torch.replace_traced_kernel(torch.ops.aten.tensor_split.sections, _tensor_split))
-            for packet in (torch.ops.aten.random, torch.ops.aten.random_):
-                _undo.callback(private_torch.respell_overload(packet, "from", "from_"))
-        _holders += 1
-    return _release
+class _Shared:
+    """Repairs that stay in place until every holder has let go."""
+
+    def __init__(self, apply: Callable[[contextlib.ExitStack], None]) -> None:
+        self._apply, self._undo, self._holders, self._lock = apply, contextlib.ExitStack(), 0, threading.RLock()
+
+    def hold(self) -> Callable[[], None]:
+        """Returns the function that lets go."""
+        with self._lock:
+            if self._holders == 0:
+                with contextlib.ExitStack() as undo:
+                    self._apply(undo)
+                    self._undo = undo.pop_all()
+            self._holders += 1
+        return self._release
+
+    def _release(self) -> None:
+        with self._lock:
+            self._holders -= 1
+            if self._holders == 0:
+                self._undo.close()
 
 
-def _release() -> None:
-    global _holders
-    with _lock:
-        _holders -= 1
-        if _holders == 0:
-            _undo.close()
+@_Shared
+def kernel_repairs(undo: contextlib.ExitStack) -> None:
+    undo.callback(private_torch.register_meta_kernels(_META_KERNELS))
+    undo.callback(private_torch.replace_traced_kernel(torch.ops.aten.tensor_split.sections, _tensor_split))
+    for packet in (torch.ops.aten.random, torch.ops.aten.random_):
+        undo.callback(private_torch.respell_overload(packet, "from", "from_"))
+
+
+@_Shared
+def size_repairs(undo: contextlib.ExitStack) -> None:
+    """Apart from the others, because these import torch.export, which a TorchScript export should not wait for."""
+    try:
+        undo.callback(private_torch.intercept_captured_calls(_sized_twins.reroute))
+    except (ImportError, AttributeError) as error:
+        warn_of_missing_hook(error, "pooling windows and group counts that come from dynamic sizes, on dynamo")
 
 
 def _empty(size: Sequence[int], dtype: torch.dtype | None = None, **_: Any) -> torch.Tensor:

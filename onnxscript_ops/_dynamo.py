@@ -15,6 +15,7 @@ import torch
 from onnxscript import ir
 
 from . import _private_torch as private_torch
+from . import _sized_twins
 from ._builder import Builder
 from ._export import Export, ExportWarning, Settings, UnsupportedError, summarize
 from ._table import DYNAMO, Operator, operators
@@ -129,6 +130,7 @@ class Translator:
     def __init__(self, settings: Settings, on_fix: OnFix | None = None) -> None:
         self._settings, self._on_fix = settings, on_fix
         self._current = threading.local()
+        _sized_twins.define()
         self._operators = {
             overload: operator
             for operator in operators(DYNAMO)
@@ -162,7 +164,8 @@ class Translator:
         position = private_torch.dynamo_position()
         if position is None:
             return _without_position(overload, args, kwargs)
-        b = _DynamoBuilder(private_torch.schema_of(overload).name, self._export_of(position.model), position)
+        name = private_torch.schema_of(overload).name.replace("symbolics::", "aten::")
+        b = _DynamoBuilder(name, self._export_of(position.model), position)
         arguments = _bind(b, overload, args, kwargs)
         reason = operator.find_fault(b, arguments)
         recorded = _recorder().nodes

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import ModuleType
@@ -45,10 +45,6 @@ def schema_of(overload: Any) -> Any:
     if hasattr(overload, "_schema"):
         return overload._schema
     return torch._C.parse_schema(f"_operator::{overload.__name__}(Scalar a, Scalar b) -> Scalar")
-
-
-def example_value(size: Any) -> Any:
-    return size.node.hint if isinstance(size, torch.SymInt) else size
 
 
 def eager_mode() -> AbstractContextManager[Any]:
@@ -107,6 +103,65 @@ def respell_overload(packet: Any, name: str, spelling: str) -> Callable[[], None
         delattr(packet, spelling)
 
     return undo
+
+
+# torch.export
+
+
+def intercept_captured_calls(handler: Callable[..., Any]) -> Callable[[], None]:
+    """Pass each torch call of a model that torch.export runs to `handler(call, function, args, kwargs)`.
+
+    Returns the undo.
+    """
+    mode = importlib.import_module("torch._export.non_strict_utils")._NonStrictTorchFunctionHandler
+    original = mode.__torch_function__
+
+    def intercepted(self: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return original(self, func, types, args, kwargs)
+        return handler(lambda function, *rest: original(self, function, types, *rest), func, args, kwargs or {})
+
+    mode.__torch_function__ = intercepted
+    return functools.partial(setattr, mode, "__torch_function__", original)
+
+
+def is_capturing_for_translation_of(overload: Any) -> bool:
+    """Whether torch.export runs on behalf of an ONNX export that has a translation for `overload`."""
+    registries = (frame.f_locals.get("registry") for frame in _frames_in(f"{_DYNAMO}._core"))
+    return any(registry is not None and registry.is_registered(overload) for registry in registries)
+
+
+def _frames_in(module: str) -> Iterator[Any]:
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        if frame.f_globals.get("__name__") == module:
+            yield frame
+        frame = frame.f_back
+
+
+def is_symbolic(number: Any) -> bool:
+    return isinstance(number, (torch.SymInt, torch.SymFloat)) and not number.node.expr.is_number
+
+
+def example_value(size: Any) -> Any:
+    return size.node.hint if isinstance(size, torch.SymInt) else size
+
+
+def is_pinned(number: Any) -> bool:
+    """Whether a guard holds `number` to one value although the sizes that it comes from stay dynamic."""
+    if not is_symbolic(number):
+        return False
+    known, own = number.node.shape_env, (number.node.expr, -number.node.expr)
+    guards = (guard.expr for guard in (*known.guards, *known.deferred_runtime_asserts.get(None, ())))
+    return any(
+        guard.is_Equality and any(side.is_number for side in guard.args) and any(side in own for side in guard.args)
+        for guard in guards
+    )
+
+
+def count_guards(number: Any) -> int:
+    known = number.node.shape_env
+    return len(known.guards) + len(known.deferred_runtime_asserts.get(None, ()))
 
 
 # The TorchScript exporter
@@ -234,11 +289,7 @@ def dynamo_position() -> DynamoPosition | None:
     A translation is told none of this, and a table has to work with no hook installed, so it is
     read from the calling frame.
     """
-    frame: Any = sys._getframe(1)
-    while frame is not None:
-        if frame.f_globals.get("__name__") == f"{_DYNAMO}._core" and {"model", "graph_like", "node"} <= set(
-            frame.f_locals
-        ):
+    for frame in _frames_in(f"{_DYNAMO}._core"):
+        if {"model", "graph_like", "node"} <= set(frame.f_locals):
             return DynamoPosition(frame.f_locals["model"], frame.f_locals["graph_like"], frame.f_locals["node"])
-        frame = frame.f_back
     return None

@@ -62,6 +62,12 @@ def lowers(
     return declare
 
 
+def lowers_twins(*names: str) -> Callable[[_Function], _Function]:
+    """Declare a lowering for operators of `_sized_twins`."""
+    fault = always("torch.export fixes an argument that comes from a dynamic size at the example's")
+    return lowers(*(f"symbolics::{name}" for name in names), fault=fault, only=DYNAMO)
+
+
 def always(reason: str) -> Callable[[Builder], str]:
     """The fault of an operator for which stock's graph is never kept."""
     return lambda b: reason

@@ -43,7 +43,7 @@ class DynamoHooks:
 
     def apply(self, patches: Patches) -> None:
         with patches.optional("generator=None and tensor_split on dynamic sizes, on the dynamo exporter"):
-            patches.on_undo(_capture.hold_repairs())
+            patches.on_undo(_capture.kernel_repairs.hold())
 
         def wrap() -> None:
             for (module, name), wrapper, covers in (
@@ -67,6 +67,7 @@ class DynamoHooks:
         taken = {*theirs, *(getattr(key, "default", key) for key in theirs)}
         ours = {overload: entry for overload, entry in translator.table().items() if overload not in taken}
         self._thread.attempt = attempt = _Attempt(translator, set(ours), kwargs.get("opset_version") or _BASE_OPSET)
+        release = _capture.size_repairs.hold()
         try:
             return original(*args, **{**kwargs, "custom_translation_table": {**ours, **theirs}})
         except Exception as error:
@@ -74,6 +75,7 @@ class DynamoHooks:
             raise
         finally:
             self._thread.attempt = None
+            release()
 
     def _record(self, operator: str, reason: str, node: torch.fx.Node) -> None:
         self._on_fix(Fix(operator, reason, _where(node)))

@@ -6,13 +6,10 @@ import contextlib
 import functools
 import importlib.util
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch
-
-from onnxscript_ops._export import ExportWarning
+from onnxscript_ops._export import warn_of_missing_hook
 
 
 class Patches:
@@ -33,8 +30,7 @@ class Patches:
         try:
             yield
         except (ImportError, AttributeError) as error:
-            message = f"symbolics cannot hook into torch {torch.__version__} ({error}). Not covered: {covers}."
-            warnings.warn(message, ExportWarning, stacklevel=2)
+            warn_of_missing_hook(error, covers)
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """Route calls of `owner.name` through `wrapper`, which gets the original first."""

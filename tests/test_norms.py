@@ -126,8 +126,8 @@ def test_sizes_known_only_at_run_time_at_opset_11(torchscript_route):
 
 
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
-def test_group_count_known_only_at_run_time(dtype, torchscript_route):
-    check("F.group_norm(x, x.size(1) // 2, x[0, :, 0, 0])", tensors(*ANY_CHANNELS, dtype=dtype), torchscript_route)
+def test_group_count_known_only_at_run_time(dtype, route):
+    check("F.group_norm(x, x.size(1) // 2, x[0, :, 0, 0])", tensors(*ANY_CHANNELS, dtype=dtype), route)
 
 
 @pytest.mark.parametrize(
@@ -257,6 +257,8 @@ def test_group_norm_for_the_cpu_target(shapes, route):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_variance(dtype, route):
+    if route == "dynamo" and TORCH < (2, 8):
+        pytest.skip("this exporter cannot turn a dynamic size into a float")
     source = """
     return (x.var(), x.std(False), x.var([0, 2]), x.std(-1, False, True), torch.var_mean(x, 1), torch.std_mean(x),
             torch.var(x, dim=None, correction=1, keepdim=True), torch.var(x, [1], correction=2), F.normalize(x))

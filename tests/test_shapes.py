@@ -2,7 +2,21 @@
 
 import pytest
 import torch
-from harness import ROUTES, TORCH, check, export, model_of, no_export_warning, require, tensors
+from harness import (
+    ROUTES,
+    TORCH,
+    assert_close,
+    check,
+    eager,
+    export,
+    export_as_is,
+    model_of,
+    no_export_warning,
+    op_counts,
+    require,
+    runner,
+    tensors,
+)
 
 import symbolics
 
@@ -17,6 +31,24 @@ ROWS = {
     "adaptive_avg_1d": ("F.adaptive_avg_pool1d(x, [5])", SEQUENCES, ROUTES),
     "adaptive_avg_3d": ("F.adaptive_avg_pool3d(x, [2, 3, 4])", VOLUMES, ROUTES),
     "adaptive_avg_computed": ("F.adaptive_avg_pool2d(x, [x.size(2) // 2, x.size(3) - 1])", IMAGES, ROUTES),
+    "adaptive_1d_computed": (
+        "F.adaptive_avg_pool1d(x, [x.size(2) // 2]), F.adaptive_max_pool1d(x, [x.size(2) // 3])",
+        SEQUENCES,
+        ROUTES,
+    ),
+    "adaptive_max_computed": (
+        """
+        half = x.size(2) // 2
+        return F.adaptive_max_pool2d_with_indices(x, [half, 3]), F.adaptive_max_pool3d(x, [2, half, 3])
+        """,
+        IMAGES,
+        ROUTES,
+    ),
+    "area_1d": (
+        "F.interpolate(x, scale_factor=0.5, mode='area'), F.interpolate(x, size=[x.size(2) // 3], mode='area')",
+        SEQUENCES,
+        ROUTES,
+    ),
     "adaptive_avg_like": ("F.adaptive_avg_pool2d(x, x[:, :, ::2, 1:].shape[2:])", IMAGES, ROUTES),
     "adaptive_unbatched": (
         "F.adaptive_avg_pool2d(x, [1, 1]), F.adaptive_avg_pool2d(x, [2, 5]), F.adaptive_max_pool2d(x, [1, 1])",
@@ -64,7 +96,7 @@ ROWS = {
         IMAGES,
         TORCHSCRIPT,
     ),
-    "pool_whole": ("F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x, [x.size(2), x.size(3)])", IMAGES, TORCHSCRIPT),
+    "pool_whole": ("F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x, [x.size(2), x.size(3)])", IMAGES, ROUTES),
     "pool_from_size": (
         """
         k = [x.size(2) // 2, 3]
@@ -72,11 +104,11 @@ ROWS = {
                 F.max_pool2d(x, k, [2, 2], [1, 1], [2, 1], True), F.max_pool2d_with_indices(x, k))
         """,
         IMAGES,
-        TORCHSCRIPT,
+        ROUTES,
     ),
-    "pool_1d_from_size": ("F.avg_pool1d(x, x.size(2) // 3, 2)", SEQUENCES, ["script"]),
-    "pool_1d_whole": ("F.max_pool1d(x, x.size(2)), F.avg_pool1d(x, x.shape[-1], x.shape[-1])", SEQUENCES, TORCHSCRIPT),
-    "pool_square_from_size": ("F.avg_pool2d(x, x.size(3))", [(2, 4, 6, 6), (3, 4, 9, 4)], TORCHSCRIPT),
+    "pool_1d_from_size": ("F.avg_pool1d(x, x.size(2) // 3, 2)", SEQUENCES, ["script", "dynamo"]),
+    "pool_1d_whole": ("F.max_pool1d(x, x.size(2)), F.avg_pool1d(x, x.shape[-1], x.shape[-1])", SEQUENCES, ROUTES),
+    "pool_square_from_size": ("F.avg_pool2d(x, x.size(3))", [(2, 4, 6, 6), (3, 4, 9, 4)], ROUTES),
     "pool_divisor": ("F.avg_pool2d(x, [2, 2], divisor_override=3), F.avg_pool2d(x.double(), [3, 2])", IMAGES, ROUTES),
     "conv_computed_kernel": ("F.conv2d(x, x[:2, :, 2:, 3:], x[:2, 0, 0, 0]) / 9", IMAGES, ROUTES),
     "conv_computed_padding": ("F.conv1d(x, x[:2, :, 7:], padding=[(x.size(2) - 7) // 2]) / 9", SEQUENCES, ["script"]),
@@ -116,7 +148,7 @@ ROWS = {
     "unfold": ("x.unfold(2, 4, 2), x.unfold(-1, 3, 3), x.unfold(-2, 2, 1), x.unfold(0, 2, 1)", SEQUENCES, ROUTES),
     "unfold_negative_static": ("x.unfold(-2, 2, 2), x.unfold(-1, 5, 1), x.unfold(-3, 1, 1)", SEQUENCES[:1], ROUTES),
     "unfold_patches": ("x.unfold(2, 2, 2).unfold(3, 3, 1).flatten(2, 3).transpose(1, 2)", IMAGES, ROUTES),
-    "unfold_computed": ("x.unfold(2, x.size(2) // 2, x.size(0))", SEQUENCES, TORCHSCRIPT),
+    "unfold_computed": ("x.unfold(2, x.size(2) // 2, x.size(0))", SEQUENCES, ROUTES),
     "repeat_scalar": (
         "x.repeat_interleave(2), x.repeat_interleave(3, -1), x.repeat_interleave(2, 0)",
         SEQUENCES,
@@ -185,6 +217,8 @@ def check_row(name, route, opset=None):
     require(route)
     if route == "trace" and TORCH < (2, 10) and name in ("pool_1d_whole", "pool_square_from_size"):
         pytest.skip("this tracer refuses a size as a window")
+    if route == "dynamo" and TORCH < (2, 8) and name in ("area_by_factor", "area_1d", "chunk", "tensor_split"):
+        pytest.skip("a documented limit of this exporter")
     source, shapes, _ = ROWS[name]
     check(source, tensors(*shapes), route, opset=opset)
 
@@ -221,3 +255,32 @@ def test_transposed_per_sample_kernels_from_a_batch_of_one_warn():
         export(model, tensors((1, 4, 6, 6), (3, 4, 7, 10)), "trace")
     with no_export_warning():
         export(model, tensors(*IMAGES), "trace")
+
+
+@pytest.mark.smoke
+def test_sizes_stay_symbolic_with_the_table_alone():
+    require("dynamo")
+    model, inputs = model_of(ROWS["pool_from_size"][0]), tensors(*IMAGES)
+    table = symbolics.translation_table()
+    run = runner(export_as_is(model, inputs, "dynamo", custom_translation_table=table))
+    assert_close(run(*inputs[1]), eager(model, inputs[1]))
+    without_table = export_as_is(model_of("F.avg_pool2d(x, [x.size(2) // 2, 1])"), inputs, "dynamo")
+    assert op_counts(without_table)["AveragePool"] == 1
+
+
+@pytest.mark.smoke
+def test_the_exported_program_still_runs_and_others_are_stocks():
+    require("dynamo")
+    model, inputs = model_of("F.avg_pool1d(x, x.size(2) // 3), x.unfold(2, x.size(2) // 2, 2)"), tensors(*SEQUENCES)
+    shapes = {"dynamic_shapes": ({2: torch.export.Dim.AUTO},)}
+    with symbolics.installed():
+        for_onnx = torch.onnx.export(model, inputs[0], dynamo=True, verbose=False, **shapes).exported_program
+        assert "symbolics" not in str(torch.export.export(model, inputs[0], strict=False, **shapes).graph)
+    torch.testing.assert_close(for_onnx.module()(*inputs[2]), model(*inputs[2]))
+
+
+@pytest.mark.smoke
+def test_any_other_argument_that_dynamo_fixes_gives_a_warning():
+    require("dynamo")
+    with pytest.warns(symbolics.ExportWarning, match="diagonal.*dynamic size"):
+        export(model_of("x.diagonal(x.size(2) // 4, 1, 2)"), tensors(*SEQUENCES), "dynamo")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._builder import Builder
-from .._table import DYNAMO, lowers
+from .._table import DYNAMO, lowers, lowers_twins
 from .._value import Int, Operand, Value
 from . import core, group_cpu
 from .batch import with_running_statistics
@@ -29,6 +29,7 @@ def _group_fault(b: Builder, input: Value, weight: Value | None, bias: Value | N
 
 
 @lowers("group_norm", fault=_group_fault)
+@lowers_twins("group_norm")
 def group_norm(
     b: Builder, input: Value, num_groups: Int, weight: Value | None, bias: Value | None, eps: Operand
 ) -> Value:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .._builder import Builder
+from .._private_torch import torch_version
 from .._table import DYNAMO, TORCHSCRIPT, lowers
 from .._value import Ints, Operand, Value
 from . import core
@@ -105,12 +106,12 @@ def norm_of_one_number(b: Builder, self: Value, ord: Operand, dtype: torch.dtype
 
 
 def _weight_norm_fault(b: Builder, v: Value, dim: int) -> str | None:
-    if v.rank == 1 and dim != -1:
+    if v.rank == 1 and dim != -1 and (b.exporter == TORCHSCRIPT or torch_version() < (2, 15)):
         return "stock takes the norm of the whole vector, not of each element"
-    return core.dtype_fault(v, fine=(torch.float32, torch.float64))
+    return None if b.exporter == DYNAMO else core.dtype_fault(v, fine=(torch.float32, torch.float64))
 
 
-@lowers("_weight_norm", fault=_weight_norm_fault, only=TORCHSCRIPT)
+@lowers("_weight_norm", fault=_weight_norm_fault)
 def weight_norm(b: Builder, v: Value, g: Value, dim: int) -> Value:
     x, work = core.widen(b, v)
     rank = b.rank(v)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .._builder import Builder
-from .._table import DYNAMO, TORCHSCRIPT, lowers
+from .._table import DYNAMO, TORCHSCRIPT, lowers, lowers_twins
 from .._value import Int, Ints, Value
 from .windows import positions
 
@@ -28,6 +28,7 @@ def _unfold_fault(b: Builder, self: Value, dimension: Int, size: Int, step: Int)
 
 
 @lowers("unfold", fault=_unfold_fault)
+@lowers_twins("unfold")
 def unfold(b: Builder, self: Value, dimension: Int, size: Int, step: Int) -> Value:
     axis = constant_axis(b, dimension)
     if self.rank == 0:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .._builder import Builder, work_dtype
-from .._table import DYNAMO, TORCHSCRIPT, lowers
+from .._table import DYNAMO, TORCHSCRIPT, lowers, lowers_twins
 from .._value import Int, Ints, Value
 from .windows import per_axis, positions, with_trailing_axes
 
@@ -102,6 +102,7 @@ def _adaptive_fault(b: Builder, self: Value, output_size: Ints) -> str | None:
 
 @lowers("adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", fault=_adaptive_fault, only=TORCHSCRIPT)
 @lowers("_adaptive_avg_pool2d", "_adaptive_avg_pool3d", fault=_adaptive_fault, only=DYNAMO)
+@lowers_twins("adaptive_avg_pool1d")
 def adaptive_avg_pool(b: Builder, self: Value, output_size: Ints) -> Value:
     return average_to(b, self, per_axis(b, output_size, _axes(b)))
 
@@ -116,6 +117,7 @@ def average_to(b: Builder, x: Value, counts: list[Int]) -> Value:
 
 @lowers("adaptive_max_pool1d", fault=_adaptive_fault, only=TORCHSCRIPT)
 @lowers("adaptive_max_pool2d", "adaptive_max_pool3d", fault=_adaptive_fault)
+@lowers_twins("adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d")
 def adaptive_max_pool(b: Builder, self: Value, output_size: Ints) -> tuple[Value, Value | None]:
     counts = per_axis(b, output_size, _axes(b))
     if not b.is_used(1):
@@ -155,6 +157,7 @@ def _avg_pool_fault(b: Builder, self: Value, divisor_override: Int | None = None
 
 
 @lowers("avg_pool1d", "avg_pool2d", "avg_pool3d", fault=_avg_pool_fault)
+@lowers_twins("avg_pool1d", "avg_pool2d", "avg_pool3d")
 def avg_pool(
     b: Builder,
     self: Value,
@@ -170,6 +173,7 @@ def avg_pool(
 
 
 @lowers(*(f"max_pool{axes}d{suffix}" for suffix in ("", "_with_indices") for axes in (1, 2, 3)), only=TORCHSCRIPT)
+@lowers_twins("max_pool1d_with_indices", "max_pool2d_with_indices", "max_pool3d_with_indices")
 def max_pool(
     b: Builder, self: Value, kernel_size: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: Any
 ) -> tuple[Value, Value | None]:
