@@ -163,15 +163,15 @@ def heading(*cells: str) -> None:
     row(*["---"] * len(cells))
 
 
-def speed_table(threads: int, seconds: float) -> dict[str, dict[str, float]]:
+def speed_table(threads: int, seconds: float, only: str) -> dict[str, dict[str, float]]:
     heading(f"{threads} thread{'s' * (threads > 1)}", "stock, ms", *COLUMNS)
     ratios: dict[str, dict[str, float]] = {}
-    for case in cases():
+    for case in (case for case in cases() if only in case.name):
         times = measure(case, threads, seconds)
         ratios[case.name] = {column: times["stock"] / times[column] for column in COLUMNS if column in times}
         cells = (f"{ratios[case.name][column]:.2f}" if column in times else "" for column in COLUMNS)
         row(case.name, f"{times['stock'] * 1e3:.2f}", *cells)
-        if len(ratios) == len(GROUP_NORMS):
+        if len(ratios) == len(GROUP_NORMS) and not only:
             means = (statistics.geometric_mean(each[column] for each in ratios.values()) for column in COLUMNS)
             row("**geometric mean of those four**", "", *(f"**{mean:.2f}**" for mean in means))
     return ratios
@@ -244,17 +244,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=3, help="how long to time each row")
     parser.add_argument("--plot", type=Path, help="where to save the one-thread plot")
+    parser.add_argument("--only", default="", help="time only the rows whose name contains this")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     torch.manual_seed(0)
     print(f"torch {torch.__version__}, ONNX Runtime {onnxruntime.__version__}")
-    ratios = speed_table(1, options.seconds)
+    ratios = speed_table(1, options.seconds, options.only)
     if options.plot:
         plot(ratios, options.plot)
-    speed_table(2, options.seconds)
-    scaling_table(options.seconds)
-    export_time_table()
+    speed_table(2, options.seconds, options.only)
+    if not options.only:
+        scaling_table(options.seconds)
+        export_time_table()
 
 
 if __name__ == "__main__":

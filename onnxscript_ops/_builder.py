@@ -251,9 +251,8 @@ class Builder(abc.ABC):
         absent = None if self.opset >= 13 else self.const([], torch.float32)
         return self.op("Resize", x, absent, scales or absent, *([sizes] if sizes else []), **attributes)
 
-    def halves(self, x: Value) -> list[Value]:
-        """Split the first axis in two equal parts."""
-        return self.multi_op("Split", 2, x, axis=0, **({"num_outputs": 2} if self.opset >= 18 else {}))
+    def halves(self, x: Value, axis: int) -> list[Value]:
+        return self.multi_op("Split", 2, x, axis=axis, **({"num_outputs": 2} if self.opset >= 18 else {}))
 
     def top_indices(self, x: Value, count: Int) -> Value:
         """The positions of the largest elements of the last axis, largest first."""

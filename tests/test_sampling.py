@@ -146,6 +146,16 @@ def test_distributions_for_the_cpu_target(name, exporter_route):
     assert_family(FAMILIES[name], *draws_of(FAMILIES[name], exporter_route, target="cpu"))
 
 
+@pytest.mark.parametrize("shape", [(400, 300), (3, 200, 200), (401, 301), (1, 2**17)], ids=str)
+def test_static_normal_draws_for_the_cpu_target(shape, exporter_route):
+    family, x = {"torch.randn_like(x)": stats.norm(), "torch.randn(x.shape)": stats.norm()}, torch.ones(shape)
+    proto = export(model_of(", ".join(family)), [(x,)], exporter_route, target="cpu")
+    assert "RandomNormalLike" not in op_counts(proto)
+    run = runner(proto)
+    assert [each.shape for each in run(x)] == [shape, shape]
+    assert_family(family, run(x), run(x))
+
+
 def test_torch_distributions(exporter_route):
     stored = torch.distributions.Normal(torch.tensor(3.0), torch.tensor(2.0))
     model = model_of(f"({', '.join(DISTRIBUTIONS)},)", stored=stored)

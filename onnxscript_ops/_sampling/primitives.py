@@ -19,18 +19,19 @@ from .._value import Ints, Value
 
 _PLAIN_UNIFORM = "the one uniform node that needs no protection"
 _MAY_VANISH = {"Shape", "Size", "Identity", "CastLike"}
+_DONOR_TYPE = torch.bool  # only the shape counts, so take the smallest
 _CHUNK_BITS = 16
 # Below this many elements, the extra nodes of Box-Muller cost more than they save.
 _BOX_MULLER_FROM = 2**15
 _ROW = 256
-# sin(a pi/2) = _SINE_SCALE a (a^4 + _SINE[0] a^2 + _SINE[1]) within 7e-7 on [-1/2, 1/2].
-_SINE_SCALE, _SINE = 0.07756287286635337, (-8.324668345594212, 20.251792164293626)
+# tan(pi a) = c0 / (a + c1 / (a + c2 / (a + c3 / a))) on [-1/2, 1/2], within 3e-6 rad. Its poles lie just outside.
+_TANGENT = -2.9839287, -3.1574047, -0.7261731, -0.31244197
 
 
 def donor_of_size(b: Builder, sizes: Ints) -> Value:
     if isinstance(sizes, list) and not any(isinstance(size, Value) for size in sizes):
         return _static_donor(b, sizes)
-    return b.full(sizes, 0, torch.float32)
+    return b.full(sizes, 0, _DONOR_TYPE)
 
 
 def donor_like(b: Builder, x: Value) -> Value:
@@ -45,11 +46,11 @@ def _static_donor(b: Builder, sizes: list[Any]) -> Value:
     """Tie the donor to a graph input: onnxslim folds a draw from a constant donor into a constant."""
     source = b.first_input()
     if source is None or source.rank is None:
-        donor = b.full(sizes, 0, torch.float32)
+        donor = b.full(sizes, 0, _DONOR_TYPE)
     else:
         if source.rank:
             source = b.op("Slice", source, b.const([0] * source.rank), b.const([1] * source.rank))
-        donor = b.expand(b.reduce("Sum", b.cast(source, torch.float32), None), sizes)
+        donor = b.expand(b.cast(b.reduce("Sum", b.cast(source, torch.float32), None), _DONOR_TYPE), sizes)
     donor.shape, donor.rank = tuple(sizes), len(sizes)
     return donor
 
@@ -169,31 +170,42 @@ def bits(b: Builder, donor: Value, count: int) -> Value:
 
 def _fast_normal(b: Builder, donor: Value) -> Value:
     """Box-Muller on whole tensors, which beats ONNX Runtime's element-by-element sampler."""
+    seeded = b.export.settings.seed is not None
+    is_plain = seeded or claim_plain_uniform(b)
+    if is_plain and (axis := _axis_to_halve(donor)) is not None:
+        return _box_muller(b, _plain_fractions(b, donor, seeded), axis)
+
     shape = b.shape(donor)
     elements = b.product(shape)
     rows = (elements + (2 * _ROW - 1)) // (2 * _ROW) * 2
-    grid = donor_of_size(b, [rows, _ROW])
-    if donor.static_numel and donor.static_numel % (2 * _ROW) == 0:
-        grid = b.reshape(donor, [rows, _ROW])
-    seeded = b.export.settings.seed is not None
-    if seeded or claim_plain_uniform(b):
-        for_radius, for_angle = b.halves(_node(b, "RandomUniformLike", grid, torch.float32, seeded, low=2.0**-33))
+    fits = not isinstance(elements, Value) and elements % (2 * _ROW) == 0
+    grid = b.reshape(donor, [rows, _ROW]) if fits else donor_of_size(b, [rows, _ROW])
+    if is_plain:
+        normals = _box_muller(b, _plain_fractions(b, grid, seeded), 0)
     else:
         # One unseeded row is enough to set this process apart, at no cost to independence within it.
         own = _node(b, "RandomUniformLike", grid, torch.float32, seeded=True)
-        fresh = _node(b, "RandomUniformLike", b.slice(grid, 0, 0, 1), torch.float32, seeded=False)
-        for_radius, for_angle = b.halves(_fraction(b, own + fresh))
-        for_radius = 1.0 - for_radius
+        mixed = own + _node(b, "RandomUniformLike", b.slice(grid, 0, 0, 1), torch.float32, seeded=False)
+        normals = _box_muller(b, _fraction(b, mixed), 0, may_be_zero=True)
+    return b.reshape_exactly(normals if fits else b.slice(b.reshape(normals, [-1]), 0, 0, elements), shape)
 
-    # Sin and Cos are slow, so take the sine of a quarter of the angle and double it twice.
-    # The factors left out along the way are gathered in the radius.
+
+def _plain_fractions(b: Builder, donor: Value, seeded: bool) -> Value:
+    return _node(b, "RandomUniformLike", donor, torch.float32, seeded, low=2.0**-33)
+
+
+def _axis_to_halve(donor: Value) -> int | None:
+    """An axis that cuts a static shape in two halves made of long runs, which spares the reshapes."""
+    sizes = [size or 0 for size in donor.shape or ()] if donor.is_static else []
+    fitting = (axis for axis, size in enumerate(sizes) if size % 2 == 0 and math.prod(sizes[axis:]) >= 2 * _ROW)
+    return next(fitting, None)
+
+
+def _box_muller(b: Builder, fractions: Value, axis: int, may_be_zero: bool = False) -> Value:
+    """One half gives the radii and the other the angles. Sin and Cos are slow, so use the half angle's tangent."""
+    for_radius, for_angle = b.halves(fractions, axis)
+    diameter = b.sqrt(b.log(1.0 - for_radius if may_be_zero else for_radius) * -8.0)
     a = for_angle - 0.5
-    square = a * a
-    sine = ((square + _SINE[0]) * square + _SINE[1]) * a
-    square, one = sine * sine, _SINE_SCALE**-2
-    sine, cosine = sine * b.sqrt(one - square), one / 2 - square
-    radius = b.sqrt(b.log(for_radius) * (-128 * _SINE_SCALE**8))
-    pairs = b.concat([radius * (sine * cosine), radius * (one**2 / 8 - sine * sine)], 0)
-    if isinstance(elements, Value) or elements % (2 * _ROW):
-        pairs = b.slice(b.reshape(pairs, [-1]), 0, 0, elements)
-    return b.reshape_exactly(pairs, shape)
+    tangent = _TANGENT[0] / (a + _TANGENT[1] / (a + _TANGENT[2] / (a + _TANGENT[3] / a)))
+    chord = diameter / (tangent * tangent + 1.0)
+    return b.concat([chord * tangent, chord - diameter * 0.5], axis)
