@@ -61,6 +61,10 @@ class Builder(abc.ABC):
         """The shape that the aten node's argument had in the example, if the node comes from a trace."""
         return None
 
+    def is_literal(self, argument: int) -> bool:
+        """Whether the model spells an argument out, even if one that it computes is fixed at export too."""
+        return False
+
     def example_number(self, argument: int) -> int | None:
         """The value that an integer argument had in the example, if the exporter remembers it."""
         return None

@@ -67,6 +67,11 @@ def _randn_like(x: torch.Tensor, **options: Any) -> torch.Tensor:
     return blank if blank.is_meta else blank.normal_()
 
 
+def _randint_like(x: torch.Tensor, *bounds: Any, **options: Any) -> torch.Tensor:
+    blank = torch.empty_like(x, **options)
+    return blank if blank.is_meta else blank.random_(*bounds)
+
+
 _META_KERNELS: dict[str, Callable[..., torch.Tensor]] = {
     # Passing `generator=`, even as None, picks these overloads, which cannot take symbolic sizes.
     "randn.generator": _empty,
@@ -75,6 +80,8 @@ _META_KERNELS: dict[str, Callable[..., torch.Tensor]] = {
     "randint.generator": _integers,
     "randint.low_generator": _integers,
     "randperm.generator": lambda n, **options: _integers([n], **options),
+    # These would fix a bound that comes from a size.
+    **dict.fromkeys(("randint_like", "randint_like.low_dtype"), _randint_like),
     # These have no Meta kernel at all.
     "binomial": lambda count, prob, generator=None: torch.empty_like(count + prob),
     **dict.fromkeys(("_sample_dirichlet", "_standard_gamma", "poisson"), lambda x, generator=None: torch.empty_like(x)),

@@ -46,6 +46,7 @@ FAMILIES = {
         ),
         "torch.randint(-x.size(0), x.size(1), x.shape)": stats.randint(-LARGE[0], LARGE[1]),
         "torch.randint_like(x, 1, 50)": stats.randint(1, 50),
+        "torch.randint_like(x, x.size(1))": stats.randint(0, LARGE[1]),
         "torch.empty_like(x).random_(70)": stats.randint(0, 70),
         "x.long().clone().random_(-5, 90)": stats.randint(-5, 90),
         "x.to(torch.uint8).clone().random_()": stats.randint(0, 256),

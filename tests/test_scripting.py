@@ -38,6 +38,9 @@ SOURCES = {
     ),
     "stack_from_loop": "items = []\nfor i in range(x.size(0)):\n    items.append(x[i] * 2)\ny = torch.stack(items)",
     "cat_of_list": "items = [x]\nitems.append(x * 2)\ny = torch.cat(items, 2)",
+    "sliced_list": "items = [x[0]]\nitems.append(x * 2)\nitems.append(x * 3)\ny = items[1:][::-1][0]",
+    "reversed": "items = [x]\nitems.append(x * 2)\nitems.append(x[0])\nitems.reverse()\ny = items[2] - items[1]",
+    "sliced_pieces": "y = torch.cat(x.chunk(2, 2)[::-1] + x.chunk(3, 2)[1:], 2)",
     "split": "y = x.split(4, 2)[0]",
     "branch": "y = x\nif x.size(0) > 2:\n    y = F.pad(x, [0, 0, 1, 1])",
     "loop": "y = x\nfor _ in range(x.size(0)):\n    y = torch.cat([y, y[:, :, :1] * 2], 2)",
@@ -68,6 +71,11 @@ def test_dtype_is_kept_after(name):
 def test_constant_index_leaves_no_sequence_in_the_file():
     proto = check(SOURCES["list"] + "\nreturn y.transpose(1, 2)", tensors(*IMAGES), "script")
     assert not any("Sequence" in op for op in op_counts(proto))
+
+
+def test_a_list_edit_that_the_exporter_drops_gives_a_warning():
+    with pytest.warns(symbolics.ExportWarning, match="aten::sort.*drops"):
+        export(model_of("shape = list(x.shape)\nshape.sort()\nreturn x.reshape(shape)"), tensors(*IMAGES), "script")
 
 
 def test_tensor_that_grows_in_a_loop_from_a_static_shape():
@@ -118,6 +126,7 @@ ARITHMETIC = {
     "multiplied_at_run_time": "return torch.tensor(len([3, 4] * x.size(0))), x.repeat(([2] * x.size(0) + [1, 1])[-4:])",
     "concatenated": "return x.reshape(list(x.shape[:1]) + [2, -1] + list(x.shape[3:])).transpose(1, 2)",
     "sliced": "return x.reshape(x.shape[::-1]), x.reshape([x.size(0), x.size(1), -1, 9][:3]).transpose(0, 2)",
+    "reversed": "shape = list(x.shape)\nshape.reverse()\nreturn x.reshape(shape).transpose(1, 3)",
     "assigned": "shape = list(x.shape)\nshape[1] = 2\nshape[-1] = -1\nreturn x.reshape(shape).transpose(1, 3)",
     "assigned_in_loop": """
         pads = [0] * (2 * (x.dim() - 2))

@@ -94,7 +94,7 @@ ROWS = {
                 F.interpolate(x, size=[4, 3], mode='bilinear', antialias=True, align_corners=True))
         """,
         IMAGES,
-        TORCHSCRIPT,
+        ROUTES,
     ),
     "pool_whole": ("F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x, [x.size(2), x.size(3)])", IMAGES, ROUTES),
     "pool_from_size": (
@@ -109,6 +109,11 @@ ROWS = {
     "pool_1d_from_size": ("F.avg_pool1d(x, x.size(2) // 3, 2)", SEQUENCES, ["script", "dynamo"]),
     "pool_1d_whole": ("F.max_pool1d(x, x.size(2)), F.avg_pool1d(x, x.shape[-1], x.shape[-1])", SEQUENCES, ROUTES),
     "pool_square_from_size": ("F.avg_pool2d(x, x.size(3))", [(2, 4, 6, 6), (3, 4, 9, 4)], ROUTES),
+    "pool_unbatched": (
+        "F.avg_pool3d(x, [1, 2, 3]), F.max_pool2d(x[0], [2, 2]), F.max_pool1d(x[0, 0], [2])",
+        IMAGES,
+        TORCHSCRIPT,
+    ),
     "pool_divisor": ("F.avg_pool2d(x, [2, 2], divisor_override=3), F.avg_pool2d(x.double(), [3, 2])", IMAGES, ROUTES),
     "conv_computed_kernel": ("F.conv2d(x, x[:2, :, 2:, 3:], x[:2, 0, 0, 0]) / 9", IMAGES, ROUTES),
     "conv_computed_padding": ("F.conv1d(x, x[:2, :, 7:], padding=[(x.size(2) - 7) // 2]) / 9", SEQUENCES, ["script"]),
@@ -193,6 +198,7 @@ ROWS = {
     ),
     "squeeze_kept": ("x.squeeze(2).transpose(0, 2), x.squeeze(1)", SEQUENCES, UNSCRIPTED),
     "squeeze_dropped": ("x.reshape(x.size(0), -1, 4 * x.size(2)).squeeze(1).transpose(0, 1)", SEQUENCES, UNSCRIPTED),
+    "squeeze_several": ("x[:, :1].squeeze([1, -1]), x.sum([0, 2], True).squeeze([0, 2])", SEQUENCES, ROUTES),
     "squeeze_either_way": ("x.squeeze(0).reshape(-1), x.squeeze(-3).sum(0)", [(2, 4, 3), (1, 4, 5)], ["script"]),
     "floor_division": ("x[:, :, : -(-x.size(2) // 5)], x.floor() + x.ceil()", SEQUENCES, ROUTES),
     "pad": (
@@ -213,14 +219,16 @@ ROWS = {
 CASES = [pytest.param(name, route, id=f"{name}-{route}") for name, (_, _, routes) in ROWS.items() for route in routes]
 
 
-def check_row(name, route, opset=None):
+def check_row(name, route, opset=None, pick=slice(None)):
     require(route)
     if route == "trace" and TORCH < (2, 10) and name in ("pool_1d_whole", "pool_square_from_size"):
         pytest.skip("this tracer refuses a size as a window")
     if route == "dynamo" and TORCH < (2, 8) and name in ("area_by_factor", "area_1d", "chunk", "tensor_split"):
         pytest.skip("a documented limit of this exporter")
+    if name == "squeeze_several" and TORCH < (2, 0):
+        pytest.skip("this torch squeezes one axis at a time")
     source, shapes, _ = ROWS[name]
-    check(source, tensors(*shapes), route, opset=opset)
+    check(source, tensors(*shapes[pick]), route, opset=opset)
 
 
 @pytest.mark.parametrize(("name", "route"), CASES)
@@ -232,6 +240,18 @@ def test_matches_eager(name, route):
 @pytest.mark.parametrize("name", [name for name, (_, _, routes) in ROWS.items() if "trace" in routes])
 def test_matches_eager_at_opset_11(name):
     check_row(name, "trace", opset=11)
+
+
+@pytest.mark.parametrize(("name", "route"), [case for case in CASES if case.values[1] != "dynamo"])
+def test_static_sizes_survive_the_constant_folder(name, route):
+    check_row(name, route, pick=slice(-1, None))
+
+
+@pytest.mark.parametrize("route", ["script", "dynamo"])
+def test_computed_stride_with_a_stored_bias(route):
+    require(route)
+    source = "F.conv2d(x, x[:1, :, :2, :2].expand(3, -1, -1, -1), self.bias, [x.size(0), 1]) / 9"
+    check(model_of(source, bias=torch.nn.Parameter(torch.randn(3))), tensors(*IMAGES), route)
 
 
 def test_adaptive_pooling_to_a_size_from_another_input(route):

@@ -2,7 +2,19 @@
 
 import pytest
 import torch
-from harness import TORCH, assert_close, eager, export, export_as_is, model_of, op_counts, runner, scrambled, tensors
+from harness import (
+    TORCH,
+    assert_close,
+    eager,
+    export,
+    export_as_is,
+    model_of,
+    op_counts,
+    require,
+    runner,
+    scrambled,
+    tensors,
+)
 from torch import nn
 
 import symbolics
@@ -66,6 +78,13 @@ def test_the_graph_is_stocks(name, exporter_route):
     assert [(node.op_type, node.attribute) for node in ours.graph.node] == [
         (node.op_type, node.attribute) for node in stock.graph.node
     ]
+
+
+def test_a_scripted_graph_needs_no_fix():
+    require("script")
+    with symbolics.installed() as report:
+        export_as_is(residual_network().eval(), tensors((2, 4, 12, 12), (3, 4, 15, 9)), "script")
+    assert not report, report
 
 
 @pytest.mark.parametrize("build", [residual_network, norm_stack])

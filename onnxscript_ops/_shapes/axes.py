@@ -102,3 +102,17 @@ def squeeze(b: Builder, self: Value, dim: Int) -> Value:
     rank = b.op("Size", shape)
     others = ~b.op("Equal", b.arange(rank), b.cast(dim, torch.int64) % rank)
     return b.reshape_exactly(self, b.op("Compress", shape, others | ~b.op("Equal", shape, 1)))
+
+
+@lowers("squeeze.dims", only=TORCHSCRIPT)
+def squeeze_several(b: Builder, self: Value, dim: Ints) -> Value:
+    rank, listed = b.rank(self), b.items(dim)
+    if listed is None:
+        raise b.refuse("its axes are computed at run time", "Pass constant axes")
+    axes = sorted({constant_axis(b, axis) % rank for axis in listed}) if rank else []
+    example = b.traced_shape(0) or self.shape or ()
+    if all(example[axis] is not None for axis in axes):
+        return b.squeeze(self, [axis for axis in axes if example[axis] == 1])
+    shape = b.op("Shape", self)
+    others = b.const([axis not in axes for axis in range(rank)], torch.bool)
+    return b.reshape_exactly(self, b.op("Compress", shape, others | ~b.op("Equal", shape, 1)))

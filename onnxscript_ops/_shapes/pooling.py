@@ -150,10 +150,14 @@ def _sliding_windows(
     return windows
 
 
+def _unbatched_fault(b: Builder, self: Value) -> str | None:
+    return "stock takes the input for a batch" if b.exporter == TORCHSCRIPT and self.rank == _axes(b) + 1 else None
+
+
 def _avg_pool_fault(b: Builder, self: Value, divisor_override: Int | None = None) -> str | None:
     if self.dtype in (torch.float64, torch.bfloat16):
         return "ONNX Runtime pools only float16 and float32"
-    return None if divisor_override is None else "stock ignores divisor_override"
+    return _unbatched_fault(b, self) if divisor_override is None else "stock ignores divisor_override"
 
 
 @lowers("avg_pool1d", "avg_pool2d", "avg_pool3d", fault=_avg_pool_fault)
@@ -172,7 +176,11 @@ def avg_pool(
     return _average(b, self, windows, divisor_override)
 
 
-@lowers(*(f"max_pool{axes}d{suffix}" for suffix in ("", "_with_indices") for axes in (1, 2, 3)), only=TORCHSCRIPT)
+@lowers(
+    *(f"max_pool{axes}d{suffix}" for suffix in ("", "_with_indices") for axes in (1, 2, 3)),
+    fault=_unbatched_fault,
+    only=TORCHSCRIPT,
+)
 @lowers_twins("max_pool1d_with_indices", "max_pool2d_with_indices", "max_pool3d_with_indices")
 def max_pool(
     b: Builder, self: Value, kernel_size: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: Any

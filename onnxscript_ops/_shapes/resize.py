@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .._builder import Builder, work_dtype
-from .._table import TORCHSCRIPT, lowers
+from .._table import DYNAMO, TORCHSCRIPT, lowers
 from .._value import Int, Ints, Operand, Value
 from .pooling import average_to
 from .windows import per_axis
@@ -61,7 +61,21 @@ def interpolate(
     return b.cast_like(b.resize(x, sizes=b.vector(b.shape(input, 0, 2), counts), **options), input)
 
 
-@lowers("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", only=TORCHSCRIPT)
+def _antialias_fault(
+    b: Builder, self: Value, align_corners: Any, scales_h: Operand | None, scales_w: Operand | None
+) -> str | None:
+    if b.exporter != DYNAMO:
+        return None
+    if align_corners or self.dtype not in (torch.float16, torch.float32):
+        return "stock's Resize does not match this filter or dtype"
+    for axis, scale in enumerate((scales_h, scales_w), 2):
+        size = self.static_size(axis)
+        if scale is not None and (isinstance(scale, Value) or size is None or size * scale % 1):
+            return "stock ignores the scale factor, and takes the ratio of the sizes"
+    return None
+
+
+@lowers("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", fault=_antialias_fault)
 def resize_antialiased(
     b: Builder, self: Value, output_size: Ints, align_corners: Any, scales_h: Operand | None, scales_w: Operand | None
 ) -> Value:

@@ -52,8 +52,7 @@ def tensor_split_evenly(b: Builder, self: Value, sections: Int, dim: int) -> lis
 
 def _cuts_fault(b: Builder, indices: Ints) -> str | None:
     known = b.known_ints(indices) if isinstance(indices, Value) else indices
-    is_usable = known is not None and (isinstance(indices, Value) or any(isinstance(cut, Value) for cut in indices))
-    return "stock takes computed cuts for a number of pieces" if is_usable else None
+    return None if known is None or b.is_literal(1) else "stock takes computed cuts for a number of pieces"
 
 
 @lowers("tensor_split.indices", fault=_cuts_fault, only=TORCHSCRIPT)

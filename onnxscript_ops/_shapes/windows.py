@@ -23,4 +23,6 @@ def positions(b: Builder, count: Int, stride: Int, width: Int, dilation: Int = 1
 
 
 def with_trailing_axes(b: Builder, x: Value, count: int) -> Value:
-    return b.unsqueeze(x, range(-count, 0))
+    for _ in range(count):  # TorchScript's constant folder misplaces several negative axes given at once
+        x = b.unsqueeze(x, [-1])
+    return x

@@ -55,6 +55,8 @@ def _fits(conversion: Conversion, parameter: Parameter, original: Any, raw: Any)
         return parameter.optional
     if parameter.type in ("List[int]", "List[t]"):
         return conversion.is_int_list(original)
+    if parameter.type == "str":
+        return kind == "StringType"
     if parameter.type == "List[float]":
         return kind == "ListType"
     if parameter.type in _NUMBERS and set(facts.read(raw).shape or ()) - {1}:

@@ -63,6 +63,9 @@ class TorchScriptBuilder(Builder):
     def known_ints(self, value: Value) -> list[int | None] | None:
         return self._known.ints(value.raw)
 
+    def is_literal(self, argument: int) -> bool:
+        return self._g.original_node.inputsAt(argument).node().kind().endswith("::Constant")
+
     def traced_shape(self, argument: int) -> Shape | None:
         is_traced = all(result.shape is not None and None not in result.shape for result in self.results)
         return facts.read(self._g.original_node.inputsAt(argument)).shape if is_traced else None

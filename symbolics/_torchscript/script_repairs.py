@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import torch
 
 from onnxscript_ops import _private_torch as private_torch
+from onnxscript_ops._export import ExportWarning
 
-from . import facts
+from . import facts, locations
 
 TRUNCATE = "aten::_cast_Long"
 
@@ -16,6 +18,11 @@ TRUNCATE = "aten::_cast_Long"
 def repair(graph: Any) -> None:
     for node in graph.findAllNodes("aten::extend"):
         _extend_by_adding(graph, node)
+    for node in graph.findAllNodes("aten::reverse"):
+        _reverse_by_slicing(graph, node)
+    for kind in ("aten::reverse", "aten::sort", "aten::clear", "aten::remove"):
+        for node in graph.findAllNodes(kind):
+            _warn_if_dropped(node)
     for node in graph.findAllNodes("aten::Int"):
         _keep_truncation(graph, node)
 
@@ -33,6 +40,31 @@ def _extend_by_adding(graph: Any, node: Any) -> None:
     node.destroy()
 
 
+def _constant_before(graph: Any, node: Any, value: Any) -> Any:
+    made = graph.insertConstant(value)
+    made.node().moveBefore(node)
+    return made
+
+
+def _reverse_by_slicing(graph: Any, node: Any) -> None:
+    """`a.reverse()` is lost too. Outside a branch or loop, `a = a[::-1]` does the same."""
+    items = node.inputsAt(0)
+    if node.owningBlock().owningNode() is None:
+        bounds = [_constant_before(graph, node, bound) for bound in (None, None, -1)]
+        backwards = _insert_before(graph, node, "aten::slice", [items, *bounds], items.type())
+        items.replaceAllUsesAfterNodeWith(node, backwards)
+        node.destroy()
+
+
+def _warn_if_dropped(node: Any) -> None:
+    if node.outputsSize() == 0:
+        message = (
+            f"{node.kind()} in {locations.of_node(node)}: the exporter drops this change to a list, so the file may "
+            "be wrong. Build a new list, or export without torch.jit.script."
+        )
+        warnings.warn(message, ExportWarning, stacklevel=2)
+
+
 def _keep_truncation(graph: Any, node: Any) -> None:
     """`int(x)` is erased along with the number types, which leaves the fraction in place."""
     number, tensor = node.inputsAt(0), private_torch.tensor_type(None, None)
@@ -40,6 +72,5 @@ def _keep_truncation(graph: Any, node: Any) -> None:
         number = _insert_before(graph, node, "prim::NumToTensor", [number], tensor)
     elif not facts.is_tensor(number) or facts.read(number).dtype == torch.int64:
         return
-    non_blocking = graph.insertConstant(False)
-    non_blocking.node().moveBefore(node)
+    non_blocking = _constant_before(graph, node, False)
     node.replaceInput(0, _insert_before(graph, node, TRUNCATE, [number, non_blocking], tensor))

@@ -54,6 +54,23 @@ def _get_item(conversion: Conversion, stock: Symbolic, g: Any, sequence: Any, in
     return stock(g, sequence, index)
 
 
+def _slice(conversion: Conversion, stock: Symbolic, g: Any, *inputs: Any) -> Any:
+    """Stock writes a Slice node for a list of tensors too, which is invalid."""
+    node = g.original_node
+    if not node.output().type().isSubtypeOf(torch.ListType.ofTensors()):
+        return stock(g, *inputs)
+    b, (sequence, *bounds) = TorchScriptBuilder(g, conversion), inputs
+    items = tensor_lists.elements(conversion.known, sequence)
+    if items is None and (count := tensor_lists.count_pieces(conversion.known, sequence)) is not None:
+        items = [g.op("SequenceAt", sequence, b.const(position).raw) for position in range(count)]
+    numbers = [[None] if raw.node().mustBeNone() else conversion.known.fixed_ints(raw) for raw in bounds]
+    if items is None or None in numbers:
+        raise b.refuse("a list of tensors is sliced, but its length or a bound varies", "Index it in a loop, or trace")
+    conversion.record(node, "stock slices a list of tensors as if it were a tensor")
+    taken = items[slice(*(number[0] for number in numbers if number))]
+    return g.op("prim::ListConstruct", *taken).setType(node.output().type())
+
+
 def _length(conversion: Conversion, stock: Symbolic, g: Any, sequence: Any) -> Any:
     is_ints = conversion.is_int_list(g.original_node.inputsAt(0))
     items = conversion.known.ints(sequence) if is_ints else tensor_lists.elements(conversion.known, sequence)
@@ -148,6 +165,7 @@ SYMBOLICS: dict[str, Symbolic] = {
     "prim::If": _branch,
     "prim::Loop": _loop,
     "aten::__getitem_": _get_item,
+    "aten::slice": _slice,
     "aten::len": _length,
     "aten::dim": _rank,
     script_repairs.TRUNCATE: _truncate,

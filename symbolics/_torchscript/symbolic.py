@@ -65,9 +65,9 @@ class Symbolics:
             if other and is_users:
                 return other(g, *inputs, **attributes)
             stock = other or functools.partial(_missing, name)
-            if name not in structure.SYMBOLICS:
-                return _translate(self._conversion(), name, stock, g, inputs, attributes)
-            if g.opset < LOWEST_OPSET:
+            if name in _candidates():
+                stock = functools.partial(_translate, self._conversion(), name, stock)
+            if name not in structure.SYMBOLICS or g.opset < LOWEST_OPSET:
                 return stock(g, *inputs, **attributes)
             return structure.SYMBOLICS[name](self._conversion(), stock, g, *inputs, **attributes)
 
@@ -83,8 +83,9 @@ def _translate(
     name: str,
     stock: Callable[..., Any],
     g: Any,
-    inputs: tuple[Any, ...],
-    attributes: dict[str, Any],
+    /,
+    *inputs: Any,
+    **attributes: Any,
 ) -> Any:
     node = g.original_node
     match = next((each for each in _candidates()[name] if arguments.matches(conversion, each[0], node, inputs)), None)

@@ -32,6 +32,18 @@ def elements(known: Knowledge, sequence: Any) -> list[Any] | None:
     return items
 
 
+def count_pieces(known: Knowledge, sequence: Any) -> int | None:
+    """The length of a list that a split made, if that is fixed at export."""
+    node = sequence.node()
+    if node.kind() != "onnx::SplitToSequence":
+        return None
+    if node.inputsSize() == 1:
+        shape = known.of(node.inputsAt(0)).shape
+        return shape[facts.attribute(node, "axis", 0)] if shape else None
+    lengths = known.of(node.inputsAt(1)).shape
+    return lengths[0] if lengths else None
+
+
 def element_facts(known: Knowledge, sequence: Any) -> Facts:
     """What holds for every tensor that a list may contain."""
     candidates: list[Facts] = []
