@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import io
 import json
 import logging
@@ -128,13 +129,15 @@ def session(file: bytes, x: torch.Tensor, threads: int) -> Callable[[], Any]:
     return lambda: loaded.run(None, feed)
 
 
-def interleave(runs: dict[str, Callable[[], Any]], seconds: float, rounds: int = 9) -> dict[str, float]:
-    """The median time of each. A timed call follows an untimed one of its own, to level the caches."""
+def interleave(
+    runs: dict[str, Callable[[], Any]], seconds: float, rounds: int = 9, prepare: Callable[[], Any] | None = None
+) -> dict[str, float]:
+    """The median time of each. A timed call follows `prepare`, or an untimed call of its own to level the caches."""
     times: dict[str, list[float]] = {name: [] for name in runs}
     deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline or min(map(len, times.values())) < rounds:
         for name, run in random.sample(list(runs.items()), len(runs)):
-            run()
+            (prepare or run)()
             start = time.perf_counter()
             run()
             times[name].append(time.perf_counter() - start)
@@ -221,7 +224,8 @@ def export_time_table() -> None:
         "TorchScript": lambda: torch.onnx.export(model, (x,), io.BytesIO(), dynamo=False),
         "dynamo": lambda: torch.onnx.export(model, (x,), dynamo=True, verbose=False),
     }.items():
-        times = interleave({"stock": run, "installed": symbolics.installed()(run)}, 20, rounds=3)
+        # A collection of the last export's garbage would land on whichever runs next.
+        times = interleave({"stock": run, "installed": symbolics.installed()(run)}, 20, rounds=7, prepare=gc.collect)
         row(name, f"{times['stock']:.2f}", f"{times['stock'] / times['installed']:.2f}")
 
 

@@ -20,6 +20,7 @@ from . import _private_torch as private_torch
 from ._export import ExportWarning
 
 _AXES = (1, 2, 3)
+_SEQUENCES = (list, tuple, torch.Size)
 _EVERY_DEVICE = "CompositeExplicitAutograd"
 
 
@@ -45,8 +46,12 @@ def reroute(call: Callable[..., Any], function: Any, args: Sequence[Any], kwargs
 
 
 def _symbolic_numbers(*arguments: Any) -> list[Any]:
-    items = (item for each in arguments for item in (each if isinstance(each, (list, tuple)) else [each]))
-    return [item for item in items if private_torch.is_symbolic(item)]
+    return [
+        item
+        for each in arguments
+        for item in (each if type(each) in _SEQUENCES else (each,))
+        if type(item) in (torch.SymInt, torch.SymFloat) and private_torch.is_symbolic(item)
+    ]
 
 
 # What the model's calls become. The parameters are named as in torch.
