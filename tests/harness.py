@@ -28,6 +28,8 @@ _numbers = itertools.count()
 
 # Eager PyTorch on the CPU gained most of its float16 kernels in 2.2.
 needs_cpu_half = pytest.mark.skipif(TORCH < (2, 2), reason="eager has no float16 kernel for this on the CPU")
+# The last release for Python 3.9. docs/limits.md lists its faults.
+OLD_RUNTIME = onnxruntime.__version__.startswith("1.19.")
 
 
 def available(route):

@@ -6,6 +6,7 @@ import onnx.reference
 import pytest
 import torch
 from harness import (
+    OLD_RUNTIME,
     TORCH,
     assert_close,
     check,
@@ -257,6 +258,8 @@ def test_group_norm_for_the_cpu_target(shapes, route):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_variance(dtype, route):
+    if OLD_RUNTIME and dtype == torch.float64:
+        pytest.skip("this runtime has no float64 ReduceL2")
     if route == "dynamo" and TORCH < (2, 8):
         pytest.skip("this exporter cannot turn a dynamic size into a float")
     source = """
@@ -266,6 +269,7 @@ def test_variance(dtype, route):
     check(source, tensors(*TOKENS, dtype=dtype), route)
 
 
+@pytest.mark.skipif(OLD_RUNTIME, reason="this runtime fuses Pad into AveragePool wrongly")
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
 def test_local_response_norm(dtype, route):
     check(nn.LocalResponseNorm(3, alpha=0.5).eval(), tensors(*IMAGES, dtype=dtype), route, tolerance=1e-6)

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from harness import (
+    OLD_RUNTIME,
     ROUTES,
     TORCH,
     assert_close,
@@ -244,6 +245,8 @@ def test_matches_eager_at_opset_11(name):
 
 @pytest.mark.parametrize(("name", "route"), [case for case in CASES if case.values[1] != "dynamo"])
 def test_static_sizes_survive_the_constant_folder(name, route):
+    if OLD_RUNTIME and name == "pool_from_size":
+        pytest.skip("this runtime fuses Pad into AveragePool wrongly")
     check_row(name, route, pick=slice(-1, None))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from harness import TORCH, export, export_as_is, model_of, require, scrambled, tensors
+from harness import OLD_RUNTIME, TORCH, export, export_as_is, model_of, require, scrambled, tensors
 from torch import nn
 
 import symbolics
@@ -154,6 +154,10 @@ def test_scripted_model_with_a_default():
 
 def test_bfloat16_inputs_and_outputs():
     inputs, source = tensors((3, 4), dtype=torch.bfloat16), "(x.float() * 2).to(x.dtype)"
+    if OLD_RUNTIME:
+        with pytest.raises(ImportError, match="newer onnxruntime"):
+            symbolics.verify(model_of(source), file_of(source, inputs), inputs)
+        return
     assert symbolics.verify(model_of(source), file_of(source, inputs), inputs)
     assert not symbolics.verify(model_of("x"), file_of(source, inputs), inputs)
 

@@ -71,6 +71,7 @@ class Symbolics:
                 return stock(g, *inputs, **attributes)
             return structure.SYMBOLICS[name](self._conversion(), stock, g, *inputs, **attributes)
 
+        symbolic.__annotations__ = {}  # older torch takes the first for a class, which Any is only from Python 3.11
         return symbolic
 
 

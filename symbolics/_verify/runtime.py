@@ -96,6 +96,8 @@ class Runtime:
         self.draws = any(_has_draws(each.node) for each in (model.graph, *model.functions))
         self.inputs, self._outputs = self._session.get_inputs(), self._session.get_outputs()
         self._uses_bfloat16 = any(each.type == _BFLOAT16 for each in (*self.inputs, *self._outputs))
+        if self._uses_bfloat16 and not hasattr(ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
+            raise ImportError(f"bfloat16 inputs and outputs need a newer onnxruntime than {ort.__version__}")
         self._shapes_tried: dict[str, set[tuple[int, ...]]] = {each.name: set() for each in self.inputs}
 
     def output_names(self, count: int) -> list[str]:
