@@ -267,7 +267,11 @@ class Builder(abc.ABC):
         return x if list(order) == sorted(order) else self.op("Transpose", x, perm=list(order))
 
     def unsqueeze(self, x: Value, axes: Sequence[int]) -> Value:
-        return self._with_axes("Unsqueeze", 13, x, axes) if axes else x
+        # TorchScript's constant folder misplaces several negative axes given at once.
+        steps = [[axis] for axis in sorted(axes, reverse=True)] if all(axis < 0 for axis in axes) else [axes]
+        for step in steps:
+            x = self._with_axes("Unsqueeze", 13, x, step)
+        return x
 
     def squeeze(self, x: Value, axes: Sequence[int]) -> Value:
         return self._with_axes("Squeeze", 13, x, axes) if axes else x

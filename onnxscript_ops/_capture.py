@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,22 +11,25 @@ import torch
 
 from . import _private_torch as private_torch
 from . import _sized_twins
-from ._export import warn_of_missing_hook
+from ._patching import Patches
 
 
 class _Shared:
     """Repairs that stay in place until every holder has let go."""
 
-    def __init__(self, apply: Callable[[contextlib.ExitStack], None]) -> None:
-        self._apply, self._undo, self._holders, self._lock = apply, contextlib.ExitStack(), 0, threading.RLock()
+    def __init__(self, apply: Callable[[Patches], None]) -> None:
+        self._apply, self._patches, self._holders, self._lock = apply, Patches(), 0, threading.RLock()
 
     def hold(self) -> Callable[[], None]:
         """Returns the function that lets go."""
         with self._lock:
             if self._holders == 0:
-                with contextlib.ExitStack() as undo:
-                    self._apply(undo)
-                    self._undo = undo.pop_all()
+                self._patches = Patches()
+                try:
+                    self._apply(self._patches)
+                except BaseException:
+                    self._patches.undo()
+                    raise
             self._holders += 1
         return self._release
 
@@ -34,24 +37,31 @@ class _Shared:
         with self._lock:
             self._holders -= 1
             if self._holders == 0:
-                self._undo.close()
+                self._patches.undo()
 
 
 @_Shared
-def kernel_repairs(undo: contextlib.ExitStack) -> None:
-    undo.callback(private_torch.register_meta_kernels(_META_KERNELS))
-    undo.callback(private_torch.replace_traced_kernel(torch.ops.aten.tensor_split.sections, _tensor_split))
+def kernel_repairs(patches: Patches) -> None:
+    patches.on_undo(private_torch.register_meta_kernels(_META_KERNELS))
+    patches.on_undo(private_torch.replace_traced_kernel(torch.ops.aten.tensor_split.sections, _tensor_split))
     for packet in (torch.ops.aten.random, torch.ops.aten.random_):
-        undo.callback(private_torch.respell_overload(packet, "from", "from_"))
+        patches.on_undo(private_torch.respell_overload(packet, "from", "from_"))
 
 
 @_Shared
-def size_repairs(undo: contextlib.ExitStack) -> None:
+def size_repairs(patches: Patches) -> None:
     """Apart from the others, because these import torch.export, which a TorchScript export should not wait for."""
-    try:
-        undo.callback(private_torch.intercept_captured_calls(_sized_twins.reroute))
-    except (ImportError, AttributeError) as error:
-        warn_of_missing_hook(error, "pooling windows and group counts that come from dynamic sizes, on dynamo")
+    with patches.optional("pooling windows and group counts that come from dynamic sizes, on dynamo"):
+        patches.wrap(private_torch.capture_mode(), "__torch_function__", _captured_call)
+
+
+def _captured_call(
+    original: Callable[..., Any], mode: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    # Nearly all calls are torch.export's own reads of one tensor's properties.
+    if torch.compiler.is_dynamo_compiling() or (len(args) == 1 and not kwargs and isinstance(args[0], torch.Tensor)):
+        return original(mode, function, types, args, kwargs)
+    return _sized_twins.reroute(lambda: original(mode, function, types, args, kwargs), function, args, kwargs or {})
 
 
 def _empty(size: Sequence[int], dtype: torch.dtype | None = None, **_: Any) -> torch.Tensor:
@@ -62,14 +72,9 @@ def _integers(*bounds_and_size: Any, dtype: torch.dtype | None = None, **_: Any)
     return _empty(bounds_and_size[-1], dtype or torch.int64)
 
 
-def _randn_like(x: torch.Tensor, **options: Any) -> torch.Tensor:
+def _filled_like(fill: Callable[..., torch.Tensor], x: torch.Tensor, *bounds: Any, **options: Any) -> torch.Tensor:
     blank = torch.empty_like(x, **options)
-    return blank if blank.is_meta else blank.normal_()
-
-
-def _randint_like(x: torch.Tensor, *bounds: Any, **options: Any) -> torch.Tensor:
-    blank = torch.empty_like(x, **options)
-    return blank if blank.is_meta else blank.random_(*bounds)
+    return blank if blank.is_meta else fill(blank, *bounds)
 
 
 _META_KERNELS: dict[str, Callable[..., torch.Tensor]] = {
@@ -81,13 +86,14 @@ _META_KERNELS: dict[str, Callable[..., torch.Tensor]] = {
     "randint.low_generator": _integers,
     "randperm.generator": lambda n, **options: _integers([n], **options),
     # These would fix a bound that comes from a size.
-    **dict.fromkeys(("randint_like", "randint_like.low_dtype"), _randint_like),
+    **dict.fromkeys(("randint_like", "randint_like.low_dtype"), functools.partial(_filled_like, torch.Tensor.random_)),
     # These have no Meta kernel at all.
     "binomial": lambda count, prob, generator=None: torch.empty_like(count + prob),
     **dict.fromkeys(("_sample_dirichlet", "_standard_gamma", "poisson"), lambda x, generator=None: torch.empty_like(x)),
 }
 if private_torch.torch_version() < (2, 9):  # which crashes on these for 16-bit tensors of symbolic size
-    _META_KERNELS.update(randn_like=_randn_like, normal_functional=lambda x, *_, **__: torch.empty_like(x))
+    _META_KERNELS["randn_like"] = functools.partial(_filled_like, torch.Tensor.normal_)
+    _META_KERNELS["normal_functional"] = lambda x, *_, **__: torch.empty_like(x)
 
 
 def _tensor_split(original: Callable[..., Any], x: torch.Tensor, sections: Any, dim: int = 0) -> Any:

@@ -9,8 +9,6 @@ import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-import torch
-
 TARGETS = ("portable", "cpu")
 
 
@@ -62,11 +60,6 @@ class Export:
             # ONNX Runtime's generator starts near zero from a small seed.
             if seed >= 2**18 and self.claim(("seed", seed)):
                 return seed
-
-
-def warn_of_missing_hook(error: Exception, covers: str) -> None:
-    message = f"symbolics cannot hook into torch {torch.__version__} ({error}). Not covered: {covers}."
-    warnings.warn(message, ExportWarning, stacklevel=2)
 
 
 def summarize(error: BaseException) -> str:

@@ -25,6 +25,7 @@ CONVERT_GRAPH = "utils", "_optimize_graph"
 CONVERT_NODE = "utils", "_run_symbolic_function"
 TYPE_INPUTS = "_C", "_propagate_and_assign_input_shapes"
 REFUSE_NONE = "utils", "_check_flatten_did_not_remove"
+ADD_NODE = "jit_utils", "_add_op"
 CREATE_NODE = "jit_utils", "_create_node"
 
 
@@ -108,21 +109,9 @@ def respell_overload(packet: Any, name: str, spelling: str) -> Callable[[], None
 # torch.export
 
 
-def intercept_captured_calls(handler: Callable[..., Any]) -> Callable[[], None]:
-    """Pass each torch call of a model that torch.export runs to `handler(call, function, args, kwargs)`.
-
-    Returns the undo.
-    """
-    mode = importlib.import_module("torch._export.non_strict_utils")._NonStrictTorchFunctionHandler
-    original = mode.__torch_function__
-
-    def intercepted(self: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if torch.compiler.is_dynamo_compiling():
-            return original(self, func, types, args, kwargs)
-        return handler(lambda function, *rest: original(self, function, types, *rest), func, args, kwargs or {})
-
-    mode.__torch_function__ = intercepted
-    return functools.partial(setattr, mode, "__torch_function__", original)
+def capture_mode() -> Any:
+    """The torch function mode that sees each call of a model that torch.export runs."""
+    return importlib.import_module("torch._export.non_strict_utils")._NonStrictTorchFunctionHandler
 
 
 def is_capturing_for_translation_of(overload: Any) -> bool:

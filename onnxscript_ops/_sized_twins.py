@@ -24,18 +24,19 @@ _SEQUENCES = (list, tuple, torch.Size)
 _EVERY_DEVICE = "CompositeExplicitAutograd"
 
 
-def reroute(call: Callable[..., Any], function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Make one call of the model's. `call(function, args, kwargs)` is how torch.export would."""
-    sizes = _symbolic_numbers(*args, *kwargs.values())
+def reroute(call: Callable[[], Any], function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Make one call of the model's. `call` makes it as torch.export would."""
+    sizes, stand_in = _symbolic_numbers(*args, *kwargs.values()), _stand_ins().get(function)
     if function is functional.interpolate and kwargs.get("mode") == "area" and args[0].dim() == 3:
         sizes = sizes or _symbolic_numbers(args[0].shape[-1] if kwargs.get("scale_factor") else None)
+        stand_in = _interpolate_area_1d
     if not sizes or not private_torch.is_capturing_for_translation_of(_twin("unfold").default):
-        return call(function, args, kwargs)
-    if stand_in := _stand_ins().get(function):
+        return call()
+    if stand_in:
         return stand_in(*args, **kwargs)
 
     guards_before = private_torch.count_guards(sizes[0])
-    result = call(function, args, kwargs)
+    result = call()
     if private_torch.count_guards(sizes[0]) > guards_before and any(map(private_torch.is_pinned, sizes)):
         message = (
             f"{function.__name__}: torch.export fixes an argument that is computed from a dynamic size at the "
@@ -60,7 +61,6 @@ def _symbolic_numbers(*arguments: Any) -> list[Any]:
 @functools.cache
 def _stand_ins() -> dict[Any, Callable[..., Any]]:
     found: dict[Any, Callable[..., Any]] = {
-        functional.interpolate: _interpolate,
         functional.group_norm: _group_norm,
         torch.group_norm: _group_norm,
         torch.Tensor.unfold: _unfold,
@@ -125,11 +125,9 @@ def _adaptive_avg_pool1d(input: torch.Tensor, output_size: Any) -> Any:
     return _twin("adaptive_avg_pool1d")(input, _per_axis(1, output_size))
 
 
-def _interpolate(input: torch.Tensor, size: Any, scale_factor: Any, mode: str, **options: Any) -> Any:
-    if mode != "area" or input.dim() != 3:
-        return functional.interpolate(input, size, scale_factor, mode, **options)
+def _interpolate_area_1d(input: torch.Tensor, size: Any, scale_factor: Any, **options: Any) -> Any:
     size, scale_factor = (None if each is None else [1, *_per_axis(1, each)] for each in (size, scale_factor))
-    return functional.interpolate(input.unsqueeze(2), size, scale_factor, mode, **options).squeeze(2)
+    return functional.interpolate(input.unsqueeze(2), size, scale_factor, **options).squeeze(2)
 
 
 def _group_norm(

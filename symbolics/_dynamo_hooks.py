@@ -15,10 +15,10 @@ import torch
 from onnxscript_ops import _capture
 from onnxscript_ops import _private_torch as private_torch
 from onnxscript_ops._export import Settings
+from onnxscript_ops._patching import Patches
 
 from ._failure import explain
 from ._locations import describe
-from ._patching import Patches
 from ._report import Fix
 
 _BASE_OPSET = 18

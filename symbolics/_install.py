@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import torch
 
 from onnxscript_ops._export import ExportWarning, Settings
+from onnxscript_ops._patching import Patches
 from onnxscript_ops._private_torch import torch_version
 
 from ._dynamo_hooks import DynamoHooks
-from ._patching import Patches
 from ._report import Fix, Report
 from ._torchscript.hooks import TorchScriptHooks
 

@@ -100,8 +100,12 @@ def squeeze(b: Builder, self: Value, dim: Int) -> Value:
         return self
     shape = b.op("Shape", self)
     rank = b.op("Size", shape)
-    others = ~b.op("Equal", b.arange(rank), b.cast(dim, torch.int64) % rank)
-    return b.reshape_exactly(self, b.op("Compress", shape, others | ~b.op("Equal", shape, 1)))
+    return _without_ones(b, self, shape, kept=~b.op("Equal", b.arange(rank), b.cast(dim, torch.int64) % rank))
+
+
+def _without_ones(b: Builder, x: Value, shape: Value, kept: Value) -> Value:
+    """Drop the axes whose size is 1 at run time, except those marked in `kept`."""
+    return b.reshape_exactly(x, b.op("Compress", shape, kept | ~b.op("Equal", shape, 1)))
 
 
 @lowers("squeeze.dims", only=TORCHSCRIPT)
@@ -113,6 +117,5 @@ def squeeze_several(b: Builder, self: Value, dim: Ints) -> Value:
     example = b.traced_shape(0) or self.shape or ()
     if all(example[axis] is not None for axis in axes):
         return b.squeeze(self, [axis for axis in axes if example[axis] == 1])
-    shape = b.op("Shape", self)
-    others = b.const([axis not in axes for axis in range(rank)], torch.bool)
-    return b.reshape_exactly(self, b.op("Compress", shape, others | ~b.op("Equal", shape, 1)))
+    kept = b.const([axis not in axes for axis in range(rank)], torch.bool)
+    return _without_ones(b, self, b.op("Shape", self), kept)

@@ -81,14 +81,22 @@ def _even_kernel(x: Value, counts: list[Int]) -> list[int] | None:
     return kernel if len(kernel) == len(counts) else None
 
 
+def _dtype_fault(x: Value) -> str | None:
+    return None if x.dtype in (torch.float16, torch.float32) else "ONNX Runtime pools only float16 and float32"
+
+
+def _unbatched_fault(b: Builder, self: Value) -> str | None:
+    return "stock takes the input for a batch" if b.exporter == TORCHSCRIPT and self.rank == _axes(b) + 1 else None
+
+
 def _adaptive_fault(b: Builder, self: Value, output_size: Ints) -> str | None:
     axes = _axes(b)
-    if self.dtype not in (torch.float16, torch.float32):
-        return "ONNX Runtime pools only float16 and float32"
+    if fault := _dtype_fault(self) or _unbatched_fault(b, self):
+        return fault
     if b.exporter == TORCHSCRIPT:
         if len(b.results) > 1 and b.is_used(1):
             return "stock drops or misplaces the indices"
-        return None if self.rank == axes + 2 else "stock takes the input for a batch"
+        return "the input's rank is not known" if self.rank is None else None
     if (
         self.shape is None
         or None in self.shape[-axes:]
@@ -150,13 +158,9 @@ def _sliding_windows(
     return windows
 
 
-def _unbatched_fault(b: Builder, self: Value) -> str | None:
-    return "stock takes the input for a batch" if b.exporter == TORCHSCRIPT and self.rank == _axes(b) + 1 else None
-
-
 def _avg_pool_fault(b: Builder, self: Value, divisor_override: Int | None = None) -> str | None:
     if self.dtype in (torch.float64, torch.bfloat16):
-        return "ONNX Runtime pools only float16 and float32"
+        return _dtype_fault(self)
     return _unbatched_fault(b, self) if divisor_override is None else "stock ignores divisor_override"
 
 

@@ -23,6 +23,4 @@ def positions(b: Builder, count: Int, stride: Int, width: Int, dilation: Int = 1
 
 
 def with_trailing_axes(b: Builder, x: Value, count: int) -> Value:
-    for _ in range(count):  # TorchScript's constant folder misplaces several negative axes given at once
-        x = b.unsqueeze(x, [-1])
-    return x
+    return b.unsqueeze(x, range(-count, 0))

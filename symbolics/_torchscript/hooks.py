@@ -10,9 +10,9 @@ import torch
 
 from onnxscript_ops import _private_torch as private_torch
 from onnxscript_ops._export import Export, Settings
+from onnxscript_ops._patching import Patches
 
 from .._failure import explain
-from .._patching import Patches
 from .._report import Fix
 from . import facts, inference, locations, optional_arguments, script_repairs, traced_sizes
 from .conversion import Conversion

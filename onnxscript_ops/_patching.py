@@ -6,10 +6,13 @@ import contextlib
 import functools
 import importlib.util
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from onnxscript_ops._export import warn_of_missing_hook
+import torch
+
+from ._export import ExportWarning
 
 
 class Patches:
@@ -30,7 +33,8 @@ class Patches:
         try:
             yield
         except (ImportError, AttributeError) as error:
-            warn_of_missing_hook(error, covers)
+            message = f"symbolics cannot hook into torch {torch.__version__} ({error}). Not covered: {covers}."
+            warnings.warn(message, ExportWarning, stacklevel=1)
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """Route calls of `owner.name` through `wrapper`, which gets the original first."""
