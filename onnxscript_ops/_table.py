@@ -30,6 +30,11 @@ class Operator:
     fault: Callable[..., str | None] | None
     exporters: tuple[str, ...]
 
+    @functools.cached_property
+    def fault_arguments(self) -> frozenset[str]:
+        """All that an adapter has to prepare for the usual node, whose graph stays stock's."""
+        return frozenset(name.rstrip("_") for name in _parameters(self.fault)) if self.fault else frozenset()
+
     def find_fault(self, b: Builder, arguments: Mapping[str, Any]) -> str | None:
         return _call(self.fault, b, arguments) if self.fault else None
 

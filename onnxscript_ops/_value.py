@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Optional, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, Optional, Union
 
 import torch
 
@@ -30,8 +29,7 @@ ONNX_TYPES = {
 TORCH_TYPES = {code: dtype for dtype, code in ONNX_TYPES.items()}
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(NamedTuple):
     """None stands for what is not known: the dtype, the rank, or one size."""
 
     dtype: torch.dtype | None = None

@@ -14,6 +14,7 @@ from harness import (
     export,
     model_of,
     needs_cpu_half,
+    no_export_warning,
     op_counts,
     require,
     runner,
@@ -267,6 +268,31 @@ def test_variance(dtype, route):
             torch.var(x, dim=None, correction=1, keepdim=True), torch.var(x, [1], correction=2), F.normalize(x))
     """
     check(source, tensors(*TOKENS, dtype=dtype), route)
+
+
+@pytest.mark.skipif(OLD_RUNTIME, reason="this runtime has no float64 ReduceL2")
+@pytest.mark.parametrize("opset", [11, 17])
+def test_normalize_in_float64(opset, torchscript_route):
+    source = "F.normalize(x), F.normalize(x * 1e-14, 1.0), F.normalize(x[0, 0, 0], dim=0), x.clamp(0.1, 0.3)"
+    check(source, tensors(*TOKENS, dtype=torch.double), torchscript_route, opset=opset)
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("opset", [11, 17])
+def test_float64_statistics_of_rank_zero_stay_float64(opset, torchscript_route):
+    source = """
+    mean, std = x.mean(), x.std()
+    return ((x - mean) / (std + 1e-5), x * (std * std + 1e-5).rsqrt(), x.sum() / x.size(0), 0.1 - mean, std**0.3,
+            torch.maximum(mean, std), mean < mean + 1e-12, torch.stack([mean / 3, mean * std.float()]),
+            torch.where(x > 1, mean, std), (x > 1).to(torch.int32) * mean)
+    """
+    with no_export_warning():
+        check(source, tensors(*TOKENS, dtype=torch.double), torchscript_route, opset=opset)
+
+
+def test_float64_of_rank_zero_that_might_not_load_warns(torchscript_route):
+    with pytest.warns(symbolics.ExportWarning, match=r"aten::div.*rank 0.*aten::erf.*Keep one axis"):
+        check("x * torch.erf(x.mean() / 3)", tensors(*TOKENS, dtype=torch.double), torchscript_route, tolerance=1e-6)
 
 
 @pytest.mark.skipif(OLD_RUNTIME, reason="this runtime fuses Pad into AveragePool wrongly")

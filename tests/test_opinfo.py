@@ -62,9 +62,6 @@ def test_every_sample_holds(name, dtype, exporter_route, op_db):
     if info is None:
         pytest.skip(f"this torch has no OpInfo for {name}")
     samples = list(info.sample_inputs("cpu", dtype))
-    if (name, dtype, exporter_route) == ("nn.functional.normalize", torch.float64, "trace"):
-        # A documented limit: the TorchScript exporter's own division takes doubles of rank 0 for Python numbers.
-        samples = [sample for sample in samples if sample.input.dim()]
     model = Samples(info.op, samples).eval()
     # Not the export example, but still positive where a variance must be.
     example, other = model.tensors(), [each * 0.75 for each in model.tensors()]

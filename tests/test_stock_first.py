@@ -9,6 +9,7 @@ from harness import (
     export,
     export_as_is,
     model_of,
+    no_export_warning,
     op_counts,
     require,
     runner,
@@ -85,6 +86,14 @@ def test_a_scripted_graph_needs_no_fix():
     with symbolics.installed() as report:
         export_as_is(residual_network().eval(), tensors((2, 4, 12, 12), (3, 4, 15, 9)), "script")
     assert not report, report
+
+
+def test_float64_numbers_in_a_float32_model_stay_stocks(torchscript_route):
+    source = "x * (1 - self.rates[1]) ** 0.5, x * torch.cos(self.rates[0] * 2), x * (1 / x.size(0))"
+    model, inputs = model_of(source, rates=nn.Parameter(torch.rand(2).double())), tensors((2, 3), (4, 3))
+    with no_export_warning():
+        ours = export(model, inputs, torchscript_route)
+    assert op_counts(ours) == op_counts(export_as_is(model, inputs, torchscript_route))
 
 
 @pytest.mark.parametrize("build", [residual_network, norm_stack])

@@ -98,11 +98,27 @@ def _vector_norm_fault(b: Builder, self: Value) -> str | None:
 
 
 @lowers("linalg_vector_norm", fault=_vector_norm_fault)
-def norm_of_one_number(b: Builder, self: Value, ord: Operand, dtype: torch.dtype | None) -> Value:
+@lowers("norm.ScalarOpt_dim", fault=_vector_norm_fault, only=TORCHSCRIPT)
+def norm_of_one_number(
+    b: Builder, self: Value, ord: Operand = 2, p: Operand | None = None, dtype: torch.dtype | None = None
+) -> Value:
     if self.rank != 0:
         raise b.refuse("PyTorch's translation fails on these arguments", "Use a constant `ord` and `dim`")
     size = b.op("Abs", b.cast(self, dtype) if dtype else self)
-    return b.cast_like(size > 0.0, size) if ord == 0 else size
+    return b.cast_like(size > 0.0, size) if 0 in (ord, p) else size
+
+
+def _clamp_fault(b: Builder, self: Value) -> str | None:
+    return "ONNX Runtime has no float64 Clip at opset 11" if b.opset < 12 and self.dtype == torch.float64 else None
+
+
+@lowers("clamp", "clamp_min", "clamp_max", fault=_clamp_fault, only=TORCHSCRIPT)
+def clamp(b: Builder, self: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
+    """normalize's floor under the norm."""
+    for bound, extreme in ((min, b.maximum), (max, b.minimum)):
+        if bound is not None:
+            self = extreme(self, b.cast_like(bound, self) if isinstance(bound, Value) else bound)
+    return self
 
 
 def _weight_norm_fault(b: Builder, v: Value, dim: int) -> str | None:

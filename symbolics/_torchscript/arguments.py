@@ -6,6 +6,7 @@ What is left to go by is the count of inputs, and which of them are None or list
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,40 +44,42 @@ def parameters_of(overload: str) -> list[Parameter] | None:
 
 def matches(conversion: Conversion, parameters: list[Parameter], node: Any, inputs: tuple[Any, ...]) -> bool:
     return len(parameters) == len(inputs) and all(
-        _fits(conversion, *each) for each in zip(parameters, node.inputs(), inputs)
+        _fits(conversion, *each) for each in zip(parameters, facts.inputs_of(node), inputs)
     )
 
 
 def _fits(conversion: Conversion, parameter: Parameter, original: Any, raw: Any) -> bool:
-    kind = original.type().kind()
+    wanted, kind, producer = parameter.type, original.type().kind(), raw.node()
     if kind == "GeneratorType":
-        return parameter.type == "Generator"
-    if raw.node().mustBeNone():
+        return wanted == "Generator"
+    if producer.mustBeNone():
         return parameter.optional
-    if parameter.type in ("List[int]", "List[t]"):
-        return conversion.is_int_list(original)
-    if parameter.type == "str":
-        return kind == "StringType"
-    if parameter.type == "List[float]":
-        return kind == "ListType"
-    if parameter.type in _NUMBERS and set(facts.read(raw).shape or ()) - {1}:
-        return False
-    if parameter.type == "Tensor" or parameter.type in _NUMBERS:
+    if wanted == "Tensor" or wanted in _NUMBERS:
         # A quantized tensor arrives as a tuple, and is left to stock.
-        return (
-            raw.node().kind() != "prim::TupleConstruct" and kind != "ListType" and not conversion.is_int_list(original)
-        )
-    return parameter.type != "Generator"
+        if producer.kind() == "prim::TupleConstruct" or kind == "ListType" or original in conversion.retyped_lists:
+            return False
+        return wanted == "Tensor" or all(size == 1 for size in facts.shape_of(raw) or ())
+    if wanted in ("List[int]", "List[t]"):
+        return conversion.is_int_list(original)
+    if wanted == "str":
+        return kind == "StringType"
+    return kind == "ListType" if wanted == "List[float]" else wanted != "Generator"
 
 
-def bind(b: TorchScriptBuilder, parameters: list[Parameter], node: Any, inputs: tuple[Any, ...]) -> dict[str, Any]:
+def bind(
+    b: TorchScriptBuilder, parameters: list[Parameter], node: Any, inputs: tuple[Any, ...], names: Container[str] | None
+) -> dict[str, Any]:
+    """The arguments in `names`, or all of them if that is None."""
     return {
-        parameter.name: GENERATOR if original.type().kind() == "GeneratorType" else _convert(b, parameter, raw)
-        for parameter, original, raw in zip(parameters, node.inputs(), inputs)
+        parameter.name: _convert(b, parameter, node.inputsAt(position), raw)
+        for position, (parameter, raw) in enumerate(zip(parameters, inputs))
+        if names is None or parameter.name in names
     }
 
 
-def _convert(b: TorchScriptBuilder, parameter: Parameter, raw: Any) -> Any:
+def _convert(b: TorchScriptBuilder, parameter: Parameter, original: Any, raw: Any) -> Any:
+    if parameter.type == "Generator" and original.type().kind() == "GeneratorType":
+        return GENERATOR
     if raw.node().mustBeNone() or parameter.type == "Device":
         return None
     if parameter.type == "Tensor":
@@ -93,7 +96,7 @@ def _convert(b: TorchScriptBuilder, parameter: Parameter, raw: Any) -> Any:
 
 def int_list(b: TorchScriptBuilder, raw: Any) -> Any:
     if raw.node().kind() == "prim::ListConstruct":
-        return [_number(b, item) for item in raw.node().inputs()]
+        return [_number(b, item) for item in facts.inputs_of(raw.node())]
     value = facts.constant(raw)
     if value is not None:
         return value.flatten().tolist()

@@ -16,7 +16,6 @@ from . import facts
 from .conversion import Conversion
 
 _ATTRIBUTE_SUFFIXES = {torch.Tensor: "t", str: "s", float: "f"}
-_PROMOTED = {"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Less", "Greater", "Equal"}
 
 
 class TorchScriptBuilder(Builder):
@@ -27,16 +26,12 @@ class TorchScriptBuilder(Builder):
         self.name, self.opset, self.export = g.original_node.kind(), g.opset, conversion.export
         self.in_subgraph = g.block.owningNode() is not None
         self.keeps_training = private_torch.torchscript_keeps_training()
-        self._outputs = list(g.original_node.outputs())
+        self._outputs = facts.outputs_of(g.original_node)
         self.results = [facts.read(output) for output in self._outputs]
         self.unpacks_results = self._outputs == [] or self._outputs[0].type().kind() != "ListType"
 
     def _emit(self, op_type: str, inputs: list[Any], outputs: int, attributes: dict[str, Any]) -> Sequence[Any]:
         named = {f"{key}_{_ATTRIBUTE_SUFFIXES.get(type(each), 'i')}": each for key, each in attributes.items()}
-        if op_type in _PROMOTED and all(facts.read(raw) == Facts(torch.float64, ()) for raw in inputs):
-            # The exporter takes doubles of rank 0 for Python numbers, and would compute in float32.
-            widened = self._emit(op_type, [self.unsqueeze(self.wrap(inputs[0]), [0]).raw, *inputs[1:]], 1, attributes)
-            return [self.squeeze(self.wrap(widened[0]), [0]).raw]
         made = self._g.op(op_type, *(self.none() if raw is None else raw for raw in inputs), outputs=outputs, **named)
         return made if outputs > 1 else [made]
 
@@ -49,13 +44,14 @@ class TorchScriptBuilder(Builder):
         return self._known.of(raw)
 
     def _producer(self, raw: Any) -> tuple[str, Iterable[Any]]:
-        return raw.node().kind().removeprefix("onnx::"), raw.node().inputs()
+        return raw.node().kind().removeprefix("onnx::"), facts.inputs_of(raw.node())
 
     def _first_input(self) -> Any:
         return next((raw for raw in self._g.graph.inputs() if facts.is_tensor(raw)), None)
 
     def earlier_nodes(self) -> Iterable[tuple[str, Iterable[Value]]]:
-        return ((node.kind().removeprefix("onnx::"), map(self.wrap, node.inputs())) for node in self._g.block.nodes())
+        nodes = self._g.block.nodes()
+        return ((node.kind().removeprefix("onnx::"), map(self.wrap, facts.inputs_of(node))) for node in nodes)
 
     def is_used(self, output: int) -> bool:
         return output < len(self._outputs) and bool(self._outputs[output].uses())

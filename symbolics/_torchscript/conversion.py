@@ -18,6 +18,7 @@ class Conversion:
     export: Export
     on_fix: Callable[[Fix], None]
     has_dynamic_axes: bool = True
+    is_traced: bool = False
     known: Knowledge = field(default_factory=Knowledge)
     fixes: list[Fix] = field(default_factory=list)
     node: Any = None  # the aten node being converted
@@ -29,6 +30,10 @@ class Conversion:
 
     def record(self, node: Any, reason: str) -> None:
         self.fixes.append(Fix(node.kind(), reason, locations.of_node(node)))
+
+    def record_once(self, node: Any, reason: str) -> None:
+        if self.export.claim((node, reason)):
+            self.record(node, reason)
 
     def finish(self) -> None:
         for fix in self.fixes:

@@ -9,7 +9,7 @@ from typing import Any, Optional
 import torch
 
 from onnxscript_ops import _private_torch as private_torch
-from onnxscript_ops._value import Facts
+from onnxscript_ops._value import Facts, Shape
 
 KnownInts = Optional[list[Optional[int]]]
 
@@ -52,6 +52,15 @@ def all_nodes(block: Any) -> Iterator[Any]:
             yield from all_nodes(inner)
 
 
+def inputs_of(node: Any) -> list[Any]:
+    """`node.inputs()` ends with a C++ exception, which takes fifteen times as long as this."""
+    return list(map(node.inputsAt, range(node.inputsSize())))
+
+
+def outputs_of(node: Any) -> list[Any]:
+    return list(map(node.outputsAt, range(node.outputsSize())))
+
+
 def is_tensor(raw: Any) -> bool:
     return raw.type().kind() == "TensorType"
 
@@ -60,11 +69,14 @@ def is_int_list(type_: Any) -> bool:
     return type_.kind() == "ListType" and type_.getElementType().kind() == "IntType"
 
 
-def read(raw: Any) -> Facts:
-    if not is_tensor(raw):
-        return Facts()
+def shape_of(raw: Any) -> Shape | None:
     type_ = raw.type()
-    return Facts(_DTYPES.get(type_.scalarType()), None if type_.dim() is None else tuple(type_.varyingSizes()))
+    return tuple(type_.varyingSizes()) if type_.kind() == "TensorType" and type_.dim() is not None else None
+
+
+def read(raw: Any) -> Facts:
+    type_ = raw.type()
+    return Facts(_DTYPES.get(type_.scalarType()), shape_of(raw)) if type_.kind() == "TensorType" else Facts()
 
 
 def write(raw: Any, facts: Facts) -> None:
@@ -134,7 +146,7 @@ class Knowledge:
 
     def _follow(self, raw: Any, depth: int) -> KnownInts:
         node = raw.node()
-        kind, inputs = node.kind(), list(node.inputs())
+        kind, inputs = node.kind(), inputs_of(node)
         if kind == "onnx::Constant":
             value = constant(raw)
             small = isinstance(value, torch.Tensor) and value.dim() < 2 and value.numel() <= _LONGEST_SHAPE

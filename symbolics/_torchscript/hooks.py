@@ -14,7 +14,7 @@ from onnxscript_ops._patching import Patches
 
 from .._failure import explain
 from .._report import Fix
-from . import facts, inference, locations, optional_arguments, script_repairs, traced_sizes
+from . import facts, inference, locations, optional_arguments, rank_zero, script_repairs, traced_sizes
 from .conversion import Conversion
 from .symbolic import LOWEST_OPSET, Symbolics
 
@@ -26,6 +26,7 @@ class TorchScriptHooks:
         self._settings, self._on_fix = settings, on_fix
         self._conversion: Conversion | None = None
         self._fixed_sizes: list[str] = []
+        self._is_traced = False
         self._symbolics = Symbolics(self._current)
 
     def apply(self, patches: Patches) -> None:
@@ -37,6 +38,7 @@ class TorchScriptHooks:
             (private_torch.REFUSE_NONE, self._refuse_none, "None arguments of scripted models"),
             (private_torch.CONVERT_GRAPH, self._convert_graph, "some operators above opset 11, and the report"),
             (private_torch.CONVERT_NODE, self._convert_node, "scripted shape arithmetic"),
+            (private_torch.ADD_NODE, self._add_node, "float64 tensors of rank 0"),
             (private_torch.CREATE_NODE, self._create_node, "the recovery of ranks and sizes"),
         ):
             with patches.optional(f"{covers} on the TorchScript exporter"):
@@ -49,7 +51,8 @@ class TorchScriptHooks:
 
     def _capture_graph(self, original: Callable[..., Any], model: Any, args: Sequence[Any]) -> Any:
         self._fixed_sizes = []
-        if isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
+        self._is_traced = not isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction))
+        if not self._is_traced:
             private_torch.compile_script(model)
             return original(model, optional_arguments.with_defaults(model, args))
         if not isinstance(model, torch.nn.Module):
@@ -82,7 +85,8 @@ class TorchScriptHooks:
     def _convert_graph(self, original: Callable[..., Any], graph: Any, *args: Any, **kwargs: Any) -> Any:
         self._symbolics.register(private_torch.torchscript_opset())
         dynamic_axes = inspect.signature(original).bind(graph, *args, **kwargs).arguments.get("dynamic_axes")
-        self._conversion = conversion = Conversion(Export(self._settings()), self._on_fix, bool(dynamic_axes))
+        conversion = Conversion(Export(self._settings()), self._on_fix, bool(dynamic_axes), self._is_traced)
+        self._conversion = conversion
         if dynamic_axes and self._fixed_sizes:
             conversion.export.warn_once(
                 "traced sizes",
@@ -108,7 +112,7 @@ class TorchScriptHooks:
         made = original(graph, block, node, *args, **kwargs)
         conversion.node = outer  # on an error it stays, for the note
         if private_torch.torchscript_opset() >= LOWEST_OPSET:
-            for old, new in zip(node.outputs(), made if isinstance(made, Sequence) else [made]):
+            for old, new in zip(facts.outputs_of(node), made if isinstance(made, Sequence) else [made]):
                 # The exporter turns some `a + b` on lists into a Concat that it takes for one number.
                 joined = node.kind() == "onnx::Concat" and facts.read(old) == facts.Facts(torch.int64, ())
                 if new is not None and facts.is_tensor(new) and (joined or facts.is_int_list(old.type())):
@@ -118,23 +122,35 @@ class TorchScriptHooks:
                     old.setType(private_torch.tensor_type(None, None))
         return made
 
-    def _create_node(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        node = original(*args, **kwargs)
+    def _inside_a_symbolic(self) -> Conversion | None:
         conversion = self._conversion
-        if conversion is None or conversion.node is None or private_torch.torchscript_opset() < LOWEST_OPSET:
+        is_covered = conversion and conversion.node is not None and private_torch.torchscript_opset() >= LOWEST_OPSET
+        return conversion if is_covered else None
+
+    def _add_node(self, original: Callable[..., Any], g: Any, op_type: str, *inputs: Any, **named: Any) -> Any:
+        if op_type in rank_zero.PROMOTED and (conversion := self._inside_a_symbolic()):
+            return rank_zero.add_node(conversion, original, g, op_type, *inputs, **named)
+        return original(g, op_type, *inputs, **named)
+
+    def _create_node(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        node, conversion = original(*args, **kwargs), self._inside_a_symbolic()
+        if conversion is None:
             return node
-        known, outputs = conversion.known, list(node.outputs())
+        known = conversion.known
         found = inference.infer(known, node)
-        traced = any(facts.read(output).rank is not None for output in conversion.node.outputs())
-        for output in filter(facts.is_tensor, outputs):
+        for output in filter(facts.is_tensor, facts.outputs_of(node)):
             # Where a rank is missing, the exporter falls back on the traced example's sizes. Stock's
             # symbolics may need those, so they stay; but our lowerings must not take them for static.
-            falls_back = traced and not conversion.lowering and facts.read(output).rank is None
+            falls_back = not conversion.lowering and facts.shape_of(output) is None and _has_a_rank(conversion.node)
             if found and not falls_back:
                 facts.add(output, found)
-            if conversion.has_dynamic_axes and (falls_back or not known.example_sized.isdisjoint(node.inputs())):
+            if conversion.has_dynamic_axes and (falls_back or known.example_sized.intersection(facts.inputs_of(node))):
                 known.example_sized.add(output)
         return node
+
+
+def _has_a_rank(node: Any) -> bool:
+    return any(facts.read(output).rank is not None for output in facts.outputs_of(node))
 
 
 def _without_dead_loops(graph: Any) -> Any:

@@ -17,7 +17,7 @@ _Rule = Callable[[Knowledge, Any, list[Any]], Optional[Shape]]
 
 def infer(known: Knowledge, node: Any) -> Facts | None:
     """What holds for every output of a new node, if there is a rule for its kind."""
-    kind, inputs = node.kind().removeprefix("onnx::"), list(node.inputs())
+    kind, inputs = node.kind().removeprefix("onnx::"), facts.inputs_of(node)
     if kind == "SequenceAt":
         return tensor_lists.element_facts(known, inputs[0])
     if kind == "ConcatFromSequence":

@@ -36,7 +36,7 @@ def _insert_before(graph: Any, node: Any, kind: str, inputs: list[Any], type_: A
 
 def _extend_by_adding(graph: Any, node: Any) -> None:
     """`a.extend(b)` has no output, so it is lost; `a += b` is tracked."""
-    _insert_before(graph, node, "aten::add_", list(node.inputs()), node.inputsAt(0).type())
+    _insert_before(graph, node, "aten::add_", facts.inputs_of(node), node.inputsAt(0).type())
     node.destroy()
 
 

@@ -94,8 +94,7 @@ def _translate(
         return stock(g, *inputs, **attributes)
     parameters, operator = match
     b = TorchScriptBuilder(g, conversion)
-    bound = arguments.bind(b, parameters, node, inputs)
-    reason = operator.find_fault(b, bound)
+    reason = operator.find_fault(b, arguments.bind(b, parameters, node, inputs, operator.fault_arguments))
     too_old = (
         f"symbolics fixes this only from opset {LOWEST_OPSET}. Export with opset_version={LOWEST_OPSET} or higher."
     )
@@ -103,6 +102,7 @@ def _translate(
     def lower(reason: str) -> Any:
         conversion.lowering = True
         try:
+            bound = arguments.bind(b, parameters, node, inputs, None)
             made = operator.lower(b, arguments.as_scalars(b, parameters, bound))
         finally:
             conversion.lowering = False

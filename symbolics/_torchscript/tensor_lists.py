@@ -18,10 +18,10 @@ def elements(known: Knowledge, sequence: Any) -> list[Any] | None:
         sequence = sequence.node().inputsAt(0)
     if sequence.node().kind() not in ("prim::ListConstruct", "onnx::SequenceConstruct"):
         return None
-    items = list(sequence.node().inputs())
+    items = facts.inputs_of(sequence.node())
     for edit in reversed(edits):
         inserts = edit.kind() == "onnx::SequenceInsert"
-        position = list(edit.inputs())[2 if inserts else 1 :]
+        position = facts.inputs_of(edit)[2 if inserts else 1 :]
         index = known.fixed_ints(position[0]) if position else [len(items) - (not inserts)]
         if not index or not -len(items) <= index[0] < len(items) + inserts:
             return None
@@ -54,7 +54,7 @@ def element_facts(known: Knowledge, sequence: Any) -> Facts:
             continue
         seen.add(raw)
         node = raw.node()
-        kind, inputs, position = node.kind(), list(node.inputs()), raw.offset()
+        kind, inputs, position = node.kind(), facts.inputs_of(node), raw.offset()
         if kind in ("prim::ListConstruct", "onnx::SequenceConstruct", "onnx::SequenceEmpty"):
             candidates += map(known.of, inputs)
         elif kind in ("onnx::SequenceInsert", "onnx::SequenceErase", "onnx::Identity"):
