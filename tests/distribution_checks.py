@@ -31,6 +31,10 @@ def assert_fits(draws, distribution):
     assert stats.kstest(uniform, "uniform").pvalue > ALPHA, "fit"
     for in_tail in (uniform < TAIL, uniform > 1 - TAIL):
         assert stats.binomtest(int(in_tail.sum()), uniform.size, TAIL).pvalue > ALPHA, "tails"
+    # Ranks barely move when a very skewed draw is scaled, but its mean does.
+    if np.isfinite(distribution.std()):
+        error = (draws.mean(dtype=np.float64) - distribution.mean()) / distribution.std() * draws.size**0.5
+        assert 2 * stats.norm.sf(abs(error)) > ALPHA, "mean"
 
 
 def assert_independent(a, b, bins=8):

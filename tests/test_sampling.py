@@ -158,6 +158,8 @@ def test_static_normal_draws_for_the_cpu_target(shape, exporter_route):
 
 
 def test_torch_distributions(exporter_route):
+    if exporter_route == "dynamo" and TORCH == (2, 14):
+        pytest.skip("this torch.export cannot capture a distribution's checks; see docs/limits.md")
     stored = torch.distributions.Normal(torch.tensor(3.0), torch.tensor(2.0))
     model = model_of(f"({', '.join(DISTRIBUTIONS)},)", stored=stored)
     assert_family(DISTRIBUTIONS, *draws_of(DISTRIBUTIONS, exporter_route, model=model))
