@@ -38,6 +38,8 @@ COLUMNS = ("portable", "cpu", "eager", "floor")
 GROUP_NORMS = [((1, 320, 64, 64), 32), ((1, 128, 256, 256), 32), ((8, 256, 14, 14), 32), ((2, 64, 128, 128), 1)]
 IMAGE = (2, 64, 128, 128)
 
+Times = dict[str, list[float]]  # of each contender, in each round
+
 
 class Call(nn.Module):
     def __init__(self, function: Callable[..., Any], module: nn.Module | None = None) -> None:
@@ -131,9 +133,9 @@ def session(file: bytes, x: torch.Tensor, threads: int) -> Callable[[], Any]:
 
 def interleave(
     runs: dict[str, Callable[[], Any]], seconds: float, rounds: int = 9, prepare: Callable[[], Any] | None = None
-) -> dict[str, float]:
-    """The median time of each. A timed call follows `prepare`, or an untimed call of its own to level the caches."""
-    times: dict[str, list[float]] = {name: [] for name in runs}
+) -> Times:
+    """A timed call follows `prepare`, or an untimed call of its own to level the caches."""
+    times: Times = {name: [] for name in runs}
     deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline or min(map(len, times.values())) < rounds:
         for name, run in random.sample(list(runs.items()), len(runs)):
@@ -141,10 +143,15 @@ def interleave(
             start = time.perf_counter()
             run()
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(each) for name, each in times.items()}
+    return times
 
 
-def measure(case: Case, threads: int, seconds: float) -> dict[str, float]:
+def ratio(times: Times, top: str, bottom: str) -> float:
+    """Taken round by round, so that a slow spell of the machine hits both sides."""
+    return statistics.median(a / b for a, b in zip(times[top], times[bottom]))
+
+
+def measure(case: Case, threads: int, seconds: float) -> Times:
     x = torch.randn(case.shape)
     torch.set_num_threads(threads)
     runs = {"stock": session(export(case.model, x, None), x, threads)}
@@ -171,9 +178,9 @@ def speed_table(threads: int, seconds: float, only: str) -> dict[str, dict[str, 
     ratios: dict[str, dict[str, float]] = {}
     for case in (case for case in cases() if only in case.name):
         times = measure(case, threads, seconds)
-        ratios[case.name] = {column: times["stock"] / times[column] for column in COLUMNS if column in times}
+        ratios[case.name] = {column: ratio(times, "stock", column) for column in COLUMNS if column in times}
         cells = (f"{ratios[case.name][column]:.2f}" if column in times else "" for column in COLUMNS)
-        row(case.name, f"{times['stock'] * 1e3:.2f}", *cells)
+        row(case.name, f"{statistics.median(times['stock']) * 1e3:.2f}", *cells)
         if len(ratios) == len(GROUP_NORMS) and not only:
             means = (statistics.geometric_mean(each[column] for each in ratios.values()) for column in COLUMNS)
             row("**geometric mean of those four**", "", *(f"**{mean:.2f}**" for mean in means))
@@ -212,12 +219,14 @@ def scaling_table(seconds: float) -> None:
         times = interleave({size: session(files[size], x, 1) for size, x in inputs.items()}, seconds, rounds=3)
         memory = {size: peak_memory(files[size], x) for size, x in inputs.items()}
         lengths = {size: len(file) for size, file in files.items()}
-        row(name, *(f"{each['large'] / each['small']:.1f}x" for each in (times, memory, lengths)))
+        growth = ratio(times, "large", "small"), *(each["large"] / each["small"] for each in (memory, lengths))
+        row(name, *(f"{each:.1f}x" for each in growth))
 
 
-def export_time_table() -> None:
+def export_time_table(seconds: float) -> None:
     from torchvision.models import resnet50
 
+    torch.set_num_threads(1)
     model, x = resnet50(weights=None).eval(), torch.randn(1, 3, 224, 224)
     heading("Exporting ResNet-50", "stock, s", "installed")
     for name, run in {
@@ -225,8 +234,8 @@ def export_time_table() -> None:
         "dynamo": lambda: torch.onnx.export(model, (x,), dynamo=True, verbose=False),
     }.items():
         # A collection of the last export's garbage would land on whichever runs next.
-        times = interleave({"stock": run, "installed": symbolics.installed()(run)}, 20, rounds=7, prepare=gc.collect)
-        row(name, f"{times['stock']:.2f}", f"{times['stock'] / times['installed']:.2f}")
+        times = interleave({"stock": run, "installed": symbolics.installed()(run)}, seconds, prepare=gc.collect)
+        row(name, f"{statistics.median(times['stock']):.2f}", f"{ratio(times, 'stock', 'installed'):.2f}")
 
 
 def plot(ratios: dict[str, dict[str, float]], path: Path) -> None:
@@ -260,7 +269,7 @@ def main() -> None:
     speed_table(2, options.seconds, options.only)
     if not options.only:
         scaling_table(options.seconds)
-        export_time_table()
+        export_time_table(options.seconds * 25)
 
 
 if __name__ == "__main__":
