@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 _DYNAMO = "torch.onnx._internal.exporter"
+DYNAMO_BASE_OPSET = 18
 DYNAMO_ENTRY = f"{_DYNAMO}._compat", "export_compat"
 DYNAMO_DECOMPOSITIONS = f"{_DYNAMO}._decomp", "create_onnx_friendly_decomposition_table"
 DYNAMO_TRANSLATION = f"{_DYNAMO}._core", "_exported_program_to_onnx_program"
@@ -243,25 +244,35 @@ def fold_known_branches(graph: Any) -> None:
 # The dynamo exporter
 
 
-def stock_translation(overload: Any, opset: int) -> Callable[..., Any] | None:
+def stock_translation(overload: Any, opset: int, node: torch.fx.Node | None = None) -> Callable[..., Any] | None:
     """The function that the exporter would call for `overload` without a custom table."""
     schema = schema_of(overload)
-    return _stock_translations(opset).get(f"{schema.name}.{schema.overload_name}".removesuffix("."))
+    candidates = _stock_translations(opset).get(f"{schema.name}.{schema.overload_name}".removesuffix("."), [])
+    dispatching = importlib.import_module(f"{_DYNAMO}._dispatching")
+    # Older exporters choose by the arguments' types; newer ones take the first.
+    if node is not None and len(candidates) > 1 and hasattr(dispatching, "get_matching_overload"):
+        return dispatching.dispatch(node, _stock_registry())[0]
+    return candidates[0] if candidates else None
 
 
 @functools.cache
-def _stock_translations(opset: int) -> dict[str, Callable[..., Any]]:
+def _stock_registry() -> Any:
+    return importlib.import_module(f"{_DYNAMO}._registration").ONNXRegistry.from_torchlib()
+
+
+@functools.cache
+def _stock_translations(opset: int) -> dict[str, list[Callable[..., Any]]]:
     # Building the exporter's own registry a second time would add a tenth to a small export.
     registration = importlib.import_module(f"{_DYNAMO}._registration")
-    found: dict[str, Callable[..., Any]] = {}
-    for entry in reversed(registration.onnxscript_apis.get_torchlib_ops()):
+    found: dict[str, list[Callable[..., Any]]] = {}
+    for entry in registration.onnxscript_apis.get_torchlib_ops():
         if not entry.is_complex:
-            found[entry.qualified_name.removesuffix(".default")] = entry.function
+            found.setdefault(entry.qualified_name.removesuffix(".default"), []).append(entry.function)
     own: Any = getattr(registration._torchlib_registry, "get_torchlib_ops", tuple)()
-    for entry in sorted(own, key=lambda entry: getattr(entry, "opset_introduced", 0)):
-        if not entry.is_complex and getattr(entry, "opset_introduced", 0) <= opset and hasattr(entry.fx_target, "name"):
-            name = entry.fx_target.name
-            found[name() if callable(name) else name] = entry.onnx_function
+    for since, entry in sorted(((getattr(each, "opset_introduced", 0), each) for each in own), key=lambda x: x[0]):
+        if not entry.is_complex and since <= opset and hasattr(entry.fx_target, "name"):
+            name = entry.fx_target.name() if callable(entry.fx_target.name) else entry.fx_target.name
+            found[name] = [entry.onnx_function, *(found.get(name, []) if since <= DYNAMO_BASE_OPSET else [])]
     return found
 
 

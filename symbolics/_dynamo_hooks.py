@@ -21,7 +21,6 @@ from ._failure import explain
 from ._locations import describe
 from ._report import Fix
 
-_BASE_OPSET = 18
 _FRAMES = re.compile(r'File "(.+?)", line (\d+)')
 
 
@@ -66,7 +65,8 @@ class DynamoHooks:
         # An entry may be keyed by an operator's packet, which stands for its default overload.
         taken = {*theirs, *(getattr(key, "default", key) for key in theirs)}
         ours = {overload: entry for overload, entry in translator.table().items() if overload not in taken}
-        self._thread.attempt = attempt = _Attempt(translator, set(ours), kwargs.get("opset_version") or _BASE_OPSET)
+        opset = kwargs.get("opset_version") or private_torch.DYNAMO_BASE_OPSET
+        self._thread.attempt = attempt = _Attempt(translator, set(ours), opset)
         release = _capture.size_repairs.hold()
         try:
             return original(*args, **{**kwargs, "custom_translation_table": {**ours, **theirs}})
