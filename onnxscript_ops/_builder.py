@@ -69,6 +69,10 @@ class Builder(abc.ABC):
         """The value that an integer argument had in the example, if the exporter remembers it."""
         return None
 
+    def literal_float(self, argument: int) -> float | None:
+        """The float that the model passed for an argument, even if the exporter has made a tensor of it."""
+        return None
+
     # Nodes
 
     def wrap(self, raw: Any) -> Value:

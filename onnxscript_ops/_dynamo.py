@@ -63,7 +63,7 @@ class _DynamoBuilder(Builder):
         attributes = {
             key: ir.tensor(each.numpy()) if isinstance(each, torch.Tensor) else each for key, each in attributes.items()
         }
-        made = onnxscript.values.Opset("", self.opset)[op_type](*inputs, **attributes)
+        made = getattr(onnxscript.values.Opset("", self.opset), op_type)(*inputs, **attributes)
         made = made if isinstance(made, Sequence) else [made]
         return made if len(made) == outputs else _with_outputs(made[0].producer(), outputs)
 
@@ -91,6 +91,12 @@ class _DynamoBuilder(Builder):
         given: Any = self._position.node.args[argument]
         number = private_torch.example_value(given.meta["val"] if isinstance(given, torch.fx.Node) else given)
         return number if isinstance(number, int) else None
+
+    def literal_float(self, argument: int) -> float | None:
+        given: Any = self._position.node.args[argument]
+        if isinstance(given, torch.fx.Node) and given.target is torch.ops.aten.scalar_tensor.default:
+            given = given.args[0]
+        return given if isinstance(given, float) else None
 
 
 class _Inspector(_DynamoBuilder):
@@ -169,7 +175,7 @@ class Translator:
         arguments = _bind(b, overload, args, kwargs)
         reason = operator.find_fault(b, arguments)
         recorded = _recorder().nodes
-        if reason is None and (stock := private_torch.stock_translation(overload, b.opset)):
+        if reason is None and (stock := private_torch.stock_translation(overload, b.opset, position.node)):
             before = len(recorded)
             try:
                 return _well_formed(stock(*args, **kwargs))

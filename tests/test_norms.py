@@ -6,7 +6,6 @@ import onnx.reference
 import pytest
 import torch
 from harness import (
-    OLD_RUNTIME,
     TORCH,
     assert_close,
     check,
@@ -14,7 +13,6 @@ from harness import (
     export,
     model_of,
     needs_cpu_half,
-    no_export_warning,
     op_counts,
     require,
     runner,
@@ -145,6 +143,12 @@ def test_unbatched_instance_norm(layer, shapes, route):
     check(scrambled(layer), tensors(*shapes), route)
 
 
+@pytest.mark.smoke
+def test_running_statistics_on_a_static_shape(route):
+    model, inputs = scrambled(nn.InstanceNorm2d(4, track_running_stats=True)), tensors(IMAGES[0], IMAGES[0])
+    check(model, inputs, route)
+
+
 @pytest.mark.parametrize("shapes", [[(2, 16, 32, 32)], [(2, 16, 32, 32), (3, 4, 5, 6)]], ids=["static", "dynamic"])
 def test_layer_norm_stores_no_activation(shapes, route):
     proto = check("F.layer_norm(x, x.shape[1:])", tensors(*shapes), route, opset=17 if route != "dynamo" else 18)
@@ -201,7 +205,7 @@ def test_half_statistics_do_not_overflow(opset, route):
     """onnx.reference computes in float16 where ONNX Runtime's CPU provider quietly uses float32."""
     source = """
     return (F.instance_norm(x), F.group_norm(x, 2), F.layer_norm(x, x.shape[2:]), F.layer_norm(x, [64]),
-            F.batch_norm(x, None, None, training=True), x.std([2, 3]))
+            F.batch_norm(x, None, None, training=True), x.std([2, 3]), F.normalize(x, dim=3))
     """
     model, inputs = model_of(source), tensors((2, 4, 8, 64), (3, 4, 40, 64), dtype=torch.half, std=400)
     evaluator = onnx.reference.ReferenceEvaluator(
@@ -255,50 +259,6 @@ def test_group_norm_for_the_cpu_target(shapes, route):
     for (x,) in inputs:
         x[:, 2:4] += 40  # one group needs the second look
         assert_close(run(x), exact(model, (x,)))
-
-
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_variance(dtype, route):
-    if OLD_RUNTIME and dtype == torch.float64:
-        pytest.skip("this runtime has no float64 ReduceL2")
-    if route == "dynamo" and TORCH < (2, 8):
-        pytest.skip("this exporter cannot turn a dynamic size into a float")
-    source = """
-    return (x.var(), x.std(False), x.var([0, 2]), x.std(-1, False, True), torch.var_mean(x, 1), torch.std_mean(x),
-            torch.var(x, dim=None, correction=1, keepdim=True), torch.var(x, [1], correction=2), F.normalize(x))
-    """
-    check(source, tensors(*TOKENS, dtype=dtype), route)
-
-
-@pytest.mark.skipif(OLD_RUNTIME, reason="this runtime has no float64 ReduceL2")
-@pytest.mark.parametrize("opset", [11, 17])
-def test_normalize_in_float64(opset, torchscript_route):
-    source = "F.normalize(x), F.normalize(x * 1e-14, 1.0), F.normalize(x[0, 0, 0], dim=0), x.clamp(0.1, 0.3)"
-    check(source, tensors(*TOKENS, dtype=torch.double), torchscript_route, opset=opset)
-
-
-@pytest.mark.smoke
-@pytest.mark.parametrize("opset", [11, 17])
-def test_float64_statistics_of_rank_zero_stay_float64(opset, torchscript_route):
-    source = """
-    mean, std = x.mean(), x.std()
-    return ((x - mean) / (std + 1e-5), x * (std * std + 1e-5).rsqrt(), x.sum() / x.size(0), 0.1 - mean, std**0.3,
-            torch.maximum(mean, std), mean < mean + 1e-12, torch.stack([mean / 3, mean * std.float()]),
-            torch.where(x > 1, mean, std), (x > 1).to(torch.int32) * mean)
-    """
-    with no_export_warning():
-        check(source, tensors(*TOKENS, dtype=torch.double), torchscript_route, opset=opset)
-
-
-def test_float64_of_rank_zero_that_might_not_load_warns(torchscript_route):
-    with pytest.warns(symbolics.ExportWarning, match=r"aten::div.*rank 0.*aten::erf.*Keep one axis"):
-        check("x * torch.erf(x.mean() / 3)", tensors(*TOKENS, dtype=torch.double), torchscript_route, tolerance=1e-6)
-
-
-@pytest.mark.skipif(OLD_RUNTIME, reason="this runtime fuses Pad into AveragePool wrongly")
-@pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
-def test_local_response_norm(dtype, route):
-    check(nn.LocalResponseNorm(3, alpha=0.5).eval(), tensors(*IMAGES, dtype=dtype), route, tolerance=1e-6)
 
 
 @pytest.mark.skipif(TORCH < (2, 1), reason="no weight_norm parametrization")

@@ -216,3 +216,7 @@ def test_the_users_script_is_left_as_it_was():
 def test_an_unknown_rank_that_is_needed_is_named():
     with pytest.raises(Exception, match=r"(?s)aten::movedim.*rank of its input is not known"):
         export(model_of(f"{UNKNOWN_RANK}return y.movedim(-1, 1)"), tensors(*IMAGES), "script")
+
+
+def test_squeezing_a_dynamic_axis_keeps_the_dtype():
+    check("x.squeeze(1) * 0.1", tensors((2, 3, 4), (2, 1, 4), dtype=torch.double), "script")

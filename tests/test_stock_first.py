@@ -5,6 +5,7 @@ import torch
 from harness import (
     TORCH,
     assert_close,
+    check,
     eager,
     export,
     export_as_is,
@@ -86,6 +87,13 @@ def test_a_scripted_graph_needs_no_fix():
     with symbolics.installed() as report:
         export_as_is(residual_network().eval(), tensors((2, 4, 12, 12), (3, 4, 15, 9)), "script")
     assert not report, report
+
+
+@pytest.mark.smoke
+def test_ordinary_sums_and_floors_stay_stocks(exporter_route):
+    source = "x + 1e-5, x + 0.0, x.long() + 1, torch.add(x, x, alpha=2), x.clamp(0.1, 0.3), F.normalize(x)"
+    model, inputs = model_of(source), tensors((2, 3), (4, 3))
+    assert op_counts(check(model, inputs, exporter_route)) == op_counts(export_as_is(model, inputs, exporter_route))
 
 
 def test_float64_numbers_in_a_float32_model_stay_stocks(torchscript_route):

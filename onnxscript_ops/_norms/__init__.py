@@ -1,5 +1,5 @@
 """The normalization family, all built on `core`."""
 
-from . import batch, group, layer, statistics
+from . import batch, constants, group, layer, statistics, vector
 
-__all__ = ["batch", "group", "layer", "statistics"]
+__all__ = ["batch", "constants", "group", "layer", "statistics", "vector"]

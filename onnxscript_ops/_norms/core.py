@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from .._builder import Builder, work_dtype
-from .._value import Int, Operand, Value
+from .._value import Int, Ints, Operand, Value
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
 
@@ -46,6 +47,15 @@ def statistic(b: Builder, output: int, value: Value, x: Value, weight: Value | N
 
 def wants_statistics(b: Builder) -> bool:
     return any(b.is_used(output) for output in range(1, len(b.results)))
+
+
+def reduction(b: Builder, x: Value, dim: Ints | None, keep: Any) -> tuple[Value, list[int] | None, bool]:
+    """A reduction's input with at least one axis, its axes or None for all, and whether they are kept."""
+    known = b.known_ints(dim) if isinstance(dim, Value) else dim or []
+    axes = [axis for axis in known or [] if isinstance(axis, int)]
+    if known is None or len(axes) < len(known) or isinstance(keep, Value):
+        raise b.refuse("its axes are computed at run time", "Pass constant `dim` and `keepdim`")
+    return (b.reshape(x, [1]), None, False) if x.rank == 0 else (x, axes or None, bool(keep))
 
 
 def moments(b: Builder, x: Value, axes: Sequence[int] | None) -> tuple[Value, Value, Value]:

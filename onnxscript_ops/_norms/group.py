@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .._builder import Builder
+from .._private_torch import torch_version
 from .._table import DYNAMO, lowers, lowers_twins
 from .._value import Int, Operand, Value
 from . import core, group_cpu
@@ -98,6 +99,8 @@ def _instance_fault(
         return "stock's graph for running statistics in train mode is invalid"
     if use_input_stats is False and not input.static_size(0):
         return "stock folds the batch into the channels, which fails when it is dynamic or empty"
+    if use_input_stats is False and b.exporter == DYNAMO and torch_version() < (2, 7):
+        return "stock's graph for running statistics is invalid"
     return core.dtype_fault(input, weight, bias, running_mean)
 
 

@@ -85,6 +85,13 @@ def _rank(conversion: Conversion, stock: Symbolic, g: Any, x: Any) -> Any:
     return stock(g, x) if rank is None else TorchScriptBuilder(g, conversion).const(rank).raw
 
 
+def _squeeze(conversion: Conversion, stock: Symbolic, g: Any, x: Any, *axes: Any) -> Any:
+    """On a dynamic axis stock writes an If, which loses the dtype along with the rank."""
+    made = stock(g, x, *axes)
+    facts.add(made, Facts(facts.read(x).dtype))
+    return made
+
+
 def _truncate(conversion: Conversion, stock: Symbolic, g: Any, x: Any, non_blocking: Any) -> Any:
     b = TorchScriptBuilder(g, conversion)
     return b.cast(b.wrap(x), torch.int64).raw
@@ -168,5 +175,6 @@ SYMBOLICS: dict[str, Symbolic] = {
     "aten::slice": _slice,
     "aten::len": _length,
     "aten::dim": _rank,
+    "aten::squeeze": _squeeze,
     script_repairs.TRUNCATE: _truncate,
 }
