@@ -248,10 +248,11 @@ def stock_translation(overload: Any, opset: int, node: torch.fx.Node | None = No
     """The function that the exporter would call for `overload` without a custom table."""
     schema = schema_of(overload)
     candidates = _stock_translations(opset).get(f"{schema.name}.{schema.overload_name}".removesuffix("."), [])
-    dispatching = importlib.import_module(f"{_DYNAMO}._dispatching")
-    # Older exporters choose by the arguments' types; newer ones take the first.
-    if node is not None and len(candidates) > 1 and hasattr(dispatching, "get_matching_overload"):
-        return dispatching.dispatch(node, _stock_registry())[0]
+    if node is not None and len(candidates) > 1:
+        dispatching = importlib.import_module(f"{_DYNAMO}._dispatching")
+        # Older exporters choose by the arguments' types; newer ones take the first.
+        if hasattr(dispatching, "get_matching_overload"):
+            return dispatching.dispatch(node, _stock_registry())[0]
     return candidates[0] if candidates else None
 
 

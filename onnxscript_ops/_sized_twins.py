@@ -26,13 +26,13 @@ _EVERY_DEVICE = "CompositeExplicitAutograd"
 
 def reroute(call: Callable[[], Any], function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Make one call of the model's. `call` makes it as torch.export would."""
-    sizes, stand_in = _symbolic_numbers(*args, *kwargs.values()), _stand_ins().get(function)
-    if function is functional.interpolate and kwargs.get("mode") == "area" and args[0].dim() == 3:
+    sizes = _symbolic_numbers(*args, *kwargs.values())
+    is_area_1d = function is functional.interpolate and kwargs.get("mode") == "area" and args[0].dim() == 3
+    if is_area_1d:
         sizes = sizes or _symbolic_numbers(args[0].shape[-1] if kwargs.get("scale_factor") else None)
-        stand_in = _interpolate_area_1d
     if not sizes or not private_torch.is_capturing_for_translation_of(_twin("unfold").default):
         return call()
-    if stand_in:
+    if stand_in := _interpolate_area_1d if is_area_1d else _stand_ins().get(function):
         return stand_in(*args, **kwargs)
 
     guards_before = private_torch.count_guards(sizes[0])

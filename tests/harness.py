@@ -28,6 +28,7 @@ _numbers = itertools.count()
 
 # Eager PyTorch on the CPU gained most of its float16 kernels in 2.2.
 needs_cpu_half = pytest.mark.skipif(TORCH < (2, 2), reason="eager has no float16 kernel for this on the CPU")
+DTYPES = [pytest.param(torch.float16, marks=needs_cpu_half), torch.float32, torch.float64]
 # The last release for Python 3.9. docs/limits.md lists its faults.
 OLD_RUNTIME = onnxruntime.__version__.startswith("1.19.")
 

@@ -6,6 +6,7 @@ import onnx.reference
 import pytest
 import torch
 from harness import (
+    DTYPES,
     TORCH,
     assert_close,
     check,
@@ -26,7 +27,6 @@ import symbolics
 IMAGES = (2, 4, 5, 6), (3, 4, 7, 3)
 ANY_CHANNELS = (2, 4, 5, 6), (3, 8, 7, 3)
 TOKENS = (2, 5, 8), (3, 4, 8)
-DTYPES = [pytest.param(torch.float16, marks=needs_cpu_half), torch.float32, torch.float64]
 needs_rms_norm = pytest.mark.skipif(TORCH < (2, 4), reason="this torch has no rms_norm")
 
 

@@ -2,13 +2,12 @@
 
 import pytest
 import torch
-from harness import OLD_RUNTIME, TORCH, check, needs_cpu_half, no_export_warning, tensors
+from harness import DTYPES, OLD_RUNTIME, TORCH, check, no_export_warning, tensors
 
 import symbolics
 
 IMAGES = (2, 4, 5, 6), (3, 4, 7, 3)
 TOKENS = (2, 5, 8), (3, 4, 8)
-DTYPES = [pytest.param(torch.float16, marks=needs_cpu_half), torch.float32, torch.float64]
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

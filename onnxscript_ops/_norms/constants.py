@@ -8,6 +8,7 @@ import torch
 from .._builder import Builder
 from .._table import DYNAMO, lowers
 from .._value import Operand, Value
+from . import core
 
 _ROUNDED = "stock rounds a float64 constant to float32"
 _TAKEN_FOR_ZERO = 1e-8  # and less, by onnxscript's optimizer
@@ -32,7 +33,7 @@ def _eps_fault(b: Builder, alpha: Operand) -> str | None:
     eps = b.literal_float(1)
     if eps is None or isinstance(alpha, Value) or b.results[0].dtype not in (torch.float32, torch.float64):
         return None
-    return "onnxscript's optimizer deletes so small an eps" if 0 < abs(eps * alpha) <= _TAKEN_FOR_ZERO else None
+    return core.DELETED_EPS if 0 < abs(eps * alpha) <= _TAKEN_FOR_ZERO else None
 
 
 @lowers("add.Tensor", "add.Scalar", fault=_eps_fault, only=DYNAMO)

@@ -11,6 +11,7 @@ from .._builder import Builder, work_dtype
 from .._value import Int, Ints, Operand, Value
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
+DELETED_EPS = "onnxscript's optimizer deletes so small an eps"
 
 
 def dtype_fault(x: Value, *parameters: Value | None, fine: Sequence[torch.dtype] = (torch.float32,)) -> str | None:
@@ -24,6 +25,10 @@ def dtype_fault(x: Value, *parameters: Value | None, fine: Sequence[torch.dtype]
     if x.dtype in HALF_TYPES:
         return "16-bit statistics must be accumulated in float32"
     return "stock's graph does not compute in float64"
+
+
+def eps_fault(eps: Operand) -> str | None:
+    return DELETED_EPS if not isinstance(eps, Value) and eps < 1e-7 else None
 
 
 def widen(b: Builder, x: Value, weight: Value | None = None) -> tuple[Value, torch.dtype]:

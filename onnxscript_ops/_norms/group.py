@@ -74,8 +74,8 @@ def _by_group(b: Builder, x: Value, groups: Int) -> tuple[Value, int]:
 
 
 def _native_group_fault(b: Builder, input: Value, weight: Value | None, bias: Value | None, eps: Operand) -> str | None:
-    if core.wants_statistics(b) and not isinstance(eps, Value) and eps < 1e-7:
-        return "onnxscript's optimizer deletes so small an eps"
+    if core.wants_statistics(b) and (fault := core.eps_fault(eps)):
+        return fault
     return _group_fault(b, input, weight, bias)
 
 

@@ -89,8 +89,7 @@ def native_layer_norm(
 
 def _rms_fault(b: Builder, input: Value, weight: Value | None, eps: Operand | None) -> str | None:
     if b.opset < 23:  # torch.export's own decomposition is right
-        eps = _default_eps(input.dtype) if eps is None else eps
-        return "onnxscript's optimizer deletes so small an eps" if not isinstance(eps, Value) and eps < 1e-7 else None
+        return core.eps_fault(_default_eps(input.dtype) if eps is None else eps)
     if not weight:
         return "stock multiplies by ones the size of the activation"
     return core.dtype_fault(input, weight)

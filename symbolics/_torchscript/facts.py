@@ -69,14 +69,18 @@ def is_int_list(type_: Any) -> bool:
     return type_.kind() == "ListType" and type_.getElementType().kind() == "IntType"
 
 
+def _shape_in(tensor_type: Any) -> Shape | None:
+    return None if tensor_type.dim() is None else tuple(tensor_type.varyingSizes())
+
+
 def shape_of(raw: Any) -> Shape | None:
     type_ = raw.type()
-    return tuple(type_.varyingSizes()) if type_.kind() == "TensorType" and type_.dim() is not None else None
+    return _shape_in(type_) if type_.kind() == "TensorType" else None
 
 
 def read(raw: Any) -> Facts:
     type_ = raw.type()
-    return Facts(_DTYPES.get(type_.scalarType()), shape_of(raw)) if type_.kind() == "TensorType" else Facts()
+    return Facts(_DTYPES.get(type_.scalarType()), _shape_in(type_)) if type_.kind() == "TensorType" else Facts()
 
 
 def write(raw: Any, facts: Facts) -> None:
