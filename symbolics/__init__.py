@@ -1,7 +1,7 @@
 """Makes unmodified PyTorch models export to ONNX, and export right."""
 
 from onnxscript_ops import translation_table
-from onnxscript_ops._export import ExportWarning, UnsupportedError
+from onnxscript_ops._interface import ExportWarning, UnsupportedError
 
 from ._install import install, installed, uninstall
 from ._verify import verify

@@ -13,7 +13,7 @@ import runpy
 import sys
 import types
 
-from onnxscript_ops._export import TARGETS
+from onnxscript_ops._interface import NOISE_MODES, TARGETS
 
 from . import __version__, installed
 
@@ -21,13 +21,14 @@ from . import __version__, installed
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m symbolics",
-        usage="%(prog)s [--target T] [--seed N] (script.py | -m module) [ARGS ...]",
+        usage="%(prog)s [--target T] [--seed N] [--noise MODE] (script.py | -m module) [ARGS ...]",
         description="Run a script as python would, with the ONNX export fixes installed, and report them on stderr.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"symbolics {__version__}")
     parser.add_argument("--target", choices=TARGETS, default="portable", help="what to tune the graphs for")
     parser.add_argument("--seed", type=int, metavar="N", help="seed the random nodes, for results that repeat")
+    parser.add_argument("--noise", choices=NOISE_MODES, default="runtime", help="where the random numbers come from")
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module instead of a file")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the script or module, and its arguments")
     return parser
@@ -67,7 +68,10 @@ def _main() -> None:
 
     # The fixes stay in place for the script's own threads and exit handlers, which end before these.
     session = contextlib.ExitStack()
-    report = session.enter_context(installed(seed=options.seed, target=options.target))
+    try:
+        report = session.enter_context(installed(seed=options.seed, target=options.target, noise=options.noise))
+    except ValueError as error:
+        parser.error(str(error))
     atexit.register(session.close)
     sys.argv = command
     if options.is_module and not _is_module(command[0]):

@@ -8,14 +8,12 @@ import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
-from onnxscript_ops._export import ExportWarning, Settings
-from onnxscript_ops._patching import Patches
-from onnxscript_ops._private_torch import torch_version
+from onnxscript_ops._interface import DynamoHooks, Export, ExportWarning, Patches, Settings, aten
 
-from ._dynamo_hooks import DynamoHooks
 from ._report import Fix, Report
 from ._torchscript.hooks import TorchScriptHooks
 
@@ -34,7 +32,7 @@ _lock = threading.RLock()
 _patches: Patches | None = None
 
 
-def install(*, seed: int | None = None, target: str = "portable") -> None:
+def install(*, seed: int | None = None, target: str = "portable", noise: str = "runtime") -> None:
     """Fix every later `torch.onnx.export` in this process, on both exporters.
 
     Args:
@@ -42,10 +40,13 @@ def install(*, seed: int | None = None, target: str = "portable") -> None:
             repeats the same sequence of results. The stream is not PyTorch's.
         target: "portable" keeps PyTorch's graph wherever that is right. "cpu" picks the standard
             ONNX graph that is fastest on ONNX Runtime's CPU provider.
+        noise: Where a file's random numbers come from. "runtime" uses the runtime's generator. "seed"
+            computes them from a new input, `noise_seed`. "inputs" takes them as new inputs, `noise_0`,
+            `noise_1`, ... For these two, `symbolics.replay` gives PyTorch the same noise.
 
     Calling it again only replaces these settings.
     """
-    _set(Settings(seed, target))
+    _set(Settings(seed, target, noise))
 
 
 def uninstall() -> None:
@@ -53,12 +54,14 @@ def uninstall() -> None:
     _set(None)
 
 
-def installed(*, seed: int | None = None, target: str = "portable") -> contextlib._GeneratorContextManager[Report]:
+def installed(
+    *, seed: int | None = None, target: str = "portable", noise: str = "runtime"
+) -> contextlib._GeneratorContextManager[Report]:
     """Install for a `with` block or a decorated function, then restore the earlier state.
 
     The arguments are those of `install`. The block receives a `Report` of the fixes applied in it.
     """
-    return _block(Settings(seed, target))
+    return _block(Settings(seed, target, noise))
 
 
 @contextlib.contextmanager
@@ -93,30 +96,37 @@ def _match_hooks_to_layers() -> None:
 
 
 def _hook() -> Patches:
-    if torch_version() < _OLDEST:
+    if aten.torch_version() < _OLDEST:
         raise RuntimeError(f"symbolics needs torch 1.13.1 or later, and this is {torch.__version__}")
-    if torch_version() > _NEWEST:
+    if aten.torch_version() > _NEWEST:
         message = f"symbolics is tested up to torch 2.16, not {torch.__version__}. Check files with symbolics.verify."
         warnings.warn(message, ExportWarning, stacklevel=2)
     patches = Patches()
     try:
         with patches.optional("the TorchScript exporter"):
-            TorchScriptHooks(_settings, _announce).apply(patches)
-        if torch_version() >= _FIRST_DYNAMO:
-            DynamoHooks(_settings, _announce).apply(patches)
+            TorchScriptHooks(_Host()).apply(patches)
+        if aten.torch_version() >= _FIRST_DYNAMO:
+            DynamoHooks(_Host()).apply(patches)
     except BaseException:
         patches.undo()
         raise
     return patches
 
 
-def _settings() -> Settings:
-    return _layers[-1].settings or Settings()
+class _Host:
+    """Connects the exporters' hooks to the layers in force."""
 
+    def settings(self) -> Settings:
+        return _layers[-1].settings or Settings()
 
-def _announce(fix: Fix) -> None:
-    logging.getLogger("symbolics").info("fixed %s%s: %s", fix.operator, fix.where and f" in {fix.where}", fix.reason)
-    with _lock:
-        for layer in _layers:
-            if layer.report is not None:
-                layer.report._add(fix)
+    def on_fix(self, operator: str, reason: str, where: str) -> None:
+        logging.getLogger("symbolics").info("fixed %s%s: %s", operator, where and f" in {where}", reason)
+        with _lock:
+            for layer in _layers:
+                if layer.report is not None:
+                    layer.report._add(Fix(operator, reason, where))
+
+    def finish(self, model: Any, export: Export) -> Any:
+        from ._finish import finish  # onnx is slow to import
+
+        return finish(model, export)

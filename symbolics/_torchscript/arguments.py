@@ -12,8 +12,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops import _private_torch as private_torch
-from onnxscript_ops._value import Facts, Value
+from onnxscript_ops._interface import Facts, Literal, Value, aten
 
 from . import facts
 from .builder import TorchScriptBuilder
@@ -32,7 +31,7 @@ class Parameter:
 
 def parameters_of(overload: str) -> list[Parameter] | None:
     name, _, suffix = overload.partition(".")
-    for schema in private_torch.schemas(name):
+    for schema in aten.schemas(name):
         if schema.overload_name == suffix:
             optional = [argument.type.kind() == "OptionalType" for argument in schema.arguments]
             return [
@@ -99,7 +98,7 @@ def int_list(b: TorchScriptBuilder, raw: Any) -> Any:
         return [_number(b, item) for item in facts.inputs_of(raw.node())]
     value = facts.constant(raw)
     if value is not None:
-        return value.flatten().tolist()
+        return Literal(value.flatten().tolist())
     known = b.wrap(raw)
     return Value(b, raw, Facts(known.dtype or torch.int64, known.shape))
 

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from onnxscript_ops import _private_torch as private_torch
-from onnxscript_ops._builder import Builder
-from onnxscript_ops._table import TORCHSCRIPT
-from onnxscript_ops._value import Facts, Shape, Value
+from onnxscript_ops._interface import TORCHSCRIPT, Builder, Facts, Shape, Value
 
-from . import facts
+from . import facts, private_torch
 from .conversion import Conversion
 
 _ATTRIBUTE_SUFFIXES = {torch.Tensor: "t", str: "s", float: "f"}
@@ -21,11 +18,11 @@ _ATTRIBUTE_SUFFIXES = {torch.Tensor: "t", str: "s", float: "f"}
 class TorchScriptBuilder(Builder):
     exporter = TORCHSCRIPT
 
-    def __init__(self, g: Any, conversion: Conversion) -> None:
-        self._g, self._known = g, conversion.known
+    def __init__(self, g: Any, conversion: Conversion, inputs: Sequence[Any] = ()) -> None:
+        self._g, self._conversion, self._known = g, conversion, conversion.known
+        self._arguments = inputs
         self.name, self.opset, self.export = g.original_node.kind(), g.opset, conversion.export
-        self.in_subgraph = g.block.owningNode() is not None
-        self.keeps_training = private_torch.torchscript_keeps_training()
+        self.keeps_training = private_torch.keeps_training()
         self._outputs = facts.outputs_of(g.original_node)
         self.results = [facts.read(output) for output in self._outputs]
         self.unpacks_results = self._outputs == [] or self._outputs[0].type().kind() != "ListType"
@@ -43,25 +40,33 @@ class TorchScriptBuilder(Builder):
     def _facts(self, raw: Any) -> Facts:
         return self._known.of(raw)
 
-    def _producer(self, raw: Any) -> tuple[str, Iterable[Any]]:
-        return raw.node().kind().removeprefix("onnx::"), facts.inputs_of(raw.node())
-
-    def _first_input(self) -> Any:
-        return next((raw for raw in self._g.graph.inputs() if facts.is_tensor(raw)), None)
-
-    def earlier_nodes(self) -> Iterable[tuple[str, Iterable[Value]]]:
-        nodes = self._g.block.nodes()
-        return ((node.kind().removeprefix("onnx::"), map(self.wrap, facts.inputs_of(node))) for node in nodes)
+    def producer(self, x: Value) -> str:
+        return x.raw.node().kind().removeprefix("onnx::")
 
     def is_used(self, output: int) -> bool:
         return output < len(self._outputs) and bool(self._outputs[output].uses())
 
-    def known_ints(self, value: Value) -> list[int | None] | None:
-        return self._known.ints(value.raw)
+    def known_ints(self, x: Value) -> list[int | None] | None:
+        return self._known.ints(x.raw)
 
-    def is_literal(self, argument: int) -> bool:
-        return self._g.original_node.inputsAt(argument).node().kind().endswith("::Constant")
+    def known_number(self, x: Value) -> float | None:
+        value = facts.constant(x.raw)
+        return value.item() if isinstance(value, torch.Tensor) and value.dim() == 0 else None
 
-    def traced_shape(self, argument: int) -> Shape | None:
-        is_traced = all(result.shape is not None and None not in result.shape for result in self.results)
-        return facts.read(self._g.original_node.inputsAt(argument)).shape if is_traced else None
+    def is_nonnegative(self, x: Value) -> bool:
+        return self._known.is_nonnegative(x.raw)
+
+    def example_shape(self, x: Value) -> Shape | None:
+        pairs = zip(facts.inputs_of(self._g.original_node), self._arguments)
+        original = next((old for old, new in pairs if new is x.raw), None)
+        return facts.read(original).shape if self._conversion.is_traced and original is not None else None
+
+    def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
+        conversion = self._conversion
+        if not self.export.will_finish:
+            in_body = self._g.block.owningNode() is not None
+            return conversion.unfinished.draw(self, kind, template, dtype, in_body, None)
+        conversion.template = template
+        made = super().draw(kind, template, dtype)
+        conversion.template, conversion.has_own_draw = None, True
+        return made

@@ -2,39 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnxscript_ops._export import Export
+from onnxscript_ops._interface import Export, Host, Site, Value, streams
 
-from .._report import Fix
 from . import facts, locations
-from .facts import Knowledge
+from .knowledge import Knowledge
 
 
 @dataclass
 class Conversion:
     export: Export
-    on_fix: Callable[[Fix], None]
+    host: Host
+    graph: Any = None  # the one being converted
     has_dynamic_axes: bool = True
     is_traced: bool = False
     known: Knowledge = field(default_factory=Knowledge)
-    fixes: list[Fix] = field(default_factory=list)
+    fixes: list[tuple[str, str, str]] = field(default_factory=list)
     node: Any = None  # the aten node being converted
     lowering: bool = False  # whether new nodes are ours or stock's
     retyped_lists: set[Any] = field(default_factory=set)
+    sites: dict[Any, Site] = field(default_factory=dict)  # of the aten nodes that draw
+    template: Value | None = None  # of the draw that a lowering is emitting
+    has_own_draw: bool = False
+
+    @functools.cached_property
+    def unfinished(self) -> streams.Unfinished:
+        return streams.Unfinished(self.export.settings)
 
     def is_int_list(self, original: Any) -> bool:
         return facts.is_int_list(original.type()) or original in self.retyped_lists
 
     def record(self, node: Any, reason: str) -> None:
-        self.fixes.append(Fix(node.kind(), reason, locations.of_node(node)))
+        self.fixes.append((node.kind(), reason, locations.of_node(node)))
 
     def record_once(self, node: Any, reason: str) -> None:
         if self.export.claim((node, reason)):
             self.record(node, reason)
 
-    def finish(self) -> None:
+    def announce(self) -> None:
         for fix in self.fixes:
-            self.on_fix(fix)
+            self.host.on_fix(*fix)

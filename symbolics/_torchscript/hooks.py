@@ -4,105 +4,139 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from onnxscript_ops import _private_torch as private_torch
-from onnxscript_ops._export import Export, Settings
-from onnxscript_ops._patching import Patches
+from onnxscript_ops._interface import Export, Facts, Host, Patches, explain
 
-from .._failure import explain
-from .._report import Fix
-from . import facts, inference, locations, optional_arguments, rank_zero, script_repairs, traced_sizes
+from . import facts, locations, private_torch
+from .capture import draw_order, optional_arguments, script_repairs, tracing
 from .conversion import Conversion
+from .recovery import inference, rank_zero
 from .symbolic import LOWEST_OPSET, Symbolics
+
+
+@dataclass
+class _Attempt:
+    """One call of the exporter."""
+
+    export: Export
+    input_names: Sequence[str] = ()
+    dynamic_axes: dict[str, Any] = field(default_factory=dict)
 
 
 class TorchScriptHooks:
     """The exporter keeps its own state in globals and runs one export at a time, so these do too."""
 
-    def __init__(self, settings: Callable[[], Settings], on_fix: Callable[[Fix], None]) -> None:
-        self._settings, self._on_fix = settings, on_fix
+    def __init__(self, host: Host) -> None:
+        self._host, self._can_finish, self._is_traced = host, False, False
+        self._attempt: _Attempt | None = None
         self._conversion: Conversion | None = None
-        self._fixed_sizes: list[str] = []
-        self._is_traced = False
         self._symbolics = Symbolics(self._current)
 
     def apply(self, patches: Patches) -> None:
         patches.on_undo(self._symbolics.unregister)
         self._symbolics.register(LOWEST_OPSET)
-        for (module, name), wrapper, covers in (
-            (private_torch.CAPTURE_GRAPH, self._capture_graph, "sizes that the tracer loses, and loaded scripts"),
-            (private_torch.TYPE_INPUTS, self._type_inputs, "Optional arguments of scripted models"),
-            (private_torch.REFUSE_NONE, self._refuse_none, "None arguments of scripted models"),
-            (private_torch.CONVERT_GRAPH, self._convert_graph, "some operators above opset 11, and the report"),
-            (private_torch.CONVERT_NODE, self._convert_node, "scripted shape arithmetic"),
-            (private_torch.ADD_NODE, self._add_node, "float64 tensors of rank 0"),
-            (private_torch.CREATE_NODE, self._create_node, "the recovery of ranks and sizes"),
-        ):
-            with patches.optional(f"{covers} on the TorchScript exporter"):
-                patches.wrap(private_torch.torchscript_caller(module, name), name, wrapper)
+        self._can_finish = patches.hook(private_torch.EXPORT, self._export) and (
+            patches.hook(private_torch.ADD_FUNCTIONS, self._add_functions)
+            if private_torch.ADDS_FUNCTIONS
+            else patches.hook(private_torch.SERIALIZE, self._serialize)
+        )
+        patches.hook(private_torch.CAPTURE_GRAPH, self._capture_graph)
+        patches.hook(private_torch.TYPE_INPUTS, self._type_inputs)
+        patches.hook(private_torch.REFUSE_NONE, self._refuse_none)
+        patches.hook(private_torch.CONVERT_GRAPH, self._convert_graph)
+        patches.hook(private_torch.REMOVE_MUTATION, self._remove_mutation)
+        patches.hook(private_torch.CONVERT_NODE, self._convert_node)
+        self._can_finish &= patches.hook(private_torch.CREATE_NODE, self._create_node)
+        patches.hook(private_torch.ADD_NODE, self._add_node)
+
+    def _export(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        is_standard = given.get("operator_export_type") in (None, torch.onnx.OperatorExportTypes.ONNX)
+        export, outer = Export(self._host.settings(), self._can_finish, is_standard), self._attempt
+        self._attempt = _Attempt(export, given.get("input_names") or (), given.get("dynamic_axes") or {})
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._attempt = outer
+
+    def _finished(self, file: bytes, complete: Callable[[bytes], bytes] = bytes) -> bytes:
+        import onnx
+
+        if self._attempt is None or not self._attempt.export.will_finish:
+            return complete(file)
+        proto = onnx.load_from_string(file)
+        # Without another domain there is no function to add, and the exporter need not parse the file a second time.
+        if any(each.domain for each in proto.opset_import):
+            proto = onnx.load_from_string(file := complete(file))
+        finished = self._host.finish(proto, self._attempt.export)
+        return file if finished is None else finished.SerializeToString()
+
+    def _add_functions(self, original: Callable[..., Any], file: bytes, *args: Any, **kwargs: Any) -> bytes:
+        return self._finished(file, lambda given: original(given, *args, **kwargs))
+
+    def _serialize(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        file, *others = original(*args, **kwargs)
+        return self._finished(file), *others
+
+    def _this_attempt(self) -> _Attempt:
+        """A library may call the exporter's inner steps by themselves, and then no file is finished."""
+        return self._attempt or _Attempt(Export(self._host.settings()))
 
     def _current(self) -> Conversion:
         if self._conversion is None:  # reached only past the hook in `_convert_graph`
-            self._conversion = Conversion(Export(self._settings()), self._on_fix)
+            self._conversion = Conversion(Export(self._host.settings()), self._host)
         return self._conversion
 
     def _capture_graph(self, original: Callable[..., Any], model: Any, args: Sequence[Any]) -> Any:
-        self._fixed_sizes = []
         self._is_traced = not isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction))
         if not self._is_traced:
             private_torch.compile_script(model)
             return original(model, optional_arguments.with_defaults(model, args))
-        if not isinstance(model, torch.nn.Module):
+        attempt = self._this_attempt()
+        with tracing.watched(model, args, attempt.input_names, attempt.dynamic_axes, attempt.export, self._host):
             return original(model, args)
-        patches = Patches()
-        try:
-            patches.wrap(torch.Tensor, "new", traced_sizes.traceable_new)
-            patches.on_undo(model.register_forward_hook(self._after_traced_forward).remove)
-            return original(model, args)
-        finally:
-            patches.undo()
-
-    def _after_traced_forward(self, *_: Any) -> None:
-        if graph := private_torch.graph_being_traced():
-            restored, doubtful = traced_sizes.relink(graph)
-            for node in restored:
-                self._on_fix(Fix(node.kind(), "the tracer fixes this size at the example's", locations.of_node(node)))
-            self._fixed_sizes = [f"{node.kind()} in {locations.of_node(node)}" for node in doubtful]
 
     def _type_inputs(self, original: Callable[..., Any], graph: Any, tensors: Any, counts: Any, *flags: Any) -> Any:
         graph = graph.copy()  # a ScriptFunction's graph is the user's own
         script_repairs.repair(graph)
         for reason in optional_arguments.bind(graph, counts):
-            self._on_fix(Fix("Optional argument", reason, ""))
+            self._host.on_fix("Optional argument", reason, "")
         return original(graph, tensors, [count for count in counts if count], *flags)
 
     def _refuse_none(self, original: Callable[..., Any], args: Sequence[Any], flattened: Any) -> Any:
         return original([each for each in args if each is not None], flattened)
 
     def _convert_graph(self, original: Callable[..., Any], graph: Any, *args: Any, **kwargs: Any) -> Any:
-        self._symbolics.register(private_torch.torchscript_opset())
+        self._symbolics.register(private_torch.opset())
         dynamic_axes = inspect.signature(original).bind(graph, *args, **kwargs).arguments.get("dynamic_axes")
-        conversion = Conversion(Export(self._settings()), self._on_fix, bool(dynamic_axes), self._is_traced)
-        self._conversion = conversion
-        if dynamic_axes and self._fixed_sizes:
-            conversion.export.warn_once(
-                "traced sizes",
-                f"{self._fixed_sizes[0]}: a size reaches the tracer as a plain number, so the file keeps the "
-                "example's. If it should vary, use torch.empty for a constructor, and a list for a pooling window.",
-            )
+        attempt = self._this_attempt()
+        conversion = self._conversion = Conversion(
+            attempt.export, self._host, graph, bool(dynamic_axes), self._is_traced
+        )
         try:
-            return _without_dead_loops(original(graph, *args, **kwargs))
+            converted = _without_dead_loops(original(graph, *args, **kwargs))
+            first = next(converted.inputs(), None)
+            if conversion.has_own_draw and first is not None and None not in (found := facts.read(first)):
+                attempt.export.spare_input = next(iter(attempt.input_names), first.debugName()), found
+            return converted
         except Exception as error:
             node = conversion.node
             failed = (node.kind(), locations.of_node(node)) if node is not None else None
             explain(error, failed, _untranslated(graph), other_exporter="dynamo=True")
             raise
         finally:
-            self._conversion, self._fixed_sizes = None, []
-            conversion.finish()
+            self._conversion = None
+            conversion.announce()
+
+    def _remove_mutation(self, original: Callable[..., Any], graph: Any, *args: Any) -> Any:
+        if (conversion := self._conversion) is None:
+            return original(graph, *args)
+        with draw_order.kept(graph, conversion.export) as conversion.sites:
+            return original(graph, *args)
 
     def _convert_node(
         self, original: Callable[..., Any], graph: Any, block: Any, node: Any, *args: Any, **kwargs: Any
@@ -111,20 +145,20 @@ class TorchScriptHooks:
         outer, conversion.node = conversion.node, node
         made = original(graph, block, node, *args, **kwargs)
         conversion.node = outer  # on an error it stays, for the note
-        if private_torch.torchscript_opset() >= LOWEST_OPSET:
+        if private_torch.opset() >= LOWEST_OPSET:
             for old, new in zip(facts.outputs_of(node), made if isinstance(made, Sequence) else [made]):
                 # The exporter turns some `a + b` on lists into a Concat that it takes for one number.
-                joined = node.kind() == "onnx::Concat" and facts.read(old) == facts.Facts(torch.int64, ())
+                joined = node.kind() == "onnx::Concat" and facts.read(old) == Facts(torch.int64, ())
                 if new is not None and facts.is_tensor(new) and (joined or facts.is_int_list(old.type())):
                     # Left as it is, the list's type would be copied over the tensor's.
                     conversion.retyped_lists.add(old)
-                    facts.add(new, facts.Facts(torch.int64, (None,)))
+                    facts.add(new, Facts(torch.int64, (None,)))
                     old.setType(private_torch.tensor_type(None, None))
         return made
 
     def _inside_a_symbolic(self) -> Conversion | None:
         conversion = self._conversion
-        is_covered = conversion and conversion.node is not None and private_torch.torchscript_opset() >= LOWEST_OPSET
+        is_covered = conversion and conversion.node is not None and private_torch.opset() >= LOWEST_OPSET
         return conversion if is_covered else None
 
     def _add_node(self, original: Callable[..., Any], g: Any, op_type: str, *inputs: Any, **named: Any) -> Any:
@@ -136,6 +170,8 @@ class TorchScriptHooks:
         node, conversion = original(*args, **kwargs), self._inside_a_symbolic()
         if conversion is None:
             return node
+        if node.kind().startswith("onnx::Random") and conversion.export.will_finish:
+            _mark_draw(conversion, node)
         known = conversion.known
         found = inference.infer(known, node)
         for output in filter(facts.is_tensor, facts.outputs_of(node)):
@@ -147,6 +183,13 @@ class TorchScriptHooks:
             if conversion.has_dynamic_axes and (falls_back or known.example_sized.intersection(facts.inputs_of(node))):
                 known.example_sized.add(output)
         return node
+
+
+def _mark_draw(conversion: Conversion, node: Any) -> None:
+    if not node.hasAttribute("seed"):  # a user's own symbolic may have set one
+        template = conversion.template or (conversion.known.of(node.inputsAt(0)) if node.inputsSize() else None)
+        shape = template.shape if template else None
+        node.f_("seed", conversion.export.mark(conversion.sites.get(conversion.node), shape))
 
 
 def _has_a_rank(node: Any) -> bool:

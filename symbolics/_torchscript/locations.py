@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from .._locations import describe
+from onnxscript_ops._interface import describe
 
 # A traced node's stack and a scripted node's source range, each with the innermost frame first.
 _FRAMES = re.compile(r'^(.+?)\((\d+)\): |File "(.+?)", line (\d+)', re.MULTILINE)

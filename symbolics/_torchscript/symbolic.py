@@ -8,15 +8,13 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops import _private_torch as private_torch
-from onnxscript_ops._export import UnsupportedError, summarize
-from onnxscript_ops._table import TORCHSCRIPT, Operator, operators
+from onnxscript_ops._interface import TORCHSCRIPT, Operator, UnsupportedError, add_note, operators, summarize
 
-from .._failure import add_note
-from . import arguments, structure
+from . import arguments, private_torch
 from .arguments import Parameter
 from .builder import TorchScriptBuilder
 from .conversion import Conversion
+from .recovery import structure
 
 LOWEST_OPSET = 11
 _BASE_OPSET = 9
@@ -93,7 +91,7 @@ def _translate(
     if match is None:
         return stock(g, *inputs, **attributes)
     parameters, operator = match
-    b = TorchScriptBuilder(g, conversion)
+    b = TorchScriptBuilder(g, conversion, inputs)
     reason = operator.find_fault(b, arguments.bind(b, parameters, node, inputs, operator.fault_arguments))
     too_old = (
         f"symbolics fixes this only from opset {LOWEST_OPSET}. Export with opset_version={LOWEST_OPSET} or higher."

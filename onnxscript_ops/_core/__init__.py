@@ -1,0 +1,1 @@
+"""What a lowering is written against, and what both exporters' adapters share."""

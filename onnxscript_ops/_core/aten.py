@@ -1,0 +1,45 @@
+"""The private torch names that do not belong to one exporter."""
+
+from __future__ import annotations
+
+import importlib
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+
+def torch_version() -> tuple[int, int]:
+    major, minor = torch.__version__.split(".")[:2]
+    return int(major), int(minor)
+
+
+def schemas(name: str) -> list[Any]:
+    return torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+
+
+def schema_of(overload: Any) -> Any:
+    """Also for a function of Python's `operator` module, which is how torch.export writes arithmetic on sizes."""
+    if hasattr(overload, "_schema"):
+        return overload._schema
+    return torch._C.parse_schema(f"_operator::{overload.__name__}(Scalar a, Scalar b) -> Scalar")
+
+
+def named_arguments(overload: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """A call's arguments under the names in the schema, defaults included."""
+    return {
+        each.name: args[position] if position < len(args) else kwargs.get(each.name, each.default_value)
+        for position, each in enumerate(schema_of(overload).arguments)
+    }
+
+
+def eager_mode() -> AbstractContextManager[Any]:
+    """Compute with real tensors, even in the middle of torch.export."""
+    return importlib.import_module("torch.utils._python_dispatch")._disable_current_modes()
+
+
+def dispatch_mode() -> Any:
+    """The base class of a mode that sees each aten call."""
+    base = importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode
+    # Otherwise the first call imports torch._dynamo, which takes seconds.
+    return type("DispatchMode", (base,), {"_should_skip_dynamo": classmethod(lambda cls: False)})

@@ -1,0 +1,52 @@
+"""The public error and warning, and the note added to a failed export's exception."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from .aten import torch_version
+
+
+class ExportWarning(UserWarning):
+    """The export goes on, but the file may not do what the model does."""
+
+
+class UnsupportedError(RuntimeError):
+    """An operator cannot be exported right with the arguments it was given."""
+
+
+def summarize(error: BaseException) -> str:
+    """Stock's complaint, without the graph dump and the boilerplate around it."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    message = re.split(r"\n|\[Caused by|Please | '%", str(error))[0]
+    message = re.sub(r"^(Unsupported: )?(ONNX export of )?(operator )?", "", message).strip(" .")
+    return f"stock fails: {message[:100] or type(error).__name__}"
+
+
+def add_note(error: BaseException, note: str) -> None:
+    if hasattr(error, "add_note"):
+        error.add_note(note)
+    elif len(error.args) == 1 and isinstance(error.args[0], str):  # before Python 3.11
+        error.args = (f"{error.args[0]}\n{note}",)
+    else:
+        error.args = (*error.args, note)
+
+
+def explain(
+    error: BaseException, failed: tuple[str, str] | None, untranslated: Iterable[str], other_exporter: str
+) -> None:
+    """`failed` is the aten operator and its place in the user's code, if the failure is at one node."""
+    operator, where = failed or ("", "")
+    lines = [f"symbolics: the export failed at {operator}" if operator else "symbolics: the export failed"]
+    if where:
+        lines[0] += f", in {where}"
+    if others := sorted(set(untranslated) - {operator}):
+        lines.append(f"  Other operators in the graph that have no translation: {', '.join(others)}")
+    exporter = f"the other exporter ({other_exporter})"
+    if torch_version() < (2, 6):
+        exporter += " of torch 2.6 or later"
+    own = "custom_translation_table" if other_exporter == "dynamo=False" else "torch.onnx.register_custom_op_symbolic"
+    lines.append(f"  Try {exporter}, a higher opset_version, or your own translation through {own}.")
+    add_note(error, "\n".join(lines))

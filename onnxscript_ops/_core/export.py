@@ -1,0 +1,77 @@
+"""What one export carries from stage to stage."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from .errors import ExportWarning
+from .settings import Settings
+from .value import Facts, Shape
+
+NORMAL, UNIFORM = "normal", "uniform"
+RANDOM_NODES = {NORMAL: "RandomNormalLike", UNIFORM: "RandomUniformLike"}
+_MARK_UNIT = -(2.0**-100)  # no seed that a person would choose
+
+
+@dataclass(frozen=True)
+class Site:
+    """A call in the model that draws. The exporter may drop it, and it still counts."""
+
+    order: int  # in the program
+    block: int  # the branch or loop body that it is in, or 0
+    operator: str
+    where: str
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What the Lower stage knows about one random node."""
+
+    site: Site | None
+    shape: Shape | None
+
+
+@dataclass
+class Export:
+    settings: Settings
+    will_finish: bool = False  # False for a translation table used alone
+    is_standard_onnx: bool = True  # False where the user has asked for ATen operators in the file
+    sites: list[Site] = field(default_factory=list)
+    marks: dict[float, Mark] = field(default_factory=dict)
+    # The name and facts of the first input, where the exporter may drop it and a draw should be tied to it.
+    spare_input: tuple[str, Facts] | None = None
+    _claimed: set[Hashable] = field(default_factory=set)
+
+    def add_site(self, block: int, operator: str, where: str) -> Site:
+        self.sites.append(Site(len(self.sites), block, operator, where))
+        return self.sites[-1]
+
+    def mark(self, site: Site | None, shape: Shape | None) -> float:
+        """Returns a stand-in for the node's `seed`: the one attribute that every pass of both exporters keeps."""
+        key = (len(self.marks) + 1) * _MARK_UNIT
+        self.marks[key] = Mark(site, shape)
+        return key
+
+    def claim(self, key: Hashable) -> bool:
+        """Return True the first time that this export sees `key`."""
+        first = key not in self._claimed
+        self._claimed.add(key)
+        return first
+
+    def warn_once(self, topic: Hashable, message: str) -> None:
+        if self.claim(("warning", topic)):
+            warnings.warn(message, ExportWarning, stacklevel=2)
+
+
+class Host(Protocol):
+    """What an exporter's hooks need from whoever installs them."""
+
+    def settings(self) -> Settings: ...
+
+    def on_fix(self, operator: str, reason: str, where: str) -> None: ...
+
+    def finish(self, model: Any, export: Export) -> Any:
+        """Run the Finish stage on an onnx-ir model, in place; or on a ModelProto, and return a new one if it changes."""

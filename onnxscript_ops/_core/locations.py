@@ -1,0 +1,38 @@
+"""Naming a place in the user's model."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+
+import torch
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_SITE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+_NOT_THE_USERS = (_TORCH, *(os.path.join(_SITE, package, "") for package in ("onnxscript_ops", "symbolics")))
+_TRACEBACK_LINE = re.compile(r'File "(.+?)", line (\d+)')
+
+
+def is_the_users(file: str) -> bool:
+    return not file.startswith(_NOT_THE_USERS)
+
+
+def frames_in(traceback: str) -> list[tuple[str, str]]:
+    """The file and line of each frame in a printed traceback, from the inside out."""
+    return _TRACEBACK_LINE.findall(traceback)[::-1]
+
+
+def describe(module: str, frames: Iterable[tuple[str, str]]) -> str:
+    """The module's name and the innermost of `frames` (file, line) that is the user's.
+
+    `frames` runs from the inside out, and stops counting at the call to the exporter.
+    """
+    line = ""
+    for file, number in frames:
+        if file.startswith(os.path.join(_TORCH, "jit", "_trace")):
+            break
+        if is_the_users(file):
+            line = f"{file}:{number}"
+            break
+    return f"{module} ({line})" if module and line else module or line

@@ -1,0 +1,142 @@
+"""The builder for the dynamo exporter."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import onnxscript
+import torch
+from onnxscript import ir
+
+from .._core import aten
+from .._core.builder import Builder
+from .._core.export import Export
+from .._core.registry import DYNAMO
+from .._core.value import TORCH_TYPES, Facts, Shape, Value
+from .._ops.sampling.streams import Unfinished
+from . import private_torch
+
+
+def recorder() -> Any:
+    """What collects the nodes of the translation in progress."""
+    return importlib.import_module("onnxscript.evaluator").default()
+
+
+def discard(nodes: list[Any], start: int) -> None:
+    """Forget what a failed translation recorded, except constants, which the exporter shares."""
+    for node in nodes[start:]:
+        if node.op_type != "Constant":
+            for position in range(len(node.inputs)):
+                node.replace_input_with(position, None)
+            nodes.remove(node)
+
+
+def _fake_facts(fake: Any) -> Facts:
+    if isinstance(fake, torch.Tensor):
+        return Facts(fake.dtype, tuple(size if isinstance(size, int) else None for size in fake.shape))
+    return Facts(torch.int64, ()) if isinstance(fake, torch.SymInt) else Facts()
+
+
+def _with_outputs(node: ir.Node, count: int) -> Sequence[Any]:
+    """Record `node` again. Older exporters give it one output for each in its schema, optional or variadic."""
+    recording = recorder()
+    outputs = [type(node.outputs[0])(recording.opset) for _ in range(count)]
+    again = ir.Node(
+        "", node.op_type, node.inputs, list(node.attributes.values()), outputs=outputs, version=node.version
+    )
+    discard(recording.nodes, recording.nodes.index(node))
+    recording.nodes.append(again)
+    return outputs
+
+
+class Inspector(Builder):
+    """Lets a fault be looked for on torch.export's fake tensors, before there is an ONNX graph."""
+
+    exporter = DYNAMO
+
+    def __init__(self, overload: Any, export: Export, opset: int) -> None:
+        schema = aten.schema_of(overload)
+        self.name, self.export, self.opset = schema.name.replace("symbolics::", "aten::"), export, opset
+        self.results = [Facts()] * len(schema.returns)
+
+    def _emit(self, op_type: str, inputs: list[Any], outputs: int, attributes: dict[str, Any]) -> Sequence[Any]:
+        raise TypeError(f"the fault of {self.name} must not emit nodes")
+
+    def _facts(self, raw: Any) -> Facts:
+        return _fake_facts(raw)
+
+    def bind(self, overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        def convert(given: Any) -> Any:
+            if isinstance(given, (list, tuple)):
+                return [convert(item) for item in given]
+            is_value = isinstance(given, (ir.Value, torch.Tensor, torch.SymInt, torch.SymFloat))
+            return self.wrap(given) if is_value else given
+
+        arguments = {name: convert(each) for name, each in aten.named_arguments(overload, args, kwargs).items()}
+        if "dtype" in arguments:
+            code = arguments["dtype"]
+            given = "dtype" in kwargs or len(args) > list(arguments).index("dtype")
+            arguments["dtype"] = TORCH_TYPES.get(code, code) if given and code not in (None, -1) else None
+        return arguments
+
+
+class DynamoBuilder(Inspector):
+    def __init__(
+        self, overload: Any, args: Sequence[Any], export: Export, position: private_torch.Position, draws: Unfinished
+    ) -> None:
+        super().__init__(overload, export, recorder().opset.version)
+        self._position, self._unfinished = position, draws
+        fake = position.node.meta["val"]
+        self.returns_many = isinstance(fake, (list, tuple))
+        self.results = [_fake_facts(each) for each in (fake if self.returns_many else [fake])]
+        self._sources = {id(raw): source for raw, source in zip(args, position.node.args)}
+        self.templates: dict[Any, Shape | None] = {}  # the shape of each draw, by its value
+
+    def _emit(self, op_type: str, inputs: list[Any], outputs: int, attributes: dict[str, Any]) -> Sequence[Any]:
+        attributes = {
+            key: ir.tensor(each.numpy()) if isinstance(each, torch.Tensor) else each for key, each in attributes.items()
+        }
+        made = getattr(onnxscript.values.Opset("", self.opset), op_type)(*inputs, **attributes)
+        made = made if isinstance(made, Sequence) else [made]
+        return made if len(made) == outputs else _with_outputs(made[0].producer(), outputs)
+
+    def _facts(self, raw: Any) -> Facts:
+        shape = None if raw.shape is None else tuple(size if isinstance(size, int) else None for size in raw.shape)
+        return Facts(TORCH_TYPES.get(raw.dtype), shape)
+
+    def _source(self, x: Value) -> torch.fx.Node | None:
+        """The fx node of an argument."""
+        source = self._sources.get(id(x.raw))
+        return source if isinstance(source, torch.fx.Node) else None
+
+    def is_used(self, output: int) -> bool:
+        return not self.returns_many or any(user.args[1:] == (output,) for user in self._position.node.users)
+
+    def producer(self, x: Value) -> str:
+        node = x.raw.producer()
+        return "" if node is None else node.op_type
+
+    def known_number(self, x: Value) -> float | None:
+        source = self._source(x)
+        given = source.args[0] if source and source.target is torch.ops.aten.scalar_tensor.default else None
+        return given if isinstance(given, (int, float)) else None
+
+    def is_nonnegative(self, x: Value) -> bool:
+        fake = source.meta["val"] if (source := self._source(x)) else None
+        return isinstance(fake, (int, torch.SymInt)) and private_torch.is_nonnegative(fake)
+
+    def example_shape(self, x: Value) -> Shape | None:
+        fake = source.meta["val"] if (source := self._source(x)) else None
+        return tuple(map(private_torch.example_value, fake.shape)) if isinstance(fake, torch.Tensor) else None
+
+    def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
+        if self.export.will_finish:
+            made = super().draw(kind, template, dtype)
+            self.templates[made.raw] = template.shape
+            return made
+        graph = self._position.graph
+        in_body = graph is not self._position.model.graph
+        fed = (raw for raw in graph.inputs if (in_body or raw.name in self._position.fed) and raw.dtype in TORCH_TYPES)
+        return self._unfinished.draw(self, kind, template, dtype, in_body, next(map(self.wrap, fed), None))

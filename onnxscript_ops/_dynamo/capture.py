@@ -1,0 +1,82 @@
+"""Repairs to torch.export's capture, which no translation can make because they come before it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from .._core.aten import torch_version
+from .._core.patching import Patches, SharedPatches
+from . import private_torch, sized_calls
+
+
+@SharedPatches
+def kernel_repairs(patches: Patches) -> None:
+    patches.on_undo(private_torch.register_meta_kernels(_META_KERNELS))
+    patches.on_undo(private_torch.replace_traced_kernel(torch.ops.aten.tensor_split.sections, _tensor_split))
+    for packet in (torch.ops.aten.random, torch.ops.aten.random_):
+        patches.on_undo(private_torch.respell_overload(packet, "from", "from_"))
+
+
+@SharedPatches
+def export_repairs(patches: Patches) -> None:
+    """Apart from the others, because these import torch.export, which a TorchScript export should not wait for."""
+    patches.hook(private_torch.CAPTURED_CALL, _captured_call)
+    patches.hook(private_torch.MATCH_CONSTANT, _match_exactly)
+
+
+def _match_exactly(original: Callable[..., Any], matcher: Any, pattern: Any, value: Any) -> Any:
+    return original(matcher, private_torch.without_tolerance(pattern), value)
+
+
+def _captured_call(
+    original: Callable[..., Any], mode: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    # Nearly all calls are torch.export's own reads of one tensor's properties.
+    if torch.compiler.is_dynamo_compiling() or (len(args) == 1 and not kwargs and isinstance(args[0], torch.Tensor)):
+        return original(mode, function, types, args, kwargs)
+    return sized_calls.reroute(lambda: original(mode, function, types, args, kwargs), function, args, kwargs or {})
+
+
+def _empty(size: Sequence[int], dtype: torch.dtype | None = None, **_: Any) -> torch.Tensor:
+    return torch.empty(size, dtype=dtype, device="meta")
+
+
+def _integers(*bounds_and_size: Any, dtype: torch.dtype | None = None, **_: Any) -> torch.Tensor:
+    return _empty(bounds_and_size[-1], dtype or torch.int64)
+
+
+def _filled_like(fill: Callable[..., torch.Tensor], x: torch.Tensor, *bounds: Any, **options: Any) -> torch.Tensor:
+    blank = torch.empty_like(x, **options)
+    return blank if blank.is_meta else fill(blank, *bounds)
+
+
+_META_KERNELS: dict[str, Callable[..., torch.Tensor]] = {
+    # Passing `generator=`, even as None, picks these overloads, which cannot take symbolic sizes.
+    "randn.generator": _empty,
+    "rand.generator": _empty,
+    "normal.float_float": lambda mean, std, size, **options: _empty(size, **options),
+    "randint.generator": _integers,
+    "randint.low_generator": _integers,
+    "randperm.generator": lambda n, **options: _integers([n], **options),
+    # These would fix a bound that comes from a size.
+    **dict.fromkeys(("randint_like", "randint_like.low_dtype"), functools.partial(_filled_like, torch.Tensor.random_)),
+    # These have no Meta kernel at all.
+    "binomial": lambda count, prob, generator=None: torch.empty_like(count + prob),
+    **dict.fromkeys(("_sample_dirichlet", "_standard_gamma", "poisson"), lambda x, generator=None: torch.empty_like(x)),
+}
+if torch_version() < (2, 9):  # which crashes on these for 16-bit tensors of symbolic size
+    _META_KERNELS["randn_like"] = functools.partial(_filled_like, torch.Tensor.normal_)
+    _META_KERNELS["normal_functional"] = lambda x, *_, **__: torch.empty_like(x)
+
+
+def _tensor_split(original: Callable[..., Any], x: torch.Tensor, sections: Any, dim: int = 0) -> Any:
+    """PyTorch's version branches on the remainder, and so keeps the example's for every size."""
+    if not isinstance(sections, int) or sections < 1 or x.dim() == 0 or isinstance(x.shape[dim], int):
+        return original(x, sections, dim)
+    # Slices, unlike the pieces of a split, may be written to.
+    lengths = [(x.shape[dim] + sections - 1 - i) // sections for i in range(sections)]
+    return [x.narrow(dim, sum(lengths[:i]), length) for i, length in enumerate(lengths)]

@@ -1,0 +1,128 @@
+"""Everything that is hooked into the dynamo exporter."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._core.errors import explain
+from .._core.export import Export, Host
+from .._core.patching import Patches
+from . import capture, private_torch, programs
+
+
+@dataclass
+class _Attempt:
+    """One call of the exporter."""
+
+    export: Export
+    translator: Any
+    ours: set[Any]  # the overloads that the user's table leaves to us
+    opset: int
+    unfinished: Any = None  # the ONNXProgram, from when it is built until it is finished
+    failed: tuple[str, str] | None = None
+    untranslated: list[str] = field(default_factory=list)
+
+
+class DynamoHooks:
+    def __init__(self, host: Host) -> None:
+        self._host, self._thread, self._can_finish = host, threading.local(), False
+
+    def apply(self, patches: Patches) -> None:
+        with patches.optional("generator=None and tensor_split on dynamic sizes, on the dynamo exporter"):
+            patches.on_undo(capture.kernel_repairs.hold())
+
+        def hook() -> None:
+            patches.hook(private_torch.ENTRY, self._export)
+            patches.hook(private_torch.PREPARE, self._prepare)
+            patches.hook(private_torch.DECOMPOSITIONS, self._decompositions)
+            patches.hook(private_torch.TRANSLATION, self._translate)
+            self._can_finish = (
+                patches.hook(private_torch.BUILD, self._build)
+                and patches.hook(private_torch.SAVE, self._finish_first)
+                and patches.hook(private_torch.SERIALIZE, self._finish_first)
+            )
+
+        # The exporter imports onnxscript, which a TorchScript export should not wait for.
+        with patches.optional("the dynamo exporter"):
+            patches.after_import(private_torch.ENTRY_MODULE, hook)
+
+    @property
+    def _attempt(self) -> _Attempt | None:
+        return getattr(self._thread, "attempt", None)
+
+    def _export(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        from .translator import Translator
+
+        export = Export(self._host.settings(), self._can_finish)
+        translator = Translator(export.settings, export, self._host)
+        theirs = kwargs.get("custom_translation_table") or {}
+        # An entry may be keyed by an operator's packet, which stands for its default overload.
+        taken = {*theirs, *(getattr(key, "default", key) for key in theirs)}
+        ours = {overload: entry for overload, entry in translator.table().items() if overload not in taken}
+        opset = kwargs.get("opset_version") or private_torch.BASE_OPSET
+        self._thread.attempt = attempt = _Attempt(export, translator, set(ours), opset)
+        release = capture.export_repairs.hold()
+        try:
+            program = original(*args, **{**kwargs, "custom_translation_table": {**ours, **theirs}})
+            self._finish(program)
+            return program
+        except Exception as error:
+            explain(error, attempt.failed, attempt.untranslated, other_exporter="dynamo=False")
+            raise
+        finally:
+            self._thread.attempt = None
+            release()
+
+    def _build(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        program = original(*args, **kwargs)
+        if self._attempt and self._can_finish:
+            self._attempt.unfinished = program
+        return program
+
+    def _finish_first(self, original: Callable[..., Any], program: Any, *args: Any, **kwargs: Any) -> Any:
+        """The exporter optimizes and names the axes after it has built the program, and then saves it itself."""
+        self._finish(program)
+        return original(program, *args, **kwargs)
+
+    def _finish(self, program: Any) -> None:
+        if (attempt := self._attempt) and attempt.unfinished is program:
+            attempt.unfinished = None
+            self._host.finish(program.model, attempt.export)
+
+    def _prepare(self, original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
+        if (attempt := self._attempt) is None:
+            return original(program, **kwargs)
+        with programs.numbered_draws(program, attempt.export):
+            return original(program, **kwargs)
+
+    def _decompositions(self, original: Callable[..., Any], translated: set[Any]) -> Any:
+        """A table entry stops an operator's decomposition. Let it go ahead wherever it is right."""
+        if (attempt := self._attempt) is None:
+            return original(translated)
+        decomposed = {each for each in attempt.ours if not private_torch.stock_translation(each, attempt.opset)}
+        table = original(set(translated) - decomposed)
+        for overload in decomposed & set(table):
+            table[overload] = functools.partial(_decompose_if_right, attempt, overload, table[overload])
+        return table
+
+    def _translate(self, original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
+        try:
+            return original(program, **kwargs)
+        except Exception as error:
+            if attempt := self._attempt:
+                calls = [node for node, _ in programs.calls(program.graph_module)]
+                missing = (node for node in calls if not kwargs["registry"].is_registered(node.target))
+                attempt.untranslated = [name for name in map(programs.name_of, missing) if "::" in name]
+                culprit = next((node for node in calls if (node.format_node() or "") in str(error)), None)
+                attempt.failed = (programs.name_of(culprit), programs.where(culprit)) if culprit else None
+            raise
+
+
+def _decompose_if_right(attempt: _Attempt, overload: Any, decompose: Any, *args: Any, **kwargs: Any) -> Any:
+    if attempt.translator.needs_fix(overload, attempt.opset, args, kwargs):
+        return NotImplemented
+    return decompose(*args, **kwargs)

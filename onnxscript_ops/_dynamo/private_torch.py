@@ -1,0 +1,230 @@
+"""Every private name of torch.export, the dynamo exporter and onnxscript that we rely on.
+
+Nothing here is imported until it is used.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .._core.aten import schema_of, schemas
+from .._core.patching import Hook
+
+_DYNAMO = "torch.onnx._internal.exporter"
+BASE_OPSET = 18
+ENTRY_MODULE = f"{_DYNAMO}._compat"
+
+
+def _in(module: str, name: str = "") -> Callable[[], Any]:
+    return lambda: getattr(importlib.import_module(module), name) if name else importlib.import_module(module)
+
+
+ENTRY = Hook(
+    _in(ENTRY_MODULE), "export_compat", "model args ...", "the dynamo exporter; pass translation_table() to it"
+)
+BUILD = Hook(_in(f"{_DYNAMO}._core"), "export", "model", "finishing a dynamo export's draws, and checking its file")
+SAVE = Hook(_in(f"{_DYNAMO}._onnx_program", "ONNXProgram"), "save", "self destination", BUILD.failure)
+SERIALIZE = Hook(SAVE.owner, "model_proto", "self", BUILD.failure)
+PREPARE = Hook(
+    _in(f"{_DYNAMO}._core"),
+    "_prepare_exported_program_for_export",
+    "exported_program registry",
+    "dynamo drops unused draws before they are numbered, and drops guards without a word",
+)
+DECOMPOSITIONS = Hook(
+    _in(f"{_DYNAMO}._decomp"),
+    "create_onnx_friendly_decomposition_table",
+    "onnx_registered_ops",
+    "a table entry stops its operator's decomposition, even where that is right",
+)
+TRANSLATION = Hook(
+    _in(f"{_DYNAMO}._core"),
+    "_exported_program_to_onnx_program",
+    "exported_program registry",
+    "a failed dynamo export does not name the user's line",
+)
+CAPTURED_CALL = Hook(
+    _in("torch._export.non_strict_utils", "_NonStrictTorchFunctionHandler"),
+    "__torch_function__",
+    "self func types",
+    "torch.export fixes pooling windows and group counts that come from dynamic sizes",
+)
+MATCH_CONSTANT = Hook(
+    _in("onnxscript.rewriter._matcher", "SimplePatternMatcher"),
+    "_match_constant",
+    "self pattern_constant value",
+    "onnxscript's optimizer takes a factor near 1 for 1, and a tiny term for 0",
+)
+
+
+def without_tolerance(pattern: Any) -> Any:
+    """An optimizer rule's constant, as one that matches 0 or 1 only exactly."""
+    return type(pattern)(pattern.value, 0.0, 0.0) if pattern.value in (0, 1) else pattern
+
+
+# aten
+
+
+def register_meta_kernels(kernels: dict[str, Callable[..., Any]]) -> Callable[[], None]:
+    """Give a Meta kernel to those overloads that exist and have none. Returns the undo."""
+    library, changed = torch.library.Library("aten", "IMPL"), []
+    for overload, kernel in kernels.items():
+        name, _, suffix = overload.partition(".")
+        exists = any(schema.overload_name == suffix for schema in schemas(name))
+        if exists and not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{overload}", "Meta"):
+            library.impl(overload, kernel, "Meta")
+            changed.append(getattr(getattr(torch.ops.aten, name), suffix or "default"))
+
+    def forget_resolved_kernels() -> None:
+        for each in changed:
+            each._dispatch_cache.clear()
+
+    def undo() -> None:
+        library._destroy()
+        forget_resolved_kernels()
+
+    forget_resolved_kernels()
+    return undo
+
+
+def replace_traced_kernel(overload: Any, kernel: Callable[..., Any]) -> Callable[[], None]:
+    """Replace how torch.export, but not eager mode, takes a composite operator apart. Returns the undo.
+
+    `kernel` receives the original as its first argument.
+    """
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    if key in overload.py_kernels:
+        return lambda: None
+    overload.py_impl(key)(functools.partial(kernel, functools.partial(overload._op_dk, key)))
+
+    def undo() -> None:
+        overload.py_kernels.pop(key, None)
+        overload._dispatch_cache.clear()
+
+    return undo
+
+
+def respell_overload(packet: Any, name: str, spelling: str) -> Callable[[], None]:
+    """torch.fx writes Python source, in which an overload named by a keyword is a syntax error. Returns the undo."""
+    overload = getattr(packet, name)
+    original = overload.__name__
+    overload.__name__ = f"{packet.__name__}.{spelling}"
+    setattr(packet, spelling, overload)
+
+    def undo() -> None:
+        overload.__name__ = original
+        delattr(packet, spelling)
+
+    return undo
+
+
+# torch.export
+
+
+def is_capturing_for_translation_of(overload: Any) -> bool:
+    """Whether torch.export runs on behalf of an ONNX export that has a translation for `overload`."""
+    registries = (frame.f_locals.get("registry") for frame in _frames_in(f"{_DYNAMO}._core"))
+    return any(registry is not None and registry.is_registered(overload) for registry in registries)
+
+
+def _frames_in(module: str) -> Iterator[Any]:
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        if frame.f_globals.get("__name__") == module:
+            yield frame
+        frame = frame.f_back
+
+
+def is_symbolic(number: Any) -> bool:
+    return isinstance(number, (torch.SymInt, torch.SymFloat)) and not number.node.expr.is_number
+
+
+def example_value(size: Any) -> Any:
+    return size.node.hint if isinstance(size, torch.SymInt) else size
+
+
+def is_nonnegative(number: Any) -> bool:
+    """Whether a size is at least zero for every input."""
+    shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
+    return bool(shapes.statically_known_true(number >= 0))
+
+
+def is_pinned(number: Any) -> bool:
+    """Whether a guard holds `number` to one value although the sizes that it comes from stay dynamic."""
+    if not is_symbolic(number):
+        return False
+    known, own = number.node.shape_env, (number.node.expr, -number.node.expr)
+    guards = (guard.expr for guard in (*known.guards, *known.deferred_runtime_asserts.get(None, ())))
+    return any(
+        guard.is_Equality and any(side.is_number for side in guard.args) and any(side in own for side in guard.args)
+        for guard in guards
+    )
+
+
+def count_guards(number: Any) -> int:
+    known = number.node.shape_env
+    return len(known.guards) + len(known.deferred_runtime_asserts.get(None, ()))
+
+
+# The dynamo exporter
+
+
+def stock_translation(overload: Any, opset: int, node: torch.fx.Node | None = None) -> Callable[..., Any] | None:
+    """The function that the exporter would call for `overload` without a custom table."""
+    schema = schema_of(overload)
+    candidates = _stock_translations(opset).get(f"{schema.name}.{schema.overload_name}".removesuffix("."), [])
+    if node is not None and len(candidates) > 1:
+        dispatching = importlib.import_module(f"{_DYNAMO}._dispatching")
+        # Older exporters choose by the arguments' types; newer ones take the first.
+        if hasattr(dispatching, "get_matching_overload"):
+            return dispatching.dispatch(node, _stock_registry())[0]
+    return candidates[0] if candidates else None
+
+
+@functools.cache
+def _stock_registry() -> Any:
+    return importlib.import_module(f"{_DYNAMO}._registration").ONNXRegistry.from_torchlib()
+
+
+@functools.cache
+def _stock_translations(opset: int) -> dict[str, list[Callable[..., Any]]]:
+    # Building the exporter's own registry a second time would add a tenth to a small export.
+    registration = importlib.import_module(f"{_DYNAMO}._registration")
+    found: dict[str, list[Callable[..., Any]]] = {}
+    for entry in registration.onnxscript_apis.get_torchlib_ops():
+        if not entry.is_complex:
+            found.setdefault(entry.qualified_name.removesuffix(".default"), []).append(entry.function)
+    own: Any = getattr(registration._torchlib_registry, "get_torchlib_ops", tuple)()
+    for since, entry in sorted(((getattr(each, "opset_introduced", 0), each) for each in own), key=lambda x: x[0]):
+        if not entry.is_complex and since <= opset and hasattr(entry.fx_target, "name"):
+            name = entry.fx_target.name() if callable(entry.fx_target.name) else entry.fx_target.name
+            found[name] = [entry.onnx_function, *(found.get(name, []) if since <= BASE_OPSET else [])]
+    return found
+
+
+@dataclass(frozen=True)
+class Position:
+    model: Any  # the ONNX model being built
+    graph: Any  # its main graph, or the function for one body
+    node: torch.fx.Node
+    fed: tuple[Any, ...]  # the names of the inputs that are not weights
+
+
+def position() -> Position | None:
+    """Where the exporter is, seen from inside a translation.
+
+    A translation is told none of this, and a table has to work with no hook installed, so it is
+    read from the calling frame.
+    """
+    frames = [frame.f_locals for frame in _frames_in(f"{_DYNAMO}._core")]
+    own = next((each for each in frames if {"model", "graph_like", "node"} <= set(each)), None)
+    program = next((each["exported_program"] for each in frames if "exported_program" in each), None)
+    fed = tuple(program.graph_signature.user_inputs) if program is not None else ()
+    return None if own is None else Position(own["model"], own["graph_like"], own["node"], fed)

@@ -1,0 +1,135 @@
+"""The translation table: for each aten overload, a function that picks stock's translation or our lowering."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from onnxscript import ir
+
+from .._core import aten
+from .._core.errors import ExportWarning, UnsupportedError, summarize
+from .._core.export import Export, Host
+from .._core.registry import DYNAMO, Operator, operators
+from .._core.settings import Settings
+from .._core.value import Value
+from .._ops.sampling.streams import Unfinished
+from . import private_torch, programs, sized_operators
+from .builder import DynamoBuilder, Inspector, discard, recorder
+
+
+class Translator:
+    """Translates for one `export` of a `host`, or, as a table used alone, for any number of exports."""
+
+    def __init__(self, settings: Settings, export: Export | None = None, host: Host | None = None) -> None:
+        self._settings, self._export, self._host = settings, export, host
+        self._current = threading.local()
+        sized_operators.define()
+        self._operators = {
+            overload: operator
+            for operator in operators(DYNAMO)
+            for overload in map(resolve, operator.overloads)
+            if overload is not None
+        }
+
+    def table(self) -> dict[Any, Callable[..., Any]]:
+        return {overload: self._entry(overload, operator) for overload, operator in self._operators.items()}
+
+    def needs_fix(self, overload: Any, opset: int, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        b = Inspector(overload, self._export or Export(self._settings), opset)
+        return self._operators[overload].find_fault(b, b.bind(overload, args, kwargs)) is not None
+
+    def _state_of(self, model: Any) -> tuple[Export, Unfinished]:
+        if getattr(self._current, "model", None) is not model:
+            self._current.model = model
+            self._current.state = self._export or Export(self._settings), Unfinished(self._settings)
+        return self._current.state
+
+    def _entry(self, overload: Any, operator: Operator) -> Callable[..., Any]:
+        def translate(*args: Any, **kwargs: Any) -> Any:
+            return self._translate(overload, operator, args, kwargs)
+
+        # Older exporters skip an entry whose signature they cannot match, and match an empty one.
+        # torch 2.6 reads the first of these, and later versions the second.
+        vars(translate).update(signature=(), __signature__=inspect.Signature())
+        translate.__name__ = f"symbolics_{overload.__name__.replace('.', '_')}"
+        return translate
+
+    def _translate(self, overload: Any, operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        position = private_torch.position()
+        if position is None:
+            return _without_position(overload, args, kwargs)
+        export, unfinished = self._state_of(position.model)
+        b = DynamoBuilder(overload, args, export, position, unfinished)
+        before = len(recorder().nodes)
+        made = self._stock_or_ours(b, overload, operator, position.node, args, kwargs)
+        if operator.draws and export.will_finish:
+            site = programs.site_of(position.node, export)
+            for node in recorder().nodes[before:]:
+                if node.op_type.startswith("Random"):
+                    shape = b.templates.get(node.outputs[0], b.results[0].shape)
+                    node.attributes["seed"] = ir.AttrFloat32("seed", export.mark(site, shape))
+        return made
+
+    def _stock_or_ours(
+        self,
+        b: DynamoBuilder,
+        overload: Any,
+        operator: Operator,
+        node: Any,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        arguments = b.bind(overload, args, kwargs)
+        reason, recorded = operator.find_fault(b, arguments), recorder().nodes
+        if reason is None and (stock := private_torch.stock_translation(overload, b.opset, node)):
+            before = len(recorded)
+            try:
+                return _well_formed(stock(*args, **kwargs))
+            except Exception as error:
+                reason = summarize(error)
+                discard(recorded, before)
+
+        made = operator.lower(b, arguments)
+        if self._host:
+            self._host.on_fix(b.name, reason or "stock has no translation", programs.where(node))
+        outputs = [_own_output(b, each, recorded) for each in (made if isinstance(made, Sequence) else [made])]
+        return outputs[: len(b.results)] if b.returns_many else outputs[0]
+
+
+def _well_formed(made: Any) -> Any:
+    """On torch 2.6, onnxscript's batch norm returns a tuple in place of its first output."""
+    if isinstance(made, Sequence) and any(isinstance(each, Sequence) for each in made):
+        raise TypeError("its outputs are malformed")
+    return made
+
+
+def _without_position(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    cause = f"symbolics does not know the dynamo exporter of torch {torch.__version__}"
+    stock = private_torch.stock_translation(overload, recorder().opset.version)
+    if stock is None:
+        raise UnsupportedError(f"{overload} cannot be exported: {cause}. Use dynamo=False, or an earlier torch.")
+    warnings.warn(f"{cause}, and leaves its operators to PyTorch.", ExportWarning, stacklevel=1)
+    return stock(*args, **kwargs)
+
+
+def resolve(name: str) -> Any:
+    """The overload, unless this torch lacks it or torch.export rewrites it for changing its input."""
+    namespace, _, name = name.rpartition("::")
+    if namespace == "_operator":
+        return getattr(importlib.import_module("operator"), name)
+    packet, _, overload = name.partition(".")
+    found = getattr(getattr(getattr(torch.ops, namespace or "aten"), packet, None), overload or "default", None)
+    return None if found is None or aten.schema_of(found).is_mutable else found
+
+
+def _own_output(b: DynamoBuilder, made: Value | None, recorded: list[Any]) -> Any:
+    """The exporter renames and retypes each output, so it must be a new value. None is an unused one."""
+    if made is None:
+        return ir.Value()
+    return made.raw if made.raw.producer() in recorded else b.op("Identity", made).raw

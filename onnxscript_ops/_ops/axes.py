@@ -1,0 +1,121 @@
+"""Operators that add, remove, move or regroup axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .._core.builder import Builder
+from .._core.registry import DYNAMO, TORCHSCRIPT, lowers, lowers_sized
+from .._core.value import Int, Ints, Value
+from .windows import positions
+
+
+def constant_axis(b: Builder, axis: Int) -> int:
+    axis = b.settle(axis)
+    if isinstance(axis, Value):
+        raise b.refuse("its axis is computed at run time", "Pass a constant axis")
+    return axis
+
+
+def _unfold_fault(b: Builder, self: Value, dimension: Int, size: Int, step: Int) -> str | None:
+    if isinstance(size, Value) or isinstance(step, Value):
+        return "stock needs a constant window"
+    if b.exporter == TORCHSCRIPT and (self.rank == 0 or (isinstance(dimension, int) and dimension < 0)):
+        return "stock misplaces a negative axis"
+    return None
+
+
+@lowers("unfold", fault=_unfold_fault)
+@lowers_sized("unfold")
+def unfold(b: Builder, self: Value, dimension: Int, size: Int, step: Int) -> Value:
+    axis = constant_axis(b, dimension)
+    if self.rank == 0:
+        return b.slice(b.reshape(self, [1]), 0, 0, size)
+    windows = b.gather(self, positions(b, (b.size(self, axis) - size) // step + 1, step, size), axis)
+    if axis == -1:
+        return windows
+    rank = b.rank(self)
+    inner = axis % rank + 1
+    return b.transpose(windows, [*range(inner), *range(inner + 1, rank + 1), inner])
+
+
+@lowers("unflatten.int", only=TORCHSCRIPT)
+def unflatten(b: Builder, self: Value, dim: Int, sizes: Ints) -> Value:
+    axis = constant_axis(b, dim)
+    return b.reshape(self, b.shape(self, 0, axis), sizes, [] if axis == -1 else b.shape(self, axis + 1))
+
+
+def _shuffle_fault(b: Builder, self: Value) -> str | None:
+    return "stock takes an input of unknown rank for a 4-D one" if self.rank is None else None
+
+
+@lowers("pixel_shuffle", fault=_shuffle_fault, only=TORCHSCRIPT)
+def pixel_shuffle(b: Builder, self: Value, upscale_factor: Int) -> Value:
+    factor, (channels, height, width) = upscale_factor, (b.size(self, axis) for axis in (-3, -2, -1))
+    channels = channels // (factor * factor)
+    blocks = b.transpose(b.reshape(self, [-1, channels, factor, factor, height, width]), [0, 1, 4, 2, 5, 3])
+    return b.reshape_exactly(blocks, b.shape(self, 0, -3), [channels, height * factor, width * factor])
+
+
+@lowers("pixel_unshuffle", fault=_shuffle_fault, only=TORCHSCRIPT)
+def pixel_unshuffle(b: Builder, self: Value, downscale_factor: Int) -> Value:
+    factor, channels = downscale_factor, b.size(self, -3)
+    height, width = (b.size(self, axis) // factor for axis in (-2, -1))
+    blocks = b.transpose(b.reshape(self, [-1, channels, height, factor, width, factor]), [0, 1, 3, 5, 2, 4])
+    return b.reshape_exactly(blocks, b.shape(self, 0, -3), [channels * factor * factor, height, width])
+
+
+def _listed(axes: Any) -> list[Any]:
+    return axes if isinstance(axes, list) else [axes]
+
+
+def _movedim_fault(b: Builder, source: Any) -> str | None:
+    negative = any(isinstance(axis, int) and axis < 0 for axis in _listed(source))
+    return "stock writes a negative axis into the permutation" if negative else None
+
+
+@lowers("movedim.int", "movedim.intlist", "moveaxis.int", "moveaxis.intlist", fault=_movedim_fault, only=TORCHSCRIPT)
+def movedim(b: Builder, self: Value, source: Any, destination: Any) -> Value:
+    rank = b.rank(self)
+    if rank == 0:
+        return self
+    sources, places = ([constant_axis(b, axis) % rank for axis in _listed(axes)] for axes in (source, destination))
+    order = [axis for axis in range(rank) if axis not in sources]
+    for place, axis in sorted(zip(places, sources)):
+        order.insert(place, axis)
+    return b.transpose(self, order)
+
+
+def _squeeze_fault(b: Builder, self: Value, dim: Int) -> str | None:
+    if b.exporter == DYNAMO and self.rank and b.results[0].rank == self.rank:
+        return "stock squeezes an axis whose size is not 1"
+    return None
+
+
+@lowers("squeeze.dim", fault=_squeeze_fault)
+def squeeze(b: Builder, self: Value, dim: Int) -> Value:
+    if self.rank is not None and b.results[0].rank == self.rank:
+        return self
+    shape = b.op("Shape", self)
+    rank = b.op("Size", shape)
+    return _without_ones(b, self, shape, kept=~b.op("Equal", b.arange(rank), b.cast(dim, torch.int64) % rank))
+
+
+def _without_ones(b: Builder, x: Value, shape: Value, kept: Value) -> Value:
+    """Drop the axes whose size is 1 at run time, except those marked in `kept`."""
+    return b.reshape_exactly(x, b.op("Compress", shape, kept | ~b.op("Equal", shape, 1)))
+
+
+@lowers("squeeze.dims", only=TORCHSCRIPT)
+def squeeze_several(b: Builder, self: Value, dim: Ints) -> Value:
+    rank, listed = b.rank(self), b.items(dim)
+    if listed is None:
+        raise b.refuse("its axes are computed at run time", "Pass constant axes")
+    axes = sorted({constant_axis(b, axis) % rank for axis in listed}) if rank else []
+    example = b.example_shape(self) or self.shape or ()
+    if all(example[axis] is not None for axis in axes):
+        return b.squeeze(self, [axis for axis in axes if example[axis] == 1])
+    kept = b.const([axis not in axes for axis in range(rank)], torch.bool)
+    return _without_ones(b, self, b.op("Shape", self), kept)

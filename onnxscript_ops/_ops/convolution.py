@@ -1,0 +1,171 @@
+"""Convolution whose kernel, padding or group count is computed in the model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .._core.builder import Builder, work_dtype
+from .._core.registry import TORCHSCRIPT, lowers
+from .._core.value import Int, Ints, Value
+from .windows import per_axis, positions, with_trailing_axes
+
+
+@dataclass
+class _Geometry:
+    """Each list has one element per spatial axis."""
+
+    strides: list[Int]
+    dilations: list[Int]
+    before: list[Int]
+    after: list[Int]
+    output_padding: list[Int]
+    groups: Int
+    transposed: bool
+
+
+def _fixed(*values: Any) -> bool:
+    return not any(
+        isinstance(item, Value) for value in values for item in (value if isinstance(value, list) else [value])
+    )
+
+
+def _fault(
+    b: Builder,
+    input: Value,
+    weight: Value,
+    bias: Value | None,
+    groups: Int,
+    stride: Ints,
+    padding: Ints,
+    transposed: bool = False,
+) -> str | None:
+    if bias and bias.rank is None:
+        return "stock adds a bias of unknown rank along the wrong axis"
+    if _channels_per_group(b, input, weight, groups, transposed):
+        return "the tracer fixes the group count at the example's"
+    return None if _fixed(groups, stride, padding) else "ONNX's Conv takes these arguments only as constants"
+
+
+def _channels_per_group(b: Builder, x: Value, weight: Value, groups: Int, transposed: bool) -> int | None:
+    """For per-sample kernels in a trace, which records `groups` as a number although it follows the batch."""
+    example = b.example_shape(weight) if b.exporter == TORCHSCRIPT else None
+    if not example or isinstance(groups, Value) or x.rank != weight.rank or x.static_size(1) or weight.static_size(0):
+        return None
+    if not transposed:
+        return weight.static_size(1) or (example[1] if groups > 1 else None)
+    if groups == 1:
+        b.export.warn_once(
+            "transposed groups",
+            f"{b.name}: a transposed convolution has a dynamic channel count, and the tracer has fixed its groups "
+            "at 1. If groups should follow the batch size, export with an example batch of 2 or more.",
+        )
+    return example[0] // groups if example[0] and groups > 1 else None
+
+
+@lowers("conv1d", "conv2d", "conv3d", "convolution", fault=_fault)
+@lowers(
+    "_convolution",
+    "_convolution_mode",
+    "conv1d.padding",
+    "conv2d.padding",
+    "conv3d.padding",
+    "conv_transpose1d",
+    "conv_transpose2d.input",
+    "conv_transpose3d.input",
+    fault=_fault,
+    only=TORCHSCRIPT,
+)
+def convolution(
+    b: Builder,
+    input: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Ints,
+    padding: Ints | str,
+    dilation: Ints,
+    groups: Int,
+    transposed: bool = False,
+    output_padding: Ints | int = 0,
+) -> Value:
+    named = [int(letter) for letter in b.name if letter in "123"]
+    axes = named[0] if named else b.rank(weight if weight.rank else input) - 2
+    dilations = per_axis(b, dilation, axes)
+    if isinstance(padding, str):
+        totals = [(b.size(weight, axis) - 1) * gap if padding == "same" else 0 for axis, gap in enumerate(dilations, 2)]
+        before, after = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
+    else:
+        before = after = per_axis(b, padding, axes)
+    if per_group := _channels_per_group(b, input, weight, groups, transposed):
+        groups = b.size(input, 1) // per_group
+    geometry = _Geometry(
+        per_axis(b, stride, axes),
+        dilations,
+        before,
+        after,
+        per_axis(b, output_padding, axes),
+        b.settle(groups),
+        transposed or "transpose" in b.name,
+    )
+
+    unbatched = input.rank == axes + 1
+    x = b.unsqueeze(input, [0]) if unbatched else input
+    has_operator = _fixed(geometry.groups, geometry.strides, dilations, geometry.output_padding)
+    if has_operator and (_fixed(before, after) or not geometry.transposed):
+        y = _by_operator(b, x, weight, bias, geometry)
+    else:
+        y = _by_matmul(b, x, weight, geometry)
+        y = b.cast_like(y + with_trailing_axes(b, b.cast_like(bias, y), axes) if bias else y, input)
+    return b.squeeze(y, [0]) if unbatched else y
+
+
+def _by_operator(b: Builder, x: Value, weight: Value, bias: Value | None, geometry: _Geometry) -> Value:
+    """Conv reads its kernel's shape from the weight when the attribute is left out."""
+    attributes = {"strides": geometry.strides, "dilations": geometry.dilations, "group": geometry.groups}
+    if _fixed(geometry.before, geometry.after):
+        attributes["pads"] = geometry.before + geometry.after
+    else:
+        x = b.op("Pad", x, b.vector([0, 0, *geometry.before, 0, 0, *geometry.after]))
+    if geometry.transposed:
+        attributes["output_padding"] = geometry.output_padding
+    return b.op("ConvTranspose" if geometry.transposed else "Conv", x, weight, *([bias] if bias else []), **attributes)
+
+
+def _by_matmul(b: Builder, x: Value, weight: Value, geometry: _Geometry) -> Value:
+    """Gather every patch, then multiply each group's patches by its own kernels."""
+    axes, groups, work = len(geometry.strides), geometry.groups, work_dtype(x.dtype)
+    batch, channels = b.size(x, 0), b.size(x, 1)
+    kernel = [b.size(weight, axis) for axis in range(2, axes + 2)]
+    # One zero at the end of each axis stands for all padding.
+    patches = b.op("Pad", b.cast(x, work), b.const([0] * (axes + 4) + [1] * axes))
+    counts: list[Int] = []
+    for axis in reversed(range(axes)):
+        sources, count = _sources(b, b.size(x, axis + 2), kernel[axis], geometry, axis)
+        patches = b.gather(patches, b.transpose(sources, [1, 0]), axis + 2)
+        counts.insert(0, count)
+    patches = b.transpose(patches, [0, 1, *range(2, 2 * axes + 2, 2), *range(3, 2 * axes + 2, 2)])
+    taps = b.product(kernel)
+    depth = channels // groups * taps
+    patches = b.reshape(patches, [-1, groups, depth, b.product(counts)])
+
+    kernels = b.cast(weight, work)
+    if geometry.transposed:
+        kernels = b.transpose(b.reshape(kernels, [groups, channels // groups, -1, taps]), [0, 2, 1, 3])
+    outputs = b.size(weight, 1) * groups if geometry.transposed else b.size(weight, 0)
+    return b.reshape(b.op("MatMul", b.reshape(kernels, [groups, -1, depth]), patches), [batch, outputs, *counts])
+
+
+def _sources(b: Builder, size: Int, width: Int, geometry: _Geometry, axis: int) -> tuple[Value, Int]:
+    """[outputs, width]: the input position under each tap, or `size` where that is padding."""
+    stride, gap, before = geometry.strides[axis], geometry.dilations[axis], geometry.before[axis]
+    reach, padding = (width - 1) * gap + 1, before + geometry.after[axis]
+    if geometry.transposed:
+        count = (size - 1) * stride + reach - padding + geometry.output_padding[axis]
+        spread = positions(b, count, 1, width, -gap) + before
+        places = b.where(spread % b.cast(stride, torch.int64) > 0, -1, spread // stride)
+    else:
+        count = (size + padding - reach) // stride + 1
+        places = positions(b, count, stride, width, gap) - before
+    return b.where((places > -1) & (places < size), places, size), count

@@ -1,0 +1,1 @@
+"""The normalization family, all built on `core`."""

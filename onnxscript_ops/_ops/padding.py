@@ -1,0 +1,57 @@
+"""Padding that leaves the sizes of its result visible to the operators after it."""
+
+from __future__ import annotations
+
+import torch
+
+from .._core.aten import torch_version
+from .._core.builder import Builder
+from .._core.registry import TORCHSCRIPT, lowers
+from .._core.value import Int, Ints, Operand, Value
+
+_ONNX_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"}
+
+
+def _fault(b: Builder, self: Value, mode: str = "constant") -> str | None:
+    if mode == "circular" and self.rank and torch_version() < (2, 6):
+        return "older versions of stock wrap around the wrong elements"
+    if self.rank is None or mode not in _ONNX_MODES:
+        return None
+    return "stock computes the amounts in the graph, which hides every size after it"
+
+
+@lowers("pad", "constant_pad_nd", fault=_fault, only=TORCHSCRIPT)
+def pad(b: Builder, self: Value, pad: Ints, mode: str = "constant", value: Operand | None = None) -> Value:
+    rank, amounts = b.rank(self), b.items(pad)
+    if amounts is None:  # fill up with zeros, to two amounts for each axis
+        whole = b.vector(pad, [0] * (2 * rank))
+        amounts = [b.gather(whole, i) for i in range(2 * rank)]
+    if mode == "circular":
+        return _wrap_around(b, self, amounts)
+    if self.dtype == torch.bool and b.opset < 13:
+        return b.cast(_pad(b, b.cast(self, torch.int32), amounts, mode, value), torch.bool)
+    return _pad(b, self, amounts, mode, value)
+
+
+def _pad(b: Builder, x: Value, amounts: list[Int], mode: str, value: Operand | None) -> Value:
+    untouched: list[Int] = [0] * (b.rank(x) - len(amounts) // 2)
+    pads = b.vector(untouched + amounts[-2::-2], untouched + amounts[::-2])
+    fill = [b.cast_like(value, x) if isinstance(value, Value) else value] if value else []
+    return b.op("Pad", x, pads, *fill, mode=_ONNX_MODES[mode])
+
+
+@lowers(
+    *(f"{kind}_pad{axes}d" for kind in ("reflection", "replication") for axes in (1, 2, 3)),
+    fault=_fault,
+    only=TORCHSCRIPT,
+)
+def pad_from_edge(b: Builder, self: Value, padding: Ints) -> Value:
+    return pad(b, self, padding, "reflect" if "reflection" in b.name else "replicate")
+
+
+def _wrap_around(b: Builder, x: Value, amounts: list[Int]) -> Value:
+    y = x
+    for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2]), 1):
+        size = b.size(x, -axis)
+        y = b.gather(y, (b.arange(size + before + after) - before) % size, -axis)
+    return y

@@ -1,0 +1,140 @@
+"""Antialiased resizing, and the forms of a scripted `interpolate` that stock misreads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .._core.builder import Builder, work_dtype
+from .._core.registry import DYNAMO, TORCHSCRIPT, lowers
+from .._core.value import Int, Ints, Operand, Value
+from .pooling import average_to
+from .windows import per_axis
+
+_CUBIC = -0.5  # the coefficient of PyTorch's antialiasing cubic
+
+
+def _interpolate_fault(b: Builder, size: Ints | None, mode: str, antialias: Any = False) -> str | None:
+    if mode in ("area", "nearest-exact") or antialias is not False:
+        return "stock ignores antialias, and writes a mode that ONNX lacks"
+    return "stock takes a computed size list for one number" if isinstance(size, Value) and size.rank != 0 else None
+
+
+@lowers(
+    *(f"__interpolate{overload}" for overload in ("", ".size_list", ".scale_list", ".size_list_scale_list")),
+    fault=_interpolate_fault,
+    only=TORCHSCRIPT,
+)
+def interpolate(
+    b: Builder,
+    input: Value,
+    size: Ints | None,
+    scale_factor: Any,
+    mode: str,
+    align_corners: Any,
+    recompute_scale_factor: Any,
+    antialias: Any = False,
+) -> Value:
+    if any(isinstance(flag, Value) for flag in (mode, align_corners, recompute_scale_factor, antialias)):
+        raise b.refuse("its mode or a flag is computed at run time", "Pass constants")
+    listed = b.items(size) if isinstance(size, (list, Value)) and input.rank is None else None
+    counts, scales = _target(b, input, size, scale_factor, len(listed) if listed else b.rank(input) - 2)
+    if recompute_scale_factor:
+        scales = [None] * len(counts)
+    if mode == "area":
+        return average_to(b, input, counts)
+    if antialias:
+        return _antialiased(b, input, counts, scales, align_corners, mode == "bicubic")
+
+    if mode == "nearest":
+        options: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    elif mode == "nearest-exact":
+        options = {"nearest_mode": "round_prefer_ceil"}
+    else:
+        options = {"mode": "cubic" if mode == "bicubic" else "linear"}
+        options["coordinate_transformation_mode"] = "align_corners" if align_corners else "half_pixel"
+    x = b.cast(input, torch.float32) if input.dtype == torch.bfloat16 else input
+    if scales[0] is not None and not align_corners:
+        factors = [b.reshape(b.cast(scale, torch.float32), [1]) for scale in (1.0, 1.0, *scales)]
+        return b.cast_like(b.resize(x, scales=b.concat(factors, 0), **options), input)
+    return b.cast_like(b.resize(x, sizes=b.vector(b.shape(input, 0, 2), counts), **options), input)
+
+
+def _antialias_fault(
+    b: Builder, self: Value, align_corners: Any, scales_h: Operand | None, scales_w: Operand | None
+) -> str | None:
+    if b.exporter != DYNAMO:
+        return None
+    if align_corners or self.dtype not in (torch.float16, torch.float32):
+        return "stock's Resize does not match this filter or dtype"
+    for axis, scale in enumerate((scales_h, scales_w), 2):
+        size = self.static_size(axis)
+        if scale is not None and (isinstance(scale, Value) or size is None or size * scale % 1):
+            return "stock ignores the scale factor, and takes the ratio of the sizes"
+    return None
+
+
+@lowers("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", fault=_antialias_fault)
+def resize_antialiased(
+    b: Builder, self: Value, output_size: Ints, align_corners: Any, scales_h: Operand | None, scales_w: Operand | None
+) -> Value:
+    return _antialiased(b, self, per_axis(b, output_size, 2), [scales_h, scales_w], align_corners, "cubic" in b.name)
+
+
+@lowers("_upsample_bilinear2d_aa.vec", "_upsample_bicubic2d_aa.vec", only=TORCHSCRIPT)
+def scale_antialiased(
+    b: Builder, input: Value, output_size: Ints | None, align_corners: Any, scale_factors: Any
+) -> Value:
+    return _antialiased(b, input, *_target(b, input, output_size, scale_factors, 2), align_corners, "cubic" in b.name)
+
+
+def _target(b: Builder, x: Value, size: Ints | None, factors: Any, axes: int) -> tuple[list[Int], list[Any]]:
+    """The output's sizes, and the scale factors if it was those that were given."""
+    if size is not None:
+        return per_axis(b, size, axes), [None] * axes
+    scales = per_axis(b, factors, axes)
+    return [_scaled(b, b.size(x, axis), scale) for axis, scale in enumerate(scales, 2)], scales
+
+
+def _antialiased(b: Builder, x: Value, counts: list[Int], scales: list[Any], align_corners: Any, cubic: bool) -> Value:
+    if isinstance(align_corners, Value):
+        raise b.refuse("`align_corners` is computed at run time", "Pass True or False")
+    work = work_dtype(x.dtype)
+    y = b.cast(x, work)
+    if b.opset >= 18 and work == torch.float32 and not align_corners and scales == [None, None]:
+        options: dict[str, Any] = {
+            "mode": "cubic" if cubic else "linear",
+            "antialias": 1,
+            "exclude_outside": 1,
+            "cubic_coeff_a": _CUBIC,
+        }
+        y = b.resize(y, sizes=b.vector(b.shape(x, 0, 2), counts), **options)
+    else:
+        axes = zip((b.size(x, 2), b.size(x, 3)), counts, scales)
+        rows, columns = (b.cast(_weights(b, *each, align_corners, cubic), work) for each in axes)
+        y = b.op("MatMul", b.op("MatMul", rows, y), b.transpose(columns, [1, 0]))
+    return b.cast_like(y, x)
+
+
+def _scaled(b: Builder, size: Int, scale: Operand) -> Int:
+    product = b.cast_operand(size, torch.float64) * b.cast_operand(scale, torch.float64)
+    return b.cast(product, torch.int64) if isinstance(product, Value) else int(product)
+
+
+def _weights(b: Builder, size: Int, count: Int, scale: Operand | None, align_corners: bool, cubic: bool) -> Value:
+    """[count, size]: the filter, stretched when shrinking, around the centre of each output."""
+    length, outputs = b.cast(size, torch.float64), b.cast(count, torch.float64)
+    if align_corners:
+        step = b.where(outputs > 1.0, (length - 1.0) / (outputs - 1.0), 0.0)
+    else:
+        step = length / outputs if scale is None else 1.0 / b.cast(scale, torch.float64)
+    centres = b.unsqueeze((b.cast(b.arange(count), torch.float64) + 0.5) * step, [1])
+    distance = b.op("Abs", b.cast(b.arange(size), torch.float64) + 0.5 - centres) / b.maximum(step, 1.0)
+    if cubic:
+        near = (distance * (_CUBIC + 2) - (_CUBIC + 3)) * distance * distance + 1.0
+        far = (((distance - 5.0) * distance + 8.0) * distance - 4.0) * _CUBIC
+        weights = b.where(distance < 1.0, near, b.where(distance < 2.0, far, 0.0))
+    else:
+        weights = b.maximum(1.0 - distance, 0.0)
+    return weights / b.reduce("Sum", weights, [1], keep=True)

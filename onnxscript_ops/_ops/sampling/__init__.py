@@ -1,0 +1,1 @@
+"""Random operators, all built on the two draws in `primitives`."""

@@ -1,0 +1,47 @@
+"""multinomial, with and without replacement."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..._core.builder import Builder
+from ..._core.registry import always, samples
+from ..._core.value import Int, Value
+from . import primitives
+
+_MOST_CLASSES = 2**24  # PyTorch's own limit
+
+
+@samples("multinomial", fault=always("ONNX's Multinomial takes float32 matrices only, and always replaces"))
+def multinomial(b: Builder, self: Value, num_samples: Int, replacement: Any) -> Value:
+    weights = b.cast(self, torch.float64)
+    if isinstance(replacement, Value):
+        raise b.refuse("`replacement` is computed at run time", "Pass True or False")
+    if replacement or num_samples == 1:
+        return _by_running_total(b, weights, num_samples)
+    # The classes in order of arrival, each after an exponential wait; a zero weight never arrives.
+    waits = primitives.waiting_time(b, primitives.wide_uniform(b, self))
+    return b.top_indices(b.log(weights) - b.log(waits), num_samples)
+
+
+def _by_running_total(b: Builder, weights: Value, count: Int) -> Value:
+    """Pick the first class whose running total exceeds a uniform draw: never one that adds nothing."""
+    totals = b.op("CumSum", weights, b.const(-1))
+    total = b.slice(totals, -1, -1)
+    leading = b.shape(weights, 0, -1)
+    sizes = b.vector(leading, [count]) if isinstance(leading, Value) else [*leading, count]
+    share = primitives.wide_uniform(b, primitives.template_of_size(b, sizes))
+    points = b.minimum(share, 1 - 2.0**-50) * total
+    if count == 1:
+        return b.reduce("Sum", b.cast(~(points < totals), torch.int64), [-1], keep=True)
+    return _count_at_most(b, totals, b.size(weights, -1), points, b.full(sizes, 0, torch.int64))
+
+
+def _count_at_most(b: Builder, totals: Value, classes: Int, points: Value, count: Value) -> Value:
+    """Binary search, unrolled: comparing every point with every total would take their product in memory."""
+    for bit in reversed(range(((_MOST_CLASSES if isinstance(classes, Value) else classes) - 1).bit_length())):
+        probe = b.op("GatherElements", totals, b.minimum(count + (2**bit - 1), classes - 1), axis=-1)
+        count = b.where(points < probe, count, count + 2**bit)
+    return count

@@ -1,0 +1,87 @@
+"""randint, randint_like, random_ and randperm."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..._core.builder import Builder
+from ..._core.registry import always, samples
+from ..._core.value import Int, Ints, Value
+from . import primitives
+from .dtypes import draw_dtype, significant_bits
+
+_FAULT = always("stock scales one float32 draw, which loses low bits, negative bounds and the dtype")
+_WIDEST = 2**63
+# Drawing this many bits more than the range needs keeps the bias under 2^-22.
+_SPARE_BITS = 23
+_DIGIT_BITS = 15  # the widest digit that stays finite if a tool converts the file to float16
+_BASE = 2**_DIGIT_BITS
+
+
+@samples("randint", "randint.generator", "randint.low", "randint.low_generator", fault=_FAULT)
+def randint(b: Builder, high: Int, size: Ints, low: Int = 0, dtype: torch.dtype | None = None) -> Value:
+    return _between(b, primitives.template_of_size(b, size), low, high, dtype or torch.int64)
+
+
+@samples(
+    "randint_like",
+    "randint_like.generator",
+    "randint_like.low_dtype",
+    "randint_like.low_generator_dtype",
+    "randint_like.Tensor",
+    "randint_like.Tensor_generator",
+    fault=_FAULT,
+)
+def randint_like(b: Builder, self: Value, high: Int, low: Int = 0, dtype: torch.dtype | None = None) -> Value:
+    return _between(b, primitives.template_like(b, self), low, high, draw_dtype(b, dtype, self))
+
+
+@samples("random", "random.to", "random.from", "random_", "random_.to", "random_.from", fault=_FAULT)
+def random(b: Builder, self: Value, from_: Int = 0, to: Int | None = None) -> Value:
+    dtype = draw_dtype(b, None, self)
+    return _between(b, primitives.template_like(b, self), from_, _largest_exact(dtype) + 1 if to is None else to, dtype)
+
+
+@samples("randperm", "randperm.generator", fault=always("stock has no sound permutation"))
+def randperm(b: Builder, n: Int, dtype: torch.dtype | None = None) -> Value:
+    keys = primitives.wide_uniform(b, primitives.template_of_size(b, [n]))
+    return b.cast(b.top_indices(keys, n), dtype or torch.int64)
+
+
+def _largest_exact(dtype: torch.dtype) -> int:
+    if dtype == torch.bool:
+        return 1
+    return 2 ** significant_bits(dtype) if dtype.is_floating_point else torch.iinfo(dtype).max
+
+
+def _between(b: Builder, template: Value, low: Int, high: Int, dtype: torch.dtype) -> Value:
+    low, high = (b.cast(bound, torch.int64) if isinstance(bound, Value) else bound for bound in (low, high))
+    if isinstance(low, Value) and high == _WIDEST:
+        raise b.refuse("its lower bound is computed and its upper bound is left open", "Pass an upper bound")
+    return b.cast(_below(b, template, high - low) + low, dtype)
+
+
+def _below(b: Builder, template: Value, span: Int) -> Value:
+    """floor(span * 0.d1 d2 ...) for random digits, by long multiplication.
+
+    Unlike a remainder, this hangs on the leading bits of the draws, which float16 keeps.
+    """
+    if isinstance(span, Value):
+        bits = 63 + _SPARE_BITS
+    elif span > _WIDEST:
+        raise b.refuse(f"its range holds {span} integers, and the widest is 2**63", "Narrow the bounds")
+    else:
+        bits = max((span - 1).bit_length(), 1) + (_SPARE_BITS if span & (span - 1) else 0)
+    count = -(-bits // _DIGIT_BITS)
+    shares = primitives.stacked_uniform(b, count, template)
+    digits = b.minimum(b.cast(shares * float(_BASE), torch.int64), _BASE - 1)  # float16 can round a share up to 1
+    upper, lower = span // _BASE, span % _BASE
+    carry: Any = 0
+    for digit in (b.gather(digits, place) for place in reversed(range(count))):
+        if upper == 0:
+            carry = (digit * lower + carry) // _BASE
+        else:  # in two parts, so that no product exceeds the span
+            carry = digit * upper + carry // _BASE + (digit * lower + carry % _BASE) // _BASE
+    return carry

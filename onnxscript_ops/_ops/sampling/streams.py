@@ -1,0 +1,165 @@
+"""Forms of a draw that stay fresh and independent in the runtime's own generator.
+
+The passes in Finish choose among them. A translation table used alone gets no such stage, and has `Unfinished`.
+
+ONNX Runtime seeds an unseeded node with the process seed plus the node's index in its own graph, and its generator
+is linear. So the n-th numbers of two nodes differ by the same amount in every process, and nodes in different Loop
+or If bodies can share a stream. onnxslim and OpenVINO merge nodes that have the same inputs and attributes.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import itertools
+import math
+from collections.abc import Callable
+
+import torch
+
+from ..._core.builder import Builder
+from ..._core.export import NORMAL, RANDOM_NODES, UNIFORM
+from ..._core.settings import Settings
+from ..._core.value import Ints, Shape, Value
+from . import primitives
+
+FIRST_OPSET_WITHOUT_KERNELS = 22
+_SKIPPED = 256  # a normal stream skips ahead irregularly, and after this many numbers has lost step with its neighbours
+# Below this many elements, the extra nodes of Box-Muller cost more than they save.
+_BOX_MULLER_FROM = 2**15
+_ROW, _SHORTEST_ROW = 256, 32
+# tan(pi a) = c0 / (a + c1 / (a + c2 / (a + c3 / a))) on [-1/2, 1/2], within 3e-6 rad. Its poles lie just outside.
+_TANGENT = -2.9839287, -3.1574047, -0.7261731, -0.31244197
+
+
+def no_kernels_message(operator: str, opset: int) -> str:
+    return (
+        f"{operator}: ONNX Runtime has no random kernels at opset 22 and above, so it will not load this opset {opset} "
+        'file. Export with symbolics.installed(noise="seed"), or with opset_version=21 or lower.'
+    )
+
+
+@functools.cache
+def _stretches() -> list[int]:
+    """Primes, so that no two are in a small ratio; and small, so that stretching leaves bits and fits float16."""
+    return [n for n in range(67, 2**13) if all(n % factor for factor in range(2, math.isqrt(n) + 1))]
+
+
+class Streams:
+    """Hands out what sets each random node of one file apart from the others."""
+
+    def __init__(self, seed: int | None) -> None:
+        self._seed, self._tries, self._given = seed, itertools.count(1), set[int]()
+        self._stretch, self._skip = itertools.cycle(_stretches()), itertools.count(_SKIPPED)
+
+    def next_seed(self) -> float:
+        """A new, well-mixed integer that a float32 attribute holds exactly."""
+        while True:
+            seed = int.from_bytes(hashlib.sha256(f"{self._seed}/{next(self._tries)}".encode()).digest()[:3], "big")
+            # ONNX Runtime's generator starts near zero from a small seed.
+            if seed >= 2**18 and seed not in self._given:
+                self._given.add(seed)
+                return float(seed)
+
+    def separate(
+        self, b: Builder, kind: str, template: Value, dtype: torch.dtype, in_body: bool, by_rows: bool = False
+    ) -> Value:
+        """An unseeded draw that depends on no other. `by_rows` is faster, and is for large draws."""
+        if kind == UNIFORM:
+            return self._mixed_uniform(b, template, dtype, by_rows)
+        if not in_body:
+            return self._late_normal(b, template, dtype)
+        radius = b.sqrt(primitives.waiting_time(b, self._mixed_uniform(b, template, dtype)) * 2.0)
+        return radius * b.op("Sin", self._mixed_uniform(b, template, dtype) * (2 * math.pi))
+
+    def _mixed_uniform(self, b: Builder, template: Value, dtype: torch.dtype, by_rows: bool = False) -> Value:
+        """The unseeded term sets this process apart, and its stretch this node. The seeded one restores low bits."""
+        fresh = b.op("RandomUniformLike", template, dtype=dtype, high=float(next(self._stretch)))
+        if by_rows and template.shape and (template.shape[-1] or 0) >= _SHORTEST_ROW:
+            template = tied_to(b, template, [template.shape[-1] or 0])
+        own = b.op("RandomUniformLike", template, dtype=dtype, seed=self.next_seed())
+        # OpenVINO miscomputes `fresh - Floor(fresh)`, and Mod is twice as slow in ONNX Runtime.
+        total = own - (b.floor(fresh) - fresh)
+        return total - b.floor(total)
+
+    def _late_normal(self, b: Builder, template: Value, dtype: torch.dtype) -> Value:
+        shape, skipped = b.shape(template), next(self._skip)
+        longer = b.op("RandomNormalLike", tied_to(b, template, [b.product(shape) + skipped]), dtype=dtype)
+        return b.reshape_exactly(b.slice(longer, 0, skipped), shape)
+
+
+def anchor(b: Builder, source: Value) -> Value:
+    """A scalar that no optimizer can fold unless it can fold `source`, and that costs next to nothing."""
+    if source.rank is None:
+        source = b.reshape(source, [-1]).with_shape((None,))
+    if source.rank:
+        source = b.op("Slice", source, b.const([0] * source.rank), b.const([1] * source.rank))
+    return b.cast(b.reduce("Sum", b.cast(source, torch.float32), None), primitives.TEMPLATE_TYPE).with_shape(())
+
+
+def tied_to(b: Builder, source: Value, sizes: Ints) -> Value:
+    """A template that is as far from constant as `source`. onnxslim folds a draw from a constant one."""
+    scalar = source if source.shape == () and source.dtype == primitives.TEMPLATE_TYPE else anchor(b, source)
+    shape = None if isinstance(sizes, Value) else tuple(None if isinstance(size, Value) else size for size in sizes)
+    return b.expand(scalar, sizes).with_shape(shape)
+
+
+def prefers_box_muller(settings: Settings, kind: str, shape: Shape | None, dtype: torch.dtype) -> bool:
+    large = shape is None or None in shape or math.prod(size or 0 for size in shape) >= _BOX_MULLER_FROM
+    return settings.target == "cpu" and kind == NORMAL and dtype == torch.float32 and large
+
+
+def fast_normal(b: Builder, template: Value, uniform: Callable[[Value], Value]) -> Value:
+    """Box-Muller on whole tensors, which beats ONNX Runtime's element-by-element sampler."""
+    if (axis := _axis_to_halve(template)) is not None:
+        return _box_muller(b, uniform(template), axis)
+    shape = b.shape(template)
+    elements = b.product(shape)
+    rows = (elements + (2 * _ROW - 1)) // (2 * _ROW) * 2
+    normals = _box_muller(b, uniform(tied_to(b, template, [rows, _ROW])), 0)
+    fits = not isinstance(elements, Value) and elements % (2 * _ROW) == 0
+    return b.reshape_exactly(normals if fits else b.slice(b.reshape(normals, [-1]), 0, 0, elements), shape)
+
+
+def _axis_to_halve(template: Value) -> int | None:
+    """An axis that cuts a static shape in two halves made of long runs, which spares the reshapes."""
+    sizes = [size or 0 for size in template.shape or ()] if template.is_static else []
+    fitting = (axis for axis, size in enumerate(sizes) if size % 2 == 0 and math.prod(sizes[axis:]) >= 2 * _ROW)
+    return next(fitting, None)
+
+
+def _box_muller(b: Builder, shares: Value, axis: int) -> Value:
+    """One half gives the radii and the other the angles. Sin and Cos are slow, so use the half angle's tangent."""
+    for_radius, for_angle = b.split(shares, axis, 2)
+    diameter = b.sqrt(b.log(1.0 - for_radius) * -8.0)
+    a = for_angle - 0.5
+    tangent = _TANGENT[0] / (a + _TANGENT[1] / (a + _TANGENT[2] / (a + _TANGENT[3] / a)))
+    chord = diameter / (tangent * tangent + 1.0)
+    return b.concat([chord * tangent, chord - diameter * 0.5], axis)
+
+
+class Unfinished:
+    """Makes each draw of a file safe as it is emitted, knowing only of the draws before it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._streams, self._has_plain_draw = settings, Streams(settings.seed), False
+
+    def draw(
+        self, b: Builder, kind: str, template: Value, dtype: torch.dtype, in_body: bool, fed: Value | None
+    ) -> Value:
+        if b.opset >= FIRST_OPSET_WITHOUT_KERNELS:
+            b.export.warn_once("opset", no_kernels_message(b.name, b.opset))
+        if fed and template.is_static:
+            template = tied_to(b, fed, b.shape(template))
+
+        def emit(kind: str, template: Value, by_rows: bool = False) -> Value:
+            if self._settings.seed is not None:
+                return b.op(RANDOM_NODES[kind], template, dtype=dtype, seed=self._streams.next_seed())
+            if in_body or self._has_plain_draw:
+                return self._streams.separate(b, kind, template, dtype, in_body, by_rows)
+            self._has_plain_draw = True
+            return b.op(RANDOM_NODES[kind], template, dtype=dtype)
+
+        if prefers_box_muller(self._settings, kind, template.shape, dtype):
+            return fast_normal(b, template, lambda grid: emit(UNIFORM, grid, by_rows=True))
+        return emit(kind, template)

@@ -1,0 +1,94 @@
+"""Operators that run along one axis: repeat_interleave, diff and cumsum."""
+
+from __future__ import annotations
+
+import torch
+
+from .._core.aten import torch_version
+from .._core.builder import Builder
+from .._core.registry import DYNAMO, TORCHSCRIPT, lowers
+from .._core.value import Int, Value
+from .axes import constant_axis
+
+_MIXED_UP = "stock mixes up the dynamic axes beside the repeated one"
+
+
+def _repeat_fault(b: Builder, self: Value, repeats: Int, dim: Int | None) -> str | None:
+    if torch_version() < (2, 1) and not self.is_static:
+        return _MIXED_UP
+    if not isinstance(repeats, Value):
+        return None
+    if b.exporter == DYNAMO:
+        return "stock repeats the wrong axis when the count is computed"
+    if repeats.rank == 0 or repeats.shape == (1,) or self.shape is None:
+        return None
+    if b.opset >= 13 and isinstance(dim, int) and dim >= 0 and self.shape[dim] is None:
+        fits = None not in self.shape[dim + 1 :]
+    else:
+        fits = self.is_static and repeats.is_static and dim is not None
+    return None if fits else _MIXED_UP
+
+
+@lowers("repeat_interleave.self_Tensor", fault=_repeat_fault, only=TORCHSCRIPT)
+@lowers("repeat_interleave.self_int", fault=_repeat_fault)
+def repeat_interleave(b: Builder, self: Value, repeats: Int, dim: Int | None) -> Value:
+    x, axis = (b.reshape(self, [-1]), 0) if dim is None else (self, constant_axis(b, dim))
+    size = b.size(x, axis)
+    if isinstance(repeats, Value) and repeats.rank != 0:
+        return b.gather(x, _repeated_positions(b, b.expand(repeats, [size])), axis)
+    grid = b.expand(b.unsqueeze(b.arange(size), [1]), [1, repeats])
+    return b.gather(x, b.reshape(grid, [-1]), axis)
+
+
+@lowers("repeat_interleave.Tensor", only=TORCHSCRIPT)
+def repeated_positions(b: Builder, repeats: Value) -> Value:
+    return b.cast_like(_repeated_positions(b, repeats), repeats)
+
+
+def _repeated_positions(b: Builder, repeats: Value) -> Value:
+    """Mark where each run starts; a running count of the marks then numbers the runs."""
+    counts = b.cast(repeats, torch.int64)
+    present = b.reshape(b.op("NonZero", counts), [-1])
+    starts = b.gather(b.op("CumSum", counts, b.const(0), exclusive=1), present)
+    blank = b.full([b.reduce("Sum", counts, None)], 0, torch.int64)
+    marks = b.op("ScatterElements", blank, starts, b.full(b.op("Shape", starts), 1, torch.int64), axis=0)
+    return b.gather(present, b.op("CumSum", marks, b.const(0)) - 1)
+
+
+@lowers("diff", only=TORCHSCRIPT)
+def diff(b: Builder, self: Value, n: Int, dim: Int, prepend: Value | None, append: Value | None) -> Value:
+    axis, order = constant_axis(b, dim), b.settle(n)
+    if isinstance(order, Value):
+        raise b.refuse("its order `n` is computed at run time", "Pass a constant")
+    if order == 0:
+        return self
+    parts = [part for part in (prepend, self, append) if part]
+    dtype = self.dtype
+    for part in parts:
+        dtype = torch.promote_types(dtype, part.dtype) if dtype and part.dtype else None
+    y = b.concat([b.cast(part, dtype) if dtype else part for part in parts], axis)
+    for _ in range(order):
+        y = b.op("Xor" if dtype == torch.bool else "Sub", b.slice(y, axis, 1), b.slice(y, axis, 0, -1))
+    return y
+
+
+def _summed_dtype(x: Value, dtype: torch.dtype | None) -> torch.dtype | None:
+    return dtype or (torch.int64 if x.dtype and not x.dtype.is_floating_point else x.dtype)
+
+
+def _cumsum_fault(b: Builder, self: Value, dtype: torch.dtype | None) -> str | None:
+    if _summed_dtype(self, dtype) != self.dtype and (b.exporter == TORCHSCRIPT or dtype is None):
+        return "stock sums in the input's dtype"
+    return None
+
+
+@lowers("cumsum", fault=_cumsum_fault)
+def cumsum(b: Builder, self: Value, dim: Int, dtype: torch.dtype | None) -> Value:
+    dtype = _summed_dtype(self, dtype)
+    if dtype is None:
+        return b.op("CumSum", self, b.cast(dim, torch.int64))
+    x = b.cast(self, dtype)
+    if self.rank == 0:
+        return x
+    work = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else torch.int64
+    return b.cast(b.op("CumSum", b.cast(x, work), b.cast(dim, torch.int64)), dtype)

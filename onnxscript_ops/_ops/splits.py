@@ -1,0 +1,63 @@
+"""Cutting an axis of dynamic size into a fixed number of pieces."""
+
+from __future__ import annotations
+
+from .._core.builder import END, Builder
+from .._core.errors import UnsupportedError
+from .._core.registry import DYNAMO, TORCHSCRIPT, lowers
+from .._core.value import Int, Ints, Literal, Value
+from .axes import constant_axis
+
+
+def _pieces(b: Builder, x: Value, dim: Int, starts: list[Int]) -> list[Value]:
+    axis = constant_axis(b, dim)
+    return [b.slice(x, axis, start, end) for start, end in zip(starts, [*starts[1:], END])]
+
+
+def _unknown_count(b: Builder) -> UnsupportedError:
+    return b.refuse("its number of pieces is known only at run time", "Unpack the pieces into variables")
+
+
+def _split_fault(b: Builder, self: Value, dim: Int, split_size: Int = 0) -> str | None:
+    if not b.unpacks_results or isinstance(dim, Value):
+        return None
+    if b.exporter == DYNAMO:
+        return "stock fails on a piece size that is computed" if isinstance(split_size, Value) else None
+    example = b.example_shape(self)
+    is_even = example is not None and isinstance(split_size, int) and example[dim] == split_size * len(b.results)
+    return (
+        None if is_even or self.static_size(dim) is not None else "stock takes the pieces of a dynamic axis to be equal"
+    )
+
+
+@lowers("split.Tensor", "unsafe_split.Tensor", fault=_split_fault)
+def split(b: Builder, self: Value, split_size: Int, dim: Int) -> list[Value]:
+    if not b.unpacks_results:
+        raise _unknown_count(b)
+    return _pieces(b, self, dim, [split_size * i if i else 0 for i in range(len(b.results))])
+
+
+@lowers("chunk", "unsafe_chunk", only=TORCHSCRIPT)
+def chunk(b: Builder, self: Value, chunks: Int, dim: int) -> list[Value]:
+    return split(b, self, (b.size(self, dim) + chunks - 1) // chunks, dim)
+
+
+@lowers("tensor_split.sections", fault=_split_fault, only=TORCHSCRIPT)
+def tensor_split_evenly(b: Builder, self: Value, sections: Int, dim: int) -> list[Value]:
+    size, count = b.size(self, dim), len(b.results) if b.unpacks_results else b.settle(sections)
+    if isinstance(count, Value):
+        raise _unknown_count(b)
+    return _pieces(b, self, dim, [0, *(size // count * i + b.minimum(size % count, i) for i in range(1, count))])
+
+
+def _cuts_fault(b: Builder, indices: Ints) -> str | None:
+    known = b.known_ints(indices) if isinstance(indices, Value) else indices
+    return None if known is None or isinstance(indices, Literal) else "stock takes computed cuts for a number of pieces"
+
+
+@lowers("tensor_split.indices", fault=_cuts_fault, only=TORCHSCRIPT)
+def tensor_split_at(b: Builder, self: Value, indices: Ints, dim: int) -> list[Value]:
+    cuts = b.items(indices)
+    if cuts is None:
+        raise _unknown_count(b)
+    return _pieces(b, self, dim, [0, *cuts])

@@ -1,0 +1,44 @@
+"""The builder for a finished file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from onnxscript_ops._interface import TORCH_TYPES, Builder, Export, Facts
+
+
+class FileBuilder(Builder):
+    """Adds its nodes to `graph` just before `place`, or at the end if that is None."""
+
+    exporter = "Finish"
+
+    def __init__(
+        self, graph: ir.Graph, place: ir.Node | None, opset: int, export: Export, new_name: Callable[[str], str]
+    ) -> None:
+        self._graph, self._place, self._new_name = graph, place, new_name
+        self.name, self.opset, self.export = "a draw", opset, export
+
+    def _emit(self, op_type: str, inputs: list[Any], outputs: int, attributes: dict[str, Any]) -> Sequence[Any]:
+        attributes = {
+            key: ir.tensor(each.numpy()) if isinstance(each, torch.Tensor) else each for key, each in attributes.items()
+        }
+        return self.add(ir.node(op_type, inputs, attributes, num_outputs=outputs))
+
+    def add(self, node: ir.Node) -> Sequence[ir.Value]:
+        # A node's name ends in its type, which is how tract tells RandomNormalLike from RandomNormal.
+        node.name = f"{self._new_name('symbolics')}/{node.op_type}"
+        for position, output in enumerate(node.outputs):
+            output.name = f"{node.name}_{position}"
+        if self._place is None:
+            self._graph.append(node)
+        else:
+            self._graph.insert_before(self._place, node)
+        return node.outputs
+
+    def _facts(self, raw: Any) -> Facts:
+        shape = None if raw.shape is None else tuple(size if isinstance(size, int) else None for size in raw.shape)
+        return Facts(TORCH_TYPES.get(raw.dtype), shape)

@@ -1,0 +1,89 @@
+"""Numbering draws as they happen, which in a Loop or after an If is known only at run time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from onnxscript_ops._interface import Facts, UnsupportedError, Value
+
+from .file import File, bodies
+from .record import Entry
+
+Number = Any  # an int, or an int64 scalar in the graph
+
+
+def number_draws(file: File, entries: Sequence[Entry], values: dict[str, ir.Value]) -> dict[str, Number]:
+    """For the name of each draw's value, how many draws the model has made before it."""
+    return _Numbering(file, entries, values).numbers
+
+
+class _Numbering:
+    def __init__(self, file: File, entries: Sequence[Entry], values: dict[str, ir.Value]) -> None:
+        self._file = file
+        self.numbers: dict[str, Number] = {}
+        owners = {body: node for node, _ in file.nodes() for body in bodies(node)}
+        graphs: dict[int, Any] = {each.block: values[each.value].graph for each in entries if each.value}
+        graphs[0] = file.model.graph
+        # For each graph in program order: its draws, and its nodes whose bodies draw.
+        self._steps: dict[Any, list[Entry | ir.Node]] = defaultdict(list)
+        for entry in entries:
+            graph: Any = values[entry.value].graph if entry.value else graphs.get(entry.block)
+            self._steps[graph].append(entry)
+            while (owner := owners.pop(graph, None)) is not None:
+                graph = owner.graph
+                if owner not in self._steps[graph][-1:]:
+                    self._steps[graph].append(owner)
+        self._count(file.model.graph, 0)
+
+    def _count(self, graph: ir.Graph, number: Number) -> Number:
+        start, since, seen = number, 0, set()
+        for step in self._steps[graph]:
+            if isinstance(step, Entry):
+                if step.value:
+                    self.numbers[step.value] = self._plus(graph, start, since)
+                since += 1
+            elif step not in seen:
+                seen.add(step)
+                start, since = self._through(step, self._plus(graph, start, since)), 0
+        return self._plus(graph, start, since)
+
+    def _plus(self, graph: ir.Graph, number: Number, more: int) -> Number:
+        return number + more if isinstance(number, int) or not more else (self._scalar(graph, number) + more).raw
+
+    def _scalar(self, graph: ir.Graph, number: Number) -> Value:
+        b = self._file.builder(graph)
+        return b.const(number) if isinstance(number, int) else Value(b, number, Facts(torch.int64, ()))
+
+    def _result(self, body: ir.Graph, number: Number) -> ir.Value:
+        made = self._file.builder(body).op("Identity", self._scalar(body, number)).raw
+        made.type, made.shape = ir.TensorType(ir.DataType.INT64), ir.Shape([])
+        return made
+
+    def _through(self, node: ir.Node, number: Number) -> Number:
+        """Give a node one more output: the number after its bodies have run."""
+        inputs = list(node.inputs)
+        if node.op_type == "If":
+            position = len(node.outputs)
+            for body in bodies(node):
+                body.outputs.append(self._result(body, self._count(body, number)))
+        elif node.op_type == "Loop" and node.graph is not None:
+            (body,), position = bodies(node), len(inputs) - 2
+            inputs.append(self._scalar(node.graph, number).raw)
+            body.inputs.append(ir.val(self._file.new_name("symbolics_count"), ir.DataType.INT64, []))
+            body.outputs.insert(position + 1, self._result(body, self._count(body, body.inputs[-1])))
+        else:
+            raise UnsupportedError(
+                f"a draw inside the {node.op_type} node {node.name!r} cannot be numbered. Draw before it, or "
+                'use noise="runtime".'
+            )
+        longer = ir.Node("", node.op_type, inputs, list(node.attributes.values()), num_outputs=len(node.outputs) + 1)
+        outputs = list(self._file.builder(node).add(longer))
+        after = outputs.pop(position)
+        longer.name = node.name
+        self._file.replace(node, *outputs)
+        return after

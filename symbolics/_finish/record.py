@@ -1,0 +1,61 @@
+"""Recording in the file which value carries each draw. docs/verify.md describes the format."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+
+import onnx_ir as ir
+
+from .file import File
+
+KEY, VERSION = "symbolics.draws", 1
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One draw of the model. The exporter has dropped it if there is no `value`."""
+
+    value: str | None
+    kind: str | None
+    block: int
+
+
+def entries(file: File) -> list[Entry]:
+    """In program order."""
+    kept = {draw.site for draw in file.draws}
+    found = [(site.order, Entry(None, None, site.block)) for site in file.export.sites if site not in kept]
+    for draw in file.draws:
+        order, block = (draw.site.order, draw.site.block) if draw.site else (len(file.export.sites), 0)
+        found.append((order, Entry(draw.value.name, draw.kind, block)))
+    return [entry for _, entry in sorted(found, key=lambda pair: pair[0])]
+
+
+def record_draws(file: File) -> None:
+    if not file.draws:
+        return
+    for number, draw in enumerate(file.draws):
+        if draw.scope.calls or (draw.scope.in_body and not draw.value.is_graph_output()):
+            draw.value.name = f"{draw.value.name}_draw_{number}"  # names may repeat between functions and bodies
+    record = {
+        "version": VERSION,
+        "noise": file.export.settings.noise,
+        "draws": [asdict(each) for each in entries(file)],
+    }
+    file.model.metadata_props[KEY] = json.dumps(record, separators=(",", ":"))
+
+
+def read_record(model: ir.Model) -> tuple[str, list[Entry]] | None:
+    """The noise mode and the draws. Raises ValueError for a record that this release cannot read."""
+    if KEY not in model.metadata_props:
+        return None
+    try:
+        record = json.loads(model.metadata_props[KEY])
+        if record["version"] != VERSION:
+            raise ValueError(f"its version is {record['version']}, and this release reads version {VERSION}")
+        draws = [
+            Entry(each["value"] and str(each["value"]), each["kind"], int(each["block"])) for each in record["draws"]
+        ]
+        return record["noise"], draws
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"it is malformed ({error!r})") from None

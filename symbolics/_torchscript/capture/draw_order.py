@@ -1,0 +1,81 @@
+"""Numbering a graph's draws in program order, before the exporter drops the unused ones and moves the others."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from onnxscript_ops._interface import Export, Site, sampler
+
+from .. import facts, locations, private_torch
+
+_TRACED, _ORDER = "traced_draw", "draw"
+
+
+def is_drawing(node: Any) -> bool:
+    operator = sampler(node.kind())
+    if operator is None:
+        return False
+    names = private_torch.argument_names(node)
+    return operator.is_drawing({name: each.toIValue() for name, each in zip(names, facts.inputs_of(node))})
+
+
+def _draws(graph: Any) -> list[Any]:
+    return [node for node in facts.all_nodes(graph) if is_drawing(node)]
+
+
+def count_traced(graph: Any) -> None:
+    """While the trace is still open, which is the last time that it has its unused draws."""
+    for number, node in enumerate(_draws(graph)):
+        node.i_(_TRACED, number)
+
+
+@contextlib.contextmanager
+def kept(graph: Any, export: Export) -> Iterator[dict[Any, Site]]:
+    """Around the pass that replaces in-place operators. Afterwards the dict gives the site of each node that draws."""
+    sites, blocks, expected = list[Site](), {graph.block(): 0}, 0
+    for node in _draws(graph):
+        if (number := _take(node, _TRACED)) is not None:
+            for _ in range(expected, number):
+                export.add_site(0, "", "")
+            expected = number + 1
+        block = blocks.setdefault(node.owningBlock(), len(blocks))
+        sites.append(export.add_site(block, node.kind(), locations.of_node(node)))
+        for carrier in _carriers(graph, node):
+            carrier.i_(_ORDER, sites[-1].order)
+
+    found: dict[Any, Site] = {}
+    yield found
+    nodes, unclaimed = _draws(graph) if sites else [], dict.fromkeys(sites)
+    for node in nodes:
+        orders = [_take(each, _ORDER) for each in (node, *(raw.node() for raw in _constants(node)))]
+        if (order := next((each for each in orders if each is not None), None)) is not None:
+            found[node] = export.sites[order]
+            unclaimed.pop(found[node], None)
+    found.update(zip((node for node in nodes if node not in found), unclaimed))
+    for node in facts.all_nodes(graph) if sites else ():
+        _take(node, _ORDER)
+
+
+def _constants(node: Any) -> list[Any]:
+    return [raw for raw in facts.inputs_of(node) if raw.node().kind() == "prim::Constant"]
+
+
+def _carriers(graph: Any, node: Any) -> list[Any]:
+    """An in-place node is replaced and loses its attributes, but its constants live on. So it gets its own."""
+    if not node.kind().endswith("_"):
+        return [node]
+    carriers = []
+    for position, raw in enumerate(facts.inputs_of(node)):
+        if raw.node().kind() == "prim::Constant":
+            carriers.append(graph.createClone(raw.node(), lambda value: value).insertBefore(node))
+            node.replaceInput(position, carriers[-1].output())
+    return carriers
+
+
+def _take(node: Any, name: str) -> int | None:
+    number = facts.attribute(node, name)
+    if number is not None:
+        node.removeAttribute(name)
+    return number

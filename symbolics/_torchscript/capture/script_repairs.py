@@ -1,0 +1,75 @@
+"""Rewriting the statements of a scripted graph that the exporter's passes would drop without a word."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import torch
+
+from onnxscript_ops._interface import ExportWarning
+
+from .. import facts, locations, private_torch
+
+TRUNCATE = "aten::_cast_Long"
+
+
+def repair(graph: Any) -> None:
+    for node in graph.findAllNodes("aten::extend"):
+        _extend_by_adding(graph, node)
+    for node in graph.findAllNodes("aten::reverse"):
+        _reverse_by_slicing(graph, node)
+    for kind in ("aten::reverse", "aten::sort", "aten::clear", "aten::remove"):
+        for node in graph.findAllNodes(kind):
+            _warn_if_dropped(node)
+    for node in graph.findAllNodes("aten::Int"):
+        _keep_truncation(graph, node)
+
+
+def _insert_before(graph: Any, node: Any, kind: str, inputs: list[Any], type_: Any) -> Any:
+    made = graph.create(kind, inputs)
+    made.insertBefore(node)
+    made.copyMetadata(node)
+    return made.output().setType(type_)
+
+
+def _extend_by_adding(graph: Any, node: Any) -> None:
+    """`a.extend(b)` has no output, so it is lost; `a += b` is tracked."""
+    _insert_before(graph, node, "aten::add_", facts.inputs_of(node), node.inputsAt(0).type())
+    node.destroy()
+
+
+def _constant_before(graph: Any, node: Any, value: Any) -> Any:
+    made = graph.insertConstant(value)
+    made.node().moveBefore(node)
+    return made
+
+
+def _reverse_by_slicing(graph: Any, node: Any) -> None:
+    """`a.reverse()` is lost too. Outside a branch or loop, `a = a[::-1]` does the same."""
+    items = node.inputsAt(0)
+    if node.owningBlock().owningNode() is None:
+        bounds = [_constant_before(graph, node, bound) for bound in (None, None, -1)]
+        backwards = _insert_before(graph, node, "aten::slice", [items, *bounds], items.type())
+        items.replaceAllUsesAfterNodeWith(node, backwards)
+        node.destroy()
+
+
+def _warn_if_dropped(node: Any) -> None:
+    if node.outputsSize() == 0:
+        message = (
+            f"{node.kind()} in {locations.of_node(node)}: the exporter drops this change to a list, so the file may "
+            "be wrong. Build a new list, or export without torch.jit.script."
+        )
+        warnings.warn(message, ExportWarning, stacklevel=2)
+
+
+def _keep_truncation(graph: Any, node: Any) -> None:
+    """`int(x)` is erased along with the number types, which leaves the fraction in place."""
+    number, tensor = node.inputsAt(0), private_torch.tensor_type(None, None)
+    if number.type().kind() in ("FloatType", "NumberType"):
+        number = _insert_before(graph, node, "prim::NumToTensor", [number], tensor)
+    elif not facts.is_tensor(number) or facts.read(number).dtype == torch.int64:
+        return
+    non_blocking = _constant_before(graph, node, False)
+    node.replaceInput(0, _insert_before(graph, node, TRUNCATE, [number, non_blocking], tensor))

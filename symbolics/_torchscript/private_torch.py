@@ -1,0 +1,150 @@
+"""Every private name of TorchScript and its exporter that we rely on. Nothing is imported until it is used."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from onnxscript_ops._interface import Hook, aten
+
+
+@functools.cache
+def module(name: str) -> ModuleType:
+    if name == "_C":
+        return torch._C
+    for package in ("torch.onnx._internal.torchscript_exporter", "torch.onnx", "torch.onnx._internal"):
+        try:
+            return importlib.import_module(f"{package}.{name}")
+        except ModuleNotFoundError:
+            continue
+    raise ModuleNotFoundError(f"the TorchScript exporter has no module {name}")
+
+
+def _in(name: str) -> Callable[[], ModuleType]:
+    return lambda: module(name)
+
+
+EXPORT = Hook(_in("utils"), "_export", "model args f", "finishing a TorchScript export's draws, and checking its file")
+# Adding the user's functions is the last step before the file is written. torch 1.13 has no such step.
+ADDS_FUNCTIONS = aten.torch_version() >= (2, 0)
+SERIALIZE = Hook(lambda: torch.Graph, "_export_onnx", "...", EXPORT.failure)
+ADD_FUNCTIONS = Hook(_in("onnx_proto_utils"), "_add_onnxscript_fn", "model_bytes custom_opsets", EXPORT.failure)
+CAPTURE_GRAPH = Hook(
+    _in("utils"), "_create_jit_graph", "model args", "the tracer loses sizes and writes through views without a word"
+)
+TYPE_INPUTS = Hook(
+    _in("_C"), "_propagate_and_assign_input_shapes", "...", "a script's Optional arguments and list edits are dropped"
+)
+REFUSE_NONE = Hook(
+    _in("utils"), "_check_flatten_did_not_remove", "original jit_flattened", "None arguments of a script are refused"
+)
+CONVERT_GRAPH = Hook(
+    _in("utils"), "_optimize_graph", "graph operator_export_type", "some TorchScript operators above opset 11"
+)
+REMOVE_MUTATION = Hook(
+    _in("_C"),
+    "_jit_pass_onnx_remove_inplace_ops_for_onnx",
+    "...",
+    "TorchScript reorders draws before they are numbered",
+)
+CONVERT_NODE = Hook(
+    # Older C++ goes through an alias in torch.onnx.
+    lambda: torch.onnx if "_run_symbolic_function" in vars(torch.onnx) else module("utils"),
+    "_run_symbolic_function",
+    "graph block node inputs env ...",
+    "a script's lists of integers are taken for sequences",
+)
+ADD_NODE = Hook(
+    _in("jit_utils"), "_add_op", "graph_context opname", "TorchScript computes float64 of rank 0 in float32"
+)
+CREATE_NODE = Hook(
+    _in("jit_utils"), "_create_node", "graph_or_block domain_op ...", "TorchScript loses ranks and sizes"
+)
+
+
+def _symbolics_by_opset(name: str) -> tuple[dict[int, Any], dict[int, Any]]:
+    group = module("registration").registry.get_function_group(name)
+    return ({}, {}) if group is None else (group._functions._base, group._functions._overrides)
+
+
+def stock_symbolics(name: str) -> dict[int, Any]:
+    return _symbolics_by_opset(name)[0]
+
+
+def custom_symbolics(name: str) -> dict[int, Any]:
+    return _symbolics_by_opset(name)[1]
+
+
+def forget_if_unused(name: str) -> None:
+    """Unregistering leaves an empty entry, on which stock's own error message would crash."""
+    if not any(_symbolics_by_opset(name)):
+        module("registration").registry._registry.pop(name, None)
+
+
+def has_symbolic(name: str) -> bool:
+    return any(since <= opset() for registered in _symbolics_by_opset(name) for since in registered)
+
+
+def unsupported_operator_error(name: str, opset: int) -> Exception:
+    """The error that the exporter raises for an operator it has no symbolic for."""
+    names: list[Any] = name.split("::") if aten.torch_version() < (2, 0) else [name]
+    error_type: Any = torch.onnx.errors.UnsupportedOperatorError
+    return error_type(*names, opset, min(stock_symbolics(name), default=None))
+
+
+def opset() -> int:
+    return module("_globals").GLOBALS.export_onnx_opset_version
+
+
+def keeps_training() -> bool:
+    return module("_globals").GLOBALS.training_mode != torch.onnx.TrainingMode.EVAL
+
+
+def tensor_type(dtype: torch.dtype | None, shape: Any) -> Any:
+    blank: Any = torch._C.TensorType.get()
+    if dtype is not None:  # the exporter ignores a type that has no device
+        blank = blank.with_dtype(dtype).with_device(torch.device("cpu"))
+    return blank if shape is None else blank.with_sizes(list(shape))
+
+
+def none_type() -> Any:
+    return torch._C.NoneType.get()
+
+
+def graph_being_traced() -> Any:
+    state = torch._C._get_tracing_state()
+    return state and state.graph()
+
+
+def compile_script(model: Any) -> None:
+    """The exporter rewrites a script's graph in place and then runs it, which fails for an antialiased
+    `interpolate`. A script that is already compiled runs as it was written."""
+    with contextlib.suppress(RuntimeError, AttributeError):  # compiles, then complains of having never run
+        model.get_debug_state()
+
+
+def fold_known_branches(graph: Any) -> None:
+    torch._C._jit_pass_peephole(graph, True)
+    torch._C._jit_pass_constant_propagation(graph)
+
+
+def schema_of(node: Any) -> Any:
+    """The schema of the overload that a node matches, or None."""
+    return _parse_schema(node.schema())
+
+
+@functools.cache
+def _parse_schema(text: str) -> Any:
+    with contextlib.suppress(RuntimeError):
+        return torch._C.parse_schema(text)
+
+
+def argument_names(node: Any) -> list[str]:
+    schema = schema_of(node) or aten.schemas(node.kind().removeprefix("aten::"))[0]
+    return [each.name for each in schema.arguments]

@@ -1,0 +1,1 @@
+"""Recovering the ranks, sizes and dtypes that the exporter loses while it converts."""
