@@ -89,8 +89,15 @@ class Builder(abc.ABC):
     def const(self, data: Any, dtype: torch.dtype = torch.int64) -> Value:
         if dtype == torch.bfloat16:  # numpy, which carries dynamo's constants, has none
             return self.cast(self.const(data, torch.float32), dtype)
-        tensor = torch.tensor(data, dtype=dtype, device="cpu")
-        return Value(self, self.op("Constant", value=tensor).raw, Facts(dtype, tuple(tensor.shape)))
+        # Only scalars are shared: TorchScript's constant folder changes lists of axes in place.
+        if (key := (repr(data), dtype)) not in self._constants or isinstance(data, list):
+            tensor = torch.tensor(data, dtype=dtype, device="cpu")
+            self._constants[key] = self.op("Constant", value=tensor).with_shape(tuple(tensor.shape))
+        return self._constants[key]
+
+    @functools.cached_property
+    def _constants(self) -> dict[tuple[str, torch.dtype], Value]:
+        return {}
 
     def refuse(self, cause: str, way_out: str) -> UnsupportedError:
         return UnsupportedError(f"{self.name} cannot be exported: {cause}. {way_out}.")
@@ -224,9 +231,9 @@ class Builder(abc.ABC):
             return self.multi_op("Split", pieces, x, axis=axis, **({"num_outputs": pieces} if self.opset >= 18 else {}))
         return self.multi_op("Split", len(pieces), x, self.vector(pieces), axis=axis)
 
-    def top_indices(self, x: Value, count: Int) -> Value:
-        """The positions of the largest elements of the last axis, largest first."""
-        indices = self.multi_op("TopK", 2, x, self.vector([count]), axis=-1)[1]
+    def top_indices(self, x: Value, count: Int, axis: int = -1, largest: bool = True) -> Value:
+        """The positions of the largest or smallest elements, in that order. Equal ones keep theirs."""
+        indices = self.multi_op("TopK", 2, x, self.vector([count]), axis=axis, largest=int(largest))[1]
         return Value(self, indices.raw, Facts(torch.int64, indices.shape))
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:

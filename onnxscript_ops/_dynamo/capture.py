@@ -10,7 +10,7 @@ import torch
 
 from .._core.aten import torch_version
 from .._core.patching import Patches, SharedPatches
-from . import private_torch, sized_calls
+from . import guards, private_torch, program_repairs, sized_calls, sized_operators
 
 
 @SharedPatches
@@ -25,7 +25,30 @@ def kernel_repairs(patches: Patches) -> None:
 def export_repairs(patches: Patches) -> None:
     """Apart from the others, because these import torch.export, which a TorchScript export should not wait for."""
     patches.hook(private_torch.CAPTURED_CALL, _captured_call)
+    patches.hook(private_torch.PREPARE, _prepare)
+    patches.hook(private_torch.TRANSLATION, _translate)
     patches.hook(private_torch.MATCH_CONSTANT, _match_exactly)
+
+
+def _has_our_table(registry: Any) -> bool:
+    return bool(registry.is_registered(sized_operators.operator("unfold").default))
+
+
+def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
+    if not _has_our_table(kwargs["registry"]):
+        return original(program, **kwargs)
+    guards.warn_of_dropped_guards(program, was_watched=not private_torch.is_given_a_program())
+    program_repairs.warn_of_lost_writes(program)
+    prepared = original(program, **kwargs)
+    program_repairs.follow_final_casts(prepared)
+    return prepared
+
+
+def _translate(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
+    translated = original(program, **kwargs)
+    if _has_our_table(kwargs["registry"]):
+        program_repairs.keep_float64_numbers(translated.model)
+    return translated
 
 
 def _match_exactly(original: Callable[..., Any], matcher: Any, pattern: Any, value: Any) -> Any:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ TRANSLATION = Hook(
     _in(f"{_DYNAMO}._core"),
     "_exported_program_to_onnx_program",
     "exported_program registry",
-    "a failed dynamo export does not name the user's line",
+    "onnxscript rounds float64 numbers, and a failed dynamo export does not name the user's line",
 )
 CAPTURED_CALL = Hook(
     _in("torch._export.non_strict_utils", "_NonStrictTorchFunctionHandler"),
@@ -168,6 +169,38 @@ def is_pinned(number: Any) -> bool:
     )
 
 
+@dataclass(frozen=True)
+class Guard:
+    """Something that torch.export assumed of sizes that stay dynamic."""
+
+    text: str
+    place: tuple[str, int]  # the innermost frame outside torch's size arithmetic
+    is_from_a_call: bool  # rather than from how an operator works inside
+    pinned_to: int | None
+    is_a_bound: bool
+
+
+def guards_of(program: Any) -> list[Guard]:
+    fakes = (node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder")
+    sizes = (size for fake in fakes if isinstance(fake, torch.Tensor) for size in fake.shape)
+    known = next((size.node.shape_env for size in sizes if is_symbolic(size)), None)
+    found = []
+    for guard in known.guards if known else ():
+        expr, frame = guard.expr.xreplace(known.replacements), getattr(guard.sloc, "framework_loc", None)
+        if expr.free_symbols and expr.is_Relational:
+            file, name = getattr(frame, "filename", ""), getattr(frame, "name", "")
+            is_from_a_call = name in ("__torch_function__", "check") or "torch" not in file.split(os.sep)
+            pinned = [int(side) for side in expr.args if side.is_Integer and "Mod" not in str(expr)]
+            pinned_to = pinned[0] if pinned and expr.is_Equality else None
+            place = file, getattr(frame, "lineno", 0)
+            found.append(Guard(str(expr), place, is_from_a_call, pinned_to, expr.rel_op not in ("==", "!=")))
+    return found
+
+
+def assume(condition: Any) -> None:
+    torch._check(condition)
+
+
 def count_guards(number: Any) -> int:
     known = number.node.shape_env
     return len(known.guards) + len(known.deferred_runtime_asserts.get(None, ()))
@@ -207,6 +240,19 @@ def _stock_translations(opset: int) -> dict[str, list[Callable[..., Any]]]:
             name = entry.fx_target.name() if callable(entry.fx_target.name) else entry.fx_target.name
             found[name] = [entry.onnx_function, *(found.get(name, []) if since <= BASE_OPSET else [])]
     return found
+
+
+def origin_of(node: Any) -> torch.fx.Node | None:
+    """The fx node that an ONNX node was translated from."""
+    return node.meta.get("node")
+
+
+def is_given_a_program() -> bool:
+    """Whether the ONNX export in progress was handed a program that is already captured."""
+    models = (
+        frame.f_locals.get("model") for frame in _frames_in(f"{_DYNAMO}._core") if frame.f_code.co_name == "export"
+    )
+    return any(isinstance(model, torch.export.ExportedProgram) for model in models)
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,16 @@ the `sized_operators`, which take symbolic sizes.
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from .._core.errors import ExportWarning
-from . import private_torch
+from . import guards, private_torch
 from .sized_operators import AXES, operator, per_axis, window
 
+_SQUEEZES = (torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_)
 _SEQUENCES = (list, tuple, torch.Size)
 
 
@@ -28,20 +27,29 @@ def reroute(call: Callable[[], Any], function: Any, args: Sequence[Any], kwargs:
     is_area_1d = function is functional.interpolate and kwargs.get("mode") == "area" and args[0].dim() == 3
     if is_area_1d:
         sizes = sizes or _symbolic_numbers(args[0].shape[-1] if kwargs.get("scale_factor") else None)
+    if function in _SQUEEZES:
+        sizes = _squeezed_sizes(*args, **kwargs)
     if not sizes or not private_torch.is_capturing_for_translation_of(operator("unfold").default):
         return call()
     if stand_in := _interpolate_area_1d if is_area_1d else _stand_ins().get(function):
         return stand_in(*args, **kwargs)
 
+    if function in _SQUEEZES:
+        # The exporter takes no dynamic size for 1, and would keep the axis even for the example.
+        for size in sizes:
+            private_torch.assume(size == 1)
+        return call()
+
     guards_before = private_torch.count_guards(sizes[0])
     result = call()
     if private_torch.count_guards(sizes[0]) > guards_before and any(map(private_torch.is_pinned, sizes)):
-        message = (
-            f"{function.__name__}: torch.export fixes an argument that is computed from a dynamic size at the "
-            "example's value, so the file is wrong where that differs. Make the axis static, or use dynamo=False."
-        )
-        warnings.warn(message, ExportWarning, stacklevel=2)
+        guards.warn_of_pinned_argument(function.__name__)
     return result
+
+
+def _squeezed_sizes(input: torch.Tensor, dim: Any = ()) -> list[Any]:
+    sizes = [input.shape[axis] for axis in (dim if isinstance(dim, _SEQUENCES) else [dim]) if input.dim()]
+    return [size for size in _symbolic_numbers(sizes) if private_torch.example_value(size) == 1]
 
 
 def _symbolic_numbers(*arguments: Any) -> list[Any]:

@@ -132,4 +132,5 @@ def _own_output(b: DynamoBuilder, made: Value | None, recorded: list[Any]) -> An
     """The exporter renames and retypes each output, so it must be a new value. None is an unused one."""
     if made is None:
         return ir.Value()
-    return made.raw if made.raw.producer() in recorded else b.op("Identity", made).raw
+    is_new = made.raw.producer() in recorded and b.producer(made) != "Constant"
+    return made.raw if is_new else b.op("Identity", made).raw

@@ -88,6 +88,18 @@ def movedim(b: Builder, self: Value, source: Any, destination: Any) -> Value:
     return b.transpose(self, order)
 
 
+def _permute_fault(b: Builder, dims: Ints) -> str | None:
+    return _movedim_fault(b, dims)
+
+
+@lowers("permute", fault=_permute_fault, only=TORCHSCRIPT)
+def permute(b: Builder, self: Value, dims: Ints) -> Value:
+    axes = b.items(dims)
+    if axes is None:
+        raise b.refuse("its axes are computed at run time", "Pass constant axes")
+    return b.transpose(self, [constant_axis(b, axis) % len(axes) for axis in axes])
+
+
 def _squeeze_fault(b: Builder, self: Value, dim: Int) -> str | None:
     if b.exporter == DYNAMO and self.rank and b.results[0].rank == self.rank:
         return "stock squeezes an axis whose size is not 1"

@@ -32,37 +32,10 @@ def _fixed(*values: Any) -> bool:
     )
 
 
-def _fault(
-    b: Builder,
-    input: Value,
-    weight: Value,
-    bias: Value | None,
-    groups: Int,
-    stride: Ints,
-    padding: Ints,
-    transposed: bool = False,
-) -> str | None:
+def _fault(b: Builder, bias: Value | None, groups: Int, stride: Ints, padding: Ints, dilation: Ints) -> str | None:
     if bias and bias.rank is None:
         return "stock adds a bias of unknown rank along the wrong axis"
-    if _channels_per_group(b, input, weight, groups, transposed):
-        return "the tracer fixes the group count at the example's"
-    return None if _fixed(groups, stride, padding) else "ONNX's Conv takes these arguments only as constants"
-
-
-def _channels_per_group(b: Builder, x: Value, weight: Value, groups: Int, transposed: bool) -> int | None:
-    """For per-sample kernels in a trace, which records `groups` as a number although it follows the batch."""
-    example = b.example_shape(weight) if b.exporter == TORCHSCRIPT else None
-    if not example or isinstance(groups, Value) or x.rank != weight.rank or x.static_size(1) or weight.static_size(0):
-        return None
-    if not transposed:
-        return weight.static_size(1) or (example[1] if groups > 1 else None)
-    if groups == 1:
-        b.export.warn_once(
-            "transposed groups",
-            f"{b.name}: a transposed convolution has a dynamic channel count, and the tracer has fixed its groups "
-            "at 1. If groups should follow the batch size, export with an example batch of 2 or more.",
-        )
-    return example[0] // groups if example[0] and groups > 1 else None
+    return None if _fixed(groups, stride, padding, dilation) else "ONNX's Conv takes these arguments only as constants"
 
 
 @lowers("conv1d", "conv2d", "conv3d", "convolution", fault=_fault)
@@ -98,8 +71,6 @@ def convolution(
         before, after = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
     else:
         before = after = per_axis(b, padding, axes)
-    if per_group := _channels_per_group(b, input, weight, groups, transposed):
-        groups = b.size(input, 1) // per_group
     geometry = _Geometry(
         per_axis(b, stride, axes),
         dilations,

@@ -10,7 +10,7 @@ from __future__ import annotations
 import torch
 
 from .._core.builder import END, Builder
-from .._core.registry import DYNAMO, TORCHSCRIPT, always, lowers
+from .._core.registry import TORCHSCRIPT, always, lowers
 from .._core.value import Int, Ints, Operand, Value
 
 _FAULT = always("stock mistakes a list of integers for a tensor or a sequence")
@@ -94,32 +94,3 @@ def _rounding_fault(b: Builder, a: Operand) -> str | None:
 @lowers("ceil.float", "floor.float", fault=_rounding_fault, only=TORCHSCRIPT)
 def round_to_int(b: Builder, a: Value) -> Value:
     return b.cast(b.op("Ceil" if b.name == "aten::ceil" else "Floor", a), torch.int64)
-
-
-def _floor_division_fault(b: Builder, a: Operand, b_: Operand) -> str | None:
-    if b.results[0].dtype != torch.int64:
-        return "stock divides floats as integers"
-    is_safe = all(b.is_nonnegative(each) if isinstance(each, Value) else each >= 0 for each in (a, b_))
-    return None if is_safe else "stock rounds a negative quotient toward zero"
-
-
-@lowers("floordiv.float", fault=_floor_division_fault, only=TORCHSCRIPT)
-def floor_divide(b: Builder, a: Operand, b_: Operand) -> Value:
-    if b.results[0].dtype != torch.int64:
-        return b.floor(b.cast(a, torch.float32) / b.cast(b_, torch.float32))
-    dividend, divisor = b.cast(a, torch.int64), b.cast(b_, torch.int64)
-    return (dividend - dividend % divisor) // divisor
-
-
-def _negated_size_fault(b: Builder, self: Value, other: Value) -> str | None:
-    """In a trace sizes are tensors, and `-(-size // n)` is the usual way to round up."""
-    is_size = self.rank == 0 and self.dtype == other.dtype == torch.int64 and b.producer(self) == "Neg"
-    return "stock rounds a negative quotient toward zero" if is_size else None
-
-
-@lowers("floor_divide", fault=_negated_size_fault, only=TORCHSCRIPT)
-def floor_divide_size(b: Builder, self: Value, other: Value) -> Value:
-    return floor_divide(b, self, other)
-
-
-lowers("_operator::floordiv", fault=_floor_division_fault, only=DYNAMO)(floor_divide)

@@ -6,6 +6,7 @@ for adaptive pooling, the input's size plus twice the output's.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,33 +32,48 @@ def _axes(b: Builder) -> int:
 
 
 def _average(b: Builder, x: Value, windows: list[_Windows], divisor: Int | None = None) -> Value:
-    work = work_dtype(x.dtype)
-    y = b.cast(x, work)
+    """Integers are summed exactly and divided once, toward zero."""
+    work = work_dtype(x.dtype) if _is_float(x) else torch.int64
+    y, count = b.cast(x, work), b.cast(1 if divisor is None else divisor, work)
     for axis, own in enumerate(windows, -len(windows)):
         after = -axis - 1
-        taken = b.where(with_trailing_axes(b, own.inside, after), b.gather(y, own.indices, axis), 0.0)
-        y = b.reduce("Sum", taken, [axis])
+        taken = b.where(with_trailing_axes(b, own.inside, after), b.gather(y, own.indices, axis), 0)
+        y = b.op("CumSum", taken, b.const(axis)) if work == torch.int64 else b.reduce("Sum", taken, [axis])
+        y = b.gather(y, -1, axis) if work == torch.int64 else y  # ONNX Runtime's ReduceSum goes through floats
         if divisor is None:
-            y = y / with_trailing_axes(b, b.cast(own.divisor, work), after)
-    return b.cast_like(y if divisor is None else y / b.cast_operand(divisor, work), x)
+            count = count * with_trailing_axes(b, b.cast(own.divisor, work), after)
+    return b.cast_like(y / count, x)
 
 
 def _largest(b: Builder, x: Value, windows: list[_Windows]) -> tuple[Value, Value | None]:
-    """The maxima, and their flat positions if those are used."""
-    y = b.cast(x, work_dtype(x.dtype) if x.dtype != torch.int64 else torch.float64)
+    """The maxima, and their flat positions if those are used. NaN counts as the largest, as in PyTorch."""
+    is_float = _is_float(x)
+    y = b.cast(x, work_dtype(x.dtype) if is_float else torch.int64)
+    lowest = -torch.inf if is_float else torch.iinfo(torch.int64).min
     places = None
     if len(b.results) > 1 and b.is_used(1):
         image = b.shape(x, -len(windows))
         places = b.expand(b.reshape(b.arange(b.product(image)), image), b.shape(x))
     # Last axis first, so that a tie goes to the first element in memory, as in PyTorch.
     for after, own in enumerate(reversed(windows)):
-        axis = -after - 1
-        taken = b.where(with_trailing_axes(b, own.inside, after), b.gather(y, own.indices, axis), -torch.inf)
-        y = b.reduce("Max", taken, [axis])
+        axis, inside = -after - 1, with_trailing_axes(b, own.inside, after)
+        taken = b.where(inside, b.gather(y, own.indices, axis), lowest)
+        y = b.reduce("Max", taken, [axis], keep=True) if is_float else _largest_integer(b, taken, axis)
+        is_best = inside & b.op("Equal", taken, y)
+        if is_float:
+            is_nan = b.op("IsNaN", b.cast(taken, torch.float32))
+            has_nan = b.reduce("Max", b.cast(is_nan, torch.float32), [axis], keep=True) > 0.0
+            y, is_best = b.where(has_nan, torch.nan, y), is_nan | (is_best & ~has_nan)
         if places:
-            best = b.op("ArgMax", taken, axis=axis, keepdims=1)
+            best = b.op("ArgMax", b.cast(is_best, torch.float32), axis=axis, keepdims=1)
             places = b.squeeze(b.op("GatherElements", b.gather(places, own.indices, axis), best, axis=axis), [axis])
+        y = b.squeeze(y, [axis])
     return b.cast_like(y, x), places
+
+
+def _largest_integer(b: Builder, x: Value, axis: int) -> Value:
+    """ONNX Runtime's ReduceMax is wrong for large int64 values, and older versions have none."""
+    return b.op("GatherElements", x, b.top_indices(x, 1, axis), axis=axis)
 
 
 def _adaptive_windows(b: Builder, x: Value, counts: list[Int]) -> list[_Windows]:
@@ -79,6 +95,10 @@ def _even_kernel(x: Value, counts: list[Int]) -> list[int] | None:
     pairs = zip(x.shape[2:], counts)
     kernel = [size // count for size, count in pairs if size and isinstance(count, int) and size % count == 0]
     return kernel if len(kernel) == len(counts) else None
+
+
+def _is_float(x: Value) -> bool:
+    return x.dtype is None or x.dtype.is_floating_point
 
 
 def _dtype_fault(x: Value) -> str | None:
@@ -118,7 +138,7 @@ def adaptive_avg_pool(b: Builder, self: Value, output_size: Ints) -> Value:
 def average_to(b: Builder, x: Value, counts: list[Int]) -> Value:
     if kernel := _even_kernel(x, counts):
         return b.op("AveragePool", x, kernel_shape=kernel, strides=kernel)
-    if all(count == 1 for count in counts):
+    if all(count == 1 for count in counts) and _is_float(x):
         return b.cast_like(b.reduce("Mean", b.cast(x, work_dtype(x.dtype)), range(-len(counts), 0), True), x)
     return _average(b, x, _adaptive_windows(b, x, counts))
 
@@ -128,13 +148,18 @@ def average_to(b: Builder, x: Value, counts: list[Int]) -> Value:
 @lowers_sized("adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d")
 def adaptive_max_pool(b: Builder, self: Value, output_size: Ints) -> tuple[Value, Value | None]:
     counts = per_axis(b, output_size, _axes(b))
-    if not b.is_used(1):
+    if not b.is_used(1) and _is_float(self):
         if kernel := _even_kernel(self, counts):
-            return b.op("MaxPool", self, kernel_shape=kernel, strides=kernel), None
+            return _keeping_nan(b, self, lambda x: b.op("MaxPool", x, kernel_shape=kernel, strides=kernel)), None
         if all(count == 1 for count in counts):
-            largest = b.reduce("Max", b.cast(self, work_dtype(self.dtype)), range(-len(counts), 0), True)
-            return b.cast_like(largest, self), None
+            return _keeping_nan(b, self, lambda x: b.reduce("Max", x, range(-len(counts), 0), True)), None
     return _largest(b, self, _adaptive_windows(b, self, counts))
+
+
+def _keeping_nan(b: Builder, x: Value, pool: Callable[[Value], Value]) -> Value:
+    """MaxPool and ReduceMax pass over NaN, so a second pass finds it."""
+    has_nan = pool(b.cast(b.op("IsNaN", b.cast(x, torch.float32)), torch.float32)) > 0.0
+    return b.cast_like(b.where(has_nan, torch.nan, pool(b.cast(x, work_dtype(x.dtype)))), x)
 
 
 def _sliding_windows(
@@ -159,7 +184,7 @@ def _sliding_windows(
 
 
 def _avg_pool_fault(b: Builder, self: Value, divisor_override: Int | None = None) -> str | None:
-    if self.dtype in (torch.float64, torch.bfloat16):
+    if self.dtype in (torch.float64, torch.bfloat16, torch.int64):
         return _dtype_fault(self)
     return _unbatched_fault(b, self) if divisor_override is None else "stock ignores divisor_override"
 
@@ -180,11 +205,13 @@ def avg_pool(
     return _average(b, self, windows, divisor_override)
 
 
-@lowers(
-    *(f"max_pool{axes}d{suffix}" for suffix in ("", "_with_indices") for axes in (1, 2, 3)),
-    fault=_unbatched_fault,
-    only=TORCHSCRIPT,
-)
+def _max_pool_fault(b: Builder, self: Value) -> str | None:
+    if self.dtype in (torch.int16, torch.int32, torch.int64):
+        return "ONNX's MaxPool takes no wide integers"
+    return _unbatched_fault(b, self)
+
+
+@lowers(*(f"max_pool{axes}d{suffix}" for suffix in ("", "_with_indices") for axes in (1, 2, 3)), fault=_max_pool_fault)
 @lowers_sized("max_pool1d_with_indices", "max_pool2d_with_indices", "max_pool3d_with_indices")
 def max_pool(
     b: Builder, self: Value, kernel_size: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: Any

@@ -1,15 +1,35 @@
-"""Reductions."""
+"""Reductions whose stock graph has the wrong dtype or the wrong idea of truth."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import torch
 
 from .._core.builder import Builder
-from .._core.registry import lowers
+from .._core.registry import TORCHSCRIPT, lowers
 from .._core.value import Value
+from .norms import core
 
 
 @lowers("_is_all_true")
 def is_all_true(b: Builder, self: Value) -> Value:
     """torch.distributions checks its arguments with this."""
     return b.reduce("Sum", b.cast(~self, torch.int64), None) < 1
+
+
+def _truth_fault(b: Builder, self: Value, dim: Any = None) -> str | None:
+    if self.dtype != torch.bool:
+        return "stock sums the values, so fractions vanish and signs cancel"
+    return "stock reduces an axis that a tensor of rank 0 lacks" if self.rank == 0 and dim is not None else None
+
+
+@lowers("any", "any.dim", "any.dims", "all", "all.dim", "all.dims", fault=_truth_fault, only=TORCHSCRIPT)
+def any_or_all(b: Builder, self: Value, dim: Any = None, keepdim: Any = False) -> Value:
+    truths = b.cast(self, torch.bool)
+    if dim != []:
+        is_all = b.name == "aten::all"
+        x, axes, keep = core.reduction(b, truths, [dim] if isinstance(dim, int) else dim, keepdim)
+        found = b.reduce("Sum", b.cast(~x if is_all else x, torch.int64), axes, keep) > 0
+        truths = ~found if is_all else found
+    return b.cast(truths, torch.uint8) if self.dtype == torch.uint8 else truths

@@ -54,11 +54,14 @@ def interpolate(
     else:
         options = {"mode": "cubic" if mode == "bicubic" else "linear"}
         options["coordinate_transformation_mode"] = "align_corners" if align_corners else "half_pixel"
-    x = b.cast(input, torch.float32) if input.dtype == torch.bfloat16 else input
+    blends_bytes = input.dtype == torch.uint8 and "mode" in options
+    x = b.cast(input, torch.float32) if input.dtype == torch.bfloat16 or blends_bytes else input
     if scales[0] is not None and not align_corners:
         factors = [b.reshape(b.cast(scale, torch.float32), [1]) for scale in (1.0, 1.0, *scales)]
-        return b.cast_like(b.resize(x, scales=b.concat(factors, 0), **options), input)
-    return b.cast_like(b.resize(x, sizes=b.vector(b.shape(input, 0, 2), counts), **options), input)
+        y = b.resize(x, scales=b.concat(factors, 0), **options)
+    else:
+        y = b.resize(x, sizes=b.vector(b.shape(input, 0, 2), counts), **options)
+    return b.cast_like(_as_bytes(b, y) if blends_bytes else y, input)
 
 
 def _antialias_fault(
@@ -100,9 +103,9 @@ def _target(b: Builder, x: Value, size: Ints | None, factors: Any, axes: int) ->
 def _antialiased(b: Builder, x: Value, counts: list[Int], scales: list[Any], align_corners: Any, cubic: bool) -> Value:
     if isinstance(align_corners, Value):
         raise b.refuse("`align_corners` is computed at run time", "Pass True or False")
-    work = work_dtype(x.dtype)
+    work, is_bytes = work_dtype(x.dtype), x.dtype == torch.uint8
     y = b.cast(x, work)
-    if b.opset >= 18 and work == torch.float32 and not align_corners and scales == [None, None]:
+    if b.opset >= 18 and work == torch.float32 and not is_bytes and not align_corners and scales == [None, None]:
         options: dict[str, Any] = {
             "mode": "cubic" if cubic else "linear",
             "antialias": 1,
@@ -113,8 +116,14 @@ def _antialiased(b: Builder, x: Value, counts: list[Int], scales: list[Any], ali
     else:
         axes = zip((b.size(x, 2), b.size(x, 3)), counts, scales)
         rows, columns = (b.cast(_weights(b, *each, align_corners, cubic), work) for each in axes)
-        y = b.op("MatMul", b.op("MatMul", rows, y), b.transpose(columns, [1, 0]))
+        # PyTorch resizes bytes along the width first, and rounds them after each axis.
+        settle = (lambda z: _as_bytes(b, z)) if is_bytes else (lambda z: z)
+        y = settle(b.op("MatMul", rows, settle(b.op("MatMul", y, b.transpose(columns, [1, 0])))))
     return b.cast_like(y, x)
+
+
+def _as_bytes(b: Builder, x: Value) -> Value:
+    return b.clamp(b.floor(x + 0.5), 0.0, 255.0)
 
 
 def _scaled(b: Builder, size: Int, scale: Operand) -> Int:

@@ -16,12 +16,10 @@ _MIXED_UP = "stock mixes up the dynamic axes beside the repeated one"
 def _repeat_fault(b: Builder, self: Value, repeats: Int, dim: Int | None) -> str | None:
     if torch_version() < (2, 1) and not self.is_static:
         return _MIXED_UP
-    if not isinstance(repeats, Value):
-        return None
     if b.exporter == DYNAMO:
-        return "stock repeats the wrong axis when the count is computed"
-    if repeats.rank == 0 or repeats.shape == (1,) or self.shape is None:
-        return None
+        return "stock repeats the wrong axis when the count is computed" if isinstance(repeats, Value) else None
+    if not isinstance(repeats, Value) or repeats.rank == 0 or repeats.shape == (1,) or self.shape is None:
+        return "stock misplaces a negative axis" if isinstance(dim, int) and dim < 0 and not self.is_static else None
     if b.opset >= 13 and isinstance(dim, int) and dim >= 0 and self.shape[dim] is None:
         fits = None not in self.shape[dim + 1 :]
     else:

@@ -23,18 +23,20 @@ def _split_fault(b: Builder, self: Value, dim: Int, split_size: Int = 0) -> str 
         return None
     if b.exporter == DYNAMO:
         return "stock fails on a piece size that is computed" if isinstance(split_size, Value) else None
-    example = b.example_shape(self)
-    is_even = example is not None and isinstance(split_size, int) and example[dim] == split_size * len(b.results)
-    return (
-        None if is_even or self.static_size(dim) is not None else "stock takes the pieces of a dynamic axis to be equal"
-    )
+    return None if self.static_size(dim) is not None else "stock takes the pieces of a dynamic axis to be equal"
 
 
 @lowers("split.Tensor", "unsafe_split.Tensor", fault=_split_fault)
 def split(b: Builder, self: Value, split_size: Int, dim: Int) -> list[Value]:
     if not b.unpacks_results:
         raise _unknown_count(b)
-    return _pieces(b, self, dim, [split_size * i if i else 0 for i in range(len(b.results))])
+    axis, count = constant_axis(b, dim), len(b.results)
+    starts = [split_size * i if i else 0 for i in range(count + 1)]
+    if b.is_used(count - 1) and b.opset >= 13 and count > 1:
+        # At a size that gives more pieces, this one would not be the last. Split then fails, and a slice would not.
+        last = b.minimum(b.size(self, axis) - starts[-2], split_size)
+        return b.split(self, axis, [*[split_size] * (count - 1), last])
+    return [b.slice(self, axis, start, end) for start, end in zip(starts, starts[1:])]
 
 
 @lowers("chunk", "unsafe_chunk", only=TORCHSCRIPT)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 import torch
 
 from onnxscript_ops._interface import NORMAL, TORCH_TYPES, UNIFORM, Export, Facts, Ints, Shape, Site, Value, streams
 
+from . import protos
 from .builder import FileBuilder
 
 _KINDS = {"RandomNormal": NORMAL, "RandomNormalLike": NORMAL, "RandomUniform": UNIFORM, "RandomUniformLike": UNIFORM}
@@ -20,8 +23,15 @@ _KINDS = {"RandomNormal": NORMAL, "RandomNormalLike": NORMAL, "RandomUniform": U
 _PARAMETERS = {NORMAL: {"mean": 0.0, "scale": 1.0}, UNIFORM: {"low": 0.0, "high": 1.0}}
 
 
-def is_random(node: Any) -> bool:
-    return node.domain == "" and (node.op_type in _KINDS or node.op_type in ("Bernoulli", "Multinomial"))
+def outline_of(model: ir.Model) -> onnx.ModelProto:
+    """A proto for ONNX's own tools, made without reading the weights."""
+    with contextlib.ExitStack() as undo:
+        for value in model.graph.initializers.values():
+            tensor: Any = value.const_value
+            if tensor is not None and tensor.size > protos.LARGEST_KEPT:
+                undo.callback(setattr, value, "const_value", tensor)
+                value.const_value = ir.ExternalTensor("", None, None, tensor.dtype, shape=tensor.shape, name=value.name)
+        return protos.without_weights(ir.serde.serialize_model(model))
 
 
 def bodies(node: ir.Node) -> list[ir.Graph]:

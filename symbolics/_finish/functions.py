@@ -8,7 +8,8 @@ from typing import Any
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, RemoveUnusedFunctionsPass
 
-from .file import File, is_random
+from .file import File
+from .protos import is_random
 
 
 def _draws(file: File, function: ir.Function) -> bool:

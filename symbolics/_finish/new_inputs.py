@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from onnxscript_ops._interface import UnsupportedError
 
-from .file import File, is_random
+from .file import File
+from .protos import is_random
 
 
 def require_opset(file: File, lowest: int) -> None:

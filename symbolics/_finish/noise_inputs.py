@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 
 from onnxscript_ops._interface import ONNX_TYPES, UnsupportedError
 
-from . import protos
-from .file import Draw, File
+from .file import Draw, File, outline_of
 from .new_inputs import add_input, check_draws, require_opset
 from .numbering import number_draws
+from .protos import inferred_types
 from .record import entries
 
 _LOWEST_OPSET = 11
@@ -46,8 +45,7 @@ def _refusal(draw: Draw, cause: str) -> UnsupportedError:
 
 
 def _inferred_shapes(file: File) -> dict[str | None, list[Any]]:
-    graph = onnx.shape_inference.infer_shapes(protos.outline_of(file.model), data_prop=True).graph
-    types = {each.name: each.type.tensor_type for each in (*graph.value_info, *graph.output)}
+    types = inferred_types(outline_of(file.model))
     return {
         name: [size.dim_value if size.HasField("dim_value") else size.dim_param for size in each.shape.dim]
         for name, each in types.items()

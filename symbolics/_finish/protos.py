@@ -8,9 +8,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import onnx
-import onnx_ir as ir
 
-_LARGEST_KEPT = 1024  # elements: shape inference reads the small initializers
+LARGEST_KEPT = 1024  # elements: shape inference reads the small initializers
+
+
+def is_random(node: Any) -> bool:
+    return node.domain == "" and node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
@@ -25,7 +28,7 @@ def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     graph, inputs = model.graph, {each.name: each for each in model.graph.input}
     small = []
     for tensor in graph.initializer:
-        if math.prod(tensor.dims) <= _LARGEST_KEPT and tensor.data_location != onnx.TensorProto.EXTERNAL:
+        if math.prod(tensor.dims) <= LARGEST_KEPT and tensor.data_location != onnx.TensorProto.EXTERNAL:
             small.append(tensor)
         elif tensor.name not in inputs:
             inputs[tensor.name] = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
@@ -37,12 +40,13 @@ def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     )
 
 
-def outline_of(model: ir.Model) -> onnx.ModelProto:
-    """`without_weights` for an onnx-ir model, whose weights are not read."""
-    with contextlib.ExitStack() as undo:
-        for value in model.graph.initializers.values():
-            tensor: Any = value.const_value
-            if tensor is not None and tensor.size > _LARGEST_KEPT:
-                undo.callback(setattr, value, "const_value", tensor)
-                value.const_value = ir.ExternalTensor("", None, None, tensor.dtype, shape=tensor.shape, name=value.name)
-        return without_weights(ir.serde.serialize_model(model))
+def inferred_types(outline: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
+    """The type of each tensor outside the functions, as far as ONNX can tell."""
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        outline = onnx.shape_inference.infer_shapes(outline, data_prop=True)
+    graphs = [outline.graph, *(attribute.g for node in all_nodes(outline) for attribute in node.attribute)]
+    stored = (
+        onnx.helper.make_tensor_value_info(t.name, t.data_type, t.dims) for each in graphs for t in each.initializer
+    )
+    described = (info for each in graphs for info in (*each.input, *each.value_info, *each.output))
+    return {info.name: info.type.tensor_type for info in (*stored, *described)}

@@ -38,7 +38,7 @@ class TorchScriptBuilder(Builder):
         return raw
 
     def _facts(self, raw: Any) -> Facts:
-        return self._known.of(raw)
+        return facts.read(raw)
 
     def producer(self, x: Value) -> str:
         return x.raw.node().kind().removeprefix("onnx::")

@@ -9,7 +9,9 @@ from typing import Any
 from onnxscript_ops._interface import Export, Host, Site, Value, streams
 
 from . import facts, locations
+from .capture.probe import Inputs
 from .knowledge import Knowledge
+from .recovery.example_sizes import ExampleSizes
 
 
 @dataclass
@@ -17,8 +19,9 @@ class Conversion:
     export: Export
     host: Host
     graph: Any = None  # the one being converted
-    has_dynamic_axes: bool = True
-    is_traced: bool = False
+    inputs: Inputs | None = None  # of a traced graph
+    example_sizes: ExampleSizes | None = None
+    rankless: set[Any] = field(default_factory=set)  # the new values that the exporter could give no rank
     known: Knowledge = field(default_factory=Knowledge)
     fixes: list[tuple[str, str, str]] = field(default_factory=list)
     node: Any = None  # the aten node being converted
@@ -27,6 +30,10 @@ class Conversion:
     sites: dict[Any, Site] = field(default_factory=dict)  # of the aten nodes that draw
     template: Value | None = None  # of the draw that a lowering is emitting
     has_own_draw: bool = False
+
+    @property
+    def is_traced(self) -> bool:
+        return self.inputs is not None
 
     @functools.cached_property
     def unfinished(self) -> streams.Unfinished:

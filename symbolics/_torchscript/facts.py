@@ -31,6 +31,10 @@ _DTYPES = {
 }
 # A `dtype` argument arrives as its position in this order.
 DTYPES_BY_CODE = dict(enumerate(_DTYPES.values()))
+READS_NO_ELEMENTS = {
+    *("aten::size", "aten::dim", "aten::numel", "aten::len", "prim::dtype", "prim::device"),
+    *("onnx::Shape", "onnx::Size"),
+}
 
 
 def all_nodes(block: Any) -> Iterator[Any]:

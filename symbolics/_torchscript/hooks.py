@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Export, Facts, Host, Patches, explain
+from onnxscript_ops._interface import Export, Host, Patches, explain
 
-from . import facts, locations, private_torch
-from .capture import draw_order, optional_arguments, script_repairs, tracing
+from . import facts, locations, new_nodes, private_torch
+from .capture import draw_order, optional_arguments, probe, script_repairs, tracing, views
 from .conversion import Conversion
-from .recovery import inference, rank_zero
+from .recovery import rank_zero
+from .recovery.example_sizes import ExampleSizes
 from .symbolic import LOWEST_OPSET, Symbolics
 
 
@@ -31,7 +32,8 @@ class TorchScriptHooks:
     """The exporter keeps its own state in globals and runs one export at a time, so these do too."""
 
     def __init__(self, host: Host) -> None:
-        self._host, self._can_finish, self._is_traced = host, False, False
+        self._host, self._can_finish = host, False
+        self._traced_inputs: probe.Inputs | None = None
         self._attempt: _Attempt | None = None
         self._conversion: Conversion | None = None
         self._symbolics = Symbolics(self._current)
@@ -92,17 +94,20 @@ class TorchScriptHooks:
         return self._conversion
 
     def _capture_graph(self, original: Callable[..., Any], model: Any, args: Sequence[Any]) -> Any:
-        self._is_traced = not isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction))
-        if not self._is_traced:
+        self._traced_inputs = None
+        if isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
             private_torch.compile_script(model)
             return original(model, optional_arguments.with_defaults(model, args))
         attempt = self._this_attempt()
-        with tracing.watched(model, args, attempt.input_names, attempt.dynamic_axes, attempt.export, self._host):
-            return original(model, args)
+        inputs = tracing.describe_inputs(model, args, attempt.input_names, attempt.dynamic_axes)
+        with tracing.watched(model, inputs, attempt.export, self._host):
+            captured = original(model, args)
+        self._traced_inputs = inputs
+        return captured
 
     def _type_inputs(self, original: Callable[..., Any], graph: Any, tensors: Any, counts: Any, *flags: Any) -> Any:
         graph = graph.copy()  # a ScriptFunction's graph is the user's own
-        script_repairs.repair(graph)
+        script_repairs.repair(graph, has_float64=any(each.dtype == torch.float64 and each.dim() for each in tensors))
         for reason in optional_arguments.bind(graph, counts):
             self._host.on_fix("Optional argument", reason, "")
         return original(graph, tensors, [count for count in counts if count], *flags)
@@ -112,11 +117,8 @@ class TorchScriptHooks:
 
     def _convert_graph(self, original: Callable[..., Any], graph: Any, *args: Any, **kwargs: Any) -> Any:
         self._symbolics.register(private_torch.opset())
-        dynamic_axes = inspect.signature(original).bind(graph, *args, **kwargs).arguments.get("dynamic_axes")
         attempt = self._this_attempt()
-        conversion = self._conversion = Conversion(
-            attempt.export, self._host, graph, bool(dynamic_axes), self._is_traced
-        )
+        conversion = self._conversion = Conversion(attempt.export, self._host, graph, self._traced_inputs)
         try:
             converted = _without_dead_loops(original(graph, *args, **kwargs))
             first = next(converted.inputs(), None)
@@ -129,14 +131,18 @@ class TorchScriptHooks:
             explain(error, failed, _untranslated(graph), other_exporter="dynamo=True")
             raise
         finally:
-            self._conversion = None
+            self._conversion = self._traced_inputs = None
             conversion.announce()
 
-    def _remove_mutation(self, original: Callable[..., Any], graph: Any, *args: Any) -> Any:
+    def _remove_mutation(self, original: Callable[..., Any], graph: Any, *args: Any) -> None:
         if (conversion := self._conversion) is None:
-            return original(graph, *args)
+            original(graph, *args)
+            return
+        views.keep_writes(graph, conversion)
         with draw_order.kept(graph, conversion.export) as conversion.sites:
-            return original(graph, *args)
+            original(graph, *args)
+        if conversion.inputs:
+            conversion.example_sizes = ExampleSizes(graph, conversion.inputs)
 
     def _convert_node(
         self, original: Callable[..., Any], graph: Any, block: Any, node: Any, *args: Any, **kwargs: Any
@@ -146,14 +152,7 @@ class TorchScriptHooks:
         made = original(graph, block, node, *args, **kwargs)
         conversion.node = outer  # on an error it stays, for the note
         if private_torch.opset() >= LOWEST_OPSET:
-            for old, new in zip(facts.outputs_of(node), made if isinstance(made, Sequence) else [made]):
-                # The exporter turns some `a + b` on lists into a Concat that it takes for one number.
-                joined = node.kind() == "onnx::Concat" and facts.read(old) == Facts(torch.int64, ())
-                if new is not None and facts.is_tensor(new) and (joined or facts.is_int_list(old.type())):
-                    # Left as it is, the list's type would be copied over the tensor's.
-                    conversion.retyped_lists.add(old)
-                    facts.add(new, Facts(torch.int64, (None,)))
-                    old.setType(private_torch.tensor_type(None, None))
+            new_nodes.after_symbolic(conversion, node, made if isinstance(made, Sequence) else [made])
         return made
 
     def _inside_a_symbolic(self) -> Conversion | None:
@@ -167,33 +166,10 @@ class TorchScriptHooks:
         return original(g, op_type, *inputs, **named)
 
     def _create_node(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        node, conversion = original(*args, **kwargs), self._inside_a_symbolic()
-        if conversion is None:
-            return node
-        if node.kind().startswith("onnx::Random") and conversion.export.will_finish:
-            _mark_draw(conversion, node)
-        known = conversion.known
-        found = inference.infer(known, node)
-        for output in filter(facts.is_tensor, facts.outputs_of(node)):
-            # Where a rank is missing, the exporter falls back on the traced example's sizes. Stock's
-            # symbolics may need those, so they stay; but our lowerings must not take them for static.
-            falls_back = not conversion.lowering and facts.shape_of(output) is None and _has_a_rank(conversion.node)
-            if found and not falls_back:
-                facts.add(output, found)
-            if conversion.has_dynamic_axes and (falls_back or known.example_sized.intersection(facts.inputs_of(node))):
-                known.example_sized.add(output)
+        node = original(*args, **kwargs)
+        if conversion := self._inside_a_symbolic():
+            new_nodes.after_creation(conversion, node)
         return node
-
-
-def _mark_draw(conversion: Conversion, node: Any) -> None:
-    if not node.hasAttribute("seed"):  # a user's own symbolic may have set one
-        template = conversion.template or (conversion.known.of(node.inputsAt(0)) if node.inputsSize() else None)
-        shape = template.shape if template else None
-        node.f_("seed", conversion.export.mark(conversion.sites.get(conversion.node), shape))
-
-
-def _has_a_rank(node: Any) -> bool:
-    return any(facts.read(output).rank is not None for output in facts.outputs_of(node))
 
 
 def _without_dead_loops(graph: Any) -> Any:

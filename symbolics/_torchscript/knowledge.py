@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any, Optional
 
 import torch
-
-from onnxscript_ops._interface import Facts
 
 from . import facts
 
@@ -31,26 +30,18 @@ _SIGN_KEEPING = {
 
 
 class Knowledge:
-    """The facts of one graph, less the sizes that only describe the traced example."""
-
     def __init__(self) -> None:
-        self.example_sized: set[Any] = set()
         # Values are shared, so a walk that forgot its answers would take exponential time.
         self._ints: dict[Any, KnownInts] = {}
+        self._descent: dict[Any, dict[Any, bool]] = {}
         self._signs: dict[Any, bool] = {}
-
-    def of(self, raw: Any) -> Facts:
-        found = facts.read(raw)
-        if raw in self.example_sized and found.shape:
-            return Facts(found.dtype, (None,) * len(found.shape))
-        return found
 
     def ints(self, raw: Any, depth: int = 0) -> KnownInts:
         """The elements of a small integer value; None for each unknown one, or if their number is unknown."""
         if raw not in self._ints:
             self._ints[raw] = self._follow(raw, depth + 1) if depth < _DEEPEST_WALK else None
         found = self._ints[raw]
-        shape = self.of(raw).shape
+        shape = facts.read(raw).shape
         if found is not None or shape is None or len(shape) > 1:
             return found
         length = shape[0] if shape else 1
@@ -68,6 +59,20 @@ class Knowledge:
             self._signs[raw] = min(fixed) >= 0 if fixed else kind in ("onnx::Shape", "onnx::Size") or inherited
         return self._signs[raw]
 
+    def descends(self, raw: Any, is_source: Callable[[Any], bool]) -> bool:
+        """Whether a value is computed from the elements of a source."""
+        answers, pending = self._descent.setdefault(is_source, {}), [raw]
+        while pending:
+            value = pending[-1]
+            node = value.node()
+            inputs = [] if node.kind() in facts.READS_NO_ELEMENTS else facts.inputs_of(node)
+            inputs += [each for block in node.blocks() for each in block.outputs()]
+            if value not in answers and (open_ := [each for each in inputs if each not in answers]):
+                pending += open_
+            elif pending.pop() not in answers:
+                answers[value] = is_source(value) or any(answers[each] for each in inputs)
+        return answers[raw]
+
     def _follow(self, raw: Any, depth: int) -> KnownInts:
         node = raw.node()
         kind, inputs = node.kind(), facts.inputs_of(node)
@@ -76,7 +81,7 @@ class Knowledge:
             small = isinstance(value, torch.Tensor) and value.dim() < 2 and value.numel() <= _LONGEST_SHAPE
             return value.flatten().tolist() if small and (value.numel() == 0 or not value.is_floating_point()) else None
         if kind == "onnx::Shape" and not node.attributeNames():
-            shape = self.of(inputs[0]).shape
+            shape = facts.read(inputs[0]).shape
             return None if shape is None else list(shape)
         if kind == "onnx::Size":
             known = self.ints(inputs[0], depth)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -36,7 +37,7 @@ ADDS_FUNCTIONS = aten.torch_version() >= (2, 0)
 SERIALIZE = Hook(lambda: torch.Graph, "_export_onnx", "...", EXPORT.failure)
 ADD_FUNCTIONS = Hook(_in("onnx_proto_utils"), "_add_onnxscript_fn", "model_bytes custom_opsets", EXPORT.failure)
 CAPTURE_GRAPH = Hook(
-    _in("utils"), "_create_jit_graph", "model args", "the tracer loses sizes and writes through views without a word"
+    _in("utils"), "_create_jit_graph", "model args", "the tracer fixes sizes at the example's without a word"
 )
 TYPE_INPUTS = Hook(
     _in("_C"), "_propagate_and_assign_input_shapes", "...", "a script's Optional arguments and list edits are dropped"
@@ -51,7 +52,7 @@ REMOVE_MUTATION = Hook(
     _in("_C"),
     "_jit_pass_onnx_remove_inplace_ops_for_onnx",
     "...",
-    "TorchScript reorders draws before they are numbered",
+    "TorchScript loses writes through views, and reorders draws",
 )
 CONVERT_NODE = Hook(
     # Older C++ goes through an alias in torch.onnx.
@@ -146,5 +147,65 @@ def _parse_schema(text: str) -> Any:
 
 
 def argument_names(node: Any) -> list[str]:
-    schema = schema_of(node) or aten.schemas(node.kind().removeprefix("aten::"))[0]
-    return [each.name for each in schema.arguments]
+    """Late in the export a node matches no overload any more; then those of the first with as many."""
+    schemas = [schema] if (schema := schema_of(node)) else aten.schemas(node.kind().removeprefix("aten::"))
+    fitting = (each.arguments for each in schemas if len(each.arguments) == node.inputsSize())
+    return [each.name for each in next(fitting, ())]
+
+
+def returns_a_view(node: Any) -> bool:
+    text = node.schema()
+    return re.search(r"^[^(]*\(Tensor\(a( -> \*)?\) ", text) is not None and "Tensor(a)" in text.partition(") -> ")[2]
+
+
+def call(node: Any, arguments: list[Any]) -> Any:
+    """Run one node's operator."""
+    schema = schema_of(node)
+    namespace, _, name = schema.name.partition("::")
+    overload = getattr(getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default")
+    pairs = list(zip(schema.arguments, arguments))
+    keywords = {parameter.name: each for parameter, each in pairs if parameter.kwarg_only}
+    return overload(*(each for parameter, each in pairs if not parameter.kwarg_only), **keywords)
+
+
+def parse_graph(text: str) -> Any:
+    return torch._C.parse_ir(text)
+
+
+def traced_value(x: torch.Tensor) -> Any:
+    """The graph's value for a tensor, or None for one that the tracer cannot hold."""
+    with contextlib.suppress(RuntimeError):
+        return torch._C._get_value_trace(x)
+
+
+def state_of(model: torch.nn.Module) -> list[torch.Tensor]:
+    """The parameters and buffers, in the order in which they are the last inputs of a traced graph."""
+    return list(torch.jit._unique_state_dict(model).values())
+
+
+@contextlib.contextmanager
+def not_tracing() -> Iterator[None]:
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(state)
+
+
+def without_dispatch_mode(mode: Any) -> contextlib.AbstractContextManager[Any]:
+    modes: Any = torch.utils._python_dispatch if mode is not None else None
+    return (
+        modes._pop_mode_temporarily()
+        if modes and modes._get_current_dispatch_mode() is mode
+        else contextlib.nullcontext()
+    )
+
+
+def without_function_modes() -> contextlib.AbstractContextManager[Any]:
+    return torch._C.DisableTorchFunction()
+
+
+def read_scalar() -> Any:
+    """The operator that takes the number out of a tensor."""
+    return torch.ops.aten._local_scalar_dense.default

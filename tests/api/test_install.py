@@ -56,7 +56,11 @@ def torch_state():
 
 
 def in_fresh_python(code):
-    paths = [str(Path(__file__).parent), str(Path(__file__).parents[1] / "support"), str(Path(symbolics.__file__).parents[1])]
+    paths = [
+        str(Path(__file__).parent),
+        str(Path(__file__).parents[1] / "support"),
+        str(Path(symbolics.__file__).parents[1]),
+    ]
     subprocess.run([sys.executable, "-c", f"import sys; sys.path[:0] = {paths}\n{code}"], check=True)
 
 

@@ -62,10 +62,10 @@ def vector_norm(
         raise b.refuse("its order is computed at run time", "Pass a constant `p` or `ord`")
     given = b.cast(self, dtype) if dtype else self
     x, axes, keep = core.reduction(b, core.widen(b, given)[0], dim, keepdim)
-    return b.cast_like(_norm(b, x, order, axes, keep), given)
+    return b.cast_like(norm_along(b, x, order, axes, keep), given)
 
 
-def _norm(b: Builder, x: Value, order: float, axes: list[int] | None, keep: bool) -> Value:
+def norm_along(b: Builder, x: Value, order: float, axes: list[int] | None, keep: bool) -> Value:
     if order == 2:
         return b.sqrt(b.reduce("Sum", x * x, axes, keep))
     size = b.op("Abs", x)
@@ -74,6 +74,26 @@ def _norm(b: Builder, x: Value, order: float, axes: list[int] | None, keep: bool
     if order in (0, 1):
         return b.reduce("Sum", size if order else b.cast_like(b.cast(x, torch.bool), x), axes, keep)
     return b.op("Pow", b.reduce("Sum", b.op("Pow", size, order), axes, keep), 1 / order)
+
+
+def _whole_norm_fault(b: Builder, self: Value, ord: Any, dim: Ints | None, keepdim: Any, dtype: Any) -> str | None:
+    if ord == 0:
+        return "stock takes an order of 0 for no order"
+    if not _is_vector_norm(b, self, ord, dim):
+        return None
+    return _norm_fault(b, self, 2 if ord in (None, "fro") else ord, None, dim, keepdim, dtype)
+
+
+def _is_vector_norm(b: Builder, x: Value, order: Any, dim: Ints | None) -> bool:
+    axes = x.rank if dim is None else len(b.items(dim) or ())
+    return order in (None, "fro") or axes == 1
+
+
+@lowers("linalg_norm", "linalg_norm.ord_str", fault=_whole_norm_fault, only=TORCHSCRIPT)
+def linalg_norm(b: Builder, self: Value, ord: Any, dim: Ints | None, keepdim: Any, dtype: torch.dtype | None) -> Value:
+    if not _is_vector_norm(b, self, ord, dim):
+        raise b.refuse("this matrix norm needs singular values", 'Use the "fro", 1 or infinity norm')
+    return vector_norm(b, self, 2 if ord in (None, "fro") else ord, None, dim, keepdim, dtype)
 
 
 def _weight_norm_fault(b: Builder, v: Value, dim: int) -> str | None:
@@ -87,7 +107,7 @@ def weight_norm(b: Builder, v: Value, g: Value, dim: int) -> Value:
     x, work = core.widen(b, v)
     rank = b.rank(v)
     axes = [axis for axis in range(rank) if dim == -1 or axis != dim % rank]
-    norm = _norm(b, x, 2, axes, keep=True) if axes else b.op("Abs", x)
+    norm = norm_along(b, x, 2, axes, keep=True) if axes else b.op("Abs", x)
     return b.cast_like(x * (b.cast(g, work) / norm), v)
 
 

@@ -10,11 +10,13 @@ import torch
 from onnxscript_ops._interface import ExportWarning
 
 from .. import facts, locations, private_torch
+from . import python_floats
 
 TRUNCATE = "aten::_cast_Long"
 
 
-def repair(graph: Any) -> None:
+def repair(graph: Any, has_float64: bool) -> None:
+    python_floats.compute_in_float64(graph, has_float64)
     for node in graph.findAllNodes("aten::extend"):
         _extend_by_adding(graph, node)
     for node in graph.findAllNodes("aten::reverse"):

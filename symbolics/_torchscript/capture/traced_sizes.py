@@ -1,109 +1,166 @@
-"""Restoring sizes that reach the tracer as plain numbers, and would stay at the example's.
+"""Sizes that reach the tracer as plain numbers, and would stay at the example's.
 
-That happens in `x.new(x.size())`, `torch.FloatTensor(x.size())` and `F.max_pool1d(x, x.size(2))`.
-`Tensor.new` is a method, so it can be rerouted. For the others, the `size` calls that made the
-numbers are still in the graph while the model runs, unused and just before the node that lost them.
+In a trace, a size is an integer tensor of rank 0. Each call that gets one is watched. If the tracer has written down
+only its number, the size is linked in afterwards where we can lower that, and reported where we cannot.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+import itertools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from .. import facts
+from onnxscript_ops._interface import aten
+
+from .. import facts, private_torch
 
 _PIN_MEMORY = 4  # torch.empty always gives this argument, and the legacy constructors never
-_POOLS = [f"aten::{kind}_pool{axes}d" for kind in ("avg", "max") for axes in (1, 2, 3)]
+_LINKABLE = re.compile(r"(avg|max)_pool[123]d(_with_indices)?|conv(_transpose)?[123]d|pad|split")
+_WINDOW = ("kernel_size", "stride", "padding", "dilation")
+_ALIASES = {"split_size_or_sections": "split_size"}
 
 
-def traceable_new(original: Callable[..., Any], x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-    """Stands in for `Tensor.new`. In a trace, sizes are integer tensors of rank 0."""
-    sizes = args[0] if len(args) == 1 and isinstance(args[0], torch.Size) else args if len(args) > 1 else ()
-    if torch.jit.is_tracing() and any(isinstance(size, torch.Tensor) for size in sizes):
-        return x.new_empty(sizes, **kwargs)
-    return original(x, *args, **kwargs)
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int
+    instruction: int
 
 
-def relink(graph: Any) -> tuple[list[Any], list[Any]]:
-    """Return the nodes whose sizes were restored, and those that may have lost theirs for good."""
-    restored: list[Any] = []
-    doubtful: list[Any] = []
-    for kind in ("aten::empty", *_POOLS):
-        for node in graph.findAllNodes(kind):
-            outcome = _relink_constructor(node) if kind == "aten::empty" else _relink_window(node)
-            if outcome is not None:
-                (restored if outcome else doubtful).append(node)
-    return restored, doubtful
+@dataclass(frozen=True)
+class Loss:
+    """Traced values of which the graph holds only the example's numbers."""
+
+    values: Sequence[Any]
+    operator: str
+    place: Place
+    relink: Callable[[], None] | None = None
 
 
-def _relink_constructor(node: Any) -> bool | None:
-    numbers = _numbers(node.inputsAt(0))
-    if not numbers or numbers == [0] or not node.inputsAt(_PIN_MEMORY).node().mustBeNone():
-        return None
-    calls = _unused_size_calls(node)
-    values = [_example_size(call) for call in calls]
-    if values == numbers:
-        links = dict(enumerate(calls))
-    elif len(calls) == 1 and numbers.count(values[0]) == 1 and _on_same_line(calls[0], node):
-        links = {numbers.index(values[0]): calls[0]}
-    else:
-        return False
-    for axis, call in links.items():
-        node.inputsAt(0).node().replaceInput(axis, call.output())
-    return True
+def is_number(given: Any) -> bool:
+    return isinstance(given, torch.Tensor) and given.dim() == 0
 
 
-def _relink_window(node: Any) -> bool | None:
-    """A window given as one size is repeated for each axis, and so is a stride."""
-    kernel, stride = node.inputsAt(1), node.inputsAt(2)
-    numbers = _numbers(kernel)
-    if len(set(numbers)) != 1:
-        return None
-    calls = [
-        call for call in _unused_size_calls(node) if _on_same_line(call, node) and _example_size(call) == numbers[0]
-    ]
-    if len(calls) > 1:  # `x.shape[2]` asks for every size, and only the pooled ones are candidates
-        calls = [call for call in calls if _axis_from_end(call) >= -len(numbers)]
-    if not calls:
-        return None
-    if len({(call.inputsAt(0), _axis_from_end(call)) for call in calls}) > 1:
-        return False
-    for sizes in (kernel, stride) if len(calls) > 1 and _numbers(stride) == numbers else (kernel,):
-        for axis in range(len(numbers)):
-            sizes.node().replaceInput(axis, calls[0].output())
-    return True
+def numbers_in(given: Any) -> list[torch.Tensor]:
+    if isinstance(given, (list, tuple)):
+        return [number for each in given for number in numbers_in(each)]
+    return [given] if is_number(given) else []
 
 
-def _numbers(sizes: Any) -> list[Any]:
-    numbers = [each.toIValue() for each in sizes.node().inputs()]
-    return [] if None in numbers or sizes.node().kind() != "prim::ListConstruct" else numbers
+@dataclass
+class Losses:
+    graph: Any
+    found: list[Loss] = field(default_factory=list)
+    _indices: dict[Any, tuple[Loss, int]] = field(default_factory=dict)  # by a node that marks when it happened
+
+    def converted(self, x: torch.Tensor, operator: str, place: Place) -> None:
+        """Python has taken the number out of a tensor."""
+        if (raw := private_torch.traced_value(x)) is None:
+            return
+        self.found.append(Loss([raw], operator, place))
+        if operator == "__index__":
+            marker = self.graph.insertNode(self.graph.create("aten::Int", [raw]))
+            marker.output().setType(torch.IntType.get())
+            self._indices[marker] = self.found[-1], private_torch.read_scalar()(x)
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], place: Callable[[], Place]) -> Any:
+        """Make a call whose arguments hold tensors of rank 0."""
+        name = getattr(function, "__name__", "")
+        if name == "new" and (len(args) > 2 or isinstance(args[1], torch.Size)):
+            return args[0].new_empty(args[1:] if len(args) > 2 else args[1], **kwargs)
+        if name in ("tensor", "as_tensor", "new_tensor") and isinstance(args[name == "new_tensor"], (list, tuple)):
+            return self._from_list(function(*args, **kwargs), args[name == "new_tensor"], place())
+
+        given = numbers_in(
+            [*args[1:], *kwargs.values()] if is_number(args[0] if args else None) else [*args, *kwargs.values()]
+        )
+        uses = {raw: len(raw.uses()) for raw in map(private_torch.traced_value, given) if raw is not None}
+        named = _named(name, args, kwargs) if _LINKABLE.fullmatch(name) else {}
+        if "pool" in name and named:  # older tracers refuse a bare size
+            bare = {id(each) for key, each in named.items() if key in _WINDOW and is_number(each)}
+            with private_torch.not_tracing():
+                args = [int(each) if id(each) in bare else each for each in args]
+                kwargs = {key: int(each) if id(each) in bare else each for key, each in kwargs.items()}
+        result = function(*args, **kwargs)
+
+        first = result[0] if isinstance(result, (list, tuple)) and result else result
+        if isinstance(first, torch.Tensor) and name != "to":
+            linked = self._link_arguments(first, named, place()) if named else set()
+            lost = [raw for raw, count in uses.items() if len(raw.uses()) == count and raw not in linked]
+            if lost:
+                self.found.append(Loss(lost, name, place()))
+        return result
+
+    def _link_arguments(self, result: torch.Tensor, named: Mapping[str, Any], place: Place) -> set[Any]:
+        node = private_torch.traced_value(result).node()
+        while node.kind() in ("prim::ListUnpack", "aten::squeeze"):
+            node = node.inputsAt(0).node()
+        linked: set[Any] = set()
+        for position, name in enumerate(private_torch.argument_names(node)):
+            old, given = node.inputsAt(position), named.get(name)
+            slots = facts.inputs_of(old.node()) if old.node().kind() == "prim::ListConstruct" else [old]
+            items = itertools.cycle(given) if isinstance(given, (list, tuple)) else itertools.repeat(given)
+            raws = {
+                slot: private_torch.traced_value(item)
+                for slot, (own, item) in enumerate(zip(slots, items))
+                if is_number(item) and own.node().kind() == "prim::Constant"
+            }
+            if raws := {slot: raw for slot, raw in raws.items() if raw is not None}:
+                relink = functools.partial(self._relink, node, position, raws)
+                self.found.append(Loss(list(raws.values()), node.kind(), place, relink))
+                linked.update(raws.values())
+        return linked
+
+    def _relink(self, node: Any, position: int, raws: Mapping[int, Any]) -> None:
+        old = node.inputsAt(position)
+        user = old.node() if old.node().kind() == "prim::ListConstruct" else node
+        for slot, raw in raws.items():
+            at = position if user is node else slot
+            type_ = user.inputsAt(at).type()
+            number = self.graph.create("aten::Int" if type_.kind() == "IntType" else "aten::Float", [raw])
+            user.replaceInput(at, number.insertBefore(user).output().setType(type_))
+
+    def _from_list(self, result: torch.Tensor, data: Sequence[Any], place: Place) -> torch.Tensor:
+        def stacked(item: Any) -> torch.Tensor:
+            if isinstance(item, (list, tuple)):
+                return torch.stack([stacked(each) for each in item])
+            return (item if is_number(item) else torch.tensor(item, dtype=result.dtype)).to(result.device, result.dtype)
+
+        raws = [raw for raw in map(private_torch.traced_value, numbers_in(data)) if raw is not None]
+        old, new = (private_torch.traced_value(each) for each in (result, stacked(data)))
+        self.found.append(Loss(raws, "aten::tensor", place, lambda: old.replaceAllUsesWith(new)))
+        return result
+
+    def match_constructors(self) -> None:
+        """`torch.FloatTensor(n, 3)` is no call that can be watched, but it takes its indices just before it allocates."""
+        recent: list[Any] = []
+        for node in facts.all_nodes(self.graph) if self._indices else ():
+            if node in self._indices:
+                is_same_call = recent and self._indices[recent[-1]][0].place == self._indices[node][0].place
+                recent = [*recent, node] if is_same_call else [node]
+            elif not node.kind().startswith("prim::"):
+                if recent and node.kind() == "aten::empty" and node.inputsAt(_PIN_MEMORY).node().mustBeNone():
+                    self._match_constructor(node, [self._indices[marker] for marker in recent])
+                recent = []
+
+    def _match_constructor(self, node: Any, indices: list[tuple[Loss, int]]) -> None:
+        place, numbers = indices[0][0].place, [each.toIValue() for each in node.inputsAt(0).node().inputs()]
+        if f"{place.file}({place.line})" not in node.sourceRange():
+            return
+        choices = itertools.combinations(range(len(numbers)), len(indices))
+        fitting = [slots for slots in choices if [numbers[slot] for slot in slots] == [number for _, number in indices]]
+        if len(fitting) == 1:  # otherwise a literal equals a size, and nothing tells which is which
+            for slot, (loss, _) in zip(fitting[0], indices):
+                relink = functools.partial(self._relink, node, 0, {slot: loss.values[0]})
+                position = next(at for at, each in enumerate(self.found) if each is loss)
+                self.found[position] = Loss(loss.values, node.kind(), place, relink)
 
 
-def _unused_size_calls(node: Any) -> list[Any]:
-    calls: list[Any] = []
-    for earlier in node.owningBlock().nodes():
-        if earlier is node:
-            break
-        if earlier.kind() == "aten::size":
-            if not any(output.uses() for use in earlier.output().uses() for output in use.user.outputs()):
-                calls.append(earlier)
-        elif not earlier.kind().startswith("prim::") or earlier.kind() == "prim::TracedModuleForward":
-            calls = []
-    return calls
-
-
-def _on_same_line(call: Any, node: Any) -> bool:
-    """A traced node's source is its Python stack, to which torch.nn.functional adds frames."""
-    return node.sourceRange().endswith(call.sourceRange())
-
-
-def _axis_from_end(call: Any) -> int:
-    rank = facts.read(call.inputsAt(0)).rank or 1
-    return call.inputsAt(1).toIValue() % rank - rank
-
-
-def _example_size(call: Any) -> int | None:
-    shape, axis = facts.read(call.inputsAt(0)).shape, call.inputsAt(1).toIValue()
-    return shape[axis] if shape and axis is not None else None
+def _named(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    names = [each.name for each in aten.schemas(name)[0].arguments]
+    return {**dict(zip(names, args)), **{_ALIASES.get(key, key): each for key, each in kwargs.items()}}

@@ -1,41 +1,160 @@
-"""Watching a model while it is traced."""
+"""Watching a model while it is traced, and acting on what was seen before the tracer closes the graph."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Export, Hook, Host, Patches
+from onnxscript_ops._interface import Export, Host, aten, is_the_users, only_checks
 
-from .. import locations, private_torch
-from . import draw_order, traced_sizes
+from .. import facts, private_torch
+from . import draw_order, probe
+from .traced_sizes import Loss, Losses, Place, numbers_in
+
+_CONVERSIONS = {"__bool__", "__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__"}
+_PLUMBING = tuple(
+    os.path.join(os.path.dirname(torch.__file__), each) for each in ("overrides.py", "_tensor.py", "utils")
+)
+_WAY_OUT = (
+    "Keep it a tensor (x.size(0) for len(x), n ** 0.5 for math.sqrt(n), torch.where for an if, and use torch.empty "
+    "for a legacy constructor), or use dynamo=True."
+)
 
 
 @contextlib.contextmanager
-def watched(
-    model: Any, args: Sequence[Any], names: Sequence[str], dynamic_axes: dict[str, Any], export: Export, host: Host
-) -> Iterator[None]:
-    def after_forward(*_: Any) -> None:
-        if graph := private_torch.graph_being_traced():
-            draw_order.count_traced(graph)
-            restored, doubtful = traced_sizes.relink(graph)
-            for node in restored:
-                host.on_fix(node.kind(), "the tracer fixes this size at the example's", locations.of_node(node))
-            if dynamic_axes and doubtful:
-                export.warn_once(
-                    "traced sizes",
-                    f"{doubtful[0].kind()} in {locations.of_node(doubtful[0])}: a size reaches the tracer as a plain "
-                    "number, so the file keeps the example's. If it should vary, use torch.empty.",
-                )
-
-    patches = Patches()
-    try:
-        if isinstance(model, torch.nn.Module):
-            patches.hook(Hook(lambda: torch.Tensor, "new", "...", "sizes of Tensor.new"), traced_sizes.traceable_new)
-            patches.on_undo(model.register_forward_hook(after_forward).remove)
+def watched(model: Any, inputs: probe.Inputs, export: Export, host: Host) -> Iterator[None]:
+    if not isinstance(model, torch.nn.Module):
         yield
-    finally:
-        patches.undo()
+        return
+    watcher, depth = _Watcher(), 0
+
+    def before(*_: Any) -> None:
+        nonlocal depth
+        depth += 1
+        if depth == 1 and (graph := private_torch.graph_being_traced()):
+            watcher.losses = Losses(graph)
+
+    def after(*_: Any) -> None:
+        nonlocal depth
+        depth -= 1
+        if depth == 0 and (losses := watcher.losses):
+            watcher.losses = None
+            draw_order.count_traced(losses.graph)
+            with private_torch.not_tracing(), watcher.unseen():
+                _settle(losses, inputs, export, host)
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(model.register_forward_pre_hook(before).remove)
+        stack.callback(model.register_forward_hook(after).remove)
+        if any(inputs.fed.values()) and aten.torch_version() >= (2, 0):
+            watcher.reads = stack.enter_context(_reads_mode()(watcher))
+        stack.enter_context(watcher)
+        yield
+
+
+def _place() -> Place:
+    """The innermost frame that is neither ours nor torch's dispatching."""
+    frame: Any = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_PLUMBING) or frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti)
+
+
+class _Watcher(torch.overrides.TorchFunctionMode):
+    losses: Losses | None = None  # while the model runs
+    reads: Any = None
+
+    def unseen(self) -> contextlib.AbstractContextManager[Any]:
+        """Operators pick other kernels under a dispatch mode, so that one is on only between the model's calls."""
+        return private_torch.without_dispatch_mode(self.reads)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, losses = kwargs or {}, self.losses
+        with self.unseen():
+            if losses is None or not private_torch.graph_being_traced():
+                return func(*args, **kwargs)
+            name = getattr(func, "__name__", "")
+            if name in _CONVERSIONS:
+                losses.converted(args[0], name, _place())
+            elif name == "__len__" and args[0].dim():
+                losses.converted(args[0].size(0), name, _place())
+            elif (
+                name == "__get__" and func.__self__ is torch.Tensor.data and not isinstance(args[0], torch.nn.Parameter)
+            ):
+                return args[0].detach()  # the tracer would take `x.data` for a constant
+            elif numbers_in([*args, *kwargs.values()]):
+                return losses.call(func, args, kwargs, _place)
+            return func(*args, **kwargs)
+
+
+@functools.cache
+def _reads_mode() -> Any:
+    class Reads(aten.dispatch_mode()):  # type: ignore[misc]
+        """Sees C++ code read a size outside any torch function, as the legacy constructors do."""
+
+        def __init__(self, watcher: _Watcher) -> None:
+            super().__init__()
+            self._watcher = watcher
+
+        def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            losses = self._watcher.losses
+            with private_torch.without_function_modes():
+                if losses and private_torch.graph_being_traced() and func is private_torch.read_scalar():
+                    losses.converted(args[0], "__index__", _place())
+                return func(*args, **(kwargs or {}))
+
+    return Reads
+
+
+def _leaves(nested: Any) -> list[Any]:
+    if isinstance(nested, (list, tuple, dict)):
+        return [leaf for each in (nested.values() if isinstance(nested, dict) else nested) for leaf in _leaves(each)]
+    return [nested] if isinstance(nested, (torch.Tensor, bool, int, float)) else []
+
+
+def describe_inputs(model: Any, args: Sequence[Any], names: Sequence[str], dynamic: Mapping[str, Any]) -> probe.Inputs:
+    given = _leaves(args)
+    state = private_torch.state_of(model) if isinstance(model, torch.nn.Module) else []
+    fed, stored = {}, dict(enumerate(state, len(given)))
+    for position, each in enumerate(given):
+        name = names[position] if position < len(names) else ""
+        axes = dynamic.get(name, {})
+        if isinstance(each, torch.Tensor):
+            named = axes if isinstance(axes, dict) else {axis: f"{name}[{axis}]" for axis in axes}
+            fed[position] = {axis % max(each.dim(), 1): str(label) for axis, label in named.items()}
+        else:
+            stored[position] = torch.tensor(each)
+    return probe.Inputs(fed, stored)
+
+
+def _settle(losses: Losses, inputs: probe.Inputs, export: Export, host: Host) -> None:
+    losses.match_constructors()
+    # torch's own layers read sizes only to check them, or pass them on in a way that the tracer follows.
+    relevant = [
+        each
+        for each in losses.found
+        if each.relink or (is_the_users(each.place.file) and not only_checks(each.place.file, each.place.line))
+    ]
+    values = [raw for each in relevant for raw in each.values]
+    varying = probe.Probe(losses.graph, inputs).varying(values) if values else set()
+    for loss in (each for each in relevant if varying.intersection(each.values)):
+        where = f"{loss.place.file}:{loss.place.line}"
+        if loss.relink:
+            loss.relink()
+            host.on_fix(loss.operator, "the tracer fixes this size at the example's", where)
+        else:
+            export.warn_once(where, _message(loss, where))
+
+
+def _message(loss: Loss, where: str) -> str:
+    what = "a condition" if facts.read(loss.values[0]).dtype == torch.bool else "a number"
+    return (
+        f"{loss.operator} in {where}: {what} that changes with the input leaves the trace as a plain Python value, so "
+        f"the file keeps the example's. {_WAY_OUT}"
+    )

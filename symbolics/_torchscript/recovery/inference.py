@@ -25,7 +25,7 @@ def infer(known: Knowledge, node: Any) -> Facts | None:
         return _joined(node, tensor_lists.element_facts(known, inputs[0]))
     if kind not in _RULES or not inputs:
         return None
-    dtype = None if kind in ("ConstantOfShape", "TopK") else known.of(inputs[0]).dtype
+    dtype = None if kind in ("ConstantOfShape", "TopK") else facts.read(inputs[0]).dtype
     return Facts(dtype, _RULES[kind](known, node, inputs))
 
 
@@ -41,7 +41,7 @@ def _joined(node: Any, element: Facts) -> Facts:
 
 
 def _reshape(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    old, sizes = known.of(inputs[0]).shape, known.ints(inputs[1])
+    old, sizes = facts.read(inputs[0]).shape, known.ints(inputs[1])
     if sizes is None:
         return None
     if not facts.attribute(node, "allowzero"):
@@ -68,15 +68,15 @@ def _broadcast(*shapes: Any) -> Shape | None:
 
 
 def _expand(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    return _broadcast(known.of(inputs[0]).shape, known.ints(inputs[1]))
+    return _broadcast(facts.read(inputs[0]).shape, known.ints(inputs[1]))
 
 
 def _elementwise(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    return _broadcast(*(known.of(each).shape for each in inputs))
+    return _broadcast(*(facts.read(each).shape for each in inputs))
 
 
 def _tile(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    old, repeats = known.of(inputs[0]).shape, known.ints(inputs[1])
+    old, repeats = facts.read(inputs[0]).shape, known.ints(inputs[1])
     if old is None or repeats is None:
         return _forget(old if repeats is None else tuple(repeats))
     return tuple(None if size is None or times is None else size * times for size, times in zip(old, repeats))
@@ -91,7 +91,7 @@ def _forget(shape: Shape | None, axes: list[int] | None = None) -> Shape | None:
 
 
 def _pad(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    old, pads = known.of(inputs[0]).shape, known.ints(inputs[1]) if len(inputs) in (2, 3) else None
+    old, pads = facts.read(inputs[0]).shape, known.ints(inputs[1]) if len(inputs) in (2, 3) else None
     if old is None or pads is None or len(pads) != 2 * len(old):
         return _forget(old)
     parts = zip(old, pads, pads[len(old) :])
@@ -99,7 +99,7 @@ def _pad(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
 
 
 def _resize(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    old = known.of(inputs[0]).shape
+    old = facts.read(inputs[0]).shape
     if len(inputs) == 4 and not node.hasAttribute("axes") and (sizes := known.ints(inputs[3])):
         return tuple(sizes)
     scales = facts.constant(inputs[2]) if len(inputs) == 3 else None
@@ -109,16 +109,16 @@ def _resize(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
 
 
 def _slice(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    return _forget(known.of(inputs[0]).shape, known.fixed_ints(inputs[3]) if len(inputs) > 3 else None)
+    return _forget(facts.read(inputs[0]).shape, known.fixed_ints(inputs[3]) if len(inputs) > 3 else None)
 
 
 def _along_axis(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
     axis = facts.attribute(node, "axis")
-    return None if axis is None else _forget(known.of(inputs[0]).shape, [axis])
+    return None if axis is None else _forget(facts.read(inputs[0]).shape, [axis])
 
 
 def _concat(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    shapes = [known.of(each).shape for each in inputs]
+    shapes = [facts.read(each).shape for each in inputs]
     ranked = [shape for shape in shapes if shape]
     if not ranked or len({len(shape) for shape in ranked}) > 1:
         return None
@@ -129,7 +129,7 @@ def _concat(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
 
 
 def _conv(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    image, kernel = known.of(inputs[0]).shape, known.of(inputs[1]).shape
+    image, kernel = facts.read(inputs[0]).shape, facts.read(inputs[1]).shape
     if not kernel:
         return _forget(image)
     channels = kernel[0] if node.kind() == "onnx::Conv" else kernel[1] and kernel[1] * facts.attribute(node, "group", 1)

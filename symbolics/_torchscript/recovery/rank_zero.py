@@ -9,7 +9,7 @@ import torch
 
 from onnxscript_ops._interface import Facts
 
-from .. import facts, locations
+from .. import facts, locations, private_torch
 from ..builder import TorchScriptBuilder
 from ..conversion import Conversion
 
@@ -60,10 +60,9 @@ def _decides_dtype(operand: Facts) -> bool:
 def _stock_is_wrong(conversion: Conversion, b: TorchScriptBuilder, doubles: list[Any]) -> bool:
     node = conversion.node
     gave_float64 = conversion.is_traced and any(result.dtype == torch.float64 for result in b.results)
-    if not gave_float64 and not any(map(_comes_from_a_tensor, doubles)):
+    if not gave_float64 and not any(_comes_from_a_tensor(conversion, each) for each in doubles):
         return False
-    fed = next((facts.read(raw) for raw in conversion.graph.inputs() if facts.is_tensor(raw)), Facts())
-    shows, obstacle = _follow(node, in_narrow_model=fed.dtype in _NARROW_FLOATS)
+    shows, obstacle = _follow(conversion, node)
     if shows and obstacle:
         conversion.export.warn_once(
             "rank 0",
@@ -75,20 +74,26 @@ def _stock_is_wrong(conversion: Conversion, b: TorchScriptBuilder, doubles: list
     return shows and not obstacle
 
 
-def _comes_from_a_tensor(operand: Any) -> bool:
+def _comes_from_a_tensor(conversion: Conversion, operand: Any) -> bool:
     """Python's floats are float64 of rank 0 here too, but are made of constants and sizes alone."""
-    pending, seen = [operand.node()] if isinstance(operand, torch.Value) else [], set()
-    while pending:
-        node = pending.pop()
-        if node.kind() == "prim::Param":
-            return True
-        if node not in seen and node.kind() not in ("onnx::Shape", "onnx::Size"):
-            seen.add(node)
-            pending += [each.node() for each in facts.inputs_of(node)]
-    return False
+    return isinstance(operand, torch.Value) and conversion.known.descends(operand, _is_input)
 
 
-def _follow(node: Any, in_narrow_model: bool) -> tuple[bool, str | None]:
+def _is_input(raw: Any) -> bool:
+    return bool(raw.node().kind() == "prim::Param")
+
+
+def _is_float64_source(raw: Any) -> bool:
+    node = raw.node()
+    if node.kind().startswith("aten::") and "dtype" in (names := private_torch.argument_names(node)):
+        given = dict(zip(names, facts.inputs_of(node))).get("dtype")
+        code = facts.attribute(given.node(), "value") if given is not None else None
+        return code is not None and facts.DTYPES_BY_CODE.get(int(code)) == torch.float64
+    dtype, shape = facts.read(raw)
+    return dtype == torch.float64 and (bool(shape) or _is_input(raw))
+
+
+def _follow(conversion: Conversion, node: Any) -> tuple[bool, str | None]:
     """Whether the precision of `node`'s result shows in an output, and what on the way may not take float64."""
     pending, seen, shows, obstacle = facts.outputs_of(node), set(), False, None
     while pending:
@@ -105,13 +110,16 @@ def _follow(node: Any, in_narrow_model: bool) -> tuple[bool, str | None]:
                 shows, obstacle = True, obstacle or (body_of and body_of.kind())
             elif kind in _BROADCASTING and own.rank == 0 and facts.shape_of(results[0]):
                 shows |= facts.read(results[0]).dtype == torch.float64
-            elif kind in _BROADCASTING and own.dtype is None and in_narrow_model and _has_two_variables(user):
-                return False, None  # a script's nodes have no types; most likely this one gives float32
+            elif kind in _BROADCASTING and own.dtype is None and _meets_a_narrow_tensor(conversion, user, value):
+                return False, None  # a script's nodes have no types, but this one gives a narrower one
             else:
                 obstacle = obstacle or (None if kind in _TAKES_FLOAT64 else user.kind())
                 pending += results
     return shows, obstacle
 
 
-def _has_two_variables(node: Any) -> bool:
-    return len({each for each in facts.inputs_of(node) if not each.node().kind().endswith("::Constant")}) > 1
+def _meets_a_narrow_tensor(conversion: Conversion, node: Any, value: Any) -> bool:
+    others = (
+        each for each in facts.inputs_of(node) if each is not value and conversion.known.descends(each, _is_input)
+    )
+    return any(not conversion.known.descends(each, _is_float64_source) for each in others)

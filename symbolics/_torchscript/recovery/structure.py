@@ -12,7 +12,7 @@ import torch
 
 from onnxscript_ops._interface import Facts
 
-from .. import arguments, facts
+from .. import arguments, facts, locations
 from ..builder import TorchScriptBuilder
 from ..capture import script_repairs
 from ..conversion import Conversion
@@ -94,6 +94,23 @@ def _squeeze(conversion: Conversion, stock: Symbolic, g: Any, x: Any, *axes: Any
     return made
 
 
+def _index_put(conversion: Conversion, stock: Symbolic, g: Any, *inputs: Any) -> Any:
+    """To accumulate, stock scatters into zeros and adds those, which keeps one update of a repeated index."""
+    made = stock(g, *inputs)
+    scatters = (raw.node() for raw in facts.inputs_of(made.node())[1:] if made.node().kind() == "onnx::Add")
+    for node in (each for each in scatters if each.kind() == "onnx::ScatterND" and not each.hasAttribute("reduction")):
+        if g.opset >= 16 and facts.read(made).dtype not in (torch.float16, torch.bfloat16):
+            node.s_("reduction", "add")
+            conversion.record(g.original_node, "stock keeps one update of an index that is repeated")
+        else:
+            conversion.export.warn_once(
+                "accumulate",
+                f"aten::index_put in {locations.of_node(g.original_node)}: with accumulate=True the file keeps only one "
+                "update of an index that is repeated. Use opset 16 or higher and float32, or index_add.",
+            )
+    return made
+
+
 def _truncate(conversion: Conversion, stock: Symbolic, g: Any, x: Any, non_blocking: Any) -> Any:
     b = TorchScriptBuilder(g, conversion)
     return b.cast(b.wrap(x), torch.int64).raw
@@ -108,7 +125,7 @@ def _branch(conversion: Conversion, stock: Symbolic, g: Any, condition: Any, **a
     if facts.constant(condition) is None:
         for output in _outputs(made):
             if facts.is_tensor(output) and output.node().kind() == "onnx::If":
-                ends = [conversion.known.of(list(block.outputs())[output.offset()]) for block in output.node().blocks()]
+                ends = [facts.read(list(block.outputs())[output.offset()]) for block in output.node().blocks()]
                 if len({end.rank for end in ends} - {None}) > 1:
                     facts.write(output, facts.common(ends))
                     conversion.record(g.original_node, "stock gives the result the rank of one branch")
@@ -177,6 +194,7 @@ SYMBOLICS: dict[str, Symbolic] = {
     "aten::slice": _slice,
     "aten::len": _length,
     "aten::dim": _rank,
+    "aten::index_put": _index_put,
     "aten::squeeze": _squeeze,
     script_repairs.TRUNCATE: _truncate,
 }

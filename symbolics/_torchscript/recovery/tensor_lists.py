@@ -38,9 +38,9 @@ def count_pieces(known: Knowledge, sequence: Any) -> int | None:
     if node.kind() != "onnx::SplitToSequence":
         return None
     if node.inputsSize() == 1:
-        shape = known.of(node.inputsAt(0)).shape
+        shape = facts.read(node.inputsAt(0)).shape
         return shape[facts.attribute(node, "axis", 0)] if shape else None
-    lengths = known.of(node.inputsAt(1)).shape
+    lengths = facts.read(node.inputsAt(1)).shape
     return lengths[0] if lengths else None
 
 
@@ -56,12 +56,12 @@ def element_facts(known: Knowledge, sequence: Any) -> Facts:
         node = raw.node()
         kind, inputs, position = node.kind(), facts.inputs_of(node), raw.offset()
         if kind in ("prim::ListConstruct", "onnx::SequenceConstruct", "onnx::SequenceEmpty"):
-            candidates += map(known.of, inputs)
+            candidates += map(facts.read, inputs)
         elif kind in ("onnx::SequenceInsert", "onnx::SequenceErase", "onnx::Identity"):
             pending.append(inputs[0])
-            candidates += map(known.of, inputs[1:2] if kind == "onnx::SequenceInsert" else [])
+            candidates += map(facts.read, inputs[1:2] if kind == "onnx::SequenceInsert" else [])
         elif kind == "onnx::SplitToSequence":
-            candidates.append(_piece(node, known.of(inputs[0])))
+            candidates.append(_piece(node, facts.read(inputs[0])))
         elif kind == "onnx::If":
             pending += [list(block.outputs())[position] for block in node.blocks()]
         elif kind == "onnx::Loop" and position + 2 < len(inputs):

@@ -1,0 +1,82 @@
+"""Repairs to an exported program on its way to ONNX, which no single translation can make."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy
+import torch
+
+from .._core import aten
+from .._core.errors import ExportWarning
+from . import private_torch, programs
+
+
+def follow_final_casts(program: Any) -> None:
+    """Type promotion casts a 16-bit sum back, but leaves the program's signature pointing at the uncast one."""
+    results = next(node for node in reversed(program.graph.nodes) if node.op == "output").args[0]
+    for spec, result in zip(program.graph_signature.output_specs, results):
+        is_cast = getattr(result, "target", None) is torch.ops.prims.convert_element_type.default
+        if is_cast and getattr(spec.arg, "name", None) == result.args[0].name:
+            spec.arg.name = result.name
+
+
+def keep_float64_numbers(model: Any) -> None:
+    """onnxscript makes a float32 constant of each Python float, and casts that."""
+    import onnx_ir as ir
+
+    for graph in (model.graph, *model.functions.values()):
+        for node in graph:
+            source = node.inputs[0].producer() if node.op_type in ("Cast", "CastLike") else None
+            if source is None or source.op_type != "Constant" or (origin := private_torch.origin_of(node)) is None:
+                continue
+            stored = next(iter(source.attributes.values())).value
+            rounded = numpy.asarray(stored.numpy() if hasattr(stored, "numpy") else stored)
+            for number in _float64_numbers(origin) if rounded.dtype.kind == "f" and rounded.size == 1 else ():
+                with numpy.errstate(over="ignore"):
+                    is_it = numpy.float32(number) == rounded.astype(numpy.float32)
+                if is_it:
+                    exact = ir.node("Constant", [], {"value": ir.tensor(numpy.full(rounded.shape, number))})
+                    graph.insert_before(node, exact)
+                    node.replace_input_with(0, exact.outputs[0])
+                    break
+
+
+def _float64_numbers(node: torch.fx.Node) -> list[float]:
+    values = (each.meta.get("val") for each in (node, *node.all_input_nodes))
+    if not any(getattr(each, "dtype", None) == torch.float64 for each in values) or not programs.is_operator(node):
+        return []
+    return [
+        each for each in aten.named_arguments(node.target, node.args, node.kwargs).values() if isinstance(each, float)
+    ]
+
+
+def warn_of_lost_writes(program: Any) -> None:
+    """Our unfold, unlike aten's, is a copy."""
+    roots: dict[Any, Any] = {}
+    copies: dict[Any, list[Any]] = {}
+    order = {node: position for position, (node, _) in enumerate(programs.calls(program.graph_module))}
+    last_read: dict[Any, int] = {}
+    writes = []
+    for node, position in order.items():
+        first = node.args[0] if node.args and isinstance(node.args[0], torch.fx.Node) else None
+        last_read.update({roots.get(each, each): position for each in node.all_input_nodes})
+        schema = aten.schema_of(node.target) if programs.is_operator(node) else None
+        if schema and schema.name == "symbolics::unfold":
+            copies.setdefault(roots.get(first, first), []).append(node)
+            copies.setdefault(node, []).append(roots.get(first, first))
+        elif first is not None and (schema is None or (schema.returns and schema.returns[0].alias_info)):
+            roots[node] = roots.get(first, first)
+            if schema and schema.is_mutable:
+                writes.append((position, node, roots[node]))
+    results = next(node for node in reversed(program.graph.nodes) if node.op == "output").all_input_nodes
+    last_read.update({roots.get(each, each): len(order) for each in results})
+    for position, node, root in writes:
+        shared = (each for each in copies.get(root, ()) if max(order.get(each, -1), order.get(root, -1)) < position)
+        if any(last_read.get(each, -1) > position for each in shared):
+            message = (
+                f"{programs.name_of(node)} in {programs.where(node)}: windows of a dynamic size are exported as a copy, "
+                "so this write does not reach both them and their tensor. Write to a clone, or use dynamo=False."
+            )
+            warnings.warn(message, ExportWarning, stacklevel=2)

@@ -1,0 +1,51 @@
+"""Division that rounds down, of tensors and of sizes. ONNX's Div rounds integers toward zero."""
+
+from __future__ import annotations
+
+import torch
+
+from .._core.builder import Builder, work_dtype
+from .._core.registry import DYNAMO, TORCHSCRIPT, lowers
+from .._core.value import Operand, Value
+from .promotion import result_dtype
+
+_TOWARD_ZERO = "stock rounds a negative quotient toward zero"
+
+
+def _are_nonnegative(b: Builder, *operands: Operand) -> bool:
+    return all(b.is_nonnegative(each) if isinstance(each, Value) else each >= 0 for each in operands)
+
+
+def _floored(b: Builder, x: Operand, y: Operand, dtype: torch.dtype) -> Value:
+    if not dtype.is_floating_point:
+        dividend, divisor = b.cast(x, torch.int64), b.cast(y, torch.int64)
+        return b.cast((dividend - dividend % divisor) // divisor, dtype)
+    # From the exact remainder, as PyTorch does: 1 / 0.1 rounds up to 10, and 1 // 0.1 is 9.
+    dividend, divisor = b.cast(x, work_dtype(dtype)), b.cast(y, work_dtype(dtype))
+    rest = b.op("Mod", dividend, divisor, fmod=1)
+    is_across = ((rest < 0.0) & (divisor > 0.0)) | ((rest > 0.0) & (divisor < 0.0))
+    whole = b.floor((dividend - rest) / divisor + 0.5) - b.cast_like(is_across, rest)
+    return b.cast(b.where(b.op("Abs", divisor) > 0.0, whole, dividend / divisor), dtype)
+
+
+def _numbers_fault(b: Builder, a: Operand, b_: Operand) -> str | None:
+    if b.results[0].dtype != torch.int64:
+        return "stock divides floats as integers"
+    return None if _are_nonnegative(b, a, b_) else _TOWARD_ZERO
+
+
+@lowers("floordiv.float", fault=_numbers_fault, only=TORCHSCRIPT)
+@lowers("_operator::floordiv", fault=_numbers_fault, only=DYNAMO)
+def floor_divide_numbers(b: Builder, a: Operand, b_: Operand) -> Value:
+    return _floored(b, a, b_, b.results[0].dtype or torch.float32)
+
+
+def _tensors_fault(b: Builder, self: Value, other: Operand) -> str | None:
+    """In a trace sizes are tensors too."""
+    is_unsigned = self.dtype == torch.uint8 and isinstance(other, Value) and other.dtype == torch.uint8
+    return None if is_unsigned or _are_nonnegative(b, self, other) else _TOWARD_ZERO
+
+
+@lowers("floor_divide", fault=_tensors_fault, only=TORCHSCRIPT)
+def floor_divide(b: Builder, self: Value, other: Operand) -> Value:
+    return _floored(b, self, other, result_dtype(b, self, other))

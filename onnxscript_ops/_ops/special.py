@@ -1,0 +1,103 @@
+"""Functions whose stock formula fails on the axes, in the tails, or past a threshold."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy
+import torch
+
+from .._core.builder import Builder, work_dtype
+from .._core.registry import DYNAMO, always, lowers
+from .._core.value import Operand, Value
+from .promotion import result_dtype
+
+_SOFTPLUS_IS_LINEAR = 15  # beyond this, float32 cannot tell its two branches apart
+_KNEE = 3.0  # where the variable of the series for erfcx is zero
+
+
+def _is_negative(b: Builder, x: Value) -> Value:
+    """Also for -0."""
+    return (x < 0.0) | (1.0 / x < 0.0)
+
+
+@lowers("atan2", fault=always("stock is wrong on the axes"))
+def atan2(b: Builder, self: Value, other: Value) -> Value:
+    dtype = result_dtype(b, self, other, is_float=True)
+    y, x = b.cast(self, work_dtype(dtype)), b.cast(other, work_dtype(dtype))
+    height, width = b.op("Abs", y), b.op("Abs", x)
+    is_steep = height > width
+    slope = b.where(is_steep, width, height) / b.where(is_steep, height, width)
+    slope = b.where(b.op("Equal", height, width), b.cast_like(height > 0.0, y), slope)  # both zero, or both infinite
+    angle = b.cast_like(b.op("Atan", b.cast(slope, torch.float32)), y)
+    if dtype == torch.float64:  # which Atan has no kernel for; one Newton step gains the digits
+        sine, cosine = b.op("Sin", angle), b.op("Sin", math.pi / 2 - angle)
+        angle = angle + (slope * cosine - sine) / (cosine + slope * sine)
+    angle = b.where(is_steep, math.pi / 2 - angle, angle)
+    angle = b.where(_is_negative(b, x), math.pi - angle, angle)
+    return b.cast(b.where(_is_negative(b, y), -angle, angle), dtype)
+
+
+def _softplus_fault(b: Builder, self: Value, threshold: Operand) -> str | None:
+    if self.dtype == torch.float64:
+        return "ONNX Runtime has no float64 Softplus"
+    ignores_threshold = b.exporter != DYNAMO and (isinstance(threshold, Value) or threshold < _SOFTPLUS_IS_LINEAR)
+    return "stock ignores the threshold" if ignores_threshold else None
+
+
+@lowers("softplus", fault=_softplus_fault)
+def softplus(b: Builder, self: Value, beta: Operand, threshold: Operand) -> Value:
+    work = work_dtype(self.dtype)
+    x, scale = b.cast(self, work), b.cast_operand(beta, work)
+    z = x * scale
+    soft = b.op("Relu", z) + _log1p(b, b.exp(-b.op("Abs", z)))
+    return b.cast_like(b.where(z > b.cast_operand(threshold, work), x, soft / scale), self)
+
+
+def _log1p(b: Builder, x: Value) -> Value:
+    """Kahan's correction for the rounding of 1 + x."""
+    rounded = x + 1.0
+    return b.where(b.op("Equal", rounded, 1.0), x, b.log(rounded) * x / (rounded - 1.0))
+
+
+@functools.cache
+def _erfcx_series(degree: int) -> list[float]:
+    """(1 + 2x) erfcx(x) is nearly flat, as a polynomial in (x - knee) / (x + knee)."""
+    from scipy.special import erfcx
+
+    def flat(t: numpy.ndarray) -> numpy.ndarray:
+        x = _KNEE * (1 + t) / (1 - t)
+        return (1 + 2 * x) * erfcx(x)
+
+    chebyshev = numpy.polynomial.chebyshev
+    return [float(each) for each in chebyshev.cheb2poly(chebyshev.chebinterpolate(flat, degree))]
+
+
+def _erfcx_of_size(b: Builder, x: Value) -> Value:
+    size = b.op("Abs", x)
+    t = 1.0 - (2 * _KNEE) / (size + _KNEE)
+    *lower, highest = _erfcx_series(24 if x.dtype == torch.float64 else 11)
+    total = b.like(highest, x)
+    for coefficient in reversed(lower):
+        total = total * t + coefficient
+    return total / (size * 2.0 + 1.0)
+
+
+_TAILS = always("stock subtracts from 1, which leaves nothing in the tails")
+
+
+@lowers("special_erfcx", fault=_TAILS)
+def erfcx(b: Builder, self: Value) -> Value:
+    dtype = result_dtype(b, self, is_float=True)
+    x = b.cast(self, work_dtype(dtype))
+    mirrored = _erfcx_of_size(b, x)
+    return b.cast(b.where(x < 0.0, b.exp(x * x) * 2.0 - mirrored, mirrored), dtype)
+
+
+@lowers("special_log_ndtr", fault=_TAILS)
+def log_ndtr(b: Builder, self: Value) -> Value:
+    dtype = result_dtype(b, self, is_float=True)
+    x = b.cast(self, work_dtype(dtype)) * math.sqrt(0.5)
+    log_tail = b.log(_erfcx_of_size(b, x) * 0.5) - x * x
+    return b.cast(b.where(x < 0.0, log_tail, _log1p(b, -b.exp(log_tail))), dtype)

@@ -1,0 +1,217 @@
+"""Finding out which numbers of a trace change with the input, by running its graph on shapes alone at other sizes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from onnxscript_ops._interface import Shape
+
+from .. import facts, private_torch
+from . import draw_order
+
+_UNKNOWN = object()
+_MOST_ELEMENTS = 64  # of a stored tensor whose values are followed
+_MOST_ZEROS = 2**20
+_SIZED_BY_DATA = {
+    f"aten::{name}"
+    for name in "nonzero nonzero_numpy argwhere masked_select _unique _unique2 unique_dim unique_consecutive Int".split()
+} | {"torchvision::nms", "aten::ScalarImplicit"}
+# Doubling keeps sizes divisible, one more changes the remainders, and the extremes cross most thresholds.
+_RESIZES: tuple[Callable[[int], int], ...] = (lambda n: 2 * n, lambda n: n + 1, lambda n: 1024 * n, lambda n: 2)
+_STRUCTURE: dict[str, Callable[..., Sequence[Any]]] = {
+    "prim::ListConstruct": lambda *items: [list(items)],
+    "prim::TupleConstruct": lambda *items: [items],
+    "prim::ListUnpack": list,
+    "prim::TupleUnpack": list,
+    "prim::NumToTensor": lambda number: [torch.tensor(number, device="cpu")],
+    **dict.fromkeys(("aten::Int", "aten::Float", "aten::Bool", "aten::ScalarImplicit"), lambda x: [x.item()]),
+}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A traced graph's inputs, by position."""
+
+    fed: Mapping[int, Mapping[int, str]]  # for each tensor that the caller passes, its dynamic axes and their names
+    stored: Mapping[int, torch.Tensor]  # the values of the others
+
+
+class Probe:
+    def __init__(self, graph: Any, inputs: Inputs) -> None:
+        self._graph, self.nodes, raws = graph, list(facts.all_nodes(graph)), list(graph.inputs())
+        self.fed = {raws[position]: axes for position, axes in inputs.fed.items()}
+        self.stored = {raws[position]: each for position, each in inputs.stored.items()}
+        self._from_data = _reached(self.nodes, set(self.fed), through_sizes=False)
+        sized_by_data = (node for node in self.nodes if self.is_sized_by_data(node))
+        sources = {raw for raw, axes in self.fed.items() if axes}.union(*map(facts.outputs_of, sized_by_data))
+        self.from_sizes = _reached(self.nodes, sources, through_sizes=True)
+        self._names = sorted({name for axes in self.fed.values() for name in axes.values()})
+
+    def is_sized_by_data(self, node: Any) -> bool:
+        kind, inputs = node.kind(), facts.inputs_of(node)
+        if kind == "aten::index":
+            inputs = [raw for raw in facts.inputs_of(inputs[1].node()) if facts.read(raw).dtype == torch.bool]
+        elif kind == "aten::repeat_interleave":
+            inputs = inputs[1:2] if facts.is_tensor(inputs[1]) else inputs[:1] * (len(inputs) == 2)
+        elif kind not in _SIZED_BY_DATA and (kind, len(inputs)) != ("aten::where", 1):
+            return False
+        return bool(self._from_data.intersection(inputs))
+
+    def _all_at_once(self) -> list[dict[str, Callable[[int], int]]]:
+        """Axes of different names must often be equal."""
+        return [dict.fromkeys(self._names, resize) for resize in _RESIZES]
+
+    def varying(self, values: Iterable[Any]) -> set[Any]:
+        """Those of `values` that hang on the input's elements, or are not the same at every dynamic size."""
+        found = self._from_data.intersection(values)
+        open_, settled = self.from_sizes.intersection(values) - found, set[Any]()
+        example = _Run(self, open_, {})
+        each_alone = [{name: _RESIZES[0]} for name in self._names if len(self._names) > 1]
+        for resized in self._all_at_once() + each_alone:
+            run = _Run(self, open_ - found, resized)
+            known = {raw for raw in open_ - found if _UNKNOWN not in (example.number(raw), run.number(raw))}
+            changed = {raw for raw in known if example.number(raw) != run.number(raw)}
+            if (
+                any(map(_is_condition, changed))
+                and self._rejects(resized)
+                and not self._rejects(self._all_at_once()[0])
+            ):
+                changed = {raw for raw in changed if not _is_condition(raw)}
+            found |= changed
+            settled |= known
+        return found | (open_ - settled)
+
+    def _rejects(self, resized: Mapping[str, Any]) -> bool:
+        """Whether the graph fails at these sizes. A branch that is missed only there cannot give a wrong result."""
+        example, run = _Run(self, self.from_sizes, {}), _Run(self, self.from_sizes, resized)
+        return any(run.value(raw) is _UNKNOWN and example.value(raw) is not _UNKNOWN for raw in self.from_sizes)
+
+    @functools.cached_property
+    def _whole_runs(self) -> list[_Run]:
+        return [_Run(self, self.from_sizes, resized) for resized in self._all_at_once()]
+
+    def static_sizes(self, raw: Any, example: Shape) -> Shape:
+        """The example's shape, less each size that is not seen to stay the same."""
+        if raw not in self.from_sizes:
+            return example
+        shapes = [each.shape for each in (run.value(raw) for run in self._whole_runs) if isinstance(each, torch.Tensor)]
+        if not shapes or any(len(shape) != len(example) for shape in shapes):
+            return (None,) * len(example)
+        return tuple(size if {size} == set(others) else None for size, *others in zip(example, *shapes))
+
+
+def _is_condition(raw: Any) -> bool:
+    return facts.read(raw).dtype == torch.bool
+
+
+def _reached(nodes: Sequence[Any], sources: set[Any], through_sizes: bool) -> set[Any]:
+    for node in nodes:
+        if not through_sizes and node.kind() in facts.READS_NO_ELEMENTS:
+            continue
+        if sources.intersection(facts.inputs_of(node)) or (not through_sizes and draw_order.is_drawing(node)):
+            sources.update(facts.outputs_of(node))
+    return sources
+
+
+def _blank(raw: Any, sizes: Sequence[Any] | None = None) -> Any:
+    dtype, shape = facts.read(raw)
+    return _UNKNOWN if shape is None or None in shape else torch.empty(sizes or shape, dtype=dtype, device="meta")
+
+
+def _to_meta(given: Any, least_rank: int = 1) -> Any:
+    if isinstance(given, list):
+        return [_to_meta(each, least_rank) for each in given]
+    if isinstance(given, torch.device):
+        return torch.device("meta")
+    return given.to("meta") if isinstance(given, torch.Tensor) and given.dim() >= least_rank else given
+
+
+def _to_zeros(given: Any) -> Any:
+    if isinstance(given, list):
+        return [_to_zeros(each) for each in given]
+    is_affordable = isinstance(given, torch.Tensor) and given.is_meta and given.numel() <= _MOST_ZEROS
+    return torch.zeros_like(given, device="cpu") if is_affordable else given
+
+
+def _tensors(arguments: Iterable[Any]) -> list[torch.Tensor]:
+    items = (item for each in arguments for item in (each if isinstance(each, list) else [each]))
+    return [item for item in items if isinstance(item, torch.Tensor)]
+
+
+class _Run:
+    """Sizes and small stored tensors have values here. Every other tensor has only a shape."""
+
+    def __init__(self, probe: Probe, wanted: set[Any], resized: Mapping[str, Any]) -> None:
+        self._values: dict[Any, Any] = {}
+        needed, steps = set(wanted), []
+        for node in reversed(probe.nodes if wanted else ()):
+            if any(
+                raw in probe.from_sizes or self._is_small(raw) for raw in needed.intersection(facts.outputs_of(node))
+            ):
+                steps.append(node)
+                needed.update(facts.inputs_of(node))
+        for raw in filter(self._is_small, needed.intersection(probe.stored)):
+            self._values[raw] = probe.stored[raw].detach().cpu().clone()
+        for raw in needed.intersection(probe.fed):
+            shape, axes = enumerate(facts.shape_of(raw) or ()), probe.fed[raw]
+            self._values[raw] = _blank(raw, [resized.get(axes.get(axis, ""), int)(size) for axis, size in shape])
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for node in reversed(steps):
+                outputs = facts.outputs_of(node)
+                if probe.is_sized_by_data(node):
+                    self._values.update(dict.fromkeys(outputs, _UNKNOWN))
+                else:
+                    self._values.update(zip(outputs, self._step(node, outputs, outputs[0] in probe.from_sizes)))
+
+    @staticmethod
+    def _is_small(raw: Any) -> bool:
+        return math.prod(size or 0 for size in facts.shape_of(raw) or ()) <= _MOST_ELEMENTS
+
+    def value(self, raw: Any) -> Any:
+        return self._values[raw] if raw in self._values else _blank(raw)
+
+    def number(self, raw: Any) -> Any:
+        """A value in a form that can be compared. For a list of tensors, that is its length."""
+        value = self.value(raw)
+        if isinstance(value, torch.Tensor):
+            return _UNKNOWN if value.is_meta else value.tolist()
+        return len(value) if isinstance(value, list) else value
+
+    def _step(self, node: Any, outputs: list[Any], varies: bool) -> list[Any]:
+        arguments = [self.value(raw) for raw in facts.inputs_of(node)]
+        if not any(each is _UNKNOWN for each in arguments):
+            tensors = _tensors(arguments)
+            on_meta = any(each.is_meta for each in tensors) or (varies and not tensors) or draw_order.is_drawing(node)
+            # An index tensor may have to stay where it is, and an operator may have no kernel for shapes alone.
+            forms = (_to_meta, list, _to_zeros) if on_meta and tensors else (_to_meta,) if on_meta else (list,)
+            for form in forms[: 1 if draw_order.is_drawing(node) else None]:
+                with contextlib.suppress(Exception):
+                    made = list(self._call(node, form(arguments)))
+                    if len(made) == len(outputs):
+                        return _to_meta(made, least_rank=0) if form is _to_zeros else made
+        if not varies:
+            return [_blank(raw) for raw in outputs]
+        if not node.kind().startswith(("prim::Call", "prim::PythonOp", "onnx::Placeholder")):
+            return [_UNKNOWN] * len(outputs)
+        # A Python or scripted function cannot be looked into. Most give a tensor like one that they get.
+        like = dict(zip(map(facts.shape_of, facts.inputs_of(node)[::-1]), arguments[::-1]))
+        return [like.get(facts.shape_of(raw), _UNKNOWN) if facts.shape_of(raw) else _UNKNOWN for raw in outputs]
+
+    @staticmethod
+    def _call(node: Any, arguments: list[Any]) -> Sequence[Any]:
+        if node.kind() == "prim::Constant":
+            value = node.output().toIValue()
+            return [value.cpu().clone() if isinstance(value, torch.Tensor) else value]
+        if node.kind() in _STRUCTURE:
+            return _STRUCTURE[node.kind()](*arguments)
+        result = private_torch.call(node, arguments)
+        return [result] if node.outputsSize() == 1 else result

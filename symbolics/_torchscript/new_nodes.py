@@ -1,0 +1,49 @@
+"""What is done to each ONNX node and result as the exporter makes it, whoever's symbolic it comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from onnxscript_ops._interface import Facts
+
+from . import facts, private_torch
+from .conversion import Conversion
+from .recovery import inference
+
+
+def after_creation(conversion: Conversion, node: Any) -> None:
+    if node.kind().startswith("onnx::Random") and conversion.export.will_finish:
+        _mark_draw(conversion, node)
+    found = inference.infer(conversion.known, node)
+    for output in filter(facts.is_tensor, facts.outputs_of(node)):
+        if facts.shape_of(output) is None:
+            conversion.rankless.add(output)
+        if found:
+            facts.add(output, found)
+
+
+def _mark_draw(conversion: Conversion, node: Any) -> None:
+    if not node.hasAttribute("seed"):  # a user's own symbolic may have set one
+        template = conversion.template or (facts.read(node.inputsAt(0)) if node.inputsSize() else Facts())
+        node.f_("seed", conversion.export.mark(conversion.sites.get(conversion.node), template.shape))
+
+
+def after_symbolic(conversion: Conversion, node: Any, made: Sequence[Any]) -> None:
+    if conversion.example_sizes and len(made) == 1 and made[0] is None:  # the exporter copies the node, with its types
+        for old in filter(facts.is_tensor, facts.outputs_of(node)):
+            facts.write(old, conversion.example_sizes.lasting_facts(old))
+    for old, new in zip(facts.outputs_of(node), made):
+        if new is None or not facts.is_tensor(new):
+            continue
+        # The exporter turns some `a + b` on lists into a Concat that it takes for one number.
+        joined = node.kind() == "onnx::Concat" and facts.read(old) == Facts(torch.int64, ())
+        if joined or facts.is_int_list(old.type()):
+            # Left as it is, the list's type would be copied over the tensor's.
+            conversion.retyped_lists.add(old)
+            facts.add(new, Facts(torch.int64, (None,)))
+            old.setType(private_torch.tensor_type(None, None))
+        elif conversion.example_sizes and (new in conversion.rankless or facts.shape_of(new) is None):
+            facts.add(new, conversion.example_sizes.lasting_facts(old))

@@ -1,0 +1,37 @@
+"""Keeping the example's sizes out of a traced graph.
+
+Where a new node has no rank, the exporter gives it the traced shape, and then folds those sizes in as constants.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from onnxscript_ops._interface import Facts
+
+from .. import facts
+from ..capture.probe import Inputs, Probe
+
+
+class ExampleSizes:
+    def __init__(self, graph: Any, inputs: Inputs) -> None:
+        # The exporter's next passes leave a graph that cannot be run.
+        self._copy, self._inputs = graph.copy(), inputs
+        originals, copies = (
+            [raw for node in facts.all_nodes(each) for raw in facts.outputs_of(node)] for each in (graph, self._copy)
+        )
+        self._copies = dict(zip(originals, copies))
+
+    @functools.cached_property
+    def _probe(self) -> Probe:
+        return Probe(self._copy, self._inputs)
+
+    def lasting_facts(self, traced: Any) -> Facts:
+        """What the trace knows of a value, as far as that holds at every size."""
+        dtype, example = facts.read(traced)
+        if example is None or not self._probe.from_sizes:
+            return Facts(dtype, example)
+        if traced not in self._copies:
+            return Facts(dtype, (None,) * len(example))
+        return Facts(dtype, self._probe.static_sizes(self._copies[traced], example))
