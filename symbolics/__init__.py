@@ -4,6 +4,7 @@ from onnxscript_ops import translation_table
 from onnxscript_ops._interface import ExportWarning, UnsupportedError
 
 from ._install import install, installed, uninstall
+from ._replay import replay
 from ._verify import verify
 from ._version import __version__
 
@@ -13,6 +14,7 @@ __all__ = [
     "__version__",
     "install",
     "installed",
+    "replay",
     "translation_table",
     "uninstall",
     "verify",

@@ -13,15 +13,16 @@ import runpy
 import sys
 import types
 
-from onnxscript_ops._interface import NOISE_MODES, TARGETS
+from onnxscript_ops._interface import NOISE_MODES, TARGETS, Patches
 
 from . import __version__, installed
+from ._verify.exports import ExportChecker
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m symbolics",
-        usage="%(prog)s [--target T] [--seed N] [--noise MODE] (script.py | -m module) [ARGS ...]",
+        usage="%(prog)s [--target T] [--seed N] [--noise MODE] [--verify] (script.py | -m module) [ARGS ...]",
         description="Run a script as python would, with the ONNX export fixes installed, and report them on stderr.",
         allow_abbrev=False,
     )
@@ -29,6 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--target", choices=TARGETS, default="portable", help="what to tune the graphs for")
     parser.add_argument("--seed", type=int, metavar="N", help="seed the random nodes, for results that repeat")
     parser.add_argument("--noise", choices=NOISE_MODES, default="runtime", help="where the random numbers come from")
+    parser.add_argument("--verify", action="store_true", help="check each exported file; exit with 1 if one fails")
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module instead of a file")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the script or module, and its arguments")
     return parser
@@ -77,16 +79,27 @@ def _main() -> None:
     if options.is_module and not _is_module(command[0]):
         parser.exit(1, f"{parser.prog}: No module named {command[0]}\n")
     atexit.register(lambda: print(report, file=sys.stderr))
+    checker, patches = ExportChecker(), Patches()
+    if options.verify:
+        checker.apply(patches)
+        session.callback(patches.undo)
     try:
         if options.is_module:
             runpy.run_module(command[0], run_name="__main__", alter_sys=True)
         else:
             _run_script(command[0])
+    except SystemExit as leaving:
+        if leaving.code or all(checker.results):
+            raise
     except Exception as error:
         traceback = error.__traceback__
         while traceback and traceback.tb_frame.f_globals.get("__spec__") in (__spec__, runpy.__spec__):
             traceback = traceback.tb_next
         sys.excepthook(type(error), error.with_traceback(traceback), traceback)
+        sys.exit(1)
+    if options.verify and not checker.results:
+        print("symbolics: the script exported no file to verify", file=sys.stderr)
+    if not all(checker.results):
         sys.exit(1)
 
 

@@ -10,6 +10,8 @@ import symbolics
 
 def pytest_addoption(parser):
     parser.addoption("--target", default="portable", help="the symbolics target that the lowering tests export for")
+    parser.addoption("--programs", type=int, default=40, help="how many programs the differential test generates")
+    parser.addoption("--programs-seed", type=int, default=0, help="which programs those are")
 
 
 def pytest_configure(config):

@@ -98,6 +98,9 @@ class Value:
     def __mod__(self, other: Operand) -> Value:
         return self._b.op("Mod", self, other)
 
+    def __rmod__(self, other: Operand) -> Value:
+        return self._b.op("Mod", other, self)
+
     def __neg__(self) -> Value:
         return self._b.op("Neg", self)
 

@@ -103,7 +103,7 @@ def permute(b: Builder, self: Value, dims: Ints) -> Value:
 def _squeeze_fault(b: Builder, self: Value, dim: Int) -> str | None:
     if b.exporter == DYNAMO and self.rank and b.results[0].rank == self.rank:
         return "stock squeezes an axis whose size is not 1"
-    return None
+    return "stock's branches declare a rank that is not known" if self.rank is None else None
 
 
 @lowers("squeeze.dim", fault=_squeeze_fault)

@@ -106,7 +106,8 @@ def _dtype_fault(x: Value) -> str | None:
 
 
 def _unbatched_fault(b: Builder, self: Value) -> str | None:
-    return "stock takes the input for a batch" if b.exporter == TORCHSCRIPT and self.rank == _axes(b) + 1 else None
+    may_be_unbatched = b.exporter == TORCHSCRIPT and self.rank in (None, _axes(b) + 1)
+    return "stock takes the input for a batch" if may_be_unbatched else None
 
 
 def _adaptive_fault(b: Builder, self: Value, output_size: Ints) -> str | None:
@@ -114,9 +115,7 @@ def _adaptive_fault(b: Builder, self: Value, output_size: Ints) -> str | None:
     if fault := _dtype_fault(self) or _unbatched_fault(b, self):
         return fault
     if b.exporter == TORCHSCRIPT:
-        if len(b.results) > 1 and b.is_used(1):
-            return "stock drops or misplaces the indices"
-        return "the input's rank is not known" if self.rank is None else None
+        return "stock drops or misplaces the indices" if len(b.results) > 1 and b.is_used(1) else None
     if (
         self.shape is None
         or None in self.shape[-axes:]

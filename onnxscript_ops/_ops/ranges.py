@@ -5,18 +5,18 @@ from __future__ import annotations
 import torch
 
 from .._core.builder import Builder
-from .._core.registry import lowers
+from .._core.registry import TORCHSCRIPT, lowers
 from .._core.value import Operand, Value
 
 _WIDER = {
-    torch.float16: torch.float32,
-    torch.bfloat16: torch.float32,
-    torch.uint8: torch.int64,
-    torch.int8: torch.int64,
+    **dict.fromkeys((torch.float16, torch.bfloat16), torch.float32),
+    **dict.fromkeys((torch.uint8, torch.int8, torch.int16, torch.int32), torch.int64),
 }
 
 
 def _fault(b: Builder, dtype: torch.dtype | None) -> str | None:
+    if dtype in (torch.int16, torch.int32):
+        return "the constant folder turns the range into int64" if b.exporter == TORCHSCRIPT else None
     return "ONNX's Range takes neither 16-bit floats nor bytes" if dtype in _WIDER else None
 
 

@@ -1,4 +1,4 @@
-"""Operators that run along one axis: repeat_interleave, diff and cumsum."""
+"""Operators that run along one axis: repeat_interleave, roll, diff and cumsum."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import torch
 from .._core.aten import torch_version
 from .._core.builder import Builder
 from .._core.registry import DYNAMO, TORCHSCRIPT, lowers
-from .._core.value import Int, Value
+from .._core.value import Int, Ints, Value
 from .axes import constant_axis
 
 _MIXED_UP = "stock mixes up the dynamic axes beside the repeated one"
@@ -19,7 +19,8 @@ def _repeat_fault(b: Builder, self: Value, repeats: Int, dim: Int | None) -> str
     if b.exporter == DYNAMO:
         return "stock repeats the wrong axis when the count is computed" if isinstance(repeats, Value) else None
     if not isinstance(repeats, Value) or repeats.rank == 0 or repeats.shape == (1,) or self.shape is None:
-        return "stock misplaces a negative axis" if isinstance(dim, int) and dim < 0 and not self.is_static else None
+        is_plain = self.is_static and not isinstance(repeats, Value)
+        return "stock misplaces a negative axis" if isinstance(dim, int) and dim < 0 and not is_plain else None
     if b.opset >= 13 and isinstance(dim, int) and dim >= 0 and self.shape[dim] is None:
         fits = None not in self.shape[dim + 1 :]
     else:
@@ -51,6 +52,27 @@ def _repeated_positions(b: Builder, repeats: Value) -> Value:
     blank = b.full([b.reduce("Sum", counts, None)], 0, torch.int64)
     marks = b.op("ScatterElements", blank, starts, b.full(b.op("Shape", starts), 1, torch.int64), axis=0)
     return b.gather(present, b.op("CumSum", marks, b.const(0)) - 1)
+
+
+def _roll_fault(b: Builder, self: Value, shifts: Ints, dims: Ints) -> str | None:
+    if not isinstance(shifts, list) or not isinstance(dims, list) or not dims or Value in map(type, (*shifts, *dims)):
+        return "stock takes only constant shifts along given axes" if b.exporter == TORCHSCRIPT else None
+    sizes = (self.static_size(constant_axis(b, axis)) for axis in dims)
+    fits = all(abs(constant_axis(b, shift)) <= (size or 1) for shift, size in zip(shifts, sizes))
+    return None if fits else "stock does not roll by more than the axis is long"
+
+
+@lowers("roll", fault=_roll_fault)
+def roll(b: Builder, self: Value, shifts: Ints, dims: Ints) -> Value:
+    amounts, axes = b.items(shifts), b.items(dims)
+    if amounts is None or axes is None:
+        raise b.refuse("its axes are computed at run time", "Pass constant axes")
+    y = self if axes else b.reshape(self, [-1])
+    for shift, axis in zip(amounts, (constant_axis(b, each) for each in axes or [0])):
+        size = b.size(self, axis) if axes else b.product(b.shape(self))
+        cut = size - b.cast_operand(shift, torch.int64) % b.maximum(size, 1)
+        y = b.concat([b.slice(y, axis, cut), b.slice(y, axis, 0, cut)], axis)
+    return y if axes else b.reshape_exactly(y, b.shape(self))
 
 
 @lowers("diff", only=TORCHSCRIPT)

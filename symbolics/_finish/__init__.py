@@ -9,7 +9,8 @@ import onnx
 from onnxscript_ops._interface import Export
 
 from . import protos
-from .validity import warn_if_invalid
+from .kernels import warn_of_missing_kernels
+from .validity import check_validity
 from .wider_types import narrow_nodes
 
 
@@ -21,10 +22,13 @@ def finish(model: Any, export: Export) -> onnx.ModelProto | None:
         from .file import outline_of
 
         outline = outline_of(model)
-    draws, narrow, finished = any(map(protos.is_random, protos.all_nodes(outline))), narrow_nodes(outline), None
+    types, finished = protos.inferred_types(outline), None
+    draws, narrow = any(map(protos.is_random, protos.all_nodes(outline))), narrow_nodes(outline, types)
     if draws or narrow:
         from .passes import run_passes  # onnx-ir takes a second to import, which most TorchScript exports are spared
 
         finished, outline = run_passes(model, export, draws, narrow)
-    warn_if_invalid(outline, export)
+        types = protos.inferred_types(outline)
+    if export.is_standard_onnx and check_validity(outline, export):
+        warn_of_missing_kernels(outline, types, export)
     return finished

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxscript_ops._interface import ONNX_TYPES, UnsupportedError
 
+from .._replay.stream import input_name
 from .file import Draw, File, outline_of
 from .new_inputs import add_input, check_draws, require_opset
 from .numbering import number_draws
@@ -15,10 +16,6 @@ from .protos import inferred_types
 from .record import entries
 
 _LOWEST_OPSET = 11
-
-
-def input_name(number: int) -> str:
-    return f"noise_{number}"
 
 
 def take_noise_as_inputs(file: File) -> None:

@@ -53,7 +53,7 @@ class _Numbering:
         return self._plus(graph, start, since)
 
     def _plus(self, graph: ir.Graph, number: Number, more: int) -> Number:
-        return number + more if isinstance(number, int) or not more else (self._scalar(graph, number) + more).raw
+        return number + more if isinstance(number, int) else (self._scalar(graph, number) + more).raw
 
     def _scalar(self, graph: ir.Graph, number: Number) -> Value:
         b = self._file.builder(graph)

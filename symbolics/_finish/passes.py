@@ -15,7 +15,7 @@ from .fast_normal import use_box_muller
 from .file import File, outline_of
 from .functions import give_each_call_its_function, inline_functions_that_draw
 from .independence import separate_draws
-from .kernels import warn_without_kernels
+from .late_opsets import warn_of_a_late_opset
 from .noise_inputs import take_noise_as_inputs
 from .record import record_draws
 from .seed_input import compute_noise_from_a_seed
@@ -47,4 +47,4 @@ def _passes(settings: Settings, opset: int) -> list[Pass]:
     if opset < _LOWEST_OPSET:
         return [] if settings.seed is None else [seed_draws]
     streams = separate_draws if settings.seed is None else seed_draws
-    return [record_draws, warn_without_kernels, tie_draws_to_an_input, use_box_muller, streams]
+    return [record_draws, warn_of_a_late_opset, tie_draws_to_an_input, use_box_muller, streams]

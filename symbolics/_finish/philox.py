@@ -1,4 +1,4 @@
-"""PyTorch's stateless random stream as local ONNX functions. docs/noise.md states the stream, which is a promise."""
+"""PyTorch's stateless random stream as local ONNX functions. `_replay.stream` computes the same in numpy."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import onnx_ir as ir
 
 from onnxscript_ops._interface import NORMAL
 
+from .._replay.stream import KEY_STEPS, MULTIPLIERS, ROUNDS
+
 DOMAIN = "symbolics"
-MULTIPLIERS, KEY_STEPS, ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
 
 _WORDS = """
     low = Constant<value = uint64 {4294967295}>()

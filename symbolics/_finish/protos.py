@@ -50,3 +50,7 @@ def inferred_types(outline: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]
     )
     described = (info for each in graphs for info in (*each.input, *each.value_info, *each.output))
     return {info.name: info.type.tensor_type for info in (*stored, *described)}
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return next((each.version for each in model.opset_import if not each.domain), 0)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-
-import onnx_ir as ir
 
 from .file import File
 
@@ -45,12 +44,12 @@ def record_draws(file: File) -> None:
     file.model.metadata_props[KEY] = json.dumps(record, separators=(",", ":"))
 
 
-def read_record(model: ir.Model) -> tuple[str, list[Entry]] | None:
+def read_record(metadata: Mapping[str, str]) -> tuple[str, list[Entry]] | None:
     """The noise mode and the draws. Raises ValueError for a record that this release cannot read."""
-    if KEY not in model.metadata_props:
+    if KEY not in metadata:
         return None
     try:
-        record = json.loads(model.metadata_props[KEY])
+        record = json.loads(metadata[KEY])
         if record["version"] != VERSION:
             raise ValueError(f"its version is {record['version']}, and this release reads version {VERSION}")
         draws = [

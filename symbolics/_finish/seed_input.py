@@ -7,13 +7,13 @@ import torch
 
 from onnxscript_ops._interface import Facts, Value
 
+from .._replay.stream import SEED_INPUT
 from . import philox
 from .file import File
 from .new_inputs import add_input, check_draws, require_opset
 from .numbering import number_draws
 from .record import entries
 
-SEED_INPUT = "noise_seed"
 _FIRST_BITWISE_OPSET, _FIRST_IR_WITH_FUNCTIONS = 18, 8
 
 

@@ -13,9 +13,7 @@ from . import protos
 _NODE_NAME = re.compile(r"(?:node name: |Name: |name: )([^\s),]+)")
 
 
-def warn_if_invalid(outline: onnx.ModelProto, export: Export) -> None:
-    if not export.is_standard_onnx:
-        return
+def check_validity(outline: onnx.ModelProto, export: Export) -> bool:
     try:
         onnx.checker.check_model(outline, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
@@ -24,12 +22,14 @@ def warn_if_invalid(outline: onnx.ModelProto, export: Export) -> None:
         node = next((each for each in protos.all_nodes(outline) if each.name in names), None)
         export.warn_once(
             "invalid",
-            f"{_describe(node) if node else 'The file'} is not valid ONNX, so a runtime may refuse the file: "
+            f"{describe_node(node) if node else 'The file'} is not valid ONNX, so a runtime may refuse the file: "
             f"{complaint} Try the other exporter (dynamo=True or False), or a higher opset_version.",
         )
+        return False
+    return True
 
 
-def _describe(node: onnx.NodeProto) -> str:
+def describe_node(node: onnx.NodeProto) -> str:
     notes = {each.key: each.value for each in node.metadata_props}
     # dynamo lists the modules from the outside in, and then the node. TorchScript puts them in the node's name.
     scopes = re.findall(r"'([^']*)'", notes.get("pkg.torch.onnx.name_scopes", ""))

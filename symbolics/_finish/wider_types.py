@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import onnx
 import torch
@@ -15,23 +15,23 @@ if TYPE_CHECKING:
     from .file import File
 
 _SMALL = (torch.bool, torch.int8, torch.int16)
-# For each operator: the dtypes that it lacks, and which inputs have that dtype. int32 holds them all exactly.
+# For each operator: the dtypes that it lacks, and which inputs have that dtype.
 _LACKING = {
     "Where": (_SMALL, slice(1, 3)),
     **dict.fromkeys(("Max", "Min"), ((torch.bool, torch.int16), slice(None))),
     **dict.fromkeys(("Add", "Mul", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"), ((torch.bool,), slice(None))),
     **dict.fromkeys(("ReduceMax", "ReduceMin", "ArgMax", "ArgMin"), ((torch.bool, torch.int16), slice(0, 1))),
-    **dict.fromkeys(("Clip", "Relu"), ((torch.int16,), slice(None))),
+    "Clip": ((torch.int16,), slice(None)),
+    "Relu": ((torch.int16, torch.uint8, torch.int64), slice(None)),
 }
 _BOOL_REDUCTIONS_FROM = 20
 _OWN_RESULT_TYPE = ("Less", "Greater", "Arg")
 
 
-def narrow_nodes(outline: onnx.ModelProto) -> dict[str, torch.dtype]:
+def narrow_nodes(outline: onnx.ModelProto, types: dict[str, Any]) -> dict[str, torch.dtype]:
     """The dtype of each node that lacks a kernel, by the name of its output."""
     nodes = [node for node in protos.all_nodes(outline) if node.op_type in _LACKING and not node.domain]
-    types = protos.inferred_types(outline) if nodes else {}
-    opset = next((each.version for each in outline.opset_import if not each.domain), 0)
+    opset = protos.opset_of(outline)
     found = {}
     for node in nodes:
         lacking, inputs = _LACKING[node.op_type]
@@ -47,6 +47,10 @@ def widen(file: File, narrow: dict[str, torch.dtype]) -> None:
         if node.op_type in _LACKING and (dtype := narrow.get(node.outputs[0].name or "")) is not None:
             b, own = file.builder(node), _LACKING[node.op_type][1]
             inputs = [None if each is None else b.wrap(each) for each in node.inputs]
+            if node.op_type == "Relu":
+                x = b.cast(b.wrap(node.inputs[0]), torch.int64)
+                file.replace(node, b.cast(b.where(x > 0, x, 0), dtype))
+                continue
             inputs[own] = [each and b.cast(each, torch.int32) for each in inputs[own]]
             wide = b.op(node.op_type, *inputs, **{name: each.value for name, each in node.attributes.items()})
             file.replace(node, wide if node.op_type.startswith(_OWN_RESULT_TYPE) else b.op("Cast", wide, to=dtype))

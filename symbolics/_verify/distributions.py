@@ -2,13 +2,14 @@
 
 Run i of the model is paired with run i of the file. If both have one distribution, the difference
 of any statistic within a pair is symmetric about zero, however the elements depend on each other.
-So one test, `_p_value`, serves for every statistic, and holds for any distribution.
+So one test, `p_value`, serves for every statistic, and holds for any distribution.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -17,8 +18,10 @@ import torch
 from scipy import stats
 from tqdm import tqdm
 
-from .result import Check
-from .values import Tolerance, as_array, compare_form, compare_values
+from . import categories
+from .paired import Differences, p_value
+from .result import BY_DISTRIBUTION, Check
+from .values import Tolerance, as_array, compare_form
 
 Run = Callable[[], list[torch.Tensor]]
 
@@ -26,36 +29,15 @@ _PILOT_RUNS = 40  # of the model alone, to learn each element's centre and scale
 _KEPT = 48  # elements of each output whose every draw is kept
 _CLIP = 4.0
 _HUGE = 1e30
-_TESTS_PER_OUTPUT = 8
+_TESTS_PER_OUTPUT = 16
+_SPECIAL = (torch.isnan, torch.isposinf, torch.isneginf)
+_VISIBLE_STEPS = 16  # a change by this many steps of the dtype is no rounding
+_FROZEN, _EXTRA = "the noise is frozen, or missing", "the file is random where PyTorch is not"
 _SHARED = "noise is shared between elements differently than in PyTorch"
-# The most by which a sum with random signs can exceed the normal tail (Bentkus and Dzindzalieta).
-_TAIL_FACTOR = 3.18
-
-
-def _p_value(total: np.ndarray, squares: np.ndarray, slack: np.ndarray | float) -> float:
-    """For the worst of many statistics, from the sum and the sum of squares of their paired differences.
-
-    `slack` is how much of the sum may be rounding.
-    """
-    scores = np.maximum(np.abs(total) - slack, 0) / np.sqrt(np.maximum(squares, 1e-300))
-    return float(2 * _TAIL_FACTOR * stats.norm.sf(scores.max(initial=0.0)) * max(scores.size, 1))
-
-
-class _Differences:
-    """Running sums of the paired differences of an array of statistics."""
-
-    def __init__(self) -> None:
-        self.total, self.squares, self.count = np.zeros(()), np.zeros(()), 0
-
-    def add(self, difference: np.ndarray) -> None:
-        self.total, self.squares, self.count = self.total + difference, self.squares + difference**2, self.count + 1
-
-    def p_value(self, slack: np.ndarray | float) -> float:
-        return _p_value(self.total, self.squares, slack * self.count)
 
 
 def _finite(tensor: torch.Tensor) -> np.ndarray:
-    return np.clip(np.nan_to_num(as_array(tensor), nan=-_HUGE), -_HUGE, _HUGE)
+    return np.nan_to_num(np.clip(as_array(tensor), -_HUGE, _HUGE), nan=-2 * _HUGE)
 
 
 class _Output:
@@ -69,12 +51,20 @@ class _Output:
         self._picks = np.unique(np.concatenate([np.arange(min(size, _KEPT // 3)), spread]))
         self._kept: tuple[list[np.ndarray], list[np.ndarray]] = [], []
         self._moves = [np.zeros(want.shape, np.int32) for _ in range(2)]  # how often each element left its first value
-        self._pilot = _Differences()
-        self._place, self._size, self._whole, self._neighbours = (_Differences() for _ in range(4))
-        self._not_finite = [0, 0]
+        self._pilot = Differences()
+        self._place, self._size, self._whole, self._neighbours, self._shift = (Differences() for _ in range(5))
+        self._special = np.zeros((len(_SPECIAL), 2), int)  # runs with NaN, and with each infinity
+        self._stirs = [np.zeros(want.shape, np.int32) for _ in range(2)]  # like moves, but by any visible amount
+        self._ever_changed = [np.zeros(want.shape, bool) for _ in range(2)]
+        self._step = _VISIBLE_STEPS * (torch.finfo(want.dtype).eps if want.is_floating_point() else 0.0)
+        self._kept_pilot: list[np.ndarray] = []
+        self._categories = categories.Categories()
 
     def learn(self, want: torch.Tensor) -> None:
-        self._pilot.add(_finite(want) - self._origin[0])
+        values = _finite(want)
+        self._pilot.add(values - self._origin[0])
+        self._kept_pilot.append(values.reshape(-1)[self._picks])
+        self._categories.learn(values)
 
     def calibrate(self) -> None:
         shift = self._pilot.total / self._pilot.count
@@ -84,26 +74,35 @@ class _Output:
         self._allowed = self._tolerance.allowed(np.where(typical < _HUGE / 100, typical, 0.0), self.first[0].dtype)
         self._scale = np.maximum(spread, np.maximum(_CLIP * self._allowed, 1e-300))
         self._slack = self._allowed / self._scale
+        self._slope = np.clip(self._centre / self._scale, -_CLIP, _CLIP) / _CLIP  # where a wrong factor would show
 
     def add(self, pair: tuple[torch.Tensor, torch.Tensor]) -> None:
         scores = []
-        for side, tensor in enumerate(pair):
-            values = _finite(tensor)
+        both = [_finite(tensor) for tensor in pair]
+        for side, (tensor, values) in enumerate(zip(pair, both)):
             self._kept[side].append(values.reshape(-1)[self._picks])
-            self._moves[side] += np.abs(values - self._origin[side]) > self._allowed
-            self._not_finite[side] += not bool(torch.isfinite(tensor).all())
+            change = np.abs(values - self._origin[side])
+            self._moves[side] += change > self._allowed
+            self._stirs[side] += change > self._step * np.abs(values)
+            self._ever_changed[side] |= change > 0
+            if not torch.isfinite(tensor).all():
+                self._special[:, side] += [bool(test(tensor.double()).any()) for test in _SPECIAL]
             with np.errstate(over="ignore"):
                 scores.append(np.clip((values - self._centre) / self._scale, -_CLIP, _CLIP))
         a, b = scores
+        # Many small shifts add up when each is weighed by the direction that earlier runs suggest.
+        drift = np.clip(self._place.total / np.sqrt(np.maximum(self._place.squares, 1e-300)) / _CLIP, -1, 1)
         self._place.add(a - b)
         self._size.add(np.abs(a) - np.abs(b))
         if a.size:
             self._whole.add(_summary(a) - _summary(b))
+            self._shift.add(np.array([((a - b) * weights).mean() for weights in (drift, self._slope)]))
+            self._categories.add(*both)
             self._neighbours.add(_neighbour_products(a) - _neighbour_products(b))
 
     @property
     def is_random(self) -> bool:
-        return any(moves.any() for moves in self._moves)
+        return any(each.any() for each in (*self._moves, *self._stirs))
 
     def kept(self) -> tuple[np.ndarray, np.ndarray]:
         return np.array(self._kept[0]), np.array(self._kept[1])
@@ -128,8 +127,13 @@ class _Output:
 
     def problem(self, alpha: float) -> str:
         runs = self._place.count
-        if any(self._not_finite) and stats.fisher_exact([[n, runs - n] for n in self._not_finite])[1] < alpha:
+        tables = ([[n, runs - n] for n in counts] for counts in self._special if counts.any())
+        if any(stats.fisher_exact(table)[1] < alpha for table in tables):
             return "NaN or infinity among the draws, unlike PyTorch"
+        for side, problem in enumerate((_FROZEN, _EXTRA)):
+            stirs = int(self._stirs[side][~self._ever_changed[1 - side]].max(initial=0))
+            if stirs and stats.hypergeom.pmf(stirs, 2 * runs, stirs, runs) * self._slack.size < alpha:
+                return problem
         model_moves, file_moves = self._moves
         # Elements that move on neither side are deterministic; a rare event cannot keep that up.
         stuck_apart = (model_moves + file_moves == 0) & (np.abs(self._origin[0] - self._origin[1]) > self._allowed)
@@ -137,23 +141,32 @@ class _Output:
             return f"{stuck_apart.sum()} values that are not random differ"
         problem = self._differs(alpha, float(self._slack.mean()))
         if problem and (model_moves[file_moves == 0] > runs / 10).any():
-            return "the noise is frozen, or missing"
+            return _FROZEN
         if problem and (file_moves[model_moves == 0] > runs / 10).any():
-            return "the file is random where PyTorch is not"
+            return _EXTRA
         return problem
 
     def _differs(self, alpha: float, slack: float) -> str:
         runs, (a, b, kept_slack) = self._place.count, self.kept_scores()
         sizes = np.abs(a).mean(1) - np.abs(b).mean(1)
-        size_p = min(self._size.p_value(self._slack), _p_value(sizes.sum(), (sizes**2).sum(), kept_slack.mean() * runs))
+        size_p = min(self._size.p_value(self._slack), p_value(sizes.sum(), (sizes**2).sum(), kept_slack.mean() * runs))
         gap_p = stats.kstwobign.sf(self.largest_gap() * (runs / 2) ** 0.5) * len(self._picks)
-        if self._place.p_value(self._slack) < alpha:
+        if min(self._place.p_value(self._slack), self._shift.p_value(slack), self._apart_p_value()) < alpha:
             return "the draws are centred elsewhere"
         if self._neighbours.p_value(2 * slack) < alpha and size_p > alpha:
             return _SHARED
         if size_p < alpha:
             return "the draws are spread differently"
-        return "the distribution differs" if min(gap_p, self._whole.p_value(slack)) < alpha else ""
+        if min(gap_p, self._whole.p_value(slack)) < alpha:
+            return "the distribution differs"
+        return self._categories.problem(*self.kept(), alpha)
+
+    def _apart_p_value(self) -> float:
+        """Whether all of an element's draws lie to one side of the model's, which few runs can show."""
+        model, file = np.array([*self._kept_pilot, *self._kept[0]]), np.array(self._kept[1])
+        gap = np.maximum(file.min(0) - model.max(0), model.min(0) - file.max(0))
+        is_apart = (gap > self._allowed.reshape(-1)[self._picks]).any()
+        return 2 * len(self._picks) / math.comb(len(model) + len(file), len(file)) if is_apart else 1.0
 
 
 def _summary(scores: np.ndarray) -> np.ndarray:
@@ -172,7 +185,7 @@ def _sharing_p_value(one: _Output, other: _Output) -> float:
     (a1, b1, slack1), (a2, b2, slack2) = one.kept_scores(), other.kept_scores()
     total = a1.T @ a2 - b1.T @ b2
     squares = (a1**2).T @ a2**2 + (b1**2).T @ b2**2 - 2 * (a1 * b1).T @ (a2 * b2)
-    return _p_value(total, squares, 2 * len(a1) * np.add.outer(slack1, slack2) + 1e-6)
+    return p_value(total, squares, 2 * len(a1) * np.add.outer(slack1, slack2) + 1e-6)
 
 
 @dataclass(frozen=True)
@@ -186,6 +199,7 @@ class Sampler:
     tolerance: Tolerance
     runs: int
     alpha: float
+    by_value: Callable[[int, torch.Tensor, torch.Tensor], Check]  # for an output that never changes
 
     def compare(self) -> list[Check]:
         """Outputs that turn out never to change are compared by value."""
@@ -222,9 +236,17 @@ class Sampler:
         random = {i: output for i, output in outputs.items() if failed[i] is None and output.is_random}
         problems = self._problems(random)
         return [
-            Check(self.number, name, not problems[i], problems[i], random=True, error=random[i].largest_gap())
+            Check(
+                self.number,
+                name,
+                not problems[i],
+                problems[i],
+                True,
+                random[i].largest_gap(),
+                compared_by=BY_DISTRIBUTION,
+            )
             if i in random
-            else failed[i] or compare_values(self.number, name, want[i], got[i], self.tolerance)
+            else failed[i] or self.by_value(i, want[i], got[i])
             for i, name in enumerate(self.names)
         ]
 

@@ -43,14 +43,18 @@ class Eager:
                 undo.callback(setattr, module, "training", mode)
             yield
 
-    def run(self, call: Call) -> list[torch.Tensor]:
+    def run(self, call: Call, *modes: contextlib.AbstractContextManager[Any]) -> list[torch.Tensor]:
         """The flattened outputs. Every run starts from the same buffers and arguments."""
         tensors = (each for _, each in leaves("", (call.args, call.kwargs)) if isinstance(each, torch.Tensor))
         copies: dict[int, Any] = {id(tensor): tensor.detach().clone() for tensor in tensors}
         args, kwargs = copy.deepcopy((call.args, call.kwargs), copies)
         with torch.no_grad():
             try:
-                return [_comparable(each) for _, each in leaves("", self.model(*args, **kwargs))]
+                with contextlib.ExitStack() as stack:
+                    for mode in modes:
+                        stack.enter_context(mode)
+                    result = self.model(*args, **kwargs)
+                return [comparable(each) for _, each in leaves("", result)]
             finally:
                 for module, name, buffer, saved in self._buffers:
                     if getattr(module, name) is not buffer:
@@ -62,17 +66,18 @@ class Eager:
         """The outputs, and whether the model drew random numbers."""
         before = self._random_state()
         outputs = self.run(call)
-        if self._random_state() != before:
-            return outputs, True
-        again = self.run(call)  # a generator that we cannot see shows in the outputs
-        same = (a.shape == b.shape and torch.allclose(a, b, 0, 0, equal_nan=True) for a, b in zip(outputs, again))
-        return outputs, not all(same)
+        # A generator that we cannot see shows in the outputs.
+        return outputs, self._random_state() != before or not are_equal(outputs, self.run(call))
 
     def _random_state(self) -> bytes:
         torch_states = [generator.get_state().numpy().tobytes() for generator in self._generators()]
         return pickle.dumps((torch_states, random.getstate(), np.random.get_state()))
 
 
-def _comparable(output: Any) -> torch.Tensor:
+def are_equal(first: list[torch.Tensor], second: list[torch.Tensor]) -> bool:
+    return all(a.shape == b.shape and torch.allclose(a, b, 0, 0, equal_nan=True) for a, b in zip(first, second))
+
+
+def comparable(output: Any) -> torch.Tensor:
     tensor = torch.as_tensor(output).detach().to("cpu", copy=True)
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from .._text import table
 
+BY_VALUE, UNDER_NOISE, BY_DISTRIBUTION = "value", "value, same noise", "distribution"
+
 
 @dataclass(frozen=True)
 class Check:
@@ -16,19 +18,32 @@ class Check:
     ok: bool
     problem: str = ""
     random: bool = False
-    error: float | None = None  # the largest difference in value or, if `random`, in cumulative probability
+    error: float | None = None  # the largest difference in value or, by distribution, in cumulative probability
     tolerance: float | None = None  # passes when given as both rtol and atol
+    compared_by: str = BY_VALUE
 
     def _row(self) -> tuple[str, ...]:
         return (
             str(self.input),
             self.output,
             "ok" if self.ok else "FAIL",
-            "distribution" if self.random else "value",
+            self.compared_by,
             "-" if self.error is None else f"{self.error:.2g}",
             "-" if self.tolerance is None else f"{self.tolerance:.2g}",
             self.problem,
         )
+
+
+@dataclass(frozen=True)
+class Location:
+    """The first module whose output in the file parts from eager's."""
+
+    module: str
+    type: str
+    error: float
+
+    def __str__(self) -> str:
+        return f"{self.module or 'the model itself, outside its submodules'} ({self.type}), by up to {self.error:.2g}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +53,7 @@ class Verification:
     checks: tuple[Check, ...] = ()
     error: str = ""  # why the file is invalid or does not load
     notes: tuple[str, ...] = ()
+    location: Location | None = None
 
     @property
     def ok(self) -> bool:
@@ -61,4 +77,6 @@ class Verification:
         if self.checks:
             heading = "input", "output", "verdict", "compared by", "error", "tolerance to pass", ""
             lines.append(table(heading, [check._row() for check in self.checks]))
+        if self.location:
+            lines.append(f"first differs in: {self.location}")
         return "\n".join(lines + [f"note: {note}" for note in self.notes])

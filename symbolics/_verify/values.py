@@ -11,8 +11,6 @@ import torch
 from .result import Check
 
 _DEFAULTS = {torch.bfloat16: 5e-2, torch.float16: 1e-2, torch.float32: 2e-4, torch.float64: 1e-7}
-# Small outputs get a smaller atol, or anything would pass; but not below this share of it.
-_SMALLEST_MAGNITUDE = 0.01
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
@@ -24,11 +22,16 @@ class Tolerance:
     rtol: float | None
     atol: float | None
 
-    def allowed(self, want: np.ndarray, dtype: torch.dtype) -> np.ndarray:
-        """How far each element may be off."""
+    def allowed(self, want: np.ndarray, dtype: torch.dtype, rounding: np.ndarray | float = 0.0) -> np.ndarray:
+        """How far each element may be off. `rounding` is how far eager's own rounding can move it."""
         default, size = _DEFAULTS.get(dtype, 0.0), np.abs(np.where(np.isfinite(want), want, 0.0))
-        atol = default * np.clip(size.max(initial=0.0), _SMALLEST_MAGNITUDE, 1.0) if self.atol is None else self.atol
-        return atol + (default if self.rtol is None else self.rtol) * size
+        relative = (default if self.rtol is None else self.rtol) * size
+        if self.atol is not None:
+            return relative + self.atol
+        # Small outputs get a smaller atol, or anything would pass.
+        scale = math.sqrt((np.minimum(size, 1.0) ** 2).mean()) if size.size else 0.0
+        step = torch.finfo(dtype).tiny * torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
+        return relative + default * scale + 2 * step + rounding
 
 
 def compare_form(number: int, name: str, want: torch.Tensor, got: torch.Tensor) -> Check | None:
@@ -39,7 +42,14 @@ def compare_form(number: int, name: str, want: torch.Tensor, got: torch.Tensor) 
     return None
 
 
-def compare_values(number: int, name: str, want: torch.Tensor, got: torch.Tensor, tolerance: Tolerance) -> Check:
+def compare_values(
+    number: int,
+    name: str,
+    want: torch.Tensor,
+    got: torch.Tensor,
+    tolerance: Tolerance,
+    rounding: np.ndarray | float = 0.0,
+) -> Check:
     a, b = as_array(want), as_array(got)
     equal = (want == got).numpy() | (np.isnan(a) & np.isnan(b))
     with np.errstate(invalid="ignore"):
@@ -47,7 +57,7 @@ def compare_values(number: int, name: str, want: torch.Tensor, got: torch.Tensor
         gaps = np.where(equal, 0.0, np.maximum(np.abs(a - b), 0.0 if want.is_floating_point() else 1.0))
     if not np.isfinite(gaps).all():
         return Check(number, name, False, "NaN or infinity in other places than PyTorch", error=math.inf)
-    wrong = int((gaps > tolerance.allowed(a, want.dtype)).sum())
+    wrong = int((gaps > tolerance.allowed(a, want.dtype, rounding)).sum())
     needed = float((gaps / (1 + np.abs(np.where(equal, 0.0, a)))).max(initial=0.0))
     problem = f"{wrong} of {a.size} values differ" if wrong else ""
     return Check(number, name, not wrong, problem, error=float(gaps.max(initial=0.0)), tolerance=_rounded_up(needed))

@@ -75,7 +75,8 @@ def export_as_is(model, inputs, route, opset=None, **options):
     example = tuple(each.clone() for each in inputs[0])
     names = [f"in{i}" for i in range(len(example))]
     axes = [[a for a in range(same[0].dim()) if len({t.shape[a] for t in same}) > 1] for same in zip(*inputs)]
-    options.update(input_names=names, opset_version=opset)
+    options.setdefault("opset_version", opset)
+    options["input_names"] = names
     if route == "dynamo":
         if any(axes):
             options["dynamic_shapes"] = tuple(dict.fromkeys(own, torch.export.Dim.DYNAMIC) for own in axes)
@@ -84,18 +85,27 @@ def export_as_is(model, inputs, route, opset=None, **options):
         options["dynamo"] = False
     if model.training:
         options.update(training=torch.onnx.TrainingMode.PRESERVE, do_constant_folding=False)
-    options["dynamic_axes"] = {name: {a: f"{name}_{a}" for a in own} for name, own in zip(names, axes) if own}
+    options.setdefault("dynamic_axes", {name: {a: f"{name}_{a}" for a in own} for name, own in zip(names, axes) if own})
     file = io.BytesIO()
     torch.onnx.export(torch.jit.script(model) if route == "script" else model, example, file, **options)
     return onnx.load_from_string(file.getvalue())
 
 
-def export(model, inputs, route, opset=None, seed=None, target=None, **options):
-    with symbolics.installed(seed=seed, target=target or TARGET):
+def export(model, inputs, route, opset=None, seed=None, target=None, noise="runtime", **options):
+    with symbolics.installed(seed=seed, target=target or TARGET, noise=noise):
         proto = export_as_is(model, inputs, route, opset, **options)
-    onnx.checker.check_model(proto, full_check=True)
-    assert {node.domain for node in nodes(proto)} <= {"", *(function.domain for function in proto.functions)}
+    assert_standard(proto)
     return proto
+
+
+def assert_standard(proto):
+    onnx.checker.check_model(proto, full_check=True)
+    foreign = {node.domain for node in nodes(proto)} - {"", *(function.domain for function in proto.functions)}
+    assert not foreign, f"operators outside standard ONNX: {foreign}"
+
+
+def draws_in(proto):
+    return [node for node in nodes(proto) if node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))]
 
 
 def nodes(proto):
@@ -115,12 +125,18 @@ def runner(proto, provider="CPUExecutionProvider"):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(proto.SerializeToString(), options, providers=[provider])
     used = {each.name for each in session.get_inputs()}
-    return lambda *args: session.run(None, {f"in{i}": x.cpu().numpy() for i, x in enumerate(args) if f"in{i}" in used})
+
+    def run(*args, **more):
+        feed = {f"in{i}": x.cpu().numpy() for i, x in enumerate(args)} | more
+        return session.run(None, {name: np.asarray(each) for name, each in feed.items() if name in used})
+
+    return run
 
 
 def flatten(result):
-    if isinstance(result, (list, tuple)):
-        return [tensor for part in result for tensor in flatten(part)]
+    if isinstance(result, (list, tuple, dict)):
+        parts = result.values() if isinstance(result, dict) else result
+        return [tensor for part in parts if part is not None for tensor in flatten(part)]
     return [result.detach().cpu()]
 
 
@@ -137,10 +153,11 @@ def assert_close(got, want, tolerance=None):
         torch.testing.assert_close(torch.from_numpy(np.array(a)), b, rtol=tol, atol=tol, equal_nan=True, msg=message)
 
 
-def check(model, inputs, route, tolerance=None, **options):
+def check(model, inputs, route, tolerance=None, quiet=True, **options):
     """Export on the first of `inputs`, and compare with eager on each. Returns the file."""
     model = model_of(model) if isinstance(model, str) else model
-    proto = export(model, inputs, route, **options)
+    with no_export_warning() if quiet else contextlib.nullcontext():
+        proto = export(model, inputs, route, **options)
     run = runner(proto)
     for args in inputs:
         assert_close(run(*args), eager(model, args), tolerance)
@@ -148,7 +165,24 @@ def check(model, inputs, route, tolerance=None, **options):
 
 
 @contextlib.contextmanager
+def export_warnings():
+    """Gives a list that holds the messages once the block ends."""
+    messages = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield messages
+    messages += [str(each.message) for each in caught if each.category is symbolics.ExportWarning]
+
+
+@contextlib.contextmanager
 def no_export_warning():
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", symbolics.ExportWarning)
+    with export_warnings() as messages:
         yield
+    assert not messages
+
+
+def fixed_operators(model, inputs, route, **options):
+    """`check`, and the operators that our report names."""
+    with symbolics.installed() as report:
+        check(model, inputs, route, **options)
+    return {fix.operator.partition("::")[2] for fix in report}

@@ -17,7 +17,8 @@ _WIDEST = 2**63
 # Drawing this many bits more than the range needs keeps the bias under 2^-22.
 _SPARE_BITS = 23
 _DIGIT_BITS = 15  # the widest digit that stays finite if a tool converts the file to float16
-_BASE = 2**_DIGIT_BITS
+_BASE, _FEWEST_DIGITS = 2**_DIGIT_BITS, 2
+_SPANS_OF_MORE_DIGITS = [2**bits for bits in range(_FEWEST_DIGITS * _DIGIT_BITS - _SPARE_BITS, 63, _DIGIT_BITS)]
 
 
 @samples("randint", "randint.generator", "randint.low", "randint.low_generator", fault=_FAULT)
@@ -68,18 +69,17 @@ def _below(b: Builder, template: Value, span: Int) -> Value:
 
     Unlike a remainder, this hangs on the leading bits of the draws, which float16 keeps.
     """
-    if isinstance(span, Value):
-        bits = 63 + _SPARE_BITS
-    elif span > _WIDEST:
+    if not isinstance(span, Value) and span > _WIDEST:
         raise b.refuse(f"its range holds {span} integers, and the widest is 2**63", "Narrow the bounds")
-    else:
-        bits = max((span - 1).bit_length(), 1) + (_SPARE_BITS if span & (span - 1) else 0)
-    count = -(-bits // _DIGIT_BITS)
+    # The count hangs on the span alone, known at export or not, so that a file and its replay draw alike.
+    count = _FEWEST_DIGITS + sum(b.cast_operand(span > limit, torch.int64) for limit in _SPANS_OF_MORE_DIGITS)
     shares = primitives.stacked_uniform(b, count, template)
     digits = b.minimum(b.cast(shares * float(_BASE), torch.int64), _BASE - 1)  # float16 can round a share up to 1
     upper, lower = span // _BASE, span % _BASE
     carry: Any = 0
-    for digit in (b.gather(digits, place) for place in reversed(range(count))):
+    for place in reversed(range(_FEWEST_DIGITS + len(_SPANS_OF_MORE_DIGITS) if isinstance(count, Value) else count)):
+        digit = b.gather(digits, b.minimum(count - 1, place))
+        digit = digit * b.cast(count > place, torch.int64) if isinstance(count, Value) else digit
         if upper == 0:
             carry = (digit * lower + carry) // _BASE
         else:  # in two parts, so that no product exceeds the span

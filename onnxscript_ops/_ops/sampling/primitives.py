@@ -14,7 +14,7 @@ import torch
 
 from ..._core.builder import Builder
 from ..._core.export import NORMAL, UNIFORM
-from ..._core.value import Ints, Value
+from ..._core.value import Int, Ints, Value
 
 TEMPLATE_TYPE = torch.bool  # only the shape counts, so take the smallest
 FLOAT32_STEPS = 2.0**24
@@ -49,9 +49,9 @@ def uniform(b: Builder, template: Value, dtype: torch.dtype = torch.float32) -> 
     return b.draw(UNIFORM, template, dtype)
 
 
-def stacked_uniform(b: Builder, count: int, template: Value) -> Value:
+def stacked_uniform(b: Builder, count: Int, template: Value) -> Value:
     """`count` float32 uniforms for each element, along a new first axis."""
-    shape = None if template.shape is None else (count, *template.shape)
+    shape = None if template.shape is None else (None if isinstance(count, Value) else count, *template.shape)
     return uniform(b, b.full(b.vector([count], b.shape(template)), 0, TEMPLATE_TYPE).with_shape(shape))
 
 

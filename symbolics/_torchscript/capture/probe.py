@@ -19,6 +19,7 @@ from . import draw_order
 
 _UNKNOWN = object()
 _MOST_ELEMENTS = 64  # of a stored tensor whose values are followed
+_PROPERTIES = {"prim::dtype", "prim::device", "prim::layout"}
 _MOST_ZEROS = 2**20
 _SIZED_BY_DATA = {
     f"aten::{name}"
@@ -213,5 +214,9 @@ class _Run:
             return [value.cpu().clone() if isinstance(value, torch.Tensor) else value]
         if node.kind() in _STRUCTURE:
             return _STRUCTURE[node.kind()](*arguments)
+        if node.kind() == "prim::ConstantChunk":
+            return arguments[0].chunk(node.i("chunks"), node.i("dim"))
+        if node.kind().startswith(("prim::", "onnx::")) and node.kind() not in _PROPERTIES:
+            raise NotImplementedError  # these have no kernel, and some crash if they are called
         result = private_torch.call(node, arguments)
         return [result] if node.outputsSize() == 1 else result

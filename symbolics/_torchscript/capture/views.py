@@ -231,7 +231,7 @@ def _derived(graph: Any, source: Any, member: _Member, before: Any, is_index: bo
 
 
 def _write_to_root(graph: Any, root: Any, target: _Member, write: Any) -> None:
-    write.replaceInput(0, _insert(graph, _CLONE, write, write.inputsAt(0)))
+    write.replaceInput(0, _insert(graph, _CLONE, write, write.inputsAt(0)).setType(write.inputsAt(0).type()))
     after = graph.create("prim::Constant").insertAfter(write)
     new = write.inputsAt(0)
     if not all(each.value.node().kind() in _RESHAPING | _UNCHANGING for each in target.chain()):

@@ -1,0 +1,60 @@
+"""Generated programs: where stock's file is right ours is, and ours is right, refused or warned about."""
+
+import contextlib
+
+import torch
+from harness import assert_close, eager, export_as_is, export_warnings, model_of, runner
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from programs import programs
+
+import symbolics
+
+TOLERANCE = {torch.float16: 3e-2, torch.float32: 2e-4, torch.float64: 1e-9}
+SHARE = {"trace": 0.5, "script": 0.3, "dynamo": 0.2}
+
+
+def outcome(program, route, installed):
+    """One of right, refused, warned and wrong, and the reason."""
+    model, inputs = model_of(program.source), program.inputs()
+    with export_warnings() as messages, symbolics.installed() if installed else contextlib.nullcontext():
+        try:
+            proto = export_as_is(model, inputs, route, program.opset)
+        except Exception as error:
+            return "refused", repr(error)
+    try:
+        run = runner(proto)
+        for args in inputs:
+            (want,) = eager(model, args)
+            # Rounding errors are relative to the largest values on the way.
+            scale = max(1.0, want.abs().max().item() / 10)
+            assert_close(run(*args), [want], TOLERANCE.get(want.dtype, 0) * scale)
+    except Exception as error:
+        return "warned" if messages else "wrong", " ".join([*messages, str(error)])
+    return "right", ""
+
+
+def problem(program, route):
+    verdict, reason = outcome(program, route, installed=True)
+    if verdict == "wrong":
+        return f"silently wrong: {reason}"
+    if verdict != "right" and outcome(program, route, installed=False)[0] == "right":
+        return f"{verdict} where stock is right: {reason}"
+    return None
+
+
+def test_generated_programs(route, request):
+    count = round(request.config.getoption("--programs") * SHARE[route])
+
+    @seed(request.config.getoption("--programs-seed"))
+    @settings(
+        max_examples=count,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(programs(route))
+    def check(program):
+        assert problem(program, route) is None, program.source
+
+    check()
