@@ -3,6 +3,7 @@ import logging
 import harness
 import onnxruntime
 import pytest
+import quick_exports
 import torch
 
 import symbolics
@@ -17,6 +18,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     harness.TARGET = config.getoption("--target")
     torch.set_num_threads(1)
+    quick_exports.enable()
     for name in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
 

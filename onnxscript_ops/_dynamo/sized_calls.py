@@ -17,7 +17,7 @@ from torch.nn import functional
 from . import guards, private_torch
 from .sized_operators import AXES, operator, per_axis, window
 
-_SQUEEZES = (torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_)
+_SQUEEZES = (torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_, torch.squeeze_copy)
 _SEQUENCES = (list, tuple, torch.Size)
 
 

@@ -12,7 +12,10 @@ from .._core.value import Int, Ints, Operand, Value
 _ONNX_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"}
 
 
-def _fault(b: Builder, self: Value, mode: str = "constant") -> str | None:
+def _fault(b: Builder, self: Value, pad: Ints | None = None, mode: str = "constant") -> str | None:
+    amounts = (b.items(pad) or ()) if mode == "circular" and self.rank and pad is not None else ()
+    if any(not isinstance(each, Value) and each < 0 for each in amounts):
+        return "stock crops the wrong elements"
     if mode == "circular" and self.rank and torch_version() < (2, 6):
         return "older versions of stock wrap around the wrong elements"
     if self.rank is None or mode not in _ONNX_MODES:
@@ -52,6 +55,8 @@ def pad_from_edge(b: Builder, self: Value, padding: Ints) -> Value:
 def _wrap_around(b: Builder, x: Value, amounts: list[Int]) -> Value:
     y = x
     for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2]), 1):
-        size = b.size(x, -axis)
-        y = b.gather(y, (b.arange(size + before + after) - before) % size, -axis)
+        # A negative amount crops first, and what is left wraps around.
+        size, first = b.size(x, -axis), b.maximum(-before, 0)
+        left = size - first - b.maximum(-after, 0)
+        y = b.gather(y, (b.arange(size + before + after) - b.maximum(before, 0)) % left + first, -axis)
     return y

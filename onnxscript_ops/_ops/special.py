@@ -101,3 +101,17 @@ def log_ndtr(b: Builder, self: Value) -> Value:
     x = b.cast(self, work_dtype(dtype)) * math.sqrt(0.5)
     log_tail = b.log(_erfcx_of_size(b, x) * 0.5) - x * x
     return b.cast(b.where(x < 0.0, log_tail, _log1p(b, -b.exp(log_tail))), dtype)
+
+
+def _logit_fault(b: Builder, eps: Operand | None) -> str | None:
+    return "stock clamps in another order" if isinstance(eps, Value) or (eps or 0) > 0.5 else None
+
+
+@lowers("logit", fault=_logit_fault)
+def logit(b: Builder, self: Value, eps: Operand | None) -> Value:
+    dtype = result_dtype(b, self, is_float=True)
+    x = b.cast(self, work_dtype(dtype))
+    if eps is not None:
+        low = b.cast(eps, work_dtype(dtype))
+        x = b.where(x < low, low, b.minimum(x, 1.0 - low))
+    return b.cast(b.log(x / (1.0 - x)), dtype)

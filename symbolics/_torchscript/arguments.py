@@ -83,6 +83,8 @@ def _convert(b: TorchScriptBuilder, parameter: Parameter, original: Any, raw: An
         return None
     if parameter.type == "Tensor":
         return b.wrap(raw)
+    if parameter.type == "List[float]" and original.toIValue() is not None:
+        return original.toIValue()  # the converted constant is rounded to float32
     if parameter.type.startswith("List"):
         return int_list(b, raw)
     value = _number(b, raw)

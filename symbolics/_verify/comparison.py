@@ -151,6 +151,8 @@ class Comparison:
         if failed and not noises.added and not noises.has_draws_in_bodies and len(noise.draws) != len(noises.entries):
             raise Misfit(f"it lists {len(noises.entries)} draw(s), and the model makes {len(noise.draws)}")
 
+        if len(runs) == 1:  # a second seed tells which outputs are random, and how a wrong one differs
+            runs.append((self._run_model(other := Noise(1)), noises.run(self.feed, other)))
         checks = [self._summary(at, column, runs) for at, column in enumerate(zip(*rows))]
         if all(check.ok for check in checks) and not noises.added:
             checks += self._checks_of_draws(noises, [check.output for check in checks])
@@ -165,9 +167,15 @@ class Comparison:
         """One output's worst check, over all seeds."""
         worst = max(column, key=lambda check: (not check.ok, check.tolerance or 0.0))
         wants, gots = ([run[side][at] for run in runs] for side in (0, 1))
-        is_random = len(wants) == 1 or not all(are_equal([wants[0]], [each]) for each in wants[1:])
-        if worst.ok and is_random and self.tolerance == Tolerance(None, None) and _varies_otherwise(wants, gots):
-            worst = dataclasses.replace(worst, ok=False, problem="the noise has another effect than in PyTorch")
+        is_random = not all(are_equal([wants[0]], [each]) for each in wants[1:])
+        is_open = worst.tolerance is not None and (not worst.ok or self.tolerance == Tolerance(None, None))
+        if is_random and is_open and _varies_otherwise(wants, gots):
+            problem = "; ".join(filter(None, (worst.problem, "the noise is spread otherwise, or has another effect")))
+            worst = dataclasses.replace(worst, ok=False, problem=problem)
+        elif is_random and is_open and not worst.ok:
+            worst = dataclasses.replace(
+                worst, problem=f"{worst.problem}; the draws are centred elsewhere, or others are picked"
+            )
         return dataclasses.replace(worst, random=True, compared_by=UNDER_NOISE) if is_random else worst
 
     def _checks_of_draws(self, noises: Noises, names: Sequence[str]) -> list[Check]:
@@ -200,7 +208,7 @@ class Comparison:
 
 def _varies_otherwise(wants: Sequence[torch.Tensor], gots: Sequence[torch.Tensor]) -> bool:
     """Small noise on large values hides inside the tolerance, but not in the difference between two seeds."""
-    if not wants[0].is_floating_point() or len({each.shape for each in wants}) > 1 or len(wants) < 2:
+    if not wants[0].is_floating_point() or len({each.shape for each in (*wants, *gots)}) > 1:
         return False
     want, got = (np.array([as_array(each) for each in side]) for side in (wants, gots))
     with np.errstate(invalid="ignore"):

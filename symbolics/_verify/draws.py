@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 from scipy import special, stats
+from tqdm import tqdm
 
 from onnxscript_ops._interface import NORMAL
 
@@ -20,7 +21,7 @@ _TESTS = 6
 def problem_with_draws(run: Callable[[], list[torch.Tensor]], kinds: Sequence[str], runs: int, alpha: float) -> str:
     first = run()
     smallest = min((each.numel() for each in first if each.numel()), default=_ENOUGH)
-    count = max(min(runs, _ENOUGH // min(smallest, _MOST_KEPT)), _FEWEST_RUNS)
+    count = min(runs, max(_ENOUGH // min(smallest, _MOST_KEPT), _FEWEST_RUNS))
     generator, most = np.random.default_rng(0), max(min(_MOST_KEPT, 2**23 // (count * len(kinds))), 16)
     # The same places in draws of one size, half of them neighbours.
     picks = {
@@ -29,7 +30,7 @@ def problem_with_draws(run: Callable[[], list[torch.Tensor]], kinds: Sequence[st
     }
     rows: list[list[np.ndarray]] = [[] for _ in kinds]
     shared_axes = [_AxisProducts() for _ in kinds]
-    for _ in range(count):
+    for _ in tqdm(range(count), "verify draws", leave=False, disable=None, unit="run"):
         for kept, products, kind, draw in zip(rows, shared_axes, kinds, run()):
             values = as_array(draw)
             kept.append(values.reshape(-1)[picks[draw.numel()]])

@@ -58,11 +58,32 @@ def test_fixes_the_export_and_reports_even_after_an_error(tmp_path):
     )
 
 
+VERIFIED = f"""
+import sys, torch
+from torch.onnx import export
+class Model(torch.nn.Sequential):
+    def forward(self, x):
+        self.calls = getattr(self, "calls", 0) + DRIFT
+        return self[0](x) + torch.randn_like(x) + min(self.calls, 2)
+x = torch.ones(2, 3)
+export(Model(torch.nn.Dropout()), x, "m.onnx"{", dynamo=False" if TORCH >= (2, 5) else ""})
+sys.exit(0)
+"""
+
+
+@pytest.mark.parametrize(("drift", "status", "verdict"), [(0, 0, "ok: the file agrees"), (1, 1, "FAILED")])
+def test_verify_checks_each_export_and_sets_the_status(drift, status, verdict, tmp_path):
+    (tmp_path / "export.py").write_text(VERIFIED.replace("DRIFT", str(drift)))
+    result = python(tmp_path, "-m", "symbolics", "--verify", "--noise", "inputs", "export.py")
+    assert result.returncode == status and "verifying m.onnx" in result.stderr and verdict in result.stderr
+    assert onnx.load(tmp_path / "m.onnx").graph.input[-1].name == "noise_0"
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
         (["--version"], 0, symbolics.__version__),
-        (["--help"], 0, "--target"),
+        (["--seed", "1", "--noise", "seed", "."], 2, "seed= belongs to"),
         ([], 2, "give a script"),
         (["missing.py"], 2, "can't open file 'missing.py'"),
         (["-m", "missing.module"], 1, "No module named missing"),

@@ -131,6 +131,10 @@ def test_bad_settings_are_refused_at_once(call):
         call(target="gpu")
     with pytest.raises(TypeError, match="seed must be an integer"):
         call(seed=1.5)
+    with pytest.raises(ValueError, match=r"'fixed'.*'runtime', 'seed', 'inputs'"):
+        call(noise="fixed")
+    with pytest.raises(ValueError, match="seed= belongs to noise='runtime'"):
+        call(seed=0, noise="seed")
     assert not is_fixed()
 
 
@@ -220,6 +224,22 @@ def test_a_hook_that_torch_lacks_gives_one_warning(monkeypatch):
     with pytest.warns(symbolics.ExportWarning, match="Not covered: None arguments") as caught:
         symbolics.install()
     assert len(caught) == 1 and is_fixed()
+
+
+@pytest.mark.parametrize("changed", [lambda original, jit_flattened, more: None, lambda flattened: None])
+def test_a_hook_whose_signature_changed_gives_the_same_warning(changed, monkeypatch):
+    monkeypatch.setattr(private_torch.module("utils"), private_torch.REFUSE_NONE.name, changed)
+    with pytest.warns(symbolics.ExportWarning, match="Not covered: None arguments") as caught:
+        symbolics.install()
+    assert len(caught) == 1 and is_fixed()
+
+
+def test_draws_protect_themselves_if_the_file_cannot_be_finished(monkeypatch):
+    monkeypatch.setattr(private_torch, "EXPORT", dataclasses.replace(private_torch.EXPORT, name="_gone"))
+    with pytest.warns(symbolics.ExportWarning, match="Not covered: finishing"):
+        symbolics.install()
+    run = runner(export_as_is(model_of("torch.rand_like(x), torch.rand_like(x)"), tensors((9,)), "trace"))
+    assert len({each.tobytes() for _ in range(2) for each in run(torch.ones(9))}) == 4
 
 
 def test_an_untested_torch_gives_a_warning(monkeypatch):

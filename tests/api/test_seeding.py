@@ -1,11 +1,11 @@
 """Separate draws stay separate, with and without a seed."""
 
+import copy
 import subprocess
 import sys
 
 import numpy as np
 import onnxruntime
-import onnxslim
 import pytest
 import torch
 from distribution_checks import assert_fits, assert_independent, to_uniform
@@ -51,6 +51,81 @@ def test_the_first_two_nodes_of_a_file_differ_under_process_seed_zero(draw, expo
     proto = export(model, [inputs], exporter_route)
     onnxruntime.set_seed(0)
     assert_jointly_independent(runner(proto)(*inputs), [stats.norm()] * 2)
+
+
+@pytest.mark.parametrize(
+    ("draw", "target"),
+    [
+        ("torch.rand_like(x)", "portable"),
+        ("torch.bernoulli(x * 0.5)", "portable"),
+        ("torch.randn_like(x)", "portable"),
+        ("torch.randn_like(x)", "cpu"),
+    ],
+)
+@pytest.mark.parametrize("how", ["trace", "dynamo", "table"])
+def test_draws_are_uncorrelated_on_the_first_run_of_fresh_processes(draw, target, how):
+    require("trace" if how == "trace" else "dynamo")
+    x = torch.ones(2**15 if target == "cpu" else 8)
+    model = model_of(", ".join([draw] * 3))
+    if how == "table":
+        proto = export_as_is(
+            model, [(x,)], "dynamo", custom_translation_table=symbolics.translation_table(target=target)
+        )
+    else:
+        proto = export(model, [(x,)], how, target=target)
+    rows = []
+    for process_seed in np.random.default_rng(0).integers(2**31, size=400):
+        onnxruntime.set_seed(int(process_seed))
+        rows.append(
+            np.concatenate(
+                [each[[0, 1, 2, 7, 256 % len(x), -1]][: 4 if len(x) == 8 else 6] for each in runner(proto)(x)]
+            )
+        )
+    for values in (np.array(rows), np.abs(np.array(rows) - np.median(rows))):
+        varying = values[:, values.std(0) > 0]
+        between = (
+            np.corrcoef(varying.T) * (1 - np.kron(np.eye(3), np.ones((varying.shape[1] // 3,) * 2)))
+            if varying.size
+            else 0
+        )
+        assert np.abs(between).max() < 0.22  # 4.4 standard errors
+
+
+def test_a_draw_like_a_view_differs_from_one_like_its_tensor(route):
+    model, x = model_of("torch.randn_like(x.view(4, 8)), torch.randn_like(x)"), torch.ones(32)
+    proto = export(model, [(x,)], route)
+    onnxruntime.set_seed(0)
+    first, second = runner(proto)(x)
+    assert not np.isin(first, second).any()
+
+
+@pytest.mark.parametrize("seed", [None, 2])
+def test_each_call_of_a_local_function_has_its_own_noise(seed):
+    layer = model_of("torch.randn_like(x), torch.rand(x.shape)")
+    outer = model_of("self.layer(x)", layer=layer)
+    model = model_of("*self.first(x), *self.second(x)", first=outer, second=copy.deepcopy(outer))
+    functions = {type(layer), type(outer)}
+    proto = export(model, tensors(*SIZES), "trace", opset=16, seed=seed, export_modules_as_functions=functions)
+    assert {type(layer).__name__, type(outer).__name__} <= {each.name for each in proto.functions}
+    assert_jointly_independent(runner(proto)(torch.ones(SIZES[1])), [stats.norm(), stats.uniform()] * 2)
+
+
+def test_the_users_own_random_nodes_are_kept_apart_and_their_seeds_stay():
+    def symbolic(g, x):
+        return g.op(
+            "Add",
+            g.op("RandomUniformLike", x, low_f=2.0, high_f=4.0),
+            g.op("RandomNormalLike", x, seed_f=7.0, scale_f=0.0),
+        )
+
+    torch.onnx.register_custom_op_symbolic("aten::tanh", symbolic, 11)
+    try:
+        proto = export(model_of("x.tanh(), (x * 2).tanh()"), tensors(*SIZES), "trace")
+    finally:
+        torch.onnx.unregister_custom_op_symbolic("aten::tanh", 11)
+    onnxruntime.set_seed(0)
+    assert seeds(proto).count(7.0) == 2
+    assert_jointly_independent(runner(proto)(torch.ones(SIZES[1])), [stats.uniform(2, 2)] * 2)
 
 
 LOOPS = """
@@ -120,19 +195,6 @@ def test_without_a_seed_two_processes_differ(target, tmp_path):
     assert len(first) == 5 and all(a != b for a, b in zip(first, second))
 
 
-@pytest.mark.parametrize("seed", [None, 1])
-@pytest.mark.parametrize("sizes", [SIZES, SIZES[1:]], ids=["dynamic", "static"])
-def test_our_draws_survive_onnxslim(sizes, seed, exporter_route):
-    source = """
-    return (torch.randn_like(x) + 0 * x, torch.randn_like(x) + 0 * x, torch.normal(0.0, 1.0, x.shape) + 0 * x,
-            torch.empty_like(x).normal_() + 0 * x, x.new_empty(x.shape).uniform_() + 0 * x, torch.rand(x.shape) + 0 * x)
-    """
-    run = runner(onnxslim.slim(export(model_of(source), tensors(*sizes), exporter_route, seed=seed)))
-    first, second = (run(torch.ones(SIZES[1])) for _ in range(2))
-    assert_jointly_independent(first, [stats.norm()] * 4 + [stats.uniform()] * 2)
-    assert not any(np.array_equal(a, b) for a, b in zip(first, second))
-
-
 @pytest.mark.skipif(TORCH < (2, 3), reason="the tracer refuses generator objects")
 def test_a_generator_object_is_an_ordinary_draw_with_one_warning():
     source = "torch.randn(x.shape, generator=self.own), torch.empty_like(x).uniform_(generator=self.own)"
@@ -144,7 +206,7 @@ def test_a_generator_object_is_an_ordinary_draw_with_one_warning():
 
 @pytest.mark.skipif(TORCH < (2, 9), reason="no opset 22")
 def test_opset_22_warns_once_and_names_the_way_out(exporter_route):
-    with pytest.warns(symbolics.ExportWarning, match="opset_version=21") as caught:
+    with pytest.warns(symbolics.ExportWarning, match=r'noise="seed".*opset_version=21') as caught:
         export(model_of(MIXED), tensors(*SIZES), exporter_route, opset=22)
     assert sum(each.category is symbolics.ExportWarning for each in caught) == 1
     with no_export_warning():

@@ -12,7 +12,6 @@ from harness import (
     export,
     export_as_is,
     model_of,
-    no_export_warning,
     op_counts,
     require,
     runner,
@@ -107,7 +106,7 @@ ROWS = {
         IMAGES,
         ROUTES,
     ),
-    "pool_1d_from_size": ("F.avg_pool1d(x, x.size(2) // 3, 2)", SEQUENCES, ["script", "dynamo"]),
+    "pool_1d_from_size": ("F.avg_pool1d(x, x.size(2) // 3, 2)", SEQUENCES, ROUTES),
     "pool_1d_whole": ("F.max_pool1d(x, x.size(2)), F.avg_pool1d(x, x.shape[-1], x.shape[-1])", SEQUENCES, ROUTES),
     "pool_square_from_size": ("F.avg_pool2d(x, x.size(3))", [(2, 4, 6, 6), (3, 4, 9, 4)], ROUTES),
     "pool_unbatched": (
@@ -117,7 +116,7 @@ ROWS = {
     ),
     "pool_divisor": ("F.avg_pool2d(x, [2, 2], divisor_override=3), F.avg_pool2d(x.double(), [3, 2])", IMAGES, ROUTES),
     "conv_computed_kernel": ("F.conv2d(x, x[:2, :, 2:, 3:], x[:2, 0, 0, 0]) / 9", IMAGES, ROUTES),
-    "conv_computed_padding": ("F.conv1d(x, x[:2, :, 7:], padding=[(x.size(2) - 7) // 2]) / 9", SEQUENCES, ["script"]),
+    "conv_computed_padding": ("F.conv1d(x, x[:2, :, 7:], padding=[(x.size(2) - 7) // 2]) / 9", SEQUENCES, TORCHSCRIPT),
     "conv_same": ("F.conv2d(x, x[:2, :, 2:, 3:], padding='same') / 9", IMAGES, TORCHSCRIPT),
     "conv_transposed_computed": (
         "F.conv_transpose2d(x, x[:2, :, 3:, 3:].transpose(0, 1), stride=[2, 1])",
@@ -171,7 +170,7 @@ ROWS = {
     "repeat_positions": ("torch.repeat_interleave((x[0, 0] > 0).long() * 2)", SEQUENCES, ROUTES),
     "chunk": ("a, b, c = x.chunk(3, -1)\nd, e = x.chunk(2)\nreturn a, b, c, d, e", SEQUENCES, ROUTES),
     "split_ragged": ("a, b = x.split(9, 2)\nreturn a, b", SEQUENCES, TORCHSCRIPT),
-    "split_computed": ("a, b = x.split((x.size(2) + 1) // 2, 2)\nreturn a, b", SEQUENCES, ("script", "dynamo")),
+    "split_computed": ("a, b = x.split((x.size(2) + 1) // 2, 2)\nreturn a, b", SEQUENCES, ROUTES),
     "tensor_split": (
         "a, b, c = x.tensor_split(3, 2)\nd, e = x.tensor_split(2, -3)\nreturn a, b, c, d, e",
         SEQUENCES,
@@ -222,8 +221,6 @@ CASES = [pytest.param(name, route, id=f"{name}-{route}") for name, (_, _, routes
 
 def check_row(name, route, opset=None, pick=slice(None)):
     require(route)
-    if route == "trace" and TORCH < (2, 10) and name in ("pool_1d_whole", "pool_square_from_size"):
-        pytest.skip("this tracer refuses a size as a window")
     if route == "dynamo" and TORCH < (2, 8) and name in ("area_by_factor", "area_1d", "chunk", "tensor_split"):
         pytest.skip("a documented limit of this exporter")
     if name == "squeeze_several" and TORCH < (2, 0):
@@ -250,9 +247,7 @@ def test_static_sizes_survive_the_constant_folder(name, route):
     check_row(name, route, pick=slice(-1, None))
 
 
-@pytest.mark.parametrize("route", ["script", "dynamo"])
 def test_computed_stride_with_a_stored_bias(route):
-    require(route)
     source = "F.conv2d(x, x[:1, :, :2, :2].expand(3, -1, -1, -1), self.bias, [x.size(0), 1]) / 9"
     check(model_of(source, bias=torch.nn.Parameter(torch.randn(3))), tensors(*IMAGES), route)
 
@@ -272,12 +267,8 @@ def test_traced_per_sample_kernels_from_a_batch_of_one():
     check(ROWS["conv_per_sample"][0], tensors((1, 4, 6, 6), (3, 4, 7, 10)), "trace")
 
 
-def test_transposed_per_sample_kernels_from_a_batch_of_one_warn():
-    model = model_of(ROWS["conv_per_sample_transposed"][0])
-    with pytest.warns(symbolics.ExportWarning, match="example batch of 2"):
-        export(model, tensors((1, 4, 6, 6), (3, 4, 7, 10)), "trace")
-    with no_export_warning():
-        export(model, tensors(*IMAGES), "trace")
+def test_traced_transposed_per_sample_kernels_from_a_batch_of_one():
+    check(ROWS["conv_per_sample_transposed"][0], tensors((1, 4, 6, 6), (3, 4, 7, 10)), "trace")
 
 
 @pytest.mark.smoke

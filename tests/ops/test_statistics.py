@@ -67,7 +67,13 @@ def test_float64_statistics_of_rank_zero_stay_float64(opset, torchscript_route):
 
 def test_float64_of_rank_zero_that_might_not_load_warns(torchscript_route):
     with pytest.warns(symbolics.ExportWarning, match=r"aten::div.*rank 0.*aten::erf.*Keep one axis"):
-        check("x * torch.erf(x.mean() / 3)", tensors(*TOKENS, dtype=torch.double), torchscript_route, tolerance=1e-6)
+        check(
+            "x * torch.erf(x.mean() / 3)",
+            tensors(*TOKENS, dtype=torch.double),
+            torchscript_route,
+            tolerance=1e-6,
+            quiet=False,
+        )
 
 
 @pytest.mark.skipif(OLD_RUNTIME, reason="this runtime fuses Pad into AveragePool wrongly")

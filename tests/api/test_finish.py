@@ -1,0 +1,67 @@
+"""What the Finish stage does to files apart from their draws."""
+
+import io
+
+import onnx
+import pytest
+import torch
+from harness import TORCH, check, export, export_as_is, export_warnings, model_of, require, runner, tensors
+
+import symbolics
+from onnxscript_ops._interface import Export, Settings
+from symbolics._finish import finish
+
+pytestmark = pytest.mark.smoke
+
+
+def test_external_weights_are_left_unread(tmp_path):
+    model, inputs = model_of("self.layer(x) + torch.randn(2, 64)", layer=torch.nn.Linear(64, 64)), tensors((2, 64))
+    onnx.save(export_as_is(model, inputs, "trace"), tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    (tmp_path / "weights").rename(tmp_path / "away")
+    onnx.save(
+        finish(onnx.load(tmp_path / "m.onnx", load_external_data=False), Export(Settings(seed=1))), tmp_path / "m.onnx"
+    )
+    (tmp_path / "away").rename(tmp_path / "weights")
+    first, again = (runner(onnx.load(tmp_path / "m.onnx"))(*inputs[0])[0] for _ in range(2))
+    assert (first == again).all()
+
+
+@pytest.mark.parametrize("kind", ["path", "file"])
+def test_every_destination_is_finished(kind, exporter_route, tmp_path):
+    if (kind, exporter_route) == ("file", "dynamo") and TORCH < (2, 10):
+        pytest.skip("this exporter writes only to a path")
+    destination = str(tmp_path / "m.onnx") if kind == "path" else io.BytesIO()
+    options = {"dynamo": exporter_route == "dynamo"} if TORCH >= (2, 5) else {}
+    with symbolics.installed(noise="inputs"):
+        torch.onnx.export(model_of("x + torch.randn_like(x)"), (torch.ones(2),), destination, **options)
+    proto = onnx.load(destination) if kind == "path" else onnx.load_from_string(destination.getvalue())
+    assert proto.graph.input[-1].name == "noise_0"
+
+
+def test_an_invalid_file_gives_a_warning_with_the_node_and_the_module():
+    torch.onnx.register_custom_op_symbolic("aten::tanh", lambda g, x: g.op("Not", x), 11)
+    try:
+        with export_warnings() as messages, symbolics.installed():
+            export_as_is(model_of("self.block(x)", block=model_of("x.tanh()")), tensors((2,)), "trace")
+    except RuntimeError:
+        assert TORCH < (2, 0)  # which runs the checker itself
+    finally:
+        torch.onnx.unregister_custom_op_symbolic("aten::tanh", 11)
+    (message,) = messages
+    assert "The Not node" in message and " in block is not valid ONNX" in message
+
+
+def test_a_node_without_a_kernel_gives_a_warning(exporter_route):
+    model = model_of("self.block(x)", block=torch.nn.Upsample(scale_factor=2.0))
+    with pytest.warns(symbolics.ExportWarning, match=r"Resize node .* in block.* float64.*\.float\(\)"):
+        export(model, tensors((1, 2, 3), dtype=torch.double), exporter_route)
+    check("F.interpolate(x.float(), scale_factor=2.0).double()", tensors((1, 2, 3), dtype=torch.double), exporter_route)
+
+
+def test_narrow_types_are_widened(route):
+    require(route)
+    source = """
+    a, b, n = x > 0, x > 1, (x * 9).to(torch.int16)
+    return torch.where(a, b, ~b), torch.maximum(a, b), torch.where(a, n, -n), (x * 2**40).long().relu()
+    """
+    check(source, tensors((2, 3), (4, 5)), route, opset=17 if route != "dynamo" else None)

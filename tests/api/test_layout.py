@@ -1,0 +1,63 @@
+"""The rules that keep the code in its stages."""
+
+import ast
+import inspect
+import operator
+from pathlib import Path
+
+import pytest
+import torch
+from harness import TORCH
+
+from onnxscript_ops._core import aten
+from onnxscript_ops._core.registry import operators
+
+ROOT = Path(__file__).parents[2]
+
+
+def imported_modules(package):
+    nodes = (node for file in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(file.read_text())))
+    found = set()
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            found.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            found.add(node.module)
+    return found
+
+
+def test_imports_run_one_way_through_one_interface():
+    assert not {name for name in imported_modules("onnxscript_ops") if name.startswith("symbolics")}
+    ours = {name for name in imported_modules("symbolics") if name.startswith("onnxscript_ops")}
+    assert ours == {"onnxscript_ops", "onnxscript_ops._interface"}
+
+
+def argument_names(overload):
+    namespace, _, name = overload.rpartition("::")
+    if namespace == "_operator":
+        schemas = [aten.schema_of(getattr(operator, name))]
+    else:
+        name, _, suffix = name.partition(".")
+        found = torch._C._jit_get_schemas_for_operator(f"{'prims' if namespace == 'prims' else 'aten'}::{name}")
+        schemas = [each for each in found if each.overload_name == suffix]
+    assert schemas, f"{overload} does not exist"
+    return {each.name for each in schemas[0].arguments}
+
+
+@pytest.mark.skipif(TORCH < (2, 13), reason="older versions lack some overloads")
+def test_every_declaration_fits_its_schema():
+    offered = {}
+    for declared in operators():
+        for function, skipped in ((declared.lowering, 1), (declared.fault, 1), (declared.draws, 0)):
+            parameters = list(inspect.signature(function).parameters.values())[skipped:] if function else []
+            for overload in declared.overloads:
+                names = argument_names(overload)
+                missing = {
+                    each.name
+                    for each in parameters
+                    if each.default is each.empty and each.name.rstrip("_") not in names
+                }
+                assert not missing, f"{function.__name__} needs {missing}, which {overload} lacks"
+                offered.setdefault(function, ({each.name.rstrip("_") for each in parameters}, set()))[1].update(names)
+    for function, (wanted, names) in offered.items():
+        assert wanted <= names, f"no overload of {function.__name__} has {wanted - names}"

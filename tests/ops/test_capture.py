@@ -1,0 +1,210 @@
+"""What is lost on the way into torch's graph: sizes that become plain numbers, and writes through views."""
+
+import pytest
+import torch
+from harness import (
+    TORCH,
+    check,
+    export,
+    export_as_is,
+    export_warnings,
+    fixed_operators,
+    model_of,
+    op_counts,
+    require,
+    runner,
+    tensors,
+)
+
+import symbolics
+
+pytestmark = pytest.mark.smoke
+
+SEQUENCES = (2, 4, 8), (3, 4, 14)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "F.pad(x, [1, 0], value=x.size(0))",
+        "F.pad(x, [1, 0], value=x.mean())",
+        "x.split(x.size(2) // 2, 2)[0]",
+        "torch.split(x, split_size_or_sections=x.size(2) // 3, dim=2)[1]",
+        "F.max_pool1d(x, kernel_size=x.size(0), stride=2)",
+        "F.conv1d(x, x[:1, :, :2], stride=x.size(0), padding=[x.size(2) // 4])",
+        "torch.tensor([[x.size(0), 2], [2, x.size(2)]]) * 2",
+        "torch.FloatTensor(3, x.size(0)).fill_(2.0)",
+    ],
+)
+def test_a_size_is_linked_where_it_is_passed(source):
+    assert fixed_operators(source, tensors(*SEQUENCES), "trace")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "n = x.shape[0]\nreturn F.max_pool1d(x, 2) * n",
+        "F.avg_pool1d(x, 2, 2) * x.shape[0]",
+        "n = x.size(0)\nreturn torch.FloatTensor(2).fill_(2.0) * n",
+        "F.conv1d(x.reshape(x.size(0), 2, -1), x[:2, :1, :2], groups=2)",
+        "x.data * 2",
+    ],
+)
+def test_a_literal_that_equals_a_size_stays_a_literal(source):
+    check(source, tensors(*SEQUENCES), "trace")
+
+
+def test_a_static_size_keeps_stocks_graph():
+    model, inputs = (
+        model_of("F.max_pool1d(x, [2], x.size(1) // 2) + F.pad(x, [0, -4], value=x.size(1))[..., :1]"),
+        tensors(*SEQUENCES),
+    )
+    assert op_counts(check(model, inputs, "trace"))["MaxPool"] == 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x / math.sqrt(x.size(2))",
+        "x / len(x)",
+        "x * int(x.size(2) // 5)",
+        "x * (x.size(2) % 2).item()",
+        "sum(x[i] for i in range(x.size(0)))",
+        "x * 2 if x.size(0) > 2 else x",
+        "x * 2 if x.sum() > 0 else x",
+        "x * float(x[x > 0].size(0))",
+        "F.leaky_relu(x, x.size(0) / 4)",
+        "torch.FloatTensor(x.size(0), 2).fill_(1.0)",
+    ],
+)
+def test_a_number_that_leaves_the_trace_gives_one_warning_with_its_line(source):
+    model = model_of(source)
+    with export_warnings() as messages:
+        proto = export(model, tensors(*SEQUENCES), "trace")
+    if messages:
+        (message,) = messages
+        assert f"{type(model).__name__}.py:3" in message and "dynamo=True" in message
+    else:  # this tracer follows it
+        assert "leaky_relu" in source
+        symbolics.verify(model, proto, tensors(*SEQUENCES)).assert_ok()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x / math.sqrt(x.size(1))",
+        "x / math.sqrt(x.reshape(x.size(0), x.size(2), 2, -1).size(-1))",
+        "assert x.size(0) < 99 and len(x) > 0\nreturn x + 1",
+        "if x.size(2) % 2 or x.isnan().any():\n    raise ValueError('odd')\nreturn x + 1",
+        "x + 1 if x.size(0) > 0 else x",
+        "x * int(self.steps[1]) if self.steps[0] > 0 else x",
+    ],
+)
+def test_a_number_that_cannot_change_the_result_gives_none(source):
+    model = model_of(source)
+    model.register_buffer("steps", torch.tensor([1, 2]))
+    check(model, tensors(*SEQUENCES), "trace")
+
+
+def test_nothing_warns_of_sizes_in_a_static_export():
+    check("x / math.sqrt(x.size(2)) / len(x)", tensors(SEQUENCES[0]), "trace")
+
+
+@pytest.mark.parametrize(
+    "step", ["x.squeeze(-1)", "x.unflatten(1, [2, 2])", "x.tensor_split(2, 2)[1]", "x.view(-1, 2, x.size(2))"]
+)
+def test_the_examples_sizes_stay_out_of_the_file(step, torchscript_route):
+    source = f"v = {step}\nreturn v.sum(-1) / v.size(-1) + v.size(0), torch.ones(v.shape)"
+    check(source, tensors(*SEQUENCES), torchscript_route)
+
+
+def test_attention_on_a_dynamic_length():
+    model = model_of("self.attention(x, x, x, need_weights=False)[0]", attention=torch.nn.MultiheadAttention(8, 2))
+    check(model, tensors((2, 5, 8), (3, 7, 8)), "trace")
+
+
+WRITES = {
+    "view": "y.view(-1, 2).masked_fill_(torch.tensor([True, False]), -1.0)",
+    "transposed": "y.transpose(0, 2)[1].add_(3)",
+    "piece": "a, b = y.chunk(2, 1)\nb.relu_()",
+    "kept_slice": "v = y[1]\nv.mul_(3)",
+    "stale_view": "v = y.permute(2, 0, 1)\ny.add_(1)\ny = v",
+    "two_views": "a, b = y[:, :3], y[:, 1:]\na.zero_()\nb.add_(1)\ny = a + b",
+    "windows": "y.unfold(2, 2, 2)[..., 0].neg_()",
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_a_write_through_a_view_is_kept(name, torchscript_route):
+    check(f"y = x * 2\n{WRITES[name]}\nreturn y", tensors(*SEQUENCES), torchscript_route)
+
+
+def test_a_write_through_a_view_in_a_loop():
+    require("script")
+    check(
+        "y = x * 2\nv = y.transpose(0, 1)\nfor i in range(x.size(0)):\n    v[0].add_(y.sum())\nreturn y / 99",
+        tensors(*SEQUENCES),
+        "script",
+    )
+
+
+def test_reshape_is_a_view_only_where_the_trace_shows_it():
+    source = "y, z = x * 2, (x * 2).transpose(1, 2)\ny.reshape(-1).add_(1)\nz.reshape(-1).add_(1)\nreturn y, z"
+    check(source, tensors(*SEQUENCES), "trace")
+    require("script")
+    with pytest.warns(symbolics.ExportWarning, match="aten::add_.*may share memory"):
+        export(model_of(source), tensors(*SEQUENCES), "script")
+
+
+def test_plain_assignments_keep_stocks_graph(torchscript_route):
+    model, inputs = model_of("y = x * 2\ny[:, 0] = 1\ny[0] += 2\nreturn y.view(-1).relu_()"), tensors(*SEQUENCES)
+    assert op_counts(check(model, inputs, torchscript_route)) == op_counts(
+        export_as_is(model, inputs, torchscript_route)
+    )
+
+
+def test_a_split_into_more_pieces_than_the_example_fails_loudly():
+    proto = export(model_of("torch.cat([each * 2 for each in x.split(3, 2)], 2)"), tensors(*SEQUENCES), "trace")
+    assert runner(proto)(torch.ones(2, 4, 7))[0].shape == (2, 4, 7)
+    with pytest.raises(Exception, match="Split"):
+        runner(proto)(torch.ones(2, 4, 14))
+
+
+def test_dynamo_keeps_a_write_to_a_piece():
+    require("dynamo")
+    check("y = x * 2\na, b = y.tensor_split(2, 2)\nb.relu_()\nreturn y", tensors(*SEQUENCES), "dynamo")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("y = x * 2\nn = y.size(2) // 2\ny.unfold(2, n, n).mul_(2)\nreturn y", "aten::mul_.*exported as a copy"),
+        ("x * 2 if x.size(2) > 5 else x", r"\.py:3: a condition on a dynamic size"),
+        (
+            "torch.cond(x.sum() > 0, lambda t: F.avg_pool1d(t, t.size(2) // 3), lambda t: -F.avg_pool1d(t, t.size(2) // 3), (x,))",
+            "avg_pool1d.*dynamic size",
+        ),
+    ],
+    ids=["windows", "branch", "body"],
+)
+def test_dynamo_warns_of_what_it_loses(source, message):
+    require("dynamo")
+    with pytest.warns(symbolics.ExportWarning, match=message):
+        export(model_of(source), tensors((2, 4, 12), (2, 4, 18)), "dynamo")
+
+
+def test_a_window_fixed_in_the_callers_own_program_gives_a_warning():
+    require("dynamo")
+    shapes = ({2: torch.export.Dim.AUTO},)
+    for source, count in (("F.avg_pool1d(x, x.size(2) // 3)", 1), ("F.avg_pool1d(x, 4)", 0)):
+        program = torch.export.export(model_of(source), (torch.ones(2, 4, 12),), dynamic_shapes=shapes, strict=False)
+        with export_warnings() as messages, symbolics.installed():
+            torch.onnx.export(program, dynamo=True, verbose=False)
+        assert len(messages) == count
+
+
+@pytest.mark.skipif(TORCH < (2, 9), reason="this exporter fixes an axis of size 1")
+def test_dynamo_squeezes_a_dynamic_axis_that_is_one():
+    shapes = (dict.fromkeys(range(3), torch.export.Dim.AUTO),)
+    proto = export(model_of("x.squeeze(-1)"), tensors((5, 2, 1)), "dynamo", dynamic_shapes=shapes)
+    assert runner(proto)(torch.ones(3, 4, 1))[0].shape == (3, 4)

@@ -1,0 +1,145 @@
+"""Operators on which stock's file gives wrong values. Each row names the lowerings that it must reach."""
+
+import pytest
+import torch
+from harness import DTYPES, ROUTES, TORCH, check, export, fixed_operators, model_of, require, tensors
+
+import symbolics
+
+ROWS_OF = (2, 5), (3, 8)
+TORCHSCRIPT = ROUTES[:2]
+GROUPS = "index = torch.arange(x.size(0)) // 2\nwide = index[:, None].expand_as(x)\nreturn "
+
+ROWS = {
+    "atan2": (
+        "y = x.round() * (x.abs() < 2)\nreturn torch.atan2(y, y.flip([1])), torch.atan2(x, -x.flip([0]))",
+        ROUTES,
+    ),
+    "floor_divide": (
+        "x // 0.75, (x * 4).long() // 3, (x * 4).int() // -3, x.round() // 0.1, x // (x * 0)",
+        TORCHSCRIPT,
+    ),
+    "softplus": ("F.softplus(x, 3.0, 0.2), F.softplus(x * 20, 0.5, 4.0)", TORCHSCRIPT),
+    "special_erfcx": ("torch.special.erfcx(x.abs() * 9), torch.special.erfcx(-x.abs() / 9)", ROUTES),
+    "special_log_ndtr": ("torch.special.log_ndtr(x * 9) / 99", ROUTES),
+    "logit": ("torch.logit(x, 0.6)", ROUTES),
+    "any": (
+        "(x / 9).any(1), torch.stack([x, -x]).any(0, True), (x * (x > 0)).all(0), x.to(torch.uint8).any()",
+        TORCHSCRIPT,
+    ),
+    "cdist": (
+        "torch.cdist(x, x * 2, 1.0), torch.cdist(x[None], x * 2, 3.0), torch.cdist(x, -x, math.inf)",
+        TORCHSCRIPT,
+    ),
+    "pairwise_distance": (
+        "F.pairwise_distance(x, x.flip([1]), 1.0), F.pairwise_distance(x[0], x[1], 3.0, 0.5)",
+        TORCHSCRIPT,
+    ),
+    "cosine_similarity": (
+        "F.cosine_similarity(x * 1e-5, x.flip([1]) * 1e-5), F.cosine_similarity(x, x[:1], 0)",
+        TORCHSCRIPT,
+    ),
+    "linalg_norm": ("torch.linalg.norm(x, keepdim=True), torch.linalg.norm(x, 0.0, 1)", TORCHSCRIPT),
+    "index_add": (GROUPS + "x.index_add(0, index, x, alpha=2), x.long().index_add(0, index, x.long())", TORCHSCRIPT),
+    "roll": ("x.roll(7, 1), x.roll([-5, 9], [0, 1]), x.roll(x.size(0), 1)", ROUTES),
+    "permute": ("x[None].permute(0, -1, 1)", TORCHSCRIPT),
+    "repeat_interleave": ("x.view(x.size(0), -1, 1).repeat_interleave(2, -1)", TORCHSCRIPT),
+    "pad": ("F.pad(x[None, None], [-1, 1, -1, 1], mode='circular')", TORCHSCRIPT),
+    "baddbmm": ("torch.baddbmm(x[:1, :1] * math.nan, x[None], x.t()[None], beta=0, alpha=2)", ROUTES),
+    "arange": (
+        "x + torch.arange(x.size(1), dtype=torch.half), x.int()[:, :3] + torch.arange(3, dtype=torch.int32)",
+        ROUTES,
+    ),
+    "max_pool2d": (
+        "F.max_pool2d((x[None] * 2**40).long() + 1, [2, 2]), F.max_pool2d((x[None] * 2**26).int() + 1, [2, 1])",
+        TORCHSCRIPT,
+    ),
+    "avg_pool2d": ("F.avg_pool2d((x[None, None] * 2**56).long() + 3, [2, 2])", ROUTES),
+    "adaptive_max_pool2d": (
+        "y = x.masked_fill(x > 3, math.nan)[None, None]\nreturn F.adaptive_max_pool2d(y, [2, 3]), F.adaptive_max_pool2d(y, [1, 1])",
+        ROUTES,
+    ),
+}
+FLOAT64 = "atan2 softplus special_erfcx special_log_ndtr cdist cosine_similarity index_add floor_divide".split()
+CASES = [pytest.param(name, route, id=f"{name}-{route}") for name, (_, routes) in ROWS.items() for route in routes]
+
+
+@pytest.mark.parametrize(("name", "route"), CASES)
+def test_matches_eager(name, route):
+    require(route)
+    assert name in fixed_operators(ROWS[name][0], tensors(*ROWS_OF), route)
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("name", ROWS)
+def test_matches_eager_at_opset_11(name):
+    check(ROWS[name][0], tensors(*ROWS_OF), "trace", opset=11)
+
+
+@pytest.mark.parametrize("name", FLOAT64)
+def test_matches_eager_in_float64(name):
+    check(ROWS[name][0], tensors(*ROWS_OF, dtype=torch.double), "trace")
+
+
+@pytest.mark.skipif(TORCH < (2, 1), reason="no opset 18")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
+def test_scatter_reduce(dtype, route):
+    calls = (
+        f"x.scatter_reduce(0, wide, x * 2, '{name}', include_self={own})"
+        for name in ("sum", "mean", "prod", "amax", "amin")
+        for own in (True, False)
+    )
+    assert "scatter_reduce" in fixed_operators(
+        GROUPS + ", ".join(calls), tensors((3, 5), (6, 4), dtype=dtype), route, opset=18
+    )
+
+
+def test_sums_of_repeated_indices_before_opset_16_keep_infinity_local():
+    source = "x = x.masked_fill(x > 4, math.inf)\n" + GROUPS + "x.scatter_add(0, wide, x.flip([0]))"
+    assert "scatter_add" in fixed_operators(source, tensors((3, 5), (9, 8)), "trace", opset=11)
+
+
+def test_index_put_accumulates(torchscript_route):
+    source = GROUPS + "x.index_put([index], x, accumulate=True)"
+    check(source, tensors(*ROWS_OF), torchscript_route, opset=16)
+    with pytest.warns(symbolics.ExportWarning, match="aten::index_put.*opset 16"):
+        export(model_of(source), tensors(*ROWS_OF), torchscript_route, opset=13)
+
+
+@pytest.mark.skipif(TORCH < (2, 1), reason="eager cannot resize bytes")
+def test_resized_bytes_saturate(route):
+    model = model_of("F.interpolate(x, size=[24, 20], mode='bicubic', antialias=True).float()")
+    inputs = [((torch.rand(shape) > 0.5).to(torch.uint8) * 255,) for shape in ((1, 3, 16, 16), (1, 3, 9, 12))]
+    symbolics.verify(model, export(model, inputs, route), inputs, rtol=0, atol=2).assert_ok()
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:1], ids=str)
+def test_half_reductions_stay_half(dtype, route):
+    check("x.sum(1), x.sum(), x.cumsum(1), F.cosine_similarity(x, x.flip([1]))", tensors(*ROWS_OF, dtype=dtype), route)
+
+
+def test_float64_numbers_keep_their_digits(route):
+    source = """
+    return (torch.full_like(x, 0.1), x.new_full([2], 0.1), x.masked_fill(x > 0, 0.1), x.clone().fill_(0.1), x * 1.000001,
+            torch.where(x > 0, x, 0.1), F.pad(x, [1, 0], value=0.1), x / x.size(0) * (x.size(1) / 7), x.abs() ** 0.3)
+    """
+    check(source, tensors(*ROWS_OF, dtype=torch.double), route, tolerance=1e-12)
+
+
+def test_the_optimizer_keeps_tiny_terms_and_factors_near_one():
+    require("dynamo")
+    model = model_of("(x * 1e-9 - 5e-9) * 1e9, (x * 1e-9 + self.eps) * 1e9, x * 1.000009 - x", eps=torch.tensor(5e-9))
+    check(model, tensors(*ROWS_OF, mean=99), "dynamo")
+
+
+def test_a_size_quotient_that_turns_negative(route):
+    check("x * ((x.size(1) - 7) // 2)", tensors((2, 9), (2, 4)), route)
+
+
+def test_a_scripts_floats_round_as_pythons():
+    require("script")
+    check(
+        "x[: int(x.size(0) * 0.7)], x[: math.ceil(x.size(0) / 10 * 3)]", tensors((10,), (30,), (90,), (170,)), "script"
+    )
+    source = "y = x.double()\nreturn (y.mean() * 0.1) * y, y * math.sqrt(x.size(0))"
+    check(source, tensors(*ROWS_OF), "script")
