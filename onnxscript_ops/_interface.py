@@ -2,7 +2,6 @@
 
 from ._core import aten
 from ._core.builder import Builder
-from ._core.checks import only_checks
 from ._core.errors import ExportWarning, UnsupportedError, add_note, explain, summarize
 from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Host, Site
 from ._core.locations import describe, frames_in, is_the_users
@@ -17,6 +16,6 @@ __all__ = [
     "NOISE_MODES", "NORMAL", "ONNX_TYPES", "RANDOM_NODES", "TARGETS", "TORCHSCRIPT", "TORCH_TYPES", "UNIFORM",
     "Builder", "DynamoHooks", "Export", "ExportWarning", "Facts", "Hook", "Host", "Ints", "Literal", "Operator", "Patches",
     "Settings", "Shape", "Site", "UnsupportedError", "Value",
-    "add_note", "aten", "describe", "explain", "frames_in", "is_the_users", "only_checks", "operators", "sampler", "streams",
+    "add_note", "aten", "describe", "explain", "frames_in", "is_the_users", "operators", "sampler", "streams",
     "summarize",
 ]  # fmt: skip

@@ -9,9 +9,7 @@ from typing import Any
 import torch
 
 from .._core import aten
-from .._core.checks import only_checks
 from .._core.errors import ExportWarning
-from .._core.locations import is_the_users
 from . import private_torch, programs
 
 
@@ -25,19 +23,10 @@ def warn_of_pinned_argument(operator: str) -> None:
 
 def warn_of_dropped_guards(program: Any, was_watched: bool) -> None:
     """`was_watched` says that each call outside a body has been looked at as it was captured."""
-    guards = private_torch.guards_of(program)
-    pinned = {guard.pinned_to for guard in guards if guard.pinned_to is not None and guard.is_from_a_call}
-    for node, body in programs.calls(program.graph_module) if pinned else ():
+    pinned = private_torch.pinned_numbers(program)
+    for node, body, _ in programs.calls(program.graph_module) if pinned else ():
         if (body is not None or not was_watched) and pinned.intersection(_plain_sizes(node)):
             warn_of_pinned_argument(f"{programs.name_of(node)} in {programs.where(node)}")
-    places = {guard.place: guard for guard in guards if guard.is_a_bound and is_the_users(guard.place[0])}
-    for (file, line), guard in places.items():
-        if file and not only_checks(file, line):
-            message = (
-                f"{file}:{line}: a condition on a dynamic size keeps the example's outcome, so the file is right only "
-                f"while {guard.text}. Use torch.cond or torch.where, or declare that range with torch.export.Dim."
-            )
-            warnings.warn(message, ExportWarning, stacklevel=2)
 
 
 def _plain_sizes(node: torch.fx.Node) -> Iterator[Any]:

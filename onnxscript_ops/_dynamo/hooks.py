@@ -114,7 +114,7 @@ class DynamoHooks:
             return original(program, **kwargs)
         except Exception as error:
             if attempt := self._attempt:
-                calls = [node for node, _ in programs.calls(program.graph_module)]
+                calls = [call.node for call in programs.calls(program.graph_module)]
                 missing = (node for node in calls if not kwargs["registry"].is_registered(node.target))
                 attempt.untranslated = [name for name in map(programs.name_of, missing) if "::" in name]
                 culprit = next((node for node in calls if (node.format_node() or "") in str(error)), None)

@@ -162,39 +162,39 @@ def is_pinned(number: Any) -> bool:
     if not is_symbolic(number):
         return False
     known, own = number.node.shape_env, (number.node.expr, -number.node.expr)
-    guards = (guard.expr for guard in (*known.guards, *known.deferred_runtime_asserts.get(None, ())))
+    guards = (guard.expr for guard in _guards(known))
     return any(
         guard.is_Equality and any(side.is_number for side in guard.args) and any(side in own for side in guard.args)
         for guard in guards
     )
 
 
-@dataclass(frozen=True)
-class Guard:
-    """Something that torch.export assumed of sizes that stay dynamic."""
-
-    text: str
-    place: tuple[str, int]  # the innermost frame outside torch's size arithmetic
-    is_from_a_call: bool  # rather than from how an operator works inside
-    pinned_to: int | None
-    is_a_bound: bool
-
-
-def guards_of(program: Any) -> list[Guard]:
+def pinned_numbers(program: Any) -> set[int]:
+    """What torch.export has fixed the arguments of calls at, while the sizes that they come from stay dynamic."""
     fakes = (node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder")
     sizes = (size for fake in fakes if isinstance(fake, torch.Tensor) for size in fake.shape)
     known = next((size.node.shape_env for size in sizes if is_symbolic(size)), None)
-    found = []
-    for guard in known.guards if known else ():
-        expr, frame = guard.expr.xreplace(known.replacements), getattr(guard.sloc, "framework_loc", None)
-        if expr.free_symbols and expr.is_Relational:
+    found: set[int] = set()
+    for guard in _guards(known) if known else ():
+        expr = guard.expr.xreplace(known.replacements)
+        if expr.is_Equality and "Mod" not in str(expr):
+            # Guards that an operator's own rules add, such as a split's count of pieces, come from deeper in torch.
+            frame = _frame_of(guard)
             file, name = getattr(frame, "filename", ""), getattr(frame, "name", "")
-            is_from_a_call = name in ("__torch_function__", "check") or "torch" not in file.split(os.sep)
-            pinned = [int(side) for side in expr.args if side.is_Integer and "Mod" not in str(expr)]
-            pinned_to = pinned[0] if pinned and expr.is_Equality else None
-            place = file, getattr(frame, "lineno", 0)
-            found.append(Guard(str(expr), place, is_from_a_call, pinned_to, expr.rel_op not in ("==", "!=")))
+            if name in ("__torch_function__", "check") or not file.startswith(os.path.dirname(torch.__file__)):
+                found.update(int(side) for side in expr.args if side.is_Integer)
     return found
+
+
+def _guards(known: Any) -> list[Any]:
+    return [*known.guards, *known.deferred_runtime_asserts.get(None, ())]
+
+
+def _frame_of(guard: Any) -> Any:
+    if hasattr(guard, "sloc"):
+        return guard.sloc.framework_loc
+    arithmetic = (os.path.join("fx", "experimental"), torch.__file__)
+    return next((each for each in reversed(guard.stack.summary()) if not any(part in each.filename for part in arithmetic)), None)
 
 
 def assume(condition: Any) -> None:
@@ -202,8 +202,7 @@ def assume(condition: Any) -> None:
 
 
 def count_guards(number: Any) -> int:
-    known = number.node.shape_env
-    return len(known.guards) + len(known.deferred_runtime_asserts.get(None, ()))
+    return len(_guards(number.node.shape_env))
 
 
 # The dynamo exporter

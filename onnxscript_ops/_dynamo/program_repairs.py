@@ -56,7 +56,7 @@ def warn_of_lost_writes(program: Any) -> None:
     """Our unfold, unlike aten's, is a copy."""
     roots: dict[Any, Any] = {}
     copies: dict[Any, list[Any]] = {}
-    order = {node: position for position, (node, _) in enumerate(programs.calls(program.graph_module))}
+    order = {call.node: position for position, call in enumerate(programs.calls(program.graph_module))}
     last_read: dict[Any, int] = {}
     writes = []
     for node, position in order.items():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,7 +13,13 @@ from .._core.export import Export, Site
 from .._core.locations import describe, frames_in
 from .._core.registry import sampler
 
-_SITE = "symbolics_site"
+_SITES = "symbolics_sites"
+
+
+class Call(NamedTuple):
+    node: torch.fx.Node
+    body: Any  # the branch or loop body that it is in, or None
+    wrapper: torch.fx.Node | None  # the outermost no_grad or autocast block around it
 
 
 def where(node: torch.fx.Node) -> str:
@@ -29,34 +35,40 @@ def name_of(node: torch.fx.Node) -> str:
     return aten.schema_of(node.target).name if is_operator(node) else str(node.target)
 
 
-def calls(module: Any, body: Any = None) -> Iterator[tuple[torch.fx.Node, Any]]:
-    """Each call in program order, with the branch or loop body that it is in, or None."""
+def _submodules(module: Any, node: torch.fx.Node) -> list[torch.fx.GraphModule]:
+    named = (getattr(module, str(each.target), None) for each in node.all_input_nodes if each.op == "get_attr")
+    return [each for each in named if isinstance(each, torch.fx.GraphModule)]
+
+
+def calls(module: Any, body: Any = None, wrapper: Any = None) -> Iterator[Call]:
+    """In program order."""
     for node in module.graph.nodes:
-        if node.op != "call_function":
-            continue
-        yield node, body
-        for source in node.all_input_nodes:
-            inner = getattr(module, str(source.target), None) if source.op == "get_attr" else None
-            if isinstance(inner, torch.fx.GraphModule):
-                # no_grad and autocast blocks are submodules too, but always run.
-                always_runs = getattr(node.target, "__name__", "").startswith("wrap")
-                yield from calls(inner, body if always_runs else inner)
+        if node.op == "call_function":
+            yield Call(node, body, wrapper)
+            is_wrapper = getattr(node.target, "__name__", "").startswith("wrap")
+            for inner in _submodules(module, node):
+                yield from calls(inner, body, wrapper or node) if is_wrapper else calls(inner, inner)
 
 
 @contextlib.contextmanager
 def numbered_draws(program: Any, export: Export) -> Iterator[None]:
     """While this lasts, each draw carries its site in metadata that decomposition passes on."""
     blocks: dict[Any, int] = {None: 0}
+    carried: dict[torch.fx.Node, list[int]] = {}
+    for node, body, wrapper in calls(program.graph_module):
+        operator = sampler(name_of(node)) if is_operator(node) else None
+        if operator and operator.is_drawing(aten.named_arguments(node.target, node.args, node.kwargs)):
+            site = export.add_site(blocks.setdefault(body, len(blocks)), name_of(node), where(node))
+            # What is in a wrapper inherits the wrapper's metadata, so that lists the draws that will be left.
+            for carrier in (node, wrapper) if wrapper and (node.users or name_of(node).endswith("_")) else (node,):
+                carried.setdefault(carrier, []).append(site.order)
     with contextlib.ExitStack() as undo:
-        for node, body in calls(program.graph_module):
-            operator = sampler(name_of(node)) if is_operator(node) else None
-            if operator and operator.is_drawing(aten.named_arguments(node.target, node.args, node.kwargs)):
-                site = export.add_site(blocks.setdefault(body, len(blocks)), name_of(node), where(node))
-                undo.callback(setattr, node, "meta", node.meta)
-                node.meta = {**node.meta, "custom": {**node.meta.get("custom", {}), _SITE: site.order}}
+        for node, orders in carried.items():
+            undo.callback(setattr, node, "meta", node.meta)
+            node.meta = {**node.meta, "custom": {**node.meta.get("custom", {}), _SITES: tuple(orders)}}
         yield
 
 
-def site_of(node: torch.fx.Node, export: Export) -> Site | None:
-    order = node.meta.get("custom", {}).get(_SITE)
-    return export.sites[order] if order is not None and order < len(export.sites) else None
+def claim_site(node: torch.fx.Node, export: Export) -> Site | None:
+    orders = [each for each in node.meta.get("custom", {}).get(_SITES, ()) if each < len(export.sites)]
+    return next((export.sites[order] for order in orders if len(orders) == 1 or export.claim(("site", order))), None)

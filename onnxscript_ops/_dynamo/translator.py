@@ -69,9 +69,9 @@ class Translator:
         before = len(recorder().nodes)
         made = self._stock_or_ours(b, overload, operator, position.node, args, kwargs)
         if operator.draws and export.will_finish:
-            site = programs.site_of(position.node, export)
             for node in recorder().nodes[before:]:
                 if node.op_type.startswith("Random"):
+                    site = programs.claim_site(position.node, export)
                     shape = b.templates.get(node.outputs[0], b.results[0].shape)
                     node.attributes["seed"] = ir.AttrFloat32("seed", export.mark(site, shape))
         return made

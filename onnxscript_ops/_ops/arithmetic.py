@@ -60,3 +60,12 @@ def clamp(b: Builder, self: Value, min: Operand | None = None, max: Operand | No
         if bound is not None:
             self = extreme(self, b.cast_like(bound, self) if isinstance(bound, Value) else bound)
     return self
+
+
+def _fill_fault(b: Builder, self: Value, value: Operand) -> str | None:
+    return _scalar_fault(b, value, self.dtype)
+
+
+@lowers("fill.Scalar", fault=_fill_fault, only=DYNAMO)
+def fill(b: Builder, self: Value, value: Operand) -> Value:
+    return b.expand(b.cast_like(b.like(value, self), self), b.shape(self))

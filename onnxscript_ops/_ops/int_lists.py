@@ -16,7 +16,7 @@ from .._core.value import Int, Ints, Operand, Value
 _FAULT = always("stock mistakes a list of integers for a tensor or a sequence")
 
 
-@lowers("add.t", "add_.t", fault=_FAULT, only=TORCHSCRIPT)
+@lowers("add.t", fault=_FAULT, only=TORCHSCRIPT)
 def join(b: Builder, a: Ints, b_: Ints) -> Value:
     return b.vector(a, b_)
 

@@ -7,7 +7,7 @@ import functools
 import onnx_ir as ir
 import torch
 
-from onnxscript_ops._interface import ONNX_TYPES, TORCH_TYPES, Facts, Value, streams
+from onnxscript_ops._interface import NORMAL, ONNX_TYPES, TORCH_TYPES, Facts, Value, streams
 
 from .file import File
 
@@ -26,9 +26,12 @@ def tie_draws_to_an_input(file: File) -> None:
         for call in draw.scope.calls:
             scalar = passed[call] = passed.get(call) or _pass_into(file, call, scalar)
         source = Value(b, scalar, Facts(torch.bool, ()))
+        dtype = draw.dtype if draw.kind == NORMAL else torch.bool
         draw.node.attributes["dtype"] = ir.AttrInt64("dtype", ONNX_TYPES[draw.dtype])
+        if dtype == draw.dtype:
+            del draw.node.attributes["dtype"]
         file.release(draw.node.inputs[0])
-        draw.node.replace_input_with(0, streams.tied_to(b, source, file.sizes(b, draw)).raw)
+        draw.node.replace_input_with(0, streams.tied_to(b, source, file.sizes(b, draw), dtype).raw)
 
 
 def _inputs(file: File) -> list[ir.Value]:

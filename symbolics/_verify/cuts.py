@@ -82,7 +82,7 @@ def taking_noise(model: ir.Model, entries: Sequence[Entry]) -> tuple[ir.Model, b
 
 
 def _dtype_of(value: ir.Value) -> int:
-    """That of the value, or else of the cast or random node that it comes from."""
+    """That of the value, or else of the cast or random node that it comes from, or of that node's template."""
     while value.dtype is None:
         node = value.producer()
         if node is None:

@@ -62,6 +62,6 @@ def test_narrow_types_are_widened(route):
     require(route)
     source = """
     a, b, n = x > 0, x > 1, (x * 9).to(torch.int16)
-    return torch.where(a, b, ~b), torch.maximum(a, b), torch.where(a, n, -n), (x * 2**40).long().relu()
+    return torch.where(a, b, ~b), torch.maximum(a, b), torch.where(a, n, n.flip([0])), (x * 2**40).long().relu()
     """
     check(source, tensors((2, 3), (4, 5)), route, opset=17 if route != "dynamo" else None)

@@ -79,10 +79,12 @@ def test_dropped_and_reordered_draws_keep_their_numbers(noise, exporter_route):
     unused = torch.randn_like(x)
     a, b = [torch.empty_like(x).normal_() for _ in range(3)][::2]
     c, d = torch.rand_like(x), torch.rand_like(x)
-    return d, c.mul_(2), b.mul_(2), a.mul_(3)
+    with torch.no_grad():
+        e, _, f = torch.rand_like(x), torch.rand_like(x), torch.randn_like(x)
+    return f, d, c.mul_(2), b.mul_(2), a.mul_(3), e
     """
     proto = check_replay(source, chances(*SIZES), exporter_route, noise)
-    names = ["noise_seed"] if noise == "seed" else ["noise_1", "noise_3", "noise_4", "noise_5"]
+    names = ["noise_seed"] if noise == "seed" else ["noise_1", "noise_3", "noise_4", "noise_5", "noise_6", "noise_8"]
     assert [each.name for each in proto.graph.input] == ["in0", *names]
 
 

@@ -115,7 +115,7 @@ def test_the_users_own_random_nodes_are_kept_apart_and_their_seeds_stay():
         return g.op(
             "Add",
             g.op("RandomUniformLike", x, low_f=2.0, high_f=4.0),
-            g.op("RandomNormalLike", x, seed_f=7.0, scale_f=0.0),
+            g.op("RandomNormalLike", x, seed_f=7.0, scale_f=1e-30),
         )
 
     torch.onnx.register_custom_op_symbolic("aten::tanh", symbolic, 11)

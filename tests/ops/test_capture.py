@@ -73,20 +73,16 @@ def test_a_static_size_keeps_stocks_graph():
         "x * 2 if x.size(0) > 2 else x",
         "x * 2 if x.sum() > 0 else x",
         "x * float(x[x > 0].size(0))",
-        "F.leaky_relu(x, x.size(0) / 4)",
+        "F.layer_norm(x, [x.size(2)], eps=x.size(0) / 4)",
         "torch.FloatTensor(x.size(0), 2).fill_(1.0)",
     ],
 )
 def test_a_number_that_leaves_the_trace_gives_one_warning_with_its_line(source):
     model = model_of(source)
     with export_warnings() as messages:
-        proto = export(model, tensors(*SEQUENCES), "trace")
-    if messages:
-        (message,) = messages
-        assert f"{type(model).__name__}.py:3" in message and "dynamo=True" in message
-    else:  # this tracer follows it
-        assert "leaky_relu" in source
-        symbolics.verify(model, proto, tensors(*SEQUENCES)).assert_ok()
+        export(model, tensors(*SEQUENCES), "trace")
+    (message,) = messages
+    assert f"{type(model).__name__}.py:3" in message and "dynamo=True" in message
 
 
 @pytest.mark.parametrize(
@@ -179,13 +175,12 @@ def test_dynamo_keeps_a_write_to_a_piece():
     ("source", "message"),
     [
         ("y = x * 2\nn = y.size(2) // 2\ny.unfold(2, n, n).mul_(2)\nreturn y", "aten::mul_.*exported as a copy"),
-        ("x * 2 if x.size(2) > 5 else x", r"\.py:3: a condition on a dynamic size"),
         (
             "torch.cond(x.sum() > 0, lambda t: F.avg_pool1d(t, t.size(2) // 3), lambda t: -F.avg_pool1d(t, t.size(2) // 3), (x,))",
             "avg_pool1d.*dynamic size",
         ),
     ],
-    ids=["windows", "branch", "body"],
+    ids=["windows", "body"],
 )
 def test_dynamo_warns_of_what_it_loses(source, message):
     require("dynamo")

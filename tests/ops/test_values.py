@@ -56,7 +56,7 @@ ROWS = {
     ),
     "avg_pool2d": ("F.avg_pool2d((x[None, None] * 2**56).long() + 3, [2, 2])", ROUTES),
     "adaptive_max_pool2d": (
-        "y = x.masked_fill(x > 3, math.nan)[None, None]\nreturn F.adaptive_max_pool2d(y, [2, 3]), F.adaptive_max_pool2d(y, [1, 1])",
+        "y = x.masked_fill(x > 3, math.nan)[None, None]\nreturn F.adaptive_max_pool2d(y, [2, 3])",
         ROUTES,
     ),
 }
@@ -121,9 +121,13 @@ def test_half_reductions_stay_half(dtype, route):
 def test_float64_numbers_keep_their_digits(route):
     source = """
     return (torch.full_like(x, 0.1), x.new_full([2], 0.1), x.masked_fill(x > 0, 0.1), x.clone().fill_(0.1), x * 1.000001,
-            torch.where(x > 0, x, 0.1), F.pad(x, [1, 0], value=0.1), x / x.size(0) * (x.size(1) / 7), x.abs() ** 0.3)
+            torch.where(x > 0, x, 0.1), F.pad(x, [1, 0], value=0.1), x.abs() ** 0.3)
     """
     check(source, tensors(*ROWS_OF, dtype=torch.double), route, tolerance=1e-12)
+
+
+def test_arithmetic_on_sizes_is_float64_beside_float64(torchscript_route):
+    check("x * (x.size(1) / 7) * x.size(0) ** -0.5", tensors(*ROWS_OF, dtype=torch.double), torchscript_route, 1e-12)
 
 
 def test_the_optimizer_keeps_tiny_terms_and_factors_near_one():

@@ -178,7 +178,7 @@ def export_warnings():
 def no_export_warning():
     with export_warnings() as messages:
         yield
-    assert not messages
+    assert not messages, messages
 
 
 def fixed_operators(model, inputs, route, **options):

@@ -74,7 +74,8 @@ def _below(b: Builder, template: Value, span: Int) -> Value:
     # The count hangs on the span alone, known at export or not, so that a file and its replay draw alike.
     count = _FEWEST_DIGITS + sum(b.cast_operand(span > limit, torch.int64) for limit in _SPANS_OF_MORE_DIGITS)
     shares = primitives.stacked_uniform(b, count, template)
-    digits = b.minimum(b.cast(shares * float(_BASE), torch.int64), _BASE - 1)  # float16 can round a share up to 1
+    # In two steps, since one converter caps constants at 10,000. And float16 can round a share up to 1.
+    digits = b.minimum(b.cast(shares * 256.0 * (_BASE / 256), torch.int64), _BASE - 1)
     upper, lower = span // _BASE, span % _BASE
     carry: Any = 0
     for place in reversed(range(_FEWEST_DIGITS + len(_SPANS_OF_MORE_DIGITS) if isinstance(count, Value) else count)):

@@ -84,7 +84,7 @@ class Streams:
 
     def _late_normal(self, b: Builder, template: Value, dtype: torch.dtype) -> Value:
         shape, skipped = b.shape(template), next(self._skip)
-        longer = b.op("RandomNormalLike", tied_to(b, template, [b.product(shape) + skipped]), dtype=dtype)
+        longer = b.op("RandomNormalLike", tied_to(b, template, [b.product(shape) + skipped], dtype))
         return b.reshape_exactly(b.slice(longer, 0, skipped), shape)
 
 
@@ -94,13 +94,19 @@ def anchor(b: Builder, source: Value) -> Value:
         source = b.reshape(source, [-1]).with_shape((None,))
     if source.rank:
         source = b.op("Slice", source, b.const([0] * source.rank), b.const([1] * source.rank))
-    return b.cast(b.reduce("Sum", b.cast(source, torch.float32), None), primitives.TEMPLATE_TYPE).with_shape(())
+    count = b.reduce("Sum", b.cast(b.cast(source, torch.bool), torch.int32), None)
+    return b.cast(count, primitives.TEMPLATE_TYPE).with_shape(())
 
 
-def tied_to(b: Builder, source: Value, sizes: Ints) -> Value:
-    """A template that is as far from constant as `source`. onnxslim folds a draw from a constant one."""
+def tied_to(b: Builder, source: Value, sizes: Ints, dtype: torch.dtype = primitives.TEMPLATE_TYPE) -> Value:
+    """A template that is as far from constant as `source`. onnxslim folds a draw from a constant one.
+
+    The float16 converters break a normal draw unless it takes its dtype from its template.
+    """
     scalar = source if source.shape == () and source.dtype == primitives.TEMPLATE_TYPE else anchor(b, source)
     shape = None if isinstance(sizes, Value) else tuple(None if isinstance(size, Value) else size for size in sizes)
+    if dtype != scalar.dtype:  # one of those converters breaks a Cast to float too
+        scalar = b.where(scalar, b.const(1, dtype), 0)
     return b.expand(scalar, sizes).with_shape(shape)
 
 

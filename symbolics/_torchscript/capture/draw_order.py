@@ -11,6 +11,7 @@ from onnxscript_ops._interface import Export, Site, sampler
 from .. import facts, locations, private_torch
 
 _TRACED, _ORDER = "traced_draw", "draw"
+_BLANKS = ("aten::empty", "aten::new_", "aten::zeros", "aten::ones", "aten::clone")
 
 
 def is_drawing(node: Any) -> bool:
@@ -27,8 +28,15 @@ def _draws(graph: Any) -> list[Any]:
 
 def count_traced(graph: Any) -> None:
     """While the trace is still open, which is the last time that it has its unused draws."""
-    for number, node in enumerate(_draws(graph)):
-        node.i_(_TRACED, number)
+    number = 0
+    for node in facts.all_nodes(graph):
+        if node.kind() == "prim::PythonOp" and node.hasAttribute("Subgraph"):
+            # An autograd.Function's nodes come next, and are dropped in favour of this copy of them.
+            for offset, copy in enumerate(_draws(node.g("Subgraph"))):
+                copy.i_(_TRACED, number + offset)
+        elif is_drawing(node):
+            node.i_(_TRACED, number)
+            number += 1
 
 
 @contextlib.contextmanager
@@ -36,7 +44,8 @@ def kept(graph: Any, export: Export) -> Iterator[dict[Any, Site]]:
     """Around the pass that replaces in-place operators. Afterwards the dict gives the site of each node that draws."""
     sites, blocks, expected = list[Site](), {graph.block(): 0}, 0
     for node in _draws(graph):
-        if (number := _take(node, _TRACED)) is not None:
+        number, node = _take(node, _TRACED), _without_normal_in_place(graph, node)
+        if number is not None:
             for _ in range(expected, number):
                 export.add_site(0, "", "")
             expected = number + 1
@@ -56,6 +65,17 @@ def kept(graph: Any, export: Export) -> Iterator[dict[Any, Site]]:
     found.update(zip((node for node in nodes if node not in found), unclaimed))
     for node in facts.all_nodes(graph) if sites else ():
         _take(node, _ORDER)
+
+
+def _without_normal_in_place(graph: Any, node: Any) -> Any:
+    """The pass has a rule of its own for `normal_`, and crashes if the result is then written to."""
+    if node.kind() != "aten::normal_" or len(node.inputsAt(0).uses()) > 1 or not node.inputsAt(0).node().kind().startswith(_BLANKS):
+        return node
+    plain = graph.create("aten::normal_functional", facts.inputs_of(node)).insertBefore(node)
+    plain.copyMetadata(node)
+    node.output().replaceAllUsesWith(plain.output().setType(node.output().type()))
+    node.destroy()
+    return plain
 
 
 def _constants(node: Any) -> list[Any]:

@@ -20,7 +20,8 @@ from onnxscript_ops._interface import aten
 from .. import facts, private_torch
 
 _PIN_MEMORY = 4  # torch.empty always gives this argument, and the legacy constructors never
-_LINKABLE = re.compile(r"(avg|max)_pool[123]d(_with_indices)?|conv(_transpose)?[123]d|pad|split")
+_LINKABLE = re.compile(r"(avg|max)_pool[123]d(_with_indices)?|conv(_transpose)?[123]d|pad|split|roll")
+_ARITHMETIC = re.compile(r"r?(add|sub|mul|(true)?div|pow)")
 _WINDOW = ("kernel_size", "stride", "padding", "dilation")
 _ALIASES = {"split_size_or_sections": "split_size"}
 
@@ -55,6 +56,7 @@ def numbers_in(given: Any) -> list[torch.Tensor]:
 @dataclass
 class Losses:
     graph: Any
+    has_float64: bool
     found: list[Loss] = field(default_factory=list)
     _indices: dict[Any, tuple[Loss, int]] = field(default_factory=dict)  # by a node that marks when it happened
 
@@ -68,9 +70,8 @@ class Losses:
             marker.output().setType(torch.IntType.get())
             self._indices[marker] = self.found[-1], private_torch.read_scalar()(x)
 
-    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], place: Callable[[], Place]) -> Any:
+    def call(self, name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], place: Callable[[], Place]) -> Any:
         """Make a call whose arguments hold tensors of rank 0."""
-        name = getattr(function, "__name__", "")
         if name == "new" and (len(args) > 2 or isinstance(args[1], torch.Size)):
             return args[0].new_empty(args[1:] if len(args) > 2 else args[1], **kwargs)
         if name in ("tensor", "as_tensor", "new_tensor") and isinstance(args[name == "new_tensor"], (list, tuple)):
@@ -87,6 +88,9 @@ class Losses:
                 args = [int(each) if id(each) in bare else each for each in args]
                 kwargs = {key: int(each) if id(each) in bare else each for key, each in kwargs.items()}
         result = function(*args, **kwargs)
+        if self.has_float64 and is_number(result) and result.dtype == torch.float32 and _is_arithmetic_on_sizes(name, args):
+            # Python would have computed this in float64.
+            return function(*(each.double() if is_number(each) else each for each in args), **kwargs)
 
         first = result[0] if isinstance(result, (list, tuple)) and result else result
         if isinstance(first, torch.Tensor) and name != "to":
@@ -159,6 +163,23 @@ class Losses:
                 relink = functools.partial(self._relink, node, 0, {slot: loss.values[0]})
                 position = next(at for at, each in enumerate(self.found) if each is loss)
                 self.found[position] = Loss(loss.values, node.kind(), place, relink)
+
+
+def _is_arithmetic_on_sizes(name: str, args: Sequence[Any]) -> bool:
+    return _ARITHMETIC.fullmatch(name.strip("_")) is not None and all(map(_is_size, args))
+
+
+def _is_size(given: Any) -> bool:
+    """Whether this is a Python number where the model is not traced."""
+    if not isinstance(given, torch.Tensor):
+        return isinstance(given, (int, float))
+    raw = private_torch.traced_value(given) if is_number(given) and given.dtype == torch.int64 else None
+    pending, seen = [raw.node()] if raw is not None else [], set()
+    while pending and (node := pending.pop()).kind() != "prim::Param":
+        if node not in seen and node.kind() not in facts.READS_NO_ELEMENTS:
+            seen.add(node)
+            pending += [each.node() for each in facts.inputs_of(node)]
+    return bool(seen) and node.kind() != "prim::Param"
 
 
 def _named(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

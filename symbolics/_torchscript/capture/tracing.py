@@ -7,14 +7,16 @@ import functools
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Export, Host, aten, is_the_users, only_checks
+from onnxscript_ops._interface import Export, Host, aten, is_the_users
 
 from .. import facts, private_torch
 from . import draw_order, probe
+from .checks import only_checks
 from .traced_sizes import Loss, Losses, Place, numbers_in
 
 _CONVERSIONS = {"__bool__", "__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__"}
@@ -38,7 +40,7 @@ def watched(model: Any, inputs: probe.Inputs, export: Export, host: Host) -> Ite
         nonlocal depth
         depth += 1
         if depth == 1 and (graph := private_torch.graph_being_traced()):
-            watcher.losses = Losses(graph)
+            watcher.losses = Losses(graph, any(facts.read(raw).dtype == torch.float64 for raw in graph.inputs()))
 
     def after(*_: Any) -> None:
         nonlocal depth
@@ -58,12 +60,36 @@ def watched(model: Any, inputs: probe.Inputs, export: Export, host: Host) -> Ite
         yield
 
 
-def _place() -> Place:
+def _caller() -> FrameType:
     """The innermost frame that is neither ours nor torch's dispatching."""
     frame: Any = sys._getframe(1)
     while frame.f_code.co_filename.startswith(_PLUMBING) or frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
+    return frame
+
+
+def _place() -> Place:
+    frame = _caller()
     return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti)
+
+
+def _place_in_the_model() -> Place:
+    frame: Any = _caller()
+    while frame.f_back and not is_the_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti)
+
+
+@functools.lru_cache(maxsize=4096)
+def _call_at(file: str, line: int, name: str) -> CodeType:
+    return (lambda f, a, k: f(*a, **k)).__code__.replace(co_filename=file, co_firstlineno=line, co_name=name)
+
+
+def _as_the_caller(function: Any) -> Any:
+    """The tracer's warnings and source lines name the innermost frame, which must stay the model's."""
+    frame = _caller()
+    call = FunctionType(_call_at(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name), frame.f_globals)
+    return lambda *args, **kwargs: call(function, args, kwargs)
 
 
 class _Watcher(torch.overrides.TorchFunctionMode):
@@ -89,8 +115,8 @@ class _Watcher(torch.overrides.TorchFunctionMode):
             ):
                 return args[0].detach()  # the tracer would take `x.data` for a constant
             elif numbers_in([*args, *kwargs.values()]):
-                return losses.call(func, args, kwargs, _place)
-            return func(*args, **kwargs)
+                return losses.call(name, _as_the_caller(func), args, kwargs, _place_in_the_model)
+            return _as_the_caller(func)(*args, **kwargs)
 
 
 @functools.cache

@@ -41,7 +41,8 @@ graph(%root : Tensor):
 _SCATTERED = """
 graph(%written : Tensor, %root : Tensor, %positions : Tensor):
   %zero : int = prim::Constant[value=0]()
-  %all : int[] = prim::Constant[value=[-1]]()
+  %rest : int = prim::Constant[value=-1]()
+  %all : int[] = prim::ListConstruct(%rest)
   %old : Tensor = aten::reshape(%root, %all)
   %places : Tensor = aten::reshape(%positions, %all)
   %new : Tensor = aten::reshape(%written, %all)
@@ -159,6 +160,9 @@ def _families(nodes: list[Any], is_traced: bool) -> list[_Family]:
         elif kind in ("prim::ListUnpack", "aten::__getitem__"):
             for piece in facts.outputs_of(node) if first in members else ():
                 member(piece, members[first])
+        elif kind == "prim::ConstantChunk":
+            for piece in facts.outputs_of(node):
+                member(piece, member(first))
         elif first is not None and facts.is_tensor(first) and (shares := _shares_memory(node, is_traced)) is not False:
             member(node.outputsAt(0), member(first), is_uncertain=shares is None)
 
