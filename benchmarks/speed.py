@@ -6,28 +6,15 @@ Prints Markdown tables of ratios. Needs the `bench` extra.
 from __future__ import annotations
 
 import argparse
-import contextlib
+import functools
 import gc
 import io
-import json
-import logging
-import os
-import random
 import statistics
-import subprocess
-import sys
-import tempfile
-import time
-import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-# Idle threads that spin would take a core from whichever contender runs next.
-os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+from timing import Call, Times, export, heading, interleave, peak_memory, ratio, row, session, start  # isort: skip
 
-import onnxruntime
 import torch
 from torch import nn
 from torch.nn import functional
@@ -37,17 +24,6 @@ import symbolics
 COLUMNS = ("portable", "cpu", "eager", "floor")
 GROUP_NORMS = [((1, 320, 64, 64), 32), ((1, 128, 256, 256), 32), ((8, 256, 14, 14), 32), ((2, 64, 128, 128), 1)]
 IMAGE = (2, 64, 128, 128)
-
-Times = dict[str, list[float]]  # of each contender, in each round
-
-
-class Call(nn.Module):
-    def __init__(self, function: Callable[..., Any], module: nn.Module | None = None) -> None:
-        super().__init__()
-        self.function, self.module = function, module
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.function(x)
 
 
 class AfterBranch(nn.Module):
@@ -115,42 +91,6 @@ def cases() -> list[Case]:
     return [*found, Case("noisy generator", generator, (1, 64, 32, 32), is_model=True)]
 
 
-def export(model: nn.Module, x: torch.Tensor, target: str | None, dynamic: tuple[int, ...] = ()) -> bytes:
-    file = io.BytesIO()
-    with symbolics.installed(target=target) if target else contextlib.nullcontext():
-        torch.onnx.export(model.eval(), (x,), file, dynamo=False, input_names=["x"], dynamic_axes={"x": list(dynamic)})
-    return file.getvalue()
-
-
-def session(file: bytes, x: torch.Tensor, threads: int) -> Callable[[], Any]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    loaded = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
-    feed = {each.name: x.numpy() for each in loaded.get_inputs()}
-    return lambda: loaded.run(None, feed)
-
-
-def interleave(
-    runs: dict[str, Callable[[], Any]], seconds: float, rounds: int = 9, prepare: Callable[[], Any] | None = None
-) -> Times:
-    """A timed call follows `prepare`, or an untimed call of its own to level the caches."""
-    times: Times = {name: [] for name in runs}
-    deadline = time.perf_counter() + seconds
-    while time.perf_counter() < deadline or min(map(len, times.values())) < rounds:
-        for name, run in random.sample(list(runs.items()), len(runs)):
-            (prepare or run)()
-            start = time.perf_counter()
-            run()
-            times[name].append(time.perf_counter() - start)
-    return times
-
-
-def ratio(times: Times, top: str, bottom: str) -> float:
-    """Taken round by round, so that a slow spell of the machine hits both sides."""
-    return statistics.median(a / b for a, b in zip(times[top], times[bottom]))
-
-
 def measure(case: Case, threads: int, seconds: float) -> Times:
     x = torch.randn(case.shape)
     torch.set_num_threads(threads)
@@ -161,16 +101,6 @@ def measure(case: Case, threads: int, seconds: float) -> Times:
     if not case.is_model:
         runs["floor"] = session(export(Call(lambda y: y * 2), x, None), x, threads)
     return interleave(runs, seconds)
-
-
-def row(*cells: str) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def heading(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def speed_table(threads: int, seconds: float, only: str) -> dict[str, dict[str, float]]:
@@ -185,24 +115,6 @@ def speed_table(threads: int, seconds: float, only: str) -> dict[str, dict[str, 
             means = (statistics.geometric_mean(each[column] for each in ratios.values()) for column in COLUMNS)
             row("**geometric mean of those four**", "", *(f"**{mean:.2f}**" for mean in means))
     return ratios
-
-
-_PEAK_MEMORY = """
-import json, sys, numpy, onnxruntime
-def kilobytes(field):
-    return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(field))
-loaded, x = onnxruntime.InferenceSession(sys.argv[1]), numpy.ones(json.loads(sys.argv[2]), "f")
-x[..., ::2] = -1
-before = kilobytes("VmRSS")
-loaded.run(None, {each.name: x for each in loaded.get_inputs()})
-print(kilobytes("VmHWM") - before)
-"""
-
-
-def peak_memory(file: bytes, x: torch.Tensor) -> int:
-    with tempfile.NamedTemporaryFile(suffix=".onnx") as saved:
-        Path(saved.name).write_bytes(file)
-        return int(subprocess.check_output([sys.executable, "-c", _PEAK_MEMORY, saved.name, json.dumps(x.shape)]))
 
 
 def scaling_table(seconds: float) -> None:
@@ -238,6 +150,24 @@ def export_time_table(seconds: float) -> None:
         row(name, f"{statistics.median(times['stock']):.2f}", f"{ratio(times, 'stock', 'installed'):.2f}")
 
 
+def growth_table(seconds: float) -> None:
+    def padded(x: torch.Tensor, rounds: int) -> torch.Tensor:
+        n = x.size(1)
+        for _ in range(rounds):
+            n = n + n % 2
+            n = n - n % 3
+        return functional.pad(x, [0, n])
+
+    heading("Export time, trace", "grows by")
+    x = torch.ones(2, 8)
+    for name, models in {
+        "100 to 400 dropouts": [Call(lambda x, n=n: sum(functional.dropout(x) for _ in range(n))) for n in (100, 400)],
+        "4 to 8 rounds of size arithmetic": [Call(functools.partial(padded, rounds=n)) for n in (4, 8)],
+    }.items():
+        runs = {size: functools.partial(export, model, x, "portable", (1,)) for size, model in zip("ab", models)}
+        row(name, f"{ratio(interleave(runs, seconds, rounds=3, prepare=gc.collect), 'b', 'a'):.1f}x")
+
+
 def plot(ratios: dict[str, dict[str, float]], path: Path) -> None:
     from matplotlib.figure import Figure
 
@@ -259,16 +189,14 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="where to save the one-thread plot")
     parser.add_argument("--only", default="", help="time only the rows whose name contains this")
     options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
-    torch.manual_seed(0)
-    print(f"torch {torch.__version__}, ONNX Runtime {onnxruntime.__version__}")
+    start()
     ratios = speed_table(1, options.seconds, options.only)
     if options.plot:
         plot(ratios, options.plot)
     speed_table(2, options.seconds, options.only)
     if not options.only:
         scaling_table(options.seconds)
+        growth_table(options.seconds)
         export_time_table(options.seconds * 25)
 
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from onnxscript_ops._table import DYNAMO, TORCHSCRIPT, operators
+from onnxscript_ops._core.registry import DYNAMO, TORCHSCRIPT, operators
 
 PAGE = Path(__file__).with_name("operators.md")
 MARKER = "<!-- The rest is written by list_operators.py. -->"
-FAMILIES = {"_sampling": "Sampling", "_norms": "Normalization", "_shapes": "Shapes and the operators beside the norms"}
+FAMILIES = {"sampling": "Sampling", "norms": "Normalization", "_ops": "Other operators"}
 
 
 def overloads_by_name(family: str, exporter: str) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     for operator in operators(exporter):
-        if family in operator.lowering.__module__.split("."):
+        if family == operator.lowering.__module__.split(".")[-2]:
             for name, _, overload in (each.removeprefix("symbolics::").partition(".") for each in operator.overloads):
                 found.setdefault(name, set()).add(overload or "default")
     return found

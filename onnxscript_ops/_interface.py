@@ -11,11 +11,3 @@ from ._core.settings import NOISE_MODES, TARGETS, Settings
 from ._core.value import ONNX_TYPES, TORCH_TYPES, Facts, Ints, Literal, Shape, Value
 from ._dynamo.hooks import DynamoHooks
 from ._ops.sampling import streams
-
-__all__ = [
-    "NOISE_MODES", "NORMAL", "ONNX_TYPES", "RANDOM_NODES", "TARGETS", "TORCHSCRIPT", "TORCH_TYPES", "UNIFORM",
-    "Builder", "DynamoHooks", "Export", "ExportWarning", "Facts", "Hook", "Host", "Ints", "Literal", "Operator", "Patches",
-    "Settings", "Shape", "Site", "UnsupportedError", "Value",
-    "add_note", "aten", "describe", "explain", "frames_in", "is_the_users", "operators", "sampler", "streams",
-    "summarize",
-]  # fmt: skip

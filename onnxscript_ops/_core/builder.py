@@ -92,11 +92,12 @@ class Builder(abc.ABC):
         # Only scalars are shared: TorchScript's constant folder changes lists of axes in place.
         if (key := (repr(data), dtype)) not in self._constants or isinstance(data, list):
             tensor = torch.tensor(data, dtype=dtype, device="cpu")
-            self._constants[key] = self.op("Constant", value=tensor).with_shape(tuple(tensor.shape))
-        return self._constants[key]
+            self._constants[key] = self.op("Constant", value=tensor).raw, Facts(dtype, tuple(tensor.shape))
+        return Value(self, *self._constants[key])
 
     @functools.cached_property
-    def _constants(self) -> dict[tuple[str, torch.dtype], Value]:
+    def _constants(self) -> dict[tuple[str, torch.dtype], tuple[Any, Facts]]:
+        """Not values, which would make a cycle: torch 1.13 fails if its graph object outlives a symbolic."""
         return {}
 
     def refuse(self, cause: str, way_out: str) -> UnsupportedError:

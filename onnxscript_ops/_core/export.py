@@ -74,4 +74,4 @@ class Host(Protocol):
     def on_fix(self, operator: str, reason: str, where: str) -> None: ...
 
     def finish(self, model: Any, export: Export) -> Any:
-        """Run the Finish stage on an onnx-ir model, in place; or on a ModelProto, and return a new one if it changes."""
+        """Finish an onnx-ir model in place; or a ModelProto, and return a new one if it changes."""

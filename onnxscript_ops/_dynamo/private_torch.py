@@ -172,8 +172,8 @@ def is_pinned(number: Any) -> bool:
 def pinned_numbers(program: Any) -> set[int]:
     """What torch.export has fixed the arguments of calls at, while the sizes that they come from stay dynamic."""
     fakes = (node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder")
-    sizes = (size for fake in fakes if isinstance(fake, torch.Tensor) for size in fake.shape)
-    known = next((size.node.shape_env for size in sizes if is_symbolic(size)), None)
+    sizes: Any = (size for fake in fakes if isinstance(fake, torch.Tensor) for size in fake.shape)
+    known: Any = next((size.node.shape_env for size in sizes if is_symbolic(size)), None)
     found: set[int] = set()
     for guard in _guards(known) if known else ():
         expr = guard.expr.xreplace(known.replacements)
@@ -194,7 +194,10 @@ def _frame_of(guard: Any) -> Any:
     if hasattr(guard, "sloc"):
         return guard.sloc.framework_loc
     arithmetic = (os.path.join("fx", "experimental"), torch.__file__)
-    return next((each for each in reversed(guard.stack.summary()) if not any(part in each.filename for part in arithmetic)), None)
+    return next(
+        (each for each in reversed(guard.stack.summary()) if not any(part in each.filename for part in arithmetic)),
+        None,
+    )
 
 
 def assume(condition: Any) -> None:

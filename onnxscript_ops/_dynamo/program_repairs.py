@@ -76,7 +76,7 @@ def warn_of_lost_writes(program: Any) -> None:
         shared = (each for each in copies.get(root, ()) if max(order.get(each, -1), order.get(root, -1)) < position)
         if any(last_read.get(each, -1) > position for each in shared):
             message = (
-                f"{programs.name_of(node)} in {programs.where(node)}: windows of a dynamic size are exported as a copy, "
-                "so this write does not reach both them and their tensor. Write to a clone, or use dynamo=False."
+                f"{programs.name_of(node)} in {programs.where(node)}: windows of a dynamic size are exported as a "
+                "copy, so this write does not reach both them and their tensor. Write to a clone, or use dynamo=False."
             )
             warnings.warn(message, ExportWarning, stacklevel=2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 import numpy
 import torch
@@ -66,7 +67,7 @@ def _erfcx_series(degree: int) -> list[float]:
     """(1 + 2x) erfcx(x) is nearly flat, as a polynomial in (x - knee) / (x + knee)."""
     from scipy.special import erfcx
 
-    def flat(t: numpy.ndarray) -> numpy.ndarray:
+    def flat(t: Any) -> Any:
         x = _KNEE * (1 + t) / (1 - t)
         return (1 + 2 * x) * erfcx(x)
 

@@ -30,7 +30,9 @@ def outline_of(model: ir.Model) -> onnx.ModelProto:
             tensor: Any = value.const_value
             if tensor is not None and tensor.size > protos.LARGEST_KEPT:
                 undo.callback(setattr, value, "const_value", tensor)
-                value.const_value = ir.ExternalTensor("", None, None, tensor.dtype, shape=tensor.shape, name=value.name)
+                value.const_value = ir.ExternalTensor(
+                    "", None, None, tensor.dtype, shape=tensor.shape, name=value.name or ""
+                )
         return protos.without_weights(ir.serde.serialize_model(model))
 
 
@@ -128,14 +130,14 @@ class File:
             if mark is None and "seed" in node.attributes and self.export.settings.noise == "runtime":
                 continue
             node.attributes.pop("seed", None)
-            self.draws.append(self._standardized(node, scope, mark and mark.site, mark and mark.shape))
+            self.draws.append(self._standardized(node, scope, *((mark.site, mark.shape) if mark else (None, None))))
         self.draws.sort(key=lambda draw: draw.site.order if draw.site else len(self.export.sites))
 
     def _standardized(self, node: ir.Node, scope: Scope, site: Site | None, shape: Shape | None) -> Draw:
         b, kind = self.builder(node), _KINDS[node.op_type]
         if not node.inputs:
             shape = tuple(attribute(node, "shape"))
-        template = b.wrap(node.inputs[0]) if node.inputs else b.full(list(shape or ()), 0, torch.bool)
+        template = b.wrap(node.inputs[0]) if node.inputs else b.full(list(attribute(node, "shape")), 0, torch.bool)
         own = template.dtype if node.inputs else None
         dtype = TORCH_TYPES.get(attribute(node, "dtype")) or own or b.wrap(node.outputs[0]).dtype or torch.float32
         first, second = (attribute(node, name, default) for name, default in _PARAMETERS[kind].items())
@@ -175,5 +177,6 @@ class File:
                 and not any(each.uses() or each.is_graph_output() for each in node.outputs)
             ):
                 self.replace(node)
-        for graph in (self.model.graph, *self.model.functions.values()):
-            graph.sort()
+        self.model.graph.sort()
+        for function in self.model.functions.values():
+            function.sort()

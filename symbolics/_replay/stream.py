@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,7 +30,8 @@ def _philox(counters: np.ndarray, key: int) -> np.ndarray:
 
 
 def draw(seed: int, number: int, kind: str, shape: tuple[int, ...], dtype: torch.dtype) -> np.ndarray:
-    count, real = math.prod(shape), np.float64 if dtype == torch.float64 else np.float32
+    count = math.prod(shape)
+    real: Any = np.float64 if dtype == torch.float64 else np.float32
     folded = _philox(np.array([number], np.uint64), seed % 2**64)[0].tolist()
     key, offset = folded[0] | folded[1] << 32, folded[2] | folded[3] << 32
     words = _philox(np.arange((count + 3) // 4, dtype=np.uint64) + np.uint64(offset), key).reshape(-1)

@@ -44,6 +44,13 @@ def all_nodes(block: Any) -> Iterator[Any]:
             yield from all_nodes(inner)
 
 
+def leaves(nested: Any) -> list[Any]:
+    """The arguments of a model that become inputs of its graph."""
+    if isinstance(nested, (list, tuple, dict)):
+        return [leaf for each in (nested.values() if isinstance(nested, dict) else nested) for leaf in leaves(each)]
+    return [nested] if isinstance(nested, (torch.Tensor, bool, int, float)) else []
+
+
 def inputs_of(node: Any) -> list[Any]:
     """`node.inputs()` ends with a C++ exception, which takes fifteen times as long as this."""
     return list(map(node.inputsAt, range(node.inputsSize())))

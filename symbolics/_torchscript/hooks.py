@@ -12,7 +12,7 @@ import torch
 from onnxscript_ops._interface import Export, Host, Patches, explain
 
 from . import facts, locations, new_nodes, private_torch
-from .capture import draw_order, optional_arguments, probe, script_repairs, tracing, views
+from .capture import draw_order, optional_arguments, probe, python_floats, script_repairs, tracing, views
 from .conversion import Conversion
 from .recovery import rank_zero
 from .recovery.example_sizes import ExampleSizes
@@ -32,7 +32,7 @@ class TorchScriptHooks:
     """The exporter keeps its own state in globals and runs one export at a time, so these do too."""
 
     def __init__(self, host: Host) -> None:
-        self._host, self._can_finish = host, False
+        self._host, self._can_finish, self._is_float64_script = host, False, False
         self._traced_inputs: probe.Inputs | None = None
         self._attempt: _Attempt | None = None
         self._conversion: Conversion | None = None
@@ -96,18 +96,19 @@ class TorchScriptHooks:
     def _capture_graph(self, original: Callable[..., Any], model: Any, args: Sequence[Any]) -> Any:
         self._traced_inputs = None
         if isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
+            self._is_float64_script = python_floats.is_float64_model(model, args)
             private_torch.compile_script(model)
             return original(model, optional_arguments.with_defaults(model, args))
         attempt = self._this_attempt()
         inputs = tracing.describe_inputs(model, args, attempt.input_names, attempt.dynamic_axes)
-        with tracing.watched(model, inputs, attempt.export, self._host):
+        with tracing.watched(model, args, inputs, attempt.export, self._host):
             captured = original(model, args)
         self._traced_inputs = inputs
         return captured
 
     def _type_inputs(self, original: Callable[..., Any], graph: Any, tensors: Any, counts: Any, *flags: Any) -> Any:
         graph = graph.copy()  # a ScriptFunction's graph is the user's own
-        script_repairs.repair(graph, has_float64=any(each.dtype == torch.float64 and each.dim() for each in tensors))
+        script_repairs.repair(graph, self._is_float64_script)
         for reason in optional_arguments.bind(graph, counts):
             self._host.on_fix("Optional argument", reason, "")
         return original(graph, tensors, [count for count in counts if count], *flags)

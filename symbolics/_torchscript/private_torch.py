@@ -175,7 +175,7 @@ def parse_graph(text: str) -> Any:
 def traced_value(x: torch.Tensor) -> Any:
     """The graph's value for a tensor, or None for one that the tracer cannot hold."""
     with contextlib.suppress(RuntimeError):
-        return torch._C._get_value_trace(x)
+        return module("_C")._get_value_trace(x)
 
 
 def state_of(model: torch.nn.Module) -> list[torch.Tensor]:
@@ -186,11 +186,11 @@ def state_of(model: torch.nn.Module) -> list[torch.Tensor]:
 @contextlib.contextmanager
 def not_tracing() -> Iterator[None]:
     state = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)
+    module("_C")._set_tracing_state(None)
     try:
         yield
     finally:
-        torch._C._set_tracing_state(state)
+        module("_C")._set_tracing_state(state)
 
 
 def without_dispatch_mode(mode: Any) -> contextlib.AbstractContextManager[Any]:

@@ -66,7 +66,8 @@ def taking_noise(model: ir.Model, entries: Sequence[Entry]) -> tuple[ir.Model, b
     graph.inputs.extend([pool, bounds])
     for entry in (each for each in entries if each.value):
         old, number = values[entry.value or ""], numbers[entry.value or ""]
-        b, uses, owner = file.builder(old.graph), tuple(old.uses()), old.graph
+        owner: Any = old.graph
+        b, uses = file.builder(owner), tuple(old.uses())
         place = number if isinstance(number, int) else Value(b, number, Facts(torch.int64, ()))
         span = b.gather(b.gather(b.wrap(bounds), list(RANDOM_NODES).index(entry.kind or "")), place)
         flat = b.op("Slice", b.wrap(pool), b.slice(span, 0, 0, 1), b.slice(span, 0, 1, 2))

@@ -27,21 +27,20 @@ _MARGIN, _MARGIN_16_BIT, _OWN_MARGIN = 32, 6, 4
 
 def other_rounding(seed: int) -> Any:
     """A context manager."""
-    return _mode()(torch.Generator().manual_seed(seed))
+    return _mode()(np.random.default_rng(seed))
 
 
 @functools.cache
 def _mode() -> Any:
     class OtherRounding(aten.dispatch_mode()):  # type: ignore[misc]
-        def __init__(self, generator: torch.Generator) -> None:
+        def __init__(self, generator: np.random.Generator) -> None:
             super().__init__()
             self._generator = generator
 
         def _disturbed(self, x: Any, dtypes: Sequence[torch.dtype] | None = None) -> Any:
             if not isinstance(x, torch.Tensor) or not x.is_floating_point() or x.dtype not in (dtypes or [x.dtype]):
                 return x
-            with aten.eager_mode():
-                errors = torch.randn(x.shape, generator=self._generator, dtype=torch.float64, device="cpu")
+            errors = torch.from_numpy(np.asarray(self._generator.standard_normal(tuple(x.shape))))
             exact = x.double() * (1 + errors.to(x.device) * (torch.finfo(x.dtype).eps / 2))
             return torch.empty_like(x).copy_(exact)
 

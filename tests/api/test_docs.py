@@ -14,19 +14,26 @@ import pytest
 from harness import TORCH
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 SOURCES = "symbolics onnxscript_ops tests examples benchmarks docs pyproject.toml README.md"
 
 # The commands run as written, but offline, outside this environment, and without their long part.
 SHORTENED = {
     "pip": "-m pip {} --no-deps --no-index --no-build-isolation --target installed",
-    "pytest": "-m pytest {} -n 0 -k test_an_empty_report_says_so",
+    "pytest": "-m pytest {} -n 0 -m smoke -k test_an_empty_report_says_so",
     "python": "{}",
     "ruff": "-m ruff {}",
     "mypy": "-m mypy {} --follow-imports=silent --no-site-packages --disable-error-code=return-value",
 }
-NEEDS = {"benchmarks/": ["diffusers", "matplotlib", "torchvision"], "ruff": ["ruff"], "mypy": ["mypy"]}
+QUICK = {"benchmarks/": " --seconds 0 --only randn", "corpus/run.py": " --limit 1 --routes trace"}
+NEEDS = {
+    "seeded_diffusion": ["diffusers"],
+    "run.py core": ["diffusers"],
+    "benchmarks/": ["diffusers", "matplotlib", "torchvision"],
+    "ruff": ["ruff"],
+    "mypy": ["mypy"],
+}
 
 needs_dynamo_default = pytest.mark.skipif(TORCH < (2, 9), reason="the docs use the default exporter of torch 2.9")
 
@@ -53,7 +60,14 @@ def test_snippets(page, tmp_path):
 
 
 @needs_dynamo_default
-@pages_with("sh")
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page != PAGES[0]), id=page.stem)
+        for page in PAGES
+        if blocks(page, "sh")
+    ],
+)
 def test_commands(page, tmp_path):
     lines = [line for _, code in blocks(page, "sh") for line in code.splitlines()]
     commands = [command for line in lines for command in line.split(" && ")]
@@ -68,7 +82,7 @@ def test_commands(page, tmp_path):
 
     for command in commands:
         program, _, rest = command.partition(" ")
-        quick = " --seconds 0 --only randn" if "benchmarks/" in command else ""
+        quick = "".join(options for word, options in QUICK.items() if word in command)
         run(shlex.split(SHORTENED[program].format(rest) + quick), tmp_path, tmp_path / "installed", tmp_path)
 
 

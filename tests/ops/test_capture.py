@@ -176,7 +176,8 @@ def test_dynamo_keeps_a_write_to_a_piece():
     [
         ("y = x * 2\nn = y.size(2) // 2\ny.unfold(2, n, n).mul_(2)\nreturn y", "aten::mul_.*exported as a copy"),
         (
-            "torch.cond(x.sum() > 0, lambda t: F.avg_pool1d(t, t.size(2) // 3), lambda t: -F.avg_pool1d(t, t.size(2) // 3), (x,))",
+            "pool = lambda t: F.avg_pool1d(t, t.size(2) // 3)\n"
+            "return torch.cond(x.sum() > 0, pool, lambda t: -pool(t), (x,))",
             "avg_pool1d.*dynamic size",
         ),
     ],

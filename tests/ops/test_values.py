@@ -120,8 +120,8 @@ def test_half_reductions_stay_half(dtype, route):
 
 def test_float64_numbers_keep_their_digits(route):
     source = """
-    return (torch.full_like(x, 0.1), x.new_full([2], 0.1), x.masked_fill(x > 0, 0.1), x.clone().fill_(0.1), x * 1.000001,
-            torch.where(x > 0, x, 0.1), F.pad(x, [1, 0], value=0.1), x.abs() ** 0.3)
+    return (torch.full_like(x, 0.1), x.new_full([2], 0.1), x.masked_fill(x > 0, 0.1), x.clone().fill_(0.1),
+            x * 1.000001, torch.where(x > 0, x, 0.1), F.pad(x, [1, 0], value=0.1), x.abs() ** 0.3)
     """
     check(source, tensors(*ROWS_OF, dtype=torch.double), route, tolerance=1e-12)
 

@@ -72,7 +72,7 @@ def _below(b: Builder, template: Value, span: Int) -> Value:
     if not isinstance(span, Value) and span > _WIDEST:
         raise b.refuse(f"its range holds {span} integers, and the widest is 2**63", "Narrow the bounds")
     # The count hangs on the span alone, known at export or not, so that a file and its replay draw alike.
-    count = _FEWEST_DIGITS + sum(b.cast_operand(span > limit, torch.int64) for limit in _SPANS_OF_MORE_DIGITS)
+    count: Any = _FEWEST_DIGITS + sum(b.cast_operand(span > limit, torch.int64) for limit in _SPANS_OF_MORE_DIGITS)
     shares = primitives.stacked_uniform(b, count, template)
     # In two steps, since one converter caps constants at 10,000. And float16 can round a share up to 1.
     digits = b.minimum(b.cast(shares * 256.0 * (_BASE / 256), torch.int64), _BASE - 1)

@@ -13,25 +13,12 @@ from . import primitives
 from .dtypes import draw_dtype
 
 
-def _randn_fault(b: Builder, size: Ints, dtype: torch.dtype | None = None, generator: Any = None) -> str | None:
-    if size == []:
-        return "stock cannot draw a tensor of rank 0"
-    return primitives.stock_draw_fault(b, draw_dtype(b, dtype), generator)
-
-
-@samples("randn", "randn.generator", fault=_randn_fault)
+@samples("randn", "randn.generator", fault=primitives.sized_draw_fault)
 def randn(b: Builder, size: Ints, dtype: torch.dtype | None = None) -> Value:
     return _draw(b, primitives.template_of_size(b, size), draw_dtype(b, dtype))
 
 
-def _randn_like_fault(b: Builder, self: Value, dtype: torch.dtype | None = None, generator: Any = None) -> str | None:
-    dtype = draw_dtype(b, dtype, self)
-    if self.dtype == torch.bfloat16:
-        return "RandomNormalLike takes no bfloat16"
-    return primitives.stock_draw_fault(b, dtype, generator)
-
-
-@samples("randn_like", "randn_like.generator", fault=_randn_like_fault)
+@samples("randn_like", "randn_like.generator", fault=primitives.like_draw_fault)
 def randn_like(b: Builder, self: Value, dtype: torch.dtype | None = None) -> Value:
     return _draw(b, primitives.template_like(b, self), draw_dtype(b, dtype, self))
 

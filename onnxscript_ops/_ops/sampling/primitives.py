@@ -12,9 +12,11 @@ from typing import Any
 
 import torch
 
+from ..._core.aten import torch_version
 from ..._core.builder import Builder
 from ..._core.export import NORMAL, UNIFORM
 from ..._core.value import Int, Ints, Value
+from .dtypes import draw_dtype
 
 TEMPLATE_TYPE = torch.bool  # only the shape counts, so take the smallest
 FLOAT32_STEPS = 2.0**24
@@ -38,6 +40,21 @@ def stock_draw_fault(b: Builder, dtype: torch.dtype | None, generator: Any) -> s
     if generator is not None:
         return "a generator object cannot be exported"
     return None if b.export.will_finish else "the draw must keep itself apart from the others"
+
+
+def sized_draw_fault(b: Builder, size: Ints, dtype: torch.dtype | None = None, generator: Any = None) -> str | None:
+    if size == []:
+        return "stock cannot draw a tensor of rank 0"
+    return stock_draw_fault(b, draw_dtype(b, dtype), generator)
+
+
+def like_draw_fault(b: Builder, self: Value, dtype: torch.dtype | None, generator: Any = None) -> str | None:
+    """`stock_draw_fault`, for a draw in the shape of a tensor."""
+    if self.dtype == torch.bfloat16:
+        return "Random*Like takes no bfloat16"
+    if dtype is None and self.dtype == torch.float64 and torch_version() < (2, 1):
+        return "stock makes it float32"
+    return stock_draw_fault(b, draw_dtype(b, dtype, self), generator)
 
 
 def normal(b: Builder, template: Value, dtype: torch.dtype = torch.float32) -> Value:

@@ -47,31 +47,22 @@ def _first_accepted(
     rounds: Sequence[int],
     noise: Value,
     parameters: Sequence[Value],
-    wanted: Value | None,
+    wanted: Value | None = None,
+    done: int = 0,
 ) -> Value:
-    """Each element's first accepted candidate, or else its first parameter.
-
-    `attempt` gets the noise, the range of tries, and the parameters. Only the `wanted` elements get a second round.
-    """
-
-    def best(
-        done: int, remaining: Sequence[int], noise: Value, parameters: Sequence[Value], wanted: Value | None
-    ) -> Value:
-        candidates, accepted = attempt(noise, done, done + remaining[0], *parameters)
-        values = b.where(accepted, candidates, parameters[0])
-        flags = b.cast(accepted, torch.float32)
-        if remaining[0] > 1:
-            values = b.op("GatherElements", values, b.op("ArgMax", flags, axis=0, keepdims=1), axis=0)
-        values = b.squeeze(values, [0])
-        if len(remaining) == 1:
-            return values
-        pending = b.reduce("Max", flags, [0]) < 0.5
-        places = b.reshape(b.op("NonZero", pending & wanted if wanted else pending), [-1])
-        own = [b.gather(each, places) for each in parameters]
-        later = best(done + remaining[0], remaining[1:], b.gather(noise, places, 1), own, None)
-        return b.op("ScatterElements", values, places, later, axis=0)
-
-    return best(0, rounds, noise, parameters, wanted)
+    """Each element's first accepted candidate, or else its first parameter. Only `wanted` ones get a second round."""
+    candidates, accepted = attempt(noise, done, done + rounds[0], *parameters)
+    values, flags = b.where(accepted, candidates, parameters[0]), b.cast(accepted, torch.float32)
+    if rounds[0] > 1:
+        values = b.op("GatherElements", values, b.op("ArgMax", flags, axis=0, keepdims=1), axis=0)
+    values = b.squeeze(values, [0])
+    if len(rounds) == 1:
+        return values
+    pending = b.reduce("Max", flags, [0]) < 0.5
+    places = b.reshape(b.op("NonZero", pending & wanted if wanted else pending), [-1])
+    own = [b.gather(each, places) for each in parameters]
+    later = _first_accepted(b, attempt, rounds[1:], b.gather(noise, places, 1), own, done=done + rounds[0])
+    return b.op("ScatterElements", values, places, later, axis=0)
 
 
 def _log_gamma_draw(b: Builder, concentration: Value) -> Value:
@@ -90,7 +81,7 @@ def _log_gamma_draw(b: Builder, concentration: Value) -> Value:
         bound = z * z * 0.5 + centre * (1.0 - root * root * root + log_cube)
         return log_cube + log_centre, (root > 0.0) & (b.log(_positive(b, level)) < bound)
 
-    draw = _first_accepted(b, attempt, _GAMMA_ROUNDS, noise, [b.log(centre), centre], None)
+    draw = _first_accepted(b, attempt, _GAMMA_ROUNDS, noise, [b.log(centre), centre])
     draw = b.where(boosted, draw + b.log(_positive(b, b.gather(noise, 3 * tries))) / shape, draw)
     return b.reshape_exactly(draw, b.shape(concentration))
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 
 from ..._core.builder import Builder, work_dtype
@@ -15,24 +13,12 @@ from .dtypes import draw_dtype, significant_bits
 _SAME_WIDTH_INTEGERS = {16: torch.int16, 32: torch.int32, 64: torch.int64}
 
 
-def _rand_fault(
-    b: Builder,
-    size: Ints | None = None,
-    self: Value | None = None,
-    dtype: torch.dtype | None = None,
-    generator: Any = None,
-) -> str | None:
-    if size == [] or (self and self.dtype == torch.bfloat16):
-        return "stock cannot draw at rank 0 or from a bfloat16 tensor"
-    return primitives.stock_draw_fault(b, draw_dtype(b, dtype, self), generator)
-
-
-@samples("rand", "rand.generator", fault=_rand_fault)
+@samples("rand", "rand.generator", fault=primitives.sized_draw_fault)
 def rand(b: Builder, size: Ints, dtype: torch.dtype | None = None) -> Value:
     return _unit(b, primitives.template_of_size(b, size), draw_dtype(b, dtype))
 
 
-@samples("rand_like", "rand_like.generator", fault=_rand_fault)
+@samples("rand_like", "rand_like.generator", fault=primitives.like_draw_fault)
 def rand_like(b: Builder, self: Value, dtype: torch.dtype | None = None) -> Value:
     return _unit(b, primitives.template_like(b, self), draw_dtype(b, dtype, self))
 

@@ -69,7 +69,11 @@ def kept(graph: Any, export: Export) -> Iterator[dict[Any, Site]]:
 
 def _without_normal_in_place(graph: Any, node: Any) -> Any:
     """The pass has a rule of its own for `normal_`, and crashes if the result is then written to."""
-    if node.kind() != "aten::normal_" or len(node.inputsAt(0).uses()) > 1 or not node.inputsAt(0).node().kind().startswith(_BLANKS):
+    if (
+        node.kind() != "aten::normal_"
+        or len(node.inputsAt(0).uses()) > 1
+        or not node.inputsAt(0).node().kind().startswith(_BLANKS)
+    ):
         return node
     plain = graph.create("aten::normal_functional", facts.inputs_of(node)).insertBefore(node)
     plain.copyMetadata(node)

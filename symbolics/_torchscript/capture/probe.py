@@ -23,8 +23,8 @@ _PROPERTIES = {"prim::dtype", "prim::device", "prim::layout"}
 _MOST_ZEROS = 2**20
 _SIZED_BY_DATA = {
     f"aten::{name}"
-    for name in "nonzero nonzero_numpy argwhere masked_select _unique _unique2 unique_dim unique_consecutive Int".split()
-} | {"torchvision::nms", "aten::ScalarImplicit"}
+    for name in "nonzero nonzero_numpy argwhere masked_select _unique _unique2 unique_dim unique_consecutive".split()
+} | {"torchvision::nms", "aten::Int", "aten::ScalarImplicit"}
 # Doubling keeps sizes divisible, one more changes the remainders, and the extremes cross most thresholds.
 _RESIZES: tuple[Callable[[int], int], ...] = (lambda n: 2 * n, lambda n: n + 1, lambda n: 1024 * n, lambda n: 2)
 _STRUCTURE: dict[str, Callable[..., Sequence[Any]]] = {
@@ -124,7 +124,9 @@ def _reached(nodes: Sequence[Any], sources: set[Any], through_sizes: bool) -> se
 
 def _blank(raw: Any, sizes: Sequence[Any] | None = None) -> Any:
     dtype, shape = facts.read(raw)
-    return _UNKNOWN if shape is None or None in shape else torch.empty(sizes or shape, dtype=dtype, device="meta")
+    if shape is None or None in shape:
+        return _UNKNOWN
+    return torch.empty([size or 0 for size in sizes or shape], dtype=dtype, device="meta")
 
 
 def _to_meta(given: Any, least_rank: int = 1) -> Any:

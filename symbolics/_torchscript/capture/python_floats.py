@@ -15,6 +15,13 @@ _NUMBERS = ("IntType", "FloatType", "NumberType")
 _FLOAT64 = 7  # as a dtype argument
 
 
+def is_float64_model(model: Any, args: Any) -> bool:
+    """By its inputs or, if none of those is a float, by its weights."""
+    weights = model.parameters() if isinstance(model, torch.nn.Module) else ()
+    fed = {each.dtype for each in facts.leaves(args) if isinstance(each, torch.Tensor) and each.is_floating_point()}
+    return torch.float64 in (fed or {each.dtype for each in weights})
+
+
 def compute_in_float64(graph: Any, has_float64: bool) -> None:
     """It shows in a float64 tensor, and where a float is rounded or compared. Elsewhere stock's graph stays."""
     nodes = list(facts.all_nodes(graph))
@@ -26,13 +33,16 @@ def compute_in_float64(graph: Any, has_float64: bool) -> None:
             continue
         if node.kind() in _ROUNDINGS:
             exact.update(inputs)
-        elif node.kind() in _COMPARISONS and any(raw.type().kind() == "FloatType" for raw in inputs):
+        elif node.kind() in _COMPARISONS and any(map(_is_float, inputs)):
             exact.update(inputs)
             _on_tensors(graph, node, "aten::Bool")
-        elif node.kind() in _ARITHMETIC and node.output().type().kind() == "FloatType":
-            if has_float64 or node.output() in exact:
-                exact.update(inputs)
-                _on_tensors(graph, node, "aten::Float")
+        elif node.kind() in _ARITHMETIC and _is_float(node.output()) and (has_float64 or node.output() in exact):
+            exact.update(inputs)
+            _on_tensors(graph, node, "aten::Float")
+
+
+def _is_float(raw: Any) -> bool:
+    return bool(raw.type().kind() == "FloatType")
 
 
 def _asks_for_float64(node: Any) -> bool:

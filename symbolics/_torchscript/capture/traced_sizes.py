@@ -70,7 +70,9 @@ class Losses:
             marker.output().setType(torch.IntType.get())
             self._indices[marker] = self.found[-1], private_torch.read_scalar()(x)
 
-    def call(self, name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], place: Callable[[], Place]) -> Any:
+    def call(
+        self, name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], place: Callable[[], Place]
+    ) -> Any:
         """Make a call whose arguments hold tensors of rank 0."""
         if name == "new" and (len(args) > 2 or isinstance(args[1], torch.Size)):
             return args[0].new_empty(args[1:] if len(args) > 2 else args[1], **kwargs)
@@ -88,7 +90,12 @@ class Losses:
                 args = [int(each) if id(each) in bare else each for each in args]
                 kwargs = {key: int(each) if id(each) in bare else each for key, each in kwargs.items()}
         result = function(*args, **kwargs)
-        if self.has_float64 and is_number(result) and result.dtype == torch.float32 and _is_arithmetic_on_sizes(name, args):
+        if (
+            self.has_float64
+            and is_number(result)
+            and result.dtype == torch.float32
+            and _is_arithmetic_on_sizes(name, args)
+        ):
             # Python would have computed this in float64.
             return function(*(each.double() if is_number(each) else each for each in args), **kwargs)
 
@@ -108,7 +115,7 @@ class Losses:
         for position, name in enumerate(private_torch.argument_names(node)):
             old, given = node.inputsAt(position), named.get(name)
             slots = facts.inputs_of(old.node()) if old.node().kind() == "prim::ListConstruct" else [old]
-            items = itertools.cycle(given) if isinstance(given, (list, tuple)) else itertools.repeat(given)
+            items: Any = itertools.cycle(given) if isinstance(given, (list, tuple)) else itertools.repeat(given)
             raws = {
                 slot: private_torch.traced_value(item)
                 for slot, (own, item) in enumerate(zip(slots, items))
@@ -130,18 +137,13 @@ class Losses:
             user.replaceInput(at, number.insertBefore(user).output().setType(type_))
 
     def _from_list(self, result: torch.Tensor, data: Sequence[Any], place: Place) -> torch.Tensor:
-        def stacked(item: Any) -> torch.Tensor:
-            if isinstance(item, (list, tuple)):
-                return torch.stack([stacked(each) for each in item])
-            return (item if is_number(item) else torch.tensor(item, dtype=result.dtype)).to(result.device, result.dtype)
-
         raws = [raw for raw in map(private_torch.traced_value, numbers_in(data)) if raw is not None]
-        old, new = (private_torch.traced_value(each) for each in (result, stacked(data)))
+        old, new = (private_torch.traced_value(each) for each in (result, _stacked(data, result)))
         self.found.append(Loss(raws, "aten::tensor", place, lambda: old.replaceAllUsesWith(new)))
         return result
 
     def match_constructors(self) -> None:
-        """`torch.FloatTensor(n, 3)` is no call that can be watched, but it takes its indices just before it allocates."""
+        """`torch.FloatTensor(n, 3)` cannot be watched as a call, but it takes its indices just before it allocates."""
         recent: list[Any] = []
         for node in facts.all_nodes(self.graph) if self._indices else ():
             if node in self._indices:
@@ -163,6 +165,12 @@ class Losses:
                 relink = functools.partial(self._relink, node, 0, {slot: loss.values[0]})
                 position = next(at for at, each in enumerate(self.found) if each is loss)
                 self.found[position] = Loss(loss.values, node.kind(), place, relink)
+
+
+def _stacked(item: Any, like: torch.Tensor) -> torch.Tensor:
+    if isinstance(item, (list, tuple)):
+        return torch.stack([_stacked(each, like) for each in item])
+    return (item if is_number(item) else torch.tensor(item, dtype=like.dtype)).to(like.device, like.dtype)
 
 
 def _is_arithmetic_on_sizes(name: str, args: Sequence[Any]) -> bool:

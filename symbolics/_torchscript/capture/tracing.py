@@ -15,7 +15,7 @@ import torch
 from onnxscript_ops._interface import Export, Host, aten, is_the_users
 
 from .. import facts, private_torch
-from . import draw_order, probe
+from . import draw_order, probe, python_floats
 from .checks import only_checks
 from .traced_sizes import Loss, Losses, Place, numbers_in
 
@@ -30,7 +30,7 @@ _WAY_OUT = (
 
 
 @contextlib.contextmanager
-def watched(model: Any, inputs: probe.Inputs, export: Export, host: Host) -> Iterator[None]:
+def watched(model: Any, args: Sequence[Any], inputs: probe.Inputs, export: Export, host: Host) -> Iterator[None]:
     if not isinstance(model, torch.nn.Module):
         yield
         return
@@ -40,7 +40,7 @@ def watched(model: Any, inputs: probe.Inputs, export: Export, host: Host) -> Ite
         nonlocal depth
         depth += 1
         if depth == 1 and (graph := private_torch.graph_being_traced()):
-            watcher.losses = Losses(graph, any(facts.read(raw).dtype == torch.float64 for raw in graph.inputs()))
+            watcher.losses = Losses(graph, python_floats.is_float64_model(model, args))
 
     def after(*_: Any) -> None:
         nonlocal depth
@@ -138,14 +138,8 @@ def _reads_mode() -> Any:
     return Reads
 
 
-def _leaves(nested: Any) -> list[Any]:
-    if isinstance(nested, (list, tuple, dict)):
-        return [leaf for each in (nested.values() if isinstance(nested, dict) else nested) for leaf in _leaves(each)]
-    return [nested] if isinstance(nested, (torch.Tensor, bool, int, float)) else []
-
-
 def describe_inputs(model: Any, args: Sequence[Any], names: Sequence[str], dynamic: Mapping[str, Any]) -> probe.Inputs:
-    given = _leaves(args)
+    given = facts.leaves(args)
     state = private_torch.state_of(model) if isinstance(model, torch.nn.Module) else []
     fed, stored = {}, dict(enumerate(state, len(given)))
     for position, each in enumerate(given):

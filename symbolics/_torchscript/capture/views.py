@@ -171,12 +171,12 @@ def _families(nodes: list[Any], is_traced: bool) -> list[_Family]:
         family_of[own].values[raw] = own
         for user in (use.user for use in raw.uses() if use.user.kind() not in facts.READS_NO_ELEMENTS):
             around = _enclosing(user)
-            position = positions.get(user, ends.get(around[0], 0) + 0.5 if around else len(nodes))
+            at = positions[user] if user in positions else ends.get(around[0], 0) + 0.5 if around else len(nodes)
             # A loop reads again, after every write in its body.
             repeats = [
                 ends[each] + 0.5 for each in around if each.kind() == "prim::Loop" and positions[each] > own.born
             ]
-            own.last_read = max(own.last_read, position, *repeats)
+            own.last_read = max(own.last_read, at, *repeats)
     return [family for family in families.values() if family.writes and len(family.members) > 1]
 
 

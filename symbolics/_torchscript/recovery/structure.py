@@ -105,8 +105,8 @@ def _index_put(conversion: Conversion, stock: Symbolic, g: Any, *inputs: Any) ->
         else:
             conversion.export.warn_once(
                 "accumulate",
-                f"aten::index_put in {locations.of_node(g.original_node)}: with accumulate=True the file keeps only one "
-                "update of an index that is repeated. Use opset 16 or higher and float32, or index_add.",
+                f"aten::index_put in {locations.of_node(g.original_node)}: with accumulate=True the file keeps only "
+                "one update of an index that is repeated. Use opset 16 or higher and float32, or index_add.",
             )
     return made
 
