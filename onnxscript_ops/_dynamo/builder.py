@@ -98,8 +98,12 @@ class DynamoBuilder(Inspector):
         attributes = {
             key: ir.tensor(each.numpy()) if isinstance(each, torch.Tensor) else each for key, each in attributes.items()
         }
-        made = getattr(onnxscript.values.Opset("", self.opset), op_type)(*inputs, **attributes)
+        # The exporter counts a Split's outputs by an attribute that must not stay beside the sizes.
+        count = {"num_outputs": outputs} if op_type == "Split" and len(inputs) > 1 else {}
+        made = getattr(onnxscript.values.Opset("", self.opset), op_type)(*inputs, **attributes, **count)
         made = made if isinstance(made, Sequence) else [made]
+        for name in count:
+            del made[0].producer().attributes[name]
         return made if len(made) == outputs else _with_outputs(made[0].producer(), outputs)
 
     def _facts(self, raw: Any) -> Facts:

@@ -61,6 +61,9 @@ CONVERT_NODE = Hook(
     "graph block node inputs env ...",
     "a script's lists of integers are taken for sequences",
 )
+NEW_TENSOR = Hook(
+    lambda: torch.Tensor, "__new__", "...", "before torch 2.2, torch.Tensor(...) fails under a dispatch mode"
+)
 ADD_NODE = Hook(
     _in("jit_utils"), "_add_op", "graph_context opname", "TorchScript computes float64 of rank 0 in float32"
 )

@@ -82,22 +82,16 @@ def taking_noise(model: ir.Model, entries: Sequence[Entry]) -> tuple[ir.Model, b
     return model, in_bodies
 
 
-def _dtype_of(value: ir.Value) -> int:
-    """That of the value, or else of the cast or random node that it comes from, or of that node's template."""
+def _dtype_of(value: Any) -> int:
+    """That of the value, or else of the cast, random node or template that it comes from."""
     while value.dtype is None:
-        node = value.producer()
-        if node is None:
+        if (node := value.producer()) is None:
             raise Misfit("the type of a value that it lists is not known")
-        for name in ("to", "dtype"):
-            if name in node.attributes:
-                return int(node.attributes[name].as_int())
-        value = next(each for each in node.inputs if each is not None and not _is_constant(each))
+        for name in {"to", "dtype", "value"}.intersection(node.attributes):
+            given = node.attributes[name].value
+            return int(given.dtype if name == "value" else given)
+        value = node.inputs[node.op_type == "Where"]
     return int(value.dtype)
-
-
-def _is_constant(value: ir.Value) -> bool:
-    node = value.producer()
-    return node is not None and node.op_type == "Constant"
 
 
 def noise_feed(draws: Sequence[tuple[str, np.ndarray]]) -> dict[str, np.ndarray]:

@@ -11,8 +11,6 @@ from harness import TORCH, nodes
 
 import symbolics
 
-pytestmark = pytest.mark.smoke
-
 PROBE = """
 import pickle, sys, sibling
 class Own: pass
@@ -48,6 +46,7 @@ def test_behaves_as_python(command, tmp_path):
     assert "symbolics: no fixes were needed" in ours.stderr
 
 
+@pytest.mark.smoke
 def test_fixes_the_export_and_reports_even_after_an_error(tmp_path):
     (tmp_path / "export.py").write_text(EXPORT)
     result = python(tmp_path, "-m", "symbolics", "--target", "cpu", "--seed", "3", "export.py")

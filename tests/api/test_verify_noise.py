@@ -5,7 +5,7 @@ import json
 import onnx
 import pytest
 import torch
-from harness import TORCH, export, model_of, needs_cpu_half, require, runner, tensors
+from harness import OLD_RUNTIME, TORCH, export, model_of, needs_cpu_half, require, runner, tensors
 from torch import nn
 
 import symbolics
@@ -212,6 +212,7 @@ def test_too_few_runs_are_named():
     assert "too few" in str(symbolics.verify(model, file, inputs, runs=200))
 
 
+@pytest.mark.skipif(OLD_RUNTIME, reason="this runtime finds weights only beside a path")
 def test_weights_outside_the_file_are_found_by_the_cut_copy(tmp_path):
     model, inputs = model_of("self.layer(x + torch.randn_like(x))", layer=nn.Linear(40, 40)), tensors((2, 40))
     onnx.save(export(model, inputs, "trace"), tmp_path / "m.onnx", save_as_external_data=True)

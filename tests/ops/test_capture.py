@@ -31,7 +31,7 @@ SEQUENCES = (2, 4, 8), (3, 4, 14)
         "x.split(x.size(2) // 2, 2)[0]",
         "torch.split(x, split_size_or_sections=x.size(2) // 3, dim=2)[1]",
         "F.max_pool1d(x, kernel_size=x.size(0), stride=2)",
-        "F.conv1d(x, x[:1, :, :2], stride=x.size(0), padding=[x.size(2) // 4])",
+        "F.conv1d(x, x[:1, :, :2], stride=[x.size(0)], padding=[x.size(2) // 4])",
         "torch.tensor([[x.size(0), 2], [2, x.size(2)]]) * 2",
         "torch.FloatTensor(3, x.size(0)).fill_(2.0)",
     ],
@@ -125,7 +125,7 @@ WRITES = {
     "piece": "a, b = y.chunk(2, 1)\nb.relu_()",
     "kept_slice": "v = y[1]\nv.mul_(3)",
     "stale_view": "v = y.permute(2, 0, 1)\ny.add_(1)\ny = v",
-    "two_views": "a, b = y[:, :3], y[:, 1:]\na.zero_()\nb.add_(1)\ny = a + b",
+    "two_views": "a, b = y[:, :3], y[:, 1:]\na.mul_(3)\nb.add_(1)\ny = a + b",
     "windows": "y.unfold(2, 2, 2)[..., 0].neg_()",
 }
 
@@ -153,6 +153,8 @@ def test_reshape_is_a_view_only_where_the_trace_shows_it():
 
 
 def test_plain_assignments_keep_stocks_graph(torchscript_route):
+    if torchscript_route == "trace" and TORCH < (2, 1):
+        pytest.skip("this tracer gives the parts of `+=` different source lines")
     model, inputs = model_of("y = x * 2\ny[:, 0] = 1\ny[0] += 2\nreturn y.view(-1).relu_()"), tensors(*SEQUENCES)
     assert op_counts(check(model, inputs, torchscript_route)) == op_counts(
         export_as_is(model, inputs, torchscript_route)

@@ -4,7 +4,10 @@ import pytest
 import torch
 from harness import TORCH, assert_close, eager, export, runner
 
-pytestmark = pytest.mark.skipif(TORCH < (2, 6), reason="the samples need eager's float16 kernels, and rms_norm")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(TORCH < (2, 6), reason="the samples need eager's float16 kernels, and rms_norm"),
+]
 
 NAMES = [
     "nn.functional.instance_norm",

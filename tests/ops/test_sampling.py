@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from distribution_checks import ALPHA, assert_fits, assert_independent, assert_sound, to_uniform
-from harness import TORCH, check, eager, export, model_of, needs_cpu_half, op_counts, require, runner, tensors
+from harness import ROUTES, TORCH, check, eager, export, model_of, needs_cpu_half, op_counts, require, runner, tensors
 from scipy import stats
 
 import symbolics
@@ -130,8 +130,16 @@ def assert_family(family, first, second):
         assert_independent(a, b)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize(
+    ("route", "name"),
+    [
+        pytest.param(route, name, marks=[pytest.mark.slow] * ((route, name) == ("dynamo", "counts")))
+        for route in ROUTES
+        for name in FAMILIES
+    ],
+)
 def test_distributions(name, route):
+    require(route)
     assert_family(FAMILIES[name], *draws_of(FAMILIES[name], route))
 
 
@@ -157,7 +165,9 @@ def test_static_normal_draws_for_the_cpu_target(shape, exporter_route):
     assert_family(family, run(x), run(x))
 
 
+@pytest.mark.parametrize("exporter_route", ["trace", pytest.param("dynamo", marks=pytest.mark.slow)])
 def test_torch_distributions(exporter_route):
+    require(exporter_route)
     if exporter_route == "dynamo" and TORCH == (2, 14):
         pytest.skip("this torch.export cannot capture a distribution's checks; see docs/limits.md")
     stored = torch.distributions.Normal(torch.tensor(3.0), torch.tensor(2.0))

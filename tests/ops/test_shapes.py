@@ -221,6 +221,8 @@ CASES = [pytest.param(name, route, id=f"{name}-{route}") for name, (_, _, routes
 
 def check_row(name, route, opset=None, pick=slice(None)):
     require(route)
+    if route == "trace" and TORCH < (2, 10) and name in ("pool_1d_whole", "pool_1d_from_size", "pool_square_from_size"):
+        pytest.skip("this tracer refuses a size as a window")
     if route == "dynamo" and TORCH < (2, 8) and name in ("area_by_factor", "area_1d", "chunk", "tensor_split"):
         pytest.skip("a documented limit of this exporter")
     if name == "squeeze_several" and TORCH < (2, 0):

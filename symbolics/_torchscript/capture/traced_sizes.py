@@ -22,7 +22,7 @@ from .. import facts, private_torch
 _PIN_MEMORY = 4  # torch.empty always gives this argument, and the legacy constructors never
 _LINKABLE = re.compile(r"(avg|max)_pool[123]d(_with_indices)?|conv(_transpose)?[123]d|pad|split|roll")
 _ARITHMETIC = re.compile(r"r?(add|sub|mul|(true)?div|pow)")
-_WINDOW = ("kernel_size", "stride", "padding", "dilation")
+_WINDOW = ("kernel_size", "stride", "padding", "dilation", "output_padding", "shifts")
 _ALIASES = {"split_size_or_sections": "split_size"}
 
 
@@ -62,10 +62,19 @@ class Losses:
 
     def converted(self, x: torch.Tensor, operator: str, place: Place) -> None:
         """Python has taken the number out of a tensor."""
-        if (raw := private_torch.traced_value(x)) is None:
-            return
-        self.found.append(Loss([raw], operator, place))
-        if operator == "__index__":
+        if (raw := private_torch.traced_value(x)) is not None:
+            self.found.append(Loss([raw], operator, place))
+
+    def forget_type_checks(self, place: Callable[[], Place]) -> None:
+        """Older versions test an argument with `__index__` before they make the call."""
+        while self.found and self.found[-1].operator == "__index__" and self.found[-1].place == place():
+            self.found.pop()
+
+    def read(self, x: torch.Tensor, place: Place) -> None:
+        """C++ code that is no torch function has taken the number out of a tensor."""
+        self.forget_type_checks(lambda: place)
+        if (raw := private_torch.traced_value(x)) is not None:
+            self.found.append(Loss([raw], "a size", place))
             marker = self.graph.insertNode(self.graph.create("aten::Int", [raw]))
             marker.output().setType(torch.IntType.get())
             self._indices[marker] = self.found[-1], private_torch.read_scalar()(x)
@@ -84,7 +93,7 @@ class Losses:
         )
         uses = {raw: len(raw.uses()) for raw in map(private_torch.traced_value, given) if raw is not None}
         named = _named(name, args, kwargs) if _LINKABLE.fullmatch(name) else {}
-        if "pool" in name and named:  # older tracers refuse a bare size
+        if named:  # older tracers refuse a bare size
             bare = {id(each) for key, each in named.items() if key in _WINDOW and is_number(each)}
             with private_torch.not_tracing():
                 args = [int(each) if id(each) in bare else each for each in args]

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Export, Host, aten, is_the_users
+from onnxscript_ops._interface import Export, Host, Patches, aten, is_the_users
 
 from .. import facts, private_torch
 from . import draw_order, probe, python_floats
@@ -54,8 +54,11 @@ def watched(model: Any, args: Sequence[Any], inputs: probe.Inputs, export: Expor
     with contextlib.ExitStack() as stack:
         stack.callback(model.register_forward_pre_hook(before).remove)
         stack.callback(model.register_forward_hook(after).remove)
-        if any(inputs.fed.values()) and aten.torch_version() >= (2, 0):
+        if any(inputs.fed.values()):
             watcher.reads = stack.enter_context(_reads_mode()(watcher))
+            if aten.torch_version() < (2, 2):
+                stack.callback((patches := Patches()).undo)
+                patches.hook(private_torch.NEW_TENSOR, watcher.new_tensor)
         stack.enter_context(watcher)
         yield
 
@@ -100,6 +103,13 @@ class _Watcher(torch.overrides.TorchFunctionMode):
         """Operators pick other kernels under a dispatch mode, so that one is on only between the model's calls."""
         return private_torch.without_dispatch_mode(self.reads)
 
+    def new_tensor(self, original: Any, cls: Any, *args: Any, **kwargs: Any) -> Any:
+        sizes = args[0] if len(args) == 1 and isinstance(args[0], torch.Size) else args if len(args) > 1 else ()
+        if cls is torch.Tensor and numbers_in(sizes):
+            return torch.empty(sizes, **kwargs)
+        with self.unseen():
+            return original(cls, *args, **kwargs)
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, losses = kwargs or {}, self.losses
         with self.unseen():
@@ -115,6 +125,7 @@ class _Watcher(torch.overrides.TorchFunctionMode):
             ):
                 return args[0].detach()  # the tracer would take `x.data` for a constant
             elif numbers_in([*args, *kwargs.values()]):
+                losses.forget_type_checks(_place)
                 return losses.call(name, _as_the_caller(func), args, kwargs, _place_in_the_model)
             return _as_the_caller(func)(*args, **kwargs)
 
@@ -132,7 +143,7 @@ def _reads_mode() -> Any:
             losses = self._watcher.losses
             with private_torch.without_function_modes():
                 if losses and private_torch.graph_being_traced() and func is private_torch.read_scalar():
-                    losses.converted(args[0], "__index__", _place())
+                    losses.read(args[0], _place())
                 return func(*args, **(kwargs or {}))
 
     return Reads

@@ -17,6 +17,7 @@ PROMOTED = {
     *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Min", "Max", "Where"),
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
 }
+_COMPARISONS = {f"aten::{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _NARROW_FLOATS = torch.float16, torch.bfloat16, torch.float32
 
 # What ONNX Runtime runs in float64 too. Past any other operator, only stock's float32 may load.
@@ -24,7 +25,7 @@ _BROADCASTING = {"add", "sub", "rsub", "mul", "div", "true_divide", "pow", "maxi
 _TAKES_FLOAT64 = {
     *_BROADCASTING,
     *("neg", "abs", "square", "sqrt", "rsqrt", "reciprocal", "exp", "log", "sin", "tanh", "sigmoid", "relu"),
-    *("clamp", "clamp_min", "clamp_max", "min", "max", "eq", "ne", "lt", "le", "gt", "ge", "sum", "mean"),
+    *("clamp", "clamp_min", "clamp_max", "min", "max", "sum", "mean"),
     *("to", "type_as", "clone", "detach", "contiguous", "expand", "expand_as", "view", "reshape", "unsqueeze"),
     *("squeeze", "flatten", "stack", "cat", "matmul", "linear", "ListConstruct", "TupleConstruct"),
 }
@@ -95,6 +96,8 @@ def _is_float64_source(raw: Any) -> bool:
 
 def _follow(conversion: Conversion, node: Any) -> tuple[bool, str | None]:
     """Whether the precision of `node`'s result shows in an output, and what on the way may not take float64."""
+    if node.kind() in _COMPARISONS:
+        return True, None
     pending, seen, shows, obstacle = facts.outputs_of(node), set(), False, None
     while pending:
         value = pending.pop()
@@ -112,6 +115,8 @@ def _follow(conversion: Conversion, node: Any) -> tuple[bool, str | None]:
                 shows |= facts.read(results[0]).dtype == torch.float64
             elif kind in _BROADCASTING and own.dtype is None and _meets_a_narrow_tensor(conversion, user, value):
                 return False, None  # a script's nodes have no types, but this one gives a narrower one
+            elif user.kind() in _COMPARISONS:
+                shows = True
             else:
                 obstacle = obstacle or (None if kind in _TAKES_FLOAT64 else user.kind())
                 pending += results
