@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -115,11 +116,19 @@ def _antialiased(b: Builder, x: Value, counts: list[Int], scales: list[Any], ali
         y = b.resize(y, sizes=b.vector(b.shape(x, 0, 2), counts), **options)
     else:
         axes = zip((b.size(x, 2), b.size(x, 3)), counts, scales)
-        rows, columns = (b.cast(_weights(b, *each, align_corners, cubic), work) for each in axes)
+        weights = (_weights(b, *each, align_corners, cubic) for each in axes)
+        rows, columns = (b.cast(_in_fixed_point(b, each) if is_bytes else each, work) for each in weights)
         # PyTorch resizes bytes along the width first, and rounds them after each axis.
         settle = (lambda z: _as_bytes(b, z)) if is_bytes else (lambda z: z)
         y = settle(b.op("MatMul", rows, settle(b.op("MatMul", y, b.transpose(columns, [1, 0])))))
     return b.cast_like(y, x)
+
+
+def _in_fixed_point(b: Builder, weights: Value) -> Value:
+    """For bytes PyTorch rounds the weights to int16, with as many binary places as the largest leaves room for."""
+    room = b.log((2**15 - 0.5) / b.reduce("Max", weights, None, keep=True)) / math.log(2)
+    unit = b.floor(b.exp((-b.floor(-room) - 1.0) * math.log(2)) + 0.5)
+    return b.floor(weights * unit + 0.5) / unit
 
 
 def _as_bytes(b: Builder, x: Value) -> Value:

@@ -110,9 +110,9 @@ def test_index_put_accumulates(torchscript_route):
 
 @pytest.mark.skipif(TORCH < (2, 1), reason="eager cannot resize bytes")
 def test_resized_bytes_saturate(route):
-    model = model_of("F.interpolate(x, size=[24, 20], mode='bicubic', antialias=True).float()")
+    source = "F.interpolate(x, size=[24, 20], mode='bicubic', antialias=True)"
     inputs = [((torch.rand(shape) > 0.5).to(torch.uint8) * 255,) for shape in ((1, 3, 16, 16), (1, 3, 9, 12))]
-    symbolics.verify(model, export(model, inputs, route), inputs, rtol=0, atol=2).assert_ok()
+    check(source, inputs, route)
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:1], ids=str)
