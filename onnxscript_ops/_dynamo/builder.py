@@ -122,6 +122,10 @@ class DynamoBuilder(Inspector):
         node = x.raw.producer()
         return "" if node is None else node.op_type
 
+    def known_ints(self, x: Value) -> list[int | None] | None:
+        fixed = x.raw.const_value
+        return None if fixed is None or x.dtype != torch.int64 else fixed.numpy().reshape(-1).tolist()
+
     def known_number(self, x: Value) -> float | None:
         source = self._source(x)
         given = source.args[0] if source and source.target is torch.ops.aten.scalar_tensor.default else None

@@ -34,7 +34,7 @@ def record_draws(file: File) -> None:
     if not file.draws:
         return
     for number, draw in enumerate(file.draws):
-        if draw.scope.calls or (draw.scope.in_body and not draw.value.is_graph_output()):
+        if draw.scope.calls or draw.scope.in_body:
             draw.value.name = f"{draw.value.name}_draw_{number}"  # names may repeat between functions and bodies
     record = {
         "version": VERSION,
