@@ -14,7 +14,7 @@ from .protos import is_random
 
 
 def require_opset(file: File, lowest: int) -> None:
-    if file.opset < lowest:
+    if file.draws and file.opset < lowest:
         raise UnsupportedError(
             f"{file.draws[0].describe()} cannot be exported: noise={file.export.settings.noise!r} needs opset "
             f"{lowest}, and this file has opset {file.opset}. Export with opset_version={lowest} or higher."

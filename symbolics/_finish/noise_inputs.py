@@ -19,8 +19,8 @@ _LOWEST_OPSET = 11
 
 
 def take_noise_as_inputs(file: File) -> None:
-    check_draws(file)
     require_opset(file, _LOWEST_OPSET)
+    check_draws(file)
     for draw in file.draws:
         if draw.scope.in_body:
             raise _refusal(draw, "it is inside a loop or a branch, so the number of draws is not fixed")

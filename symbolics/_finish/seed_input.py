@@ -18,8 +18,8 @@ _FIRST_BITWISE_OPSET, _FIRST_IR_WITH_FUNCTIONS = 18, 8
 
 
 def compute_noise_from_a_seed(file: File) -> None:
-    check_draws(file)
     require_opset(file, _FIRST_BITWISE_OPSET)
+    check_draws(file)
     model, seed = file.model, add_input(file, SEED_INPUT, ir.DataType.INT64, [])
     numbers = number_draws(file, entries(file), {draw.value.name or "": draw.value for draw in file.draws})
     forms = dict.fromkeys((draw.kind, draw.dtype == torch.float64) for draw in file.draws)

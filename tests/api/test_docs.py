@@ -16,7 +16,7 @@ from harness import TORCH
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
-SOURCES = "symbolics onnxscript_ops tests examples benchmarks docs pyproject.toml README.md"
+SOURCES = "symbolics onnxscript_ops tests examples benchmarks docs pyproject.toml README.md CONTRIBUTING.md"
 
 # The commands run as written, but offline, outside this environment, and without their long part.
 SHORTENED = {

@@ -31,7 +31,7 @@ def model_for(name):
     return model_of(SOURCES[name].replace("x", "c_in"), "c_in", weight=torch.nn.Parameter(torch.ones(4, 8)))
 
 
-@pytest.mark.parametrize("options", [{}, {"seed": 1}, {"target": "cpu"}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"seed": 1}, pytest.param({"target": "cpu"}, marks=pytest.mark.slow)], ids=str)
 @pytest.mark.parametrize("name", SOURCES)
 def test_draws_survive_onnxslim(name, options, exporter_route):
     assert_fresh_and_apart(onnxslim.slim(export(model_for(name), tensors((4, 8)), exporter_route, **options)))

@@ -74,7 +74,7 @@ def test_layers_at_old_opsets(train, opset, torchscript_route):
 
 
 @pytest.mark.skipif(TORCH < (2, 9), reason="this dynamo exporter writes opset 18 only")
-@pytest.mark.parametrize("opset", [17, 21, 23])
+@pytest.mark.parametrize("opset", [pytest.param(17, marks=pytest.mark.slow), 21, 23])
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_dynamo_opsets(opset, dtype):
     source = "self.norms(x), F.layer_norm(x, x.shape[1:]), F.rms_norm(x, x.shape[2:]), self.rms(x.transpose(1, 3))"
@@ -179,7 +179,7 @@ def test_native_forms_return_their_statistics(dtype, route):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("train", [False, True], ids=["eval", "train"])
+@pytest.mark.parametrize("train", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["eval", "train"])
 def test_program_that_the_caller_decomposed(train, dtype):
     require("dynamo")
     model = model_of("self.norms(x), F.layer_norm(x, x.shape[2:])", norms=image_norms()).to(dtype).train(train)

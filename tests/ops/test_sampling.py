@@ -175,6 +175,7 @@ def test_torch_distributions(exporter_route):
     assert_family(DISTRIBUTIONS, *draws_of(DISTRIBUTIONS, exporter_route, model=model))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_planted_scale_error_of_five_percent_is_caught(name):
     for draws, distribution in zip(draws_of(FAMILIES[name], "trace")[0], FAMILIES[name].values()):
