@@ -181,7 +181,9 @@ def pinned_numbers(program: Any) -> set[int]:
             # Guards that an operator's own rules add, such as a split's count of pieces, come from deeper in torch.
             frame = _frame_of(guard)
             file, name = getattr(frame, "filename", ""), getattr(frame, "name", "")
-            if name in ("__torch_function__", "check", "run_node") or not file.startswith(os.path.dirname(torch.__file__)):
+            if name in ("__torch_function__", "check", "run_node") or not file.startswith(
+                os.path.dirname(torch.__file__)
+            ):
                 found.update(int(side) for side in expr.args if side.is_Integer)
     return found
 

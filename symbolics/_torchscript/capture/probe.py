@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -54,6 +53,7 @@ class Probe:
         sized_by_data = (node for node in self.nodes if self.is_sized_by_data(node))
         sources = {raw for raw, axes in self.fed.items() if axes}.union(*map(facts.outputs_of, sized_by_data))
         self.from_sizes = _reached(self.nodes, sources, through_sizes=True)
+        self._runs: list[_Run] = []
         self._names = sorted({name for axes in self.fed.values() for name in axes.values()})
 
     def is_sized_by_data(self, node: Any) -> bool:
@@ -95,15 +95,19 @@ class Probe:
         example, run = _Run(self, self.from_sizes, {}), _Run(self, self.from_sizes, resized)
         return any(run.value(raw) is _UNKNOWN and example.value(raw) is not _UNKNOWN for raw in self.from_sizes)
 
-    @functools.cached_property
-    def _whole_runs(self) -> list[_Run]:
-        return [_Run(self, self.from_sizes, resized) for resized in self._all_at_once()]
+    def run_at_every_size(self) -> list[_Run]:
+        self._runs = self._runs or [_Run(self, self.from_sizes, resized) for resized in self._all_at_once()]
+        return self._runs
 
     def static_sizes(self, raw: Any, example: Shape) -> Shape:
         """The example's shape, less each size that is not seen to stay the same."""
         if raw not in self.from_sizes:
             return example
-        shapes = [each.shape for each in (run.value(raw) for run in self._whole_runs) if isinstance(each, torch.Tensor)]
+        shapes = [
+            each.shape
+            for each in (run.value(raw) for run in self.run_at_every_size())
+            if isinstance(each, torch.Tensor)
+        ]
         if not shapes or any(len(shape) != len(example) for shape in shapes):
             return (None,) * len(example)
         return tuple(size if {size} == set(others) else None for size, *others in zip(example, *shapes))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from onnxscript_ops._interface import Facts
+from onnxscript_ops._interface import Facts, aten
 
 from .. import facts
 from ..capture.probe import Inputs, Probe
@@ -17,11 +17,15 @@ from ..capture.probe import Inputs, Probe
 class ExampleSizes:
     def __init__(self, graph: Any, inputs: Inputs) -> None:
         # The exporter's next passes leave a graph that cannot be run.
-        self._copy, self._inputs = graph.copy(), inputs
+        # torch 1.13 may free a copy at once, after any failed export; there the graph is run right away.
+        can_copy = aten.torch_version() >= (2, 0)
+        self._copy, self._inputs = graph.copy() if can_copy else graph, inputs
         originals, copies = (
             [raw for node in facts.all_nodes(each) for raw in facts.outputs_of(node)] for each in (graph, self._copy)
         )
         self._copies = dict(zip(originals, copies))
+        if not can_copy:
+            self._probe.run_at_every_size()
 
     @functools.cached_property
     def _probe(self) -> Probe:
