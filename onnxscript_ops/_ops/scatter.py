@@ -74,12 +74,15 @@ def _reduced(b: Builder, self: Value, axis: int, index: Value, source: Value, re
     return b.cast_like(b.reshape(y, []) if self.rank == 0 else y, self)
 
 
+def _half_fault(b: Builder, self: Value) -> str | None:
+    is_half = self.dtype in (torch.float16, torch.bfloat16)
+    return "ONNX Runtime cannot reduce 16-bit floats in a scatter" if is_half else None
+
+
 def _scatter_fault(b: Builder, self: Value, reduce: str = "sum", include_self: Any = True) -> str | None:
     if reduce == "mean":
         return "stock has no mean, and may keep the last update in its place"
-    if self.dtype in (torch.float16, torch.bfloat16):
-        return "ONNX Runtime cannot reduce 16-bit floats in a scatter"
-    return _REPEATS if b.opset < _REDUCTIONS[reduce][1] else None
+    return _half_fault(b, self) or (_REPEATS if b.opset < _REDUCTIONS[reduce][1] else None)
 
 
 @lowers("scatter_add", "scatter_reduce.two", fault=_scatter_fault)
@@ -94,7 +97,7 @@ def scatter_reduce(
 
 
 @lowers("index_add", "index_reduce", fault=always(_REPEATS), only=TORCHSCRIPT)
-@lowers("index_reduce", only=DYNAMO)
+@lowers("index_add", "index_reduce", fault=_half_fault, only=DYNAMO)
 def index_reduce(
     b: Builder,
     self: Value,

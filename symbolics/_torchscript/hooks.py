@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Export, Host, Patches, explain
+from onnxscript_ops._interface import Export, Host, Patches, aten, explain
 
 from . import facts, locations, new_nodes, private_torch
 from .capture import draw_order, optional_arguments, probe, python_floats, script_repairs, tracing, views
@@ -117,6 +118,8 @@ class TorchScriptHooks:
         return original([each for each in args if each is not None], flattened)
 
     def _convert_graph(self, original: Callable[..., Any], graph: Any, *args: Any, **kwargs: Any) -> Any:
+        if aten.torch_version() < (2, 0):
+            gc.collect()  # there, what a failed export has left behind can make the next one fail
         self._symbolics.register(private_torch.opset())
         attempt = self._this_attempt()
         conversion = self._conversion = Conversion(attempt.export, self._host, graph, self._traced_inputs)

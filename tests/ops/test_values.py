@@ -117,6 +117,7 @@ def test_resized_bytes_saturate(route):
 
 @pytest.mark.parametrize("dtype", DTYPES[:1], ids=str)
 def test_half_reductions_stay_half(dtype, route):
+    check(GROUPS + "x.index_add(0, index, x)", tensors(*ROWS_OF, dtype=dtype), route)
     check("x.sum(1), x.sum(), x.cumsum(1), F.cosine_similarity(x, x.flip([1]))", tensors(*ROWS_OF, dtype=dtype), route)
 
 

@@ -69,7 +69,7 @@ PIECES = [
 ]
 WRITES = [
     "x = x.clone()\nx[:, 0] = {k}",
-    "x = x.clone()\nx[..., 1:] += {k}",
+    "x = x.clone()\nx[..., -1:] += {k}",
     "x = x.clone()\nx[x > 1] = {k}",
     "x = x.clone()\nv = x[0]\nv.mul_({k})",
     "x = x.clone()\nx.transpose(0, {d})[0].add_({k})",
@@ -95,7 +95,7 @@ STEPWISE = [
     "x = x * (x > 0).any({d}, True)",
     "x = x * x.any({d}, True)",
     "x = x.masked_fill(x < 0, {k})",
-    "x = torch.atan2(x, x.flip([{d}]))",
+    "x = torch.atan2(x + 0.125, x.flip([{d}]))",
 ]
 ROUNDING = [
     "x = x / ({n})",

@@ -45,7 +45,8 @@ graph(%written : Tensor, %root : Tensor, %positions : Tensor):
   %all : int[] = prim::ListConstruct(%rest)
   %old : Tensor = aten::reshape(%root, %all)
   %places : Tensor = aten::reshape(%positions, %all)
-  %new : Tensor = aten::reshape(%written, %all)
+  %typed : Tensor = aten::type_as(%written, %root)
+  %new : Tensor = aten::reshape(%typed, %all)
   %flat : Tensor = aten::scatter(%old, %zero, %places, %new)
   return (%flat)
 """
