@@ -8,10 +8,13 @@ from __future__ import annotations
 import argparse
 import functools
 import gc
+import importlib.util
 import io
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from timing import Call, Times, export, heading, interleave, peak_memory, ratio, row, session, start  # isort: skip
 
@@ -77,11 +80,12 @@ def cases() -> list[Case]:
     group = trained(nn.GroupNorm(32, 64))
     found = [
         *(Case(f"group_norm {label(s)}, G={g}", trained(nn.GroupNorm(g, s[1])), s) for s, g in GROUP_NORMS),
+        *(Case(f"dynamic {label(s)}, G={g}", trained(nn.GroupNorm(g, s[1])), s, (0, 2, 3)) for s, g in GROUP_NORMS),
         Case("randn 262,144", Call(lambda x: torch.randn(262144)), (262144,)),
+        Case("randn 262,144, dynamic", Call(torch.randn_like), (262144,), (0,)),
         Case("instance_norm", trained(nn.InstanceNorm2d(64, affine=True)), IMAGE),
         Case("layer_norm 8x197x768", trained(nn.LayerNorm(768)), (8, 197, 768)),
         Case("batch_norm", trained(nn.BatchNorm2d(64)), IMAGE),
-        Case("group_norm, dynamic batch and image", group, IMAGE, (0, 2, 3)),
         Case("instance_norm, unknown channels", Call(functional.instance_norm), IMAGE, (0, 1, 2, 3)),
         Case("layer_norm, unknown shape", Call(lambda x: functional.layer_norm(x, x.shape[1:])), IMAGE, (0, 1, 2, 3)),
     ]
@@ -111,10 +115,33 @@ def speed_table(threads: int, seconds: float, only: str) -> dict[str, dict[str, 
         ratios[case.name] = {column: ratio(times, "stock", column) for column in COLUMNS if column in times}
         cells = (f"{ratios[case.name][column]:.2f}" if column in times else "" for column in COLUMNS)
         row(case.name, f"{statistics.median(times['stock']) * 1e3:.2f}", *cells)
-        if len(ratios) == len(GROUP_NORMS) and not only:
-            means = (statistics.geometric_mean(each[column] for each in ratios.values()) for column in COLUMNS)
+        if len(ratios) in (len(GROUP_NORMS), 2 * len(GROUP_NORMS)) and not only:
+            latest = list(ratios.values())[-len(GROUP_NORMS) :]
+            means = (statistics.geometric_mean(each[column] for each in latest) for column in COLUMNS)
             row("**geometric mean of those four**", "", *(f"**{mean:.2f}**" for mean in means))
     return ratios
+
+
+def openvino_table(seconds: float) -> None:
+    import openvino
+
+    def compiled(file: bytes, x: torch.Tensor) -> Callable[[], Any]:
+        core, options = openvino.Core(), {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+        request = core.compile_model(core.read_model(file), "CPU", options).create_infer_request()
+        return lambda: request.infer([x.numpy()], share_inputs=True, share_outputs=True)
+
+    heading(
+        f"OpenVINO {openvino.__version__.partition('-')[0]}, 1 thread", "stock, ms", "openvino", "with dynamic axes"
+    )
+    for case in cases():
+        if case.name.startswith(("group_norm ", "layer_norm ", "VAE")):
+            x, cells = torch.randn(case.shape), []
+            for axes in ((), (0, 2, 3) if len(case.shape) == 4 else (0, 1)):
+                runs = {str(target): compiled(export(case.model, x, target, axes), x) for target in (None, "openvino")}
+                times = interleave(runs, seconds)
+                cells = cells or [f"{statistics.median(times['None']) * 1e3:.2f}"]
+                cells.append(f"{ratio(times, 'None', 'openvino'):.2f}")
+            row(case.name, *cells)
 
 
 def scaling_table(seconds: float) -> None:
@@ -171,7 +198,7 @@ def growth_table(seconds: float) -> None:
 def plot(ratios: dict[str, dict[str, float]], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 6.5), layout="constrained")
+    figure = Figure(figsize=(8, 8), layout="constrained")
     axes = figure.subplots()
     for offset, column in enumerate(COLUMNS[:3]):
         places = [position + (offset - 1) * 0.27 for position in range(len(ratios))]
@@ -195,6 +222,8 @@ def main() -> None:
         plot(ratios, options.plot)
     speed_table(2, options.seconds, options.only)
     if not options.only:
+        if importlib.util.find_spec("openvino"):
+            openvino_table(options.seconds)
         scaling_table(options.seconds)
         growth_table(options.seconds)
         export_time_table(options.seconds * 25)

@@ -7,6 +7,7 @@ from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Host, Site
 from ._core.locations import describe, frames_in, is_the_users
 from ._core.patching import Hook, Patches
 from ._core.registry import TORCHSCRIPT, Operator, operators, sampler
+from ._core.runtimes import Runtime
 from ._core.settings import NOISE_MODES, TARGETS, Settings
 from ._core.value import ONNX_TYPES, TORCH_TYPES, Facts, Ints, Literal, Shape, Value
 from ._dynamo.hooks import DynamoHooks

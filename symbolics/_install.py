@@ -39,7 +39,8 @@ def install(*, seed: int | None = None, target: str = "portable", noise: str = "
         seed: Write a distinct seed on each random node, so that every fresh ONNX Runtime session
             repeats the same sequence of results. The stream is not PyTorch's.
         target: "portable" keeps PyTorch's graph wherever that is right. "cpu" picks the standard
-            ONNX graph that is fastest on ONNX Runtime's CPU provider.
+            ONNX graph that is fastest on ONNX Runtime's CPU provider. "tensorrt" and "openvino" pick
+            graphs that those runtimes get right, and warn of whatever they cannot run.
         noise: Where a file's random numbers come from. "runtime" uses the runtime's generator. "seed"
             computes them from a new input, `noise_seed`. "inputs" takes them as new inputs, `noise_0`,
             `noise_1`, ... For these two, `symbolics.replay` gives PyTorch the same noise.

@@ -27,6 +27,7 @@ class Builder(abc.ABC):
     opset: int
     export: Export
     keeps_training: bool = False  # whether the file is meant to be trained further
+    is_for_training: bool = False  # whether the user has said so, and has not merely kept each module's mode
     results: Sequence[Facts] = ()  # what the exporter expects of each output
     unpacks_results: bool = True  # False where a list of results is passed on whole
 
@@ -60,6 +61,20 @@ class Builder(abc.ABC):
     def example_shape(self, x: Value) -> Shape | None:
         """An argument's shape in the example, if there was one. It says nothing of other inputs."""
         return None
+
+    def place(self) -> str:
+        """The module and the line in the model, for messages."""
+        return ""
+
+    # The target
+
+    def has(self, op_type: str) -> bool:
+        runtime = self.export.settings.runtime
+        return runtime is None or op_type not in runtime.lacking_operators
+
+    @property
+    def widest_float(self) -> torch.dtype:
+        return torch.float32 if self.export.settings.runtime else torch.float64
 
     # Nodes
 
@@ -102,6 +117,9 @@ class Builder(abc.ABC):
 
     def refuse(self, cause: str, way_out: str) -> UnsupportedError:
         return UnsupportedError(f"{self.name} cannot be exported: {cause}. {way_out}.")
+
+    def warn(self, cause: str, way_out: str) -> None:
+        self.export.warn_once(way_out, f"{self.name}{(place := self.place()) and f' in {place}'}: {cause}. {way_out}.")
 
     def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
         """A standard normal or a unit uniform in the shape of `template`: a placeholder, until the file is finished."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -43,6 +43,8 @@ class Export:
     marks: dict[float, Mark] = field(default_factory=dict)
     # The name and facts of the first input, where the exporter may drop it and a draw should be tied to it.
     spare_input: tuple[str, Facts] | None = None
+    # The place in the model that a value of the file comes from, where the file itself does not tell.
+    locate: Callable[[str], str] = field(default=lambda name: "")
     _claimed: set[Hashable] = field(default_factory=set)
 
     def add_site(self, block: int, operator: str, where: str) -> Site:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import operator
 from dataclasses import dataclass
 
-TARGETS = ("portable", "cpu")
+from .runtimes import RUNTIMES, Runtime
+
+TARGETS = ("portable", "cpu", *RUNTIMES)
 NOISE_MODES = ("runtime", "seed", "inputs")
 
 
@@ -14,6 +16,11 @@ class Settings:
     seed: int | None = None
     target: str = "portable"
     noise: str = "runtime"
+
+    @property
+    def runtime(self) -> Runtime | None:
+        """The target, unless that is ONNX Runtime."""
+        return RUNTIMES.get(self.target)
 
     def __post_init__(self) -> None:
         for name, given, valid in (("target", self.target, TARGETS), ("noise mode", self.noise, NOISE_MODES)):

@@ -16,7 +16,7 @@ from .._core.export import Export
 from .._core.registry import DYNAMO
 from .._core.value import TORCH_TYPES, Facts, Shape, Value
 from .._ops.sampling.streams import Unfinished
-from . import private_torch
+from . import private_torch, programs
 
 
 def recorder() -> Any:
@@ -117,6 +117,9 @@ class DynamoBuilder(Inspector):
 
     def is_used(self, output: int) -> bool:
         return not self.returns_many or any(user.args[1:] == (output,) for user in self._position.node.users)
+
+    def place(self) -> str:
+        return programs.where(self._position.node)
 
     def producer(self, x: Value) -> str:
         node = x.raw.producer()

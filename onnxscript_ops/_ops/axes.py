@@ -100,9 +100,16 @@ def permute(b: Builder, self: Value, dims: Ints) -> Value:
     return b.transpose(self, [constant_axis(b, axis) % len(axes) for axis in axes])
 
 
+def _is_one_in_the_example(b: Builder, x: Value, dim: Int) -> bool:
+    example = b.example_shape(x)
+    return isinstance(dim, int) and bool(example) and (example or ())[dim] == 1 and x.static_size(dim) is None
+
+
 def _squeeze_fault(b: Builder, self: Value, dim: Int) -> str | None:
     if b.exporter == DYNAMO and self.rank and b.results[0].rank == self.rank:
         return "stock squeezes an axis whose size is not 1"
+    if b.export.settings.runtime and b.exporter == TORCHSCRIPT and _is_one_in_the_example(b, self, dim):
+        return "the target runtime has no branches of two ranks"
     return "stock's branches declare a rank that is not known" if self.rank is None else None
 
 
@@ -110,6 +117,8 @@ def _squeeze_fault(b: Builder, self: Value, dim: Int) -> str | None:
 def squeeze(b: Builder, self: Value, dim: Int) -> Value:
     if self.rank is not None and b.results[0].rank == self.rank:
         return self
+    if b.export.settings.runtime and _is_one_in_the_example(b, self, dim):  # at another size it fails to run
+        return b.squeeze(self, [constant_axis(b, dim)])
     shape = b.op("Shape", self)
     rank = b.op("Size", shape)
     return _without_ones(b, self, shape, kept=~b.op("Equal", b.arange(rank), b.cast(dim, torch.int64) % rank))

@@ -142,13 +142,13 @@ def _scaled(b: Builder, size: Int, scale: Operand) -> Int:
 
 def _weights(b: Builder, size: Int, count: Int, scale: Operand | None, align_corners: bool, cubic: bool) -> Value:
     """[count, size]: the filter, stretched when shrinking, around the centre of each output."""
-    length, outputs = b.cast(size, torch.float64), b.cast(count, torch.float64)
+    length, outputs = b.cast(size, b.widest_float), b.cast(count, torch.float64)
     if align_corners:
         step = b.where(outputs > 1.0, (length - 1.0) / (outputs - 1.0), 0.0)
     else:
-        step = length / outputs if scale is None else 1.0 / b.cast(scale, torch.float64)
-    centres = b.unsqueeze((b.cast(b.arange(count), torch.float64) + 0.5) * step, [1])
-    distance = b.op("Abs", b.cast(b.arange(size), torch.float64) + 0.5 - centres) / b.maximum(step, 1.0)
+        step = length / outputs if scale is None else 1.0 / b.cast(scale, b.widest_float)
+    centres = b.unsqueeze((b.cast(b.arange(count), b.widest_float) + 0.5) * step, [1])
+    distance = b.op("Abs", b.cast(b.arange(size), b.widest_float) + 0.5 - centres) / b.maximum(step, 1.0)
     if cubic:
         near = (distance * (_CUBIC + 2) - (_CUBIC + 3)) * distance * distance + 1.0
         far = (((distance - 5.0) * distance + 8.0) * distance - 4.0) * _CUBIC

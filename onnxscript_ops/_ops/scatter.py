@@ -37,7 +37,7 @@ def _sums_by_sorting(b: Builder, x: Value, axis: int, index: Value, updates: Val
     order = b.top_indices(index, b.gather(b.op("Shape", index), axis), axis, largest=False)
     places, values = (b.op("GatherElements", each, order, axis=axis) for each in (index, updates))
     is_float = x.dtype != torch.int64
-    wide = b.cast(values, torch.float64) if is_float else values
+    wide = b.cast(values, b.widest_float) if is_float else values
     # Updates that are not wanted go to one more place at the end.
     spare, blank = b.gather(b.op("Shape", x), axis), b.expand(b.like(0, wide), b.op("Shape", x))
     blank = b.concat([blank, b.slice(blank, axis, 0, 1)], axis)

@@ -44,7 +44,13 @@ def chunk(b: Builder, self: Value, chunks: Int, dim: int) -> list[Value]:
     return split(b, self, (b.size(self, dim) + chunks - 1) // chunks, dim)
 
 
-@lowers("tensor_split.sections", fault=_split_fault, only=TORCHSCRIPT)
+def _sections_fault(b: Builder, self: Value, sections: Int, dim: Int) -> str | None:
+    if not b.unpacks_results and isinstance(sections, int) and isinstance(dim, int):
+        return "few runtimes have Sequence operators"
+    return _split_fault(b, self, dim)
+
+
+@lowers("tensor_split.sections", fault=_sections_fault, only=TORCHSCRIPT)
 def tensor_split_evenly(b: Builder, self: Value, sections: Int, dim: int) -> list[Value]:
     size, count = b.size(self, dim), len(b.results) if b.unpacks_results else b.settle(sections)
     if isinstance(count, Value):

@@ -10,7 +10,10 @@ from onnxscript_ops._interface import Export
 
 from . import protos
 from .kernels import warn_of_missing_kernels
+from .known_sequences import has_sequences
+from .runtime_limits import warn_of_runtime_limits
 from .validity import check_validity
+from .vector_extremes import vector_extremes
 from .wider_types import narrow_nodes
 
 
@@ -22,13 +25,12 @@ def finish(model: Any, export: Export) -> onnx.ModelProto | None:
         from .file import outline_of
 
         outline = outline_of(model)
-    types, finished = protos.inferred_types(outline), None
-    draws, narrow = any(map(protos.is_random, protos.all_nodes(outline))), narrow_nodes(outline, types)
-    if draws or narrow:
+    survey, finished = protos.Survey(outline), None
+    if survey.has_draws or has_sequences(survey) or narrow_nodes(survey) or vector_extremes(survey):
         from .passes import run_passes  # onnx-ir takes a second to import, which most TorchScript exports are spared
 
-        finished, outline = run_passes(model, export, draws, narrow)
-        types = protos.inferred_types(outline)
-    if export.is_standard_onnx and check_validity(outline, export):
-        warn_of_missing_kernels(outline, types, export)
+        finished, outline = run_passes(model, export, survey)
+        survey = protos.Survey(outline)
+    if export.is_standard_onnx and check_validity(survey, export):
+        (warn_of_runtime_limits if export.settings.runtime else warn_of_missing_kernels)(survey, export)
     return finished

@@ -57,6 +57,8 @@ def _anchor(file: File) -> ir.Value:
     tensors = (each for each in _inputs(file) if isinstance(each.type, ir.TensorType) and each.dtype in TORCH_TYPES)
     if source := next(tensors, None):
         return streams.anchor(b, b.wrap(source)).raw
+    if file.export.settings.runtime:  # which lacks the operator below, or folds it
+        return b.const(True, torch.bool).raw
     # With no input to go by, use the one kind of operator that onnxslim never folds.
     scale = b.multi_op("DynamicQuantizeLinear", 3, b.const([1.0], torch.float32))[1]
     return b.cast(scale, torch.bool).raw

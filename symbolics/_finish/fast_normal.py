@@ -18,7 +18,7 @@ def _from_uniform(file: File, draw: Draw) -> None:
 
     def uniform(template: Value) -> Value:
         shares = b.draw(UNIFORM, template, draw.dtype)
-        draw.node, draw.kind, draw.shape, draw.is_large = shares.raw.producer(), UNIFORM, template.shape, True
+        draw.node, draw.kind, draw.shape = shares.raw.producer(), UNIFORM, template.shape
         return shares
 
     file.replace(normal, streams.fast_normal(b, file.template(b, draw), uniform))

@@ -62,7 +62,6 @@ class Draw:
     shape: Shape | None
     scope: Scope
     site: Site | None = None  # None for a node that the user's own translation made
-    is_large: bool = False
 
     @property
     def value(self) -> ir.Value:
@@ -74,7 +73,8 @@ class Draw:
 
 
 class File:
-    def __init__(self, model: ir.Model, export: Export) -> None:
+    def __init__(self, model: ir.Model, export: Export, survey: protos.Survey) -> None:
+        self.survey, self.has_changed = survey, False  # the survey is of the file as the exporter made it
         self.model, self.export, self.opset = model, export, model.opset_imports[""]
         self.draws: list[Draw] = []  # in program order
         self.streams = streams.Streams(export.settings.seed)
@@ -103,6 +103,14 @@ class File:
 
     def new_name(self, stem: str) -> str:
         return next(name for number in self._numbers if (name := f"{stem}_{number}") not in self._prefixes)
+
+    def described(self, place: ir.Node, value: ir.Value) -> Value:
+        """One of the exporter's values, with what ONNX can infer about it."""
+        return Value(self.builder(place), value, self.survey.facts(value.name))
+
+    def constant(self, value: ir.Value | None) -> list[Any] | None:
+        tensor = None if value is None or value.is_graph_input() else ir.convenience.get_const_tensor(value)
+        return None if tensor is None else tensor.numpy().ravel().tolist()
 
     def template(self, b: FileBuilder, draw: Draw) -> Value:
         source = draw.node.inputs[0]
@@ -145,12 +153,15 @@ class File:
             standard = b.draw(kind, template, dtype)
             self.replace(node, standard * (second if kind == NORMAL else second - first) + first)
             node = standard.raw.producer()
+        elif not (node.name or "").endswith("Like"):  # which is how tract tells it from RandomNormal
+            node.name = f"{self.new_name('symbolics')}/{node.op_type}"
         return Draw(node, kind, dtype, template.shape if shape is None else shape, scope, site)
 
     def replace(self, node: ir.Node, *values: Value | ir.Value) -> None:
         """New values take over the uses and the names of a node's outputs."""
         graph = node.graph
         assert graph is not None
+        self.has_changed = True
         for old, each in zip(node.outputs, values):
             new = each.raw if isinstance(each, Value) else each
             if new.producer() is not None:

@@ -11,6 +11,4 @@ def separate_draws(file: File) -> None:
         if draw is not plain:
             b = file.builder(draw.node)
             template = file.template(b, draw)
-            file.replace(
-                draw.node, file.streams.separate(b, draw.kind, template, draw.dtype, draw.scope.in_body, draw.is_large)
-            )
+            file.replace(draw.node, file.streams.separate(b, draw.kind, template, draw.dtype, draw.scope.in_body))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-from typing import Any
 
 import onnx
 
@@ -23,23 +22,22 @@ _ANY_TYPE = {
 _INDEX_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Mod", "Equal", "Less", "Greater", "Range", "Where", "ReduceProd"}
 
 
-def warn_of_missing_kernels(outline: onnx.ModelProto, types: dict[str, Any], export: Export) -> None:
+def warn_of_missing_kernels(survey: protos.Survey, export: Export) -> None:
     """Asks the installed ONNX Runtime, one node of each kind at a time."""
-    opset = protos.opset_of(outline)
-    for node in protos.all_nodes(outline):
-        if node.domain or node.op_type in _ANY_TYPE or any(name and name not in types for name in node.input):
+    for node in survey.nodes:
+        if node.domain or node.op_type in _ANY_TYPE or any(name and name not in survey.types for name in node.input):
             continue
-        codes = tuple(types[name].elem_type if name else 0 for name in node.input)
+        codes = tuple(survey.types[name].elem_type if name else 0 for name in node.input)
         lead = codes[node.op_type == "Where"] if codes else _Type.FLOAT
         if lead in (0, *_USUAL_TYPES) or (lead == _Type.INT64 and node.op_type in _INDEX_ARITHMETIC):
             continue
         if protos.is_random(node) or not export.claim(("kernel", node.op_type, codes)):
             continue
-        if _is_missing(_alone(node, codes, opset).SerializeToString()):
+        if _is_missing(_alone(node, codes, survey.opset).SerializeToString()):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(lead).name
             export.warn_once(
                 "kernel",
-                f"{describe_node(node)} computes in {dtype}, which the installed ONNX Runtime has no kernel for, so it "
+                f"{describe_node(node, export)} computes in {dtype}, which the installed ONNX Runtime has no kernel for, so it "
                 "will not load the file. Cast that operator's input with .float(), and its result back.",
             )
 

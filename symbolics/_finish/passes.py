@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import onnx
 import onnx_ir as ir
-import torch
 
 from onnxscript_ops._interface import Export, Settings
 
@@ -15,11 +14,15 @@ from .fast_normal import use_box_muller
 from .file import File, outline_of
 from .functions import give_each_call_its_function, inline_functions_that_draw
 from .independence import separate_draws
+from .known_sequences import unpack_known_sequences
 from .late_opsets import warn_of_a_late_opset
 from .noise_inputs import take_noise_as_inputs
+from .protos import Survey
 from .record import record_draws
+from .runtime_draws import draw_in_float32, redraw_against_folding, warn_of_lost_seeds
 from .seed_input import compute_noise_from_a_seed
 from .seeds import seed_draws
+from .vector_extremes import lift_vector_extremes
 from .wider_types import widen
 
 Pass = Callable[[File], None]
@@ -27,24 +30,30 @@ _LOWEST_OPSET = 11
 
 
 def run_passes(
-    given: ir.Model | onnx.ModelProto, export: Export, draws: bool, narrow: dict[str, torch.dtype]
+    given: ir.Model | onnx.ModelProto, export: Export, survey: Survey
 ) -> tuple[onnx.ModelProto | None, onnx.ModelProto]:
-    """Returns the new proto if one was given, and an outline of the finished file."""
-    file = File(given if isinstance(given, ir.Model) else ir.serde.deserialize_model(given), export)
-    widen(file, narrow)
-    if draws:
+    """Returns the new proto if one was given and has changed, and an outline of the finished file."""
+    file = File(given if isinstance(given, ir.Model) else ir.serde.deserialize_model(given), export, survey)
+    for rewrite in (widen, lift_vector_extremes, unpack_known_sequences) if file.opset >= _LOWEST_OPSET else (widen,):
+        rewrite(file)
+    if survey.has_draws:
         (give_each_call_its_function if export.settings.noise == "runtime" else inline_functions_that_draw)(file)
         file.find_draws()
         for each in _passes(export.settings, file.opset):
             each(file)
+    is_new = file.model is not given and (file.has_changed or survey.has_draws)
     file.tidy()
-    return None if file.model is given else ir.serde.serialize_model(file.model), outline_of(file.model)
+    return ir.serde.serialize_model(file.model) if is_new else None, outline_of(file.model)
 
 
 def _passes(settings: Settings, opset: int) -> list[Pass]:
     if settings.noise != "runtime":
-        return [record_draws, compute_noise_from_a_seed if settings.noise == "seed" else take_noise_as_inputs]
+        source = compute_noise_from_a_seed if settings.noise == "seed" else take_noise_as_inputs
+        return [warn_of_lost_seeds, record_draws, source]
     if opset < _LOWEST_OPSET:
         return [] if settings.seed is None else [seed_draws]
     streams = separate_draws if settings.seed is None else seed_draws
-    return [record_draws, warn_of_a_late_opset, tie_draws_to_an_input, use_box_muller, streams]
+    if (runtime := settings.runtime) is None:
+        return [record_draws, warn_of_a_late_opset, tie_draws_to_an_input, use_box_muller, streams]
+    streams = redraw_against_folding if runtime.folds_draws else streams
+    return [warn_of_lost_seeds, record_draws, warn_of_a_late_opset, draw_in_float32, tie_draws_to_an_input, streams]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import onnx
+
+from onnxscript_ops._interface import TORCH_TYPES, Facts
 
 LARGEST_KEPT = 1024  # elements: shape inference reads the small initializers
 
@@ -52,5 +55,39 @@ def inferred_types(outline: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]
     return {info.name: info.type.tensor_type for info in (*stored, *described)}
 
 
-def opset_of(model: onnx.ModelProto) -> int:
-    return next((each.version for each in model.opset_import if not each.domain), 0)
+class Survey:
+    """What can be read off an outline."""
+
+    def __init__(self, outline: onnx.ModelProto) -> None:
+        self.outline, self.nodes = outline, list(all_nodes(outline))
+        self.opset = next((each.version for each in outline.opset_import if not each.domain), 0)
+        self.outputs = {each.name for each in outline.graph.output}
+        self.has_draws = any(map(is_random, self.nodes))
+
+    @functools.cached_property
+    def types(self) -> dict[str, onnx.TypeProto.Tensor]:
+        return inferred_types(self.outline)
+
+    def facts(self, name: str | None) -> Facts:
+        if (found := self.types.get(name or "")) is None:
+            return Facts()
+        shape = tuple(size.dim_value if size.HasField("dim_value") else None for size in found.shape.dim)
+        return Facts(TORCH_TYPES.get(found.elem_type), shape if found.HasField("shape") else None)
+
+    @functools.cached_property
+    def makers(self) -> dict[str, onnx.NodeProto]:
+        return {name: node for node in self.nodes for name in node.output}
+
+    @functools.cached_property
+    def _stored(self) -> dict[str, onnx.TensorProto]:
+        return {each.name: each for each in self.outline.graph.initializer}
+
+    def integers(self, name: str) -> list[int]:
+        """The elements of a constant int64 tensor, or none for any other value."""
+        node = self.makers.get(name)
+        if node is not None and node.op_type in ("Identity", "Reshape", "Squeeze", "Unsqueeze"):
+            return self.integers(node.input[0])
+        tensor = node.attribute[0].t if node is not None and node.op_type == "Constant" else self._stored.get(name)
+        if tensor is None or tensor.data_type != tensor.INT64 or tensor.data_location == tensor.EXTERNAL:
+            return []
+        return onnx.numpy_helper.to_array(tensor).ravel().tolist()

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import onnx
 import torch
 
-from onnxscript_ops._interface import TORCH_TYPES
-
-from . import protos
+from .protos import Survey
 
 if TYPE_CHECKING:
     from .file import File
 
 _SMALL = (torch.bool, torch.int8, torch.int16)
 # For each operator: the dtypes that it lacks, and which inputs have that dtype.
-_LACKING = {
+_LACKING: dict[str, tuple[tuple[torch.dtype, ...], slice]] = {
     "Where": (_SMALL, slice(1, 3)),
     **dict.fromkeys(("Max", "Min"), ((torch.bool, torch.int16), slice(None))),
     **dict.fromkeys(("Add", "Mul", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"), ((torch.bool,), slice(None))),
@@ -24,25 +21,26 @@ _LACKING = {
     "Clip": ((torch.int16,), slice(None)),
     "Relu": ((torch.int16, torch.uint8, torch.int64), slice(None)),
 }
-_BOOL_REDUCTIONS_FROM = 20
+_BOOL_REDUCTIONS_FROM, _INTEGER_RELU_FROM = 20, 14
 _OWN_RESULT_TYPE = ("Less", "Greater", "Arg")
 
 
-def narrow_nodes(outline: onnx.ModelProto, types: dict[str, Any]) -> dict[str, torch.dtype]:
+def narrow_nodes(survey: Survey) -> dict[str, torch.dtype]:
     """The dtype of each node that lacks a kernel, by the name of its output."""
-    nodes = [node for node in protos.all_nodes(outline) if node.op_type in _LACKING and not node.domain]
-    opset = protos.opset_of(outline)
     found = {}
-    for node in nodes:
+    for node in (each for each in survey.nodes if each.op_type in _LACKING and not each.domain):
         lacking, inputs = _LACKING[node.op_type]
-        dtype = TORCH_TYPES.get(types[name].elem_type) if (name := node.input[inputs][0]) in types else None
-        is_added = dtype == torch.bool and node.op_type.startswith("Reduce") and opset >= _BOOL_REDUCTIONS_FROM
+        if node.op_type == "Relu" and survey.opset < _INTEGER_RELU_FROM:
+            lacking = (*lacking, torch.int8, torch.int32)
+        dtype = survey.facts(node.input[inputs][0]).dtype
+        is_added = dtype == torch.bool and node.op_type.startswith("Reduce") and survey.opset >= _BOOL_REDUCTIONS_FROM
         if dtype is not None and dtype in lacking and not is_added:
             found[node.output[0]] = dtype
     return found
 
 
-def widen(file: File, narrow: dict[str, torch.dtype]) -> None:
+def widen(file: File) -> None:
+    narrow = narrow_nodes(file.survey)
     for node, _ in list(file.nodes()):
         if node.op_type in _LACKING and (dtype := narrow.get(node.outputs[0].name or "")) is not None:
             b, own = file.builder(node), _LACKING[node.op_type][1]

@@ -9,7 +9,7 @@ import torch
 
 from onnxscript_ops._interface import TORCHSCRIPT, Builder, Facts, Shape, Value
 
-from . import facts, private_torch
+from . import facts, locations, private_torch
 from .conversion import Conversion
 
 _ATTRIBUTE_SUFFIXES = {torch.Tensor: "t", str: "s", float: "f"}
@@ -23,6 +23,7 @@ class TorchScriptBuilder(Builder):
         self._arguments = inputs
         self.name, self.opset, self.export = g.original_node.kind(), g.opset, conversion.export
         self.keeps_training = private_torch.keeps_training()
+        self.is_for_training = private_torch.is_for_training()
         self._outputs = facts.outputs_of(g.original_node)
         self.results = [facts.read(output) for output in self._outputs]
         self.unpacks_results = self._outputs == [] or self._outputs[0].type().kind() != "ListType"
@@ -39,6 +40,9 @@ class TorchScriptBuilder(Builder):
 
     def _facts(self, raw: Any) -> Facts:
         return facts.read(raw)
+
+    def place(self) -> str:
+        return locations.of_node(self._g.original_node)
 
     def producer(self, x: Value) -> str:
         return x.raw.node().kind().removeprefix("onnx::")

@@ -125,6 +125,7 @@ class TorchScriptHooks:
         conversion = self._conversion = Conversion(attempt.export, self._host, graph, self._traced_inputs)
         try:
             converted = _without_dead_loops(original(graph, *args, **kwargs))
+            attempt.export.locate = locations.finder(converted)
             first = next(converted.inputs(), None)
             if conversion.has_own_draw and first is not None and None not in (found := facts.read(first)):
                 attempt.export.spare_input = next(iter(attempt.input_names), first.debugName()), found

@@ -110,6 +110,10 @@ def keeps_training() -> bool:
     return module("_globals").GLOBALS.training_mode != torch.onnx.TrainingMode.EVAL
 
 
+def is_for_training() -> bool:
+    return module("_globals").GLOBALS.training_mode == torch.onnx.TrainingMode.TRAINING
+
+
 def tensor_type(dtype: torch.dtype | None, shape: Any) -> Any:
     blank: Any = torch._C.TensorType.get()
     if dtype is not None:  # the exporter ignores a type that has no device

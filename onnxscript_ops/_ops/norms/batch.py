@@ -40,6 +40,8 @@ def _fault(
             return "stock uses the running statistics in place of the batch's"
     elif b.opset < 14 or (running_mean and b.producer(input) == "Conv" and not b.keeps_training):
         return "stock loses the batch statistics"
+    elif b.export.settings.runtime or not b.is_for_training:
+        return "few runtimes have BatchNormalization in training mode"
     return core.dtype_fault(input, weight, bias, running_mean)
 
 

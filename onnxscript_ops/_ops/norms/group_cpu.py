@@ -15,10 +15,11 @@ _LEAST_ELEMENTS, _LEAST_PER_CHANNEL = 2**18, 2**10
 
 
 def pays(x: Value) -> bool:
-    if x.shape is None or x.rank == 2:
+    """With a dynamic batch it would end in a Reshape, which costs the saved pass if it gives the file's output."""
+    if x.shape is None or x.rank == 2 or x.shape[0] is None:
         return False
     if None in x.shape[1:]:  # sizes are left dynamic on images, which are large
-        return len(x.shape) > 3
+        return len(x.shape) > 3 and x.shape[0] == 1
     sizes = [size or 1 for size in x.shape]
     return math.prod(sizes) >= _LEAST_ELEMENTS and math.prod(sizes[2:]) >= _LEAST_PER_CHANNEL
 

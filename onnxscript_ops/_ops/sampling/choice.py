@@ -16,7 +16,7 @@ _MOST_CLASSES = 2**24  # PyTorch's own limit
 
 @samples("multinomial", fault=always("ONNX's Multinomial takes float32 matrices only, and always replaces"))
 def multinomial(b: Builder, self: Value, num_samples: Int, replacement: Any) -> Value:
-    weights = b.cast(self, torch.float64)
+    weights = b.cast(self, b.widest_float)
     if isinstance(replacement, Value):
         raise b.refuse("`replacement` is computed at run time", "Pass True or False")
     if replacement or num_samples == 1:
@@ -33,7 +33,7 @@ def _by_running_total(b: Builder, weights: Value, count: Int) -> Value:
     leading = b.shape(weights, 0, -1)
     sizes = b.vector(leading, [count]) if isinstance(leading, Value) else [*leading, count]
     share = primitives.wide_uniform(b, primitives.template_of_size(b, sizes))
-    points = b.minimum(share, 1 - 2.0**-50) * total
+    points = b.minimum(share, 1 - 4 * torch.finfo(b.widest_float).eps) * total
     if count == 1:
         return b.reduce("Sum", b.cast(~(points < totals), torch.int64), [-1], keep=True)
     return _count_at_most(b, totals, b.size(weights, -1), points, b.full(sizes, 0, torch.int64))

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import torch
-
 from ..._core.builder import Builder, work_dtype
 from ..._core.registry import always, samples
 from ..._core.value import Operand, Value
@@ -42,6 +40,6 @@ def cauchy(b: Builder, self: Value, median: Operand, sigma: Operand) -> Value:
 
 @samples("geometric", "geometric_", fault=_FAULT)
 def geometric(b: Builder, self: Value, p: Operand) -> Value:
-    wait = b.cast(primitives.waiting_time(b, primitives.uniform(b, primitives.template_like(b, self))), torch.float64)
-    rate = -b.log(1.0 - b.cast(p, torch.float64)) if isinstance(p, Value) else -math.log1p(-p)
+    wait = b.cast(primitives.waiting_time(b, primitives.uniform(b, primitives.template_like(b, self))), b.widest_float)
+    rate = -b.log(1.0 - b.cast(p, b.widest_float)) if isinstance(p, Value) else -math.log1p(-p)
     return finite(b, b.floor(wait / rate) + 1.0, draw_dtype(b, None, self))

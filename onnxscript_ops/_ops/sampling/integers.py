@@ -61,6 +61,13 @@ def _between(b: Builder, template: Value, low: Int, high: Int, dtype: torch.dtyp
     low, high = (b.cast(bound, torch.int64) if isinstance(bound, Value) else bound for bound in (low, high))
     if isinstance(low, Value) and high == _WIDEST:
         raise b.refuse("its lower bound is computed and its upper bound is left open", "Pass an upper bound")
+    runtime = b.export.settings.runtime
+    widest = max(abs(bound) for bound in (low, high, 0) if not isinstance(bound, Value))
+    if runtime and widest > 2**runtime.exact_integer_bits:
+        b.warn(
+            f"{runtime.name} is exact only up to 2**{runtime.exact_integer_bits}, and this range reaches {widest}",
+            "Narrow the bounds, or pass the integers in as an input",
+        )
     return b.cast(_below(b, template, high - low) + low, dtype)
 
 
@@ -82,7 +89,15 @@ def _below(b: Builder, template: Value, span: Int) -> Value:
         digit = b.gather(digits, b.minimum(count - 1, place))
         digit = digit * b.cast(count > place, torch.int64) if isinstance(count, Value) else digit
         if upper == 0:
-            carry = (digit * lower + carry) // _BASE
+            carry = _leading_digit(b, digit, lower, carry)
         else:  # in two parts, so that no product exceeds the span
-            carry = digit * upper + carry // _BASE + (digit * lower + carry % _BASE) // _BASE
+            carry = digit * upper + carry // _BASE + _leading_digit(b, digit, lower, carry % _BASE)
     return carry
+
+
+def _leading_digit(b: Builder, digit: Value, factor: Int, carry: Int) -> Value:
+    """(digit * factor + carry) // _BASE, for three numbers below _BASE."""
+    runtime = b.export.settings.runtime
+    if runtime is None or runtime.exact_integer_bits >= 2 * _DIGIT_BITS:
+        return (digit * factor + carry) // _BASE
+    return (digit * (factor // 256) + (digit * (factor % 256) + carry) // 256) // (_BASE // 256)

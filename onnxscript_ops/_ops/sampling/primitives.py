@@ -74,6 +74,8 @@ def stacked_uniform(b: Builder, count: Int, template: Value) -> Value:
 
 def refined(b: Builder, coarse: Value, fine: Value) -> Value:
     """One float64 uniform of 48 bits from two of float32, which is all that some runtimes can draw."""
+    if b.widest_float == torch.float32:
+        return coarse
     steps = b.floor(b.cast(coarse, torch.float64) * FLOAT32_STEPS)
     return (steps + b.cast(fine, torch.float64)) / FLOAT32_STEPS
 

@@ -29,7 +29,7 @@ _Attempt = Callable[..., tuple[Value, Value]]
 
 
 def _flat(b: Builder, x: Value) -> Value:
-    return b.reshape(b.cast(x, torch.float64), [-1])
+    return b.reshape(b.cast(x, b.widest_float), [-1])
 
 
 def _noise(b: Builder, rows: int, template: Value) -> Value:
@@ -38,7 +38,7 @@ def _noise(b: Builder, rows: int, template: Value) -> Value:
 
 
 def _positive(b: Builder, shares: Value) -> Value:
-    return b.cast(primitives.above_zero(b, shares), torch.float64)
+    return b.cast(primitives.above_zero(b, shares), b.widest_float)
 
 
 def _first_accepted(
@@ -51,6 +51,7 @@ def _first_accepted(
     done: int = 0,
 ) -> Value:
     """Each element's first accepted candidate, or else its first parameter. Only `wanted` ones get a second round."""
+    rounds = rounds if b.has("NonZero") else [sum(rounds)]
     candidates, accepted = attempt(noise, done, done + rounds[0], *parameters)
     values, flags = b.where(accepted, candidates, parameters[0]), b.cast(accepted, torch.float32)
     if rounds[0] > 1:
@@ -75,7 +76,7 @@ def _log_gamma_draw(b: Builder, concentration: Value) -> Value:
     def attempt(noise: Value, start: int, end: int, log_centre: Value, centre: Value) -> tuple[Value, Value]:
         radius, angle, level = (b.slice(noise, 0, part * tries + start, part * tries + end) for part in range(3))
         normal = b.sqrt(primitives.waiting_time(b, radius) * 2.0) * b.op("Sin", angle * (2 * math.pi))
-        z = b.cast(normal, torch.float64)
+        z = b.cast(normal, b.widest_float)
         root = z / b.sqrt(centre * 9.0) + 1.0
         log_cube = b.log(b.maximum(root, 1e-30)) * 3.0
         bound = z * z * 0.5 + centre * (1.0 - root * root * root + log_cube)
@@ -98,14 +99,27 @@ def dirichlet(b: Builder, self: Value) -> Value:
     return finite(b, b.minimum(shares, 1 - torch.finfo(dtype).eps / 2), dtype, positive=True)
 
 
-def _log_factorial(b: Builder, k: Value) -> Value:
-    """Stirling's series, started four steps up so that it is within 1e-8 from k = 0."""
-    n = k + 5.0
-    inverse = 1.0 / n
+def _stirling_rest(b: Builder, k: Value) -> Value:
+    """log k! - k log k + k. Like `_deviance`, it is small, so that float32 loses no digits at a large count."""
+    inverse = 1.0 / b.maximum(k, 1.0)
     square = inverse * inverse
-    series = ((square / 1260.0 - 1 / 360) * square + 1 / 12) * inverse
-    steps = (k + 1.0) * (k + 2.0) * (k + 3.0) * (k + 4.0)
-    return (n - 0.5) * b.log(n) - n + series + math.log(2 * math.pi) / 2 - b.log(steps)
+    series = (((1 / 1260 - square / 2100.0) * square - 1 / 360) * square + 1 / 12) * inverse
+    return b.where(k < 1.5, k, series - b.log(inverse / (2 * math.pi)) * 0.5)
+
+
+def _deviance(b: Builder, count: Value, mean: Value, excess: Value) -> Value:
+    """count * log(count / mean) - excess, where excess is count - mean (Loader, 2000)."""
+    direct = count * b.log(b.maximum(count, 1e-30) / b.maximum(mean, 1e-30)) - excess
+    if b.widest_float == torch.float64:
+        return direct
+    ratio = excess / b.maximum(count + mean, 1e-6)
+    square = ratio * ratio
+    series = ratio * (excess + count * square * ((square * (2 / 7) + 2 / 5) * square + 2 / 3))
+    return b.where(square < 0.01, series, direct)
+
+
+def _log_of_one_less(b: Builder, p: Value) -> Value:
+    return b.where(p < 0.005, p * ((p * (-1 / 3) - 0.5) * p - 1.0), b.log(1.0 - p))
 
 
 def _small_count(b: Builder, share: Value, chance_of_zero: Value, ratio: Callable[[Value], Value]) -> Value:
@@ -113,11 +127,12 @@ def _small_count(b: Builder, share: Value, chance_of_zero: Value, ratio: Callabl
 
     `ratio(k)` is the chance of k - 1 over that of k. Each step needs the one before, so only one is in memory.
     """
+    share = share * (1 - 16 * torch.finfo(b.widest_float).eps)  # so that rounding leaves nothing over in the end
     left = share / chance_of_zero  # in units of the chance of `count`
-    count = b.cast(left > 1.0, torch.float64)
+    count = b.cast(left > 1.0, b.widest_float)
     for _ in range(_TERMS - 1):
         left = (left - 1.0) * ratio(count)
-        count = count + b.cast(left > 1.0, torch.float64)
+        count = count + b.cast(left > 1.0, b.widest_float)
     return count
 
 
@@ -151,9 +166,11 @@ def _count(
 
     is_small = mean < _SMALL
     large = _first_accepted(b, attempt, _COUNT_ROUNDS, noise, [b.floor(mean), *parameters], ~is_small)
+    arguments = b.squeeze(wide(noise, 0, 1), [0]), *parameters
+    if not b.has("NonZero"):
+        return b.where(is_small, small(*arguments), large)
     places = b.reshape(b.op("NonZero", is_small), [-1])
-    few = small(*(b.gather(each, places) for each in (b.squeeze(wide(noise, 0, 1), [0]), *parameters)))
-    return b.op("ScatterElements", large, places, few, axis=0)
+    return b.op("ScatterElements", large, places, small(*(b.gather(each, places) for each in arguments)), axis=0)
 
 
 @samples("poisson", fault=_FAULT)
@@ -166,7 +183,7 @@ def poisson(b: Builder, self: Value) -> Value:
         return width * 0.02483 - 0.059, width, rate + 0.43, 1.1328 / (width - 3.4) + 1.1239
 
     def log_mass(k: Value, rate: Value) -> Value:
-        return k * b.log(b.maximum(rate, 1e-30)) - rate - _log_factorial(b, k)
+        return -(_deviance(b, k, rate, k - rate) + _stirling_rest(b, k))
 
     rate = _flat(b, self)
     draw = _count(b, self, rate, [rate], small, hat, log_mass)
@@ -177,23 +194,26 @@ def poisson(b: Builder, self: Value) -> Value:
 def binomial(b: Builder, count: Value, prob: Value) -> Value:
     def small(share: Value, n: Value, p: Value, *_: Value) -> Value:
         odds, beyond = p / (1.0 - p), n + 1.0
-        return b.minimum(_small_count(b, share, b.exp(n * b.log(1.0 - p)), lambda k: k / ((beyond - k) * odds)), n)
+        return b.minimum(
+            _small_count(b, share, b.exp(n * _log_of_one_less(b, p)), lambda k: k / ((beyond - k) * odds)), n
+        )
 
     def log_mass(k: Value, n: Value, p: Value, log_orders: Value, *_: Value) -> Value:
-        rest = b.maximum(n - k, 0.0)
-        ways = log_orders - _log_factorial(b, k) - _log_factorial(b, rest)
-        return b.where(k > n, -1e30, ways + k * b.log(b.maximum(p, 1e-30)) + rest * b.log(1.0 - p))
+        rest, mean = b.maximum(n - k, 0.0), n * p
+        ways = log_orders - _stirling_rest(b, k) - _stirling_rest(b, rest)
+        excess = k - mean
+        return b.where(k > n, -1e30, ways - _deviance(b, k, mean, excess) - _deviance(b, rest, n - mean, -excess))
 
     def hat(n: Value, p: Value, log_orders: Value, peak: Value) -> tuple[Value, Value, Value, Value]:
         spread = b.sqrt(b.maximum(n * p, _SMALL) * (1.0 - p))
         width = spread * 2.53 + 1.15
         return width * 0.0248 + p * 0.01 - 0.0873, width, n * p + 0.5, (5.1 / width + 2.83) * spread * peak
 
-    trials = b.expand(b.cast(count, torch.float64), b.shape(prob))
+    trials = b.expand(b.cast(count, b.widest_float), b.shape(prob))
     shape = b.shape(trials)
-    n, chance = _flat(b, trials), _flat(b, b.expand(b.cast(prob, torch.float64), shape))
+    n, chance = _flat(b, trials), _flat(b, b.expand(b.cast(prob, b.widest_float), shape))
     p = b.minimum(chance, 1.0 - chance)  # count whichever outcome is rarer
-    mean, log_orders = n * p, _log_factorial(b, n)
+    mean, log_orders = n * p, _stirling_rest(b, n)
     peak = b.exp(log_mass(b.floor(mean + p), n, p, log_orders))
     rare = _count(b, trials, mean, [n, p, log_orders, peak], small, hat, log_mass)
     return b.cast(b.reshape_exactly(b.where(chance > 0.5, n - rare, rare), shape), draw_dtype(b, None, count))

@@ -27,7 +27,8 @@ FIRST_OPSET_WITHOUT_KERNELS = 22
 _SKIPPED = 256  # a normal stream skips ahead irregularly, and after this many numbers has lost step with its neighbours
 # Below this many elements, the extra nodes of Box-Muller cost more than they save.
 _BOX_MULLER_FROM = 2**15
-_ROW, _SHORTEST_ROW = 256, 32
+_BEYOND_ANY_DRAW = 64.0
+_ROW, _SHORTEST_ROW, _LONGEST_ROW = 256, 32, 4096
 # tan(pi a) = c0 / (a + c1 / (a + c2 / (a + c3 / a))) on [-1/2, 1/2], within 3e-6 rad. Its poles lie just outside.
 _TANGENT = -2.9839287, -3.1574047, -0.7261731, -0.31244197
 
@@ -37,6 +38,14 @@ def no_kernels_message(operator: str, opset: int) -> str:
         f"{operator}: ONNX Runtime has no random kernels at opset 22 and above, so it will not load this opset {opset} "
         'file. Export with symbolics.installed(noise="seed"), or with opset_version=21 or lower.'
     )
+
+
+def lost_seed_message(operator: str, settings: Settings) -> str | None:
+    runtime = settings.runtime
+    if runtime is None or (settings.noise != "seed" and (settings.seed is None or runtime.honours_seeds)):
+        return None
+    cause = 'cannot run the 64-bit arithmetic of noise="seed"' if settings.noise == "seed" else "ignores seed="
+    return f'{operator}: {runtime.name} {cause}. To control its noise, export with noise="inputs".'
 
 
 @functools.cache
@@ -61,26 +70,44 @@ class Streams:
                 self._given.add(seed)
                 return float(seed)
 
-    def separate(
-        self, b: Builder, kind: str, template: Value, dtype: torch.dtype, in_body: bool, by_rows: bool = False
-    ) -> Value:
-        """An unseeded draw that depends on no other. `by_rows` is faster, and is for large draws."""
+    def separate(self, b: Builder, kind: str, template: Value, dtype: torch.dtype, in_body: bool) -> Value:
+        """An unseeded draw that depends on no other."""
+        if kind == UNIFORM and _is_large_for_the_cpu(b.export.settings, template.shape, dtype):
+            mixed = functools.partial(self._mixed_uniform, b, dtype=dtype, by_rows=True)
+            return mixed(template) if _has_rows(template) else _on_a_grid(b, template, mixed)
         if kind == UNIFORM:
-            return self._mixed_uniform(b, template, dtype, by_rows)
-        if not in_body:
-            return self._late_normal(b, template, dtype)
+            return self._mixed_uniform(b, template, dtype)
+        return (self._normal_from_uniforms if in_body else self._late_normal)(b, template, dtype)
+
+    def unfoldable(self, b: Builder, kind: str, template: Value, dtype: torch.dtype) -> Value:
+        """A draw, seeded or not, that OpenVINO gets right.
+
+        It folds a draw of static shape that meets a subtraction, unless a Mod comes between. And it makes an unseeded
+        normal from one uniform where it needs two.
+        """
+        if self._seed is not None:
+            seeded = b.op(RANDOM_NODES[kind], template, dtype=dtype, seed=self.next_seed())
+            return b.op("Mod", seeded, _BEYOND_ANY_DRAW, fmod=1)
+        return (self._mixed_uniform if kind == UNIFORM else self._normal_from_uniforms)(b, template, dtype)
+
+    def _normal_from_uniforms(self, b: Builder, template: Value, dtype: torch.dtype) -> Value:
         radius = b.sqrt(primitives.waiting_time(b, self._mixed_uniform(b, template, dtype)) * 2.0)
         return radius * b.op("Sin", self._mixed_uniform(b, template, dtype) * (2 * math.pi))
 
     def _mixed_uniform(self, b: Builder, template: Value, dtype: torch.dtype, by_rows: bool = False) -> Value:
-        """The unseeded term sets this process apart, and its stretch this node. The seeded one restores low bits."""
+        """The unseeded term sets this process apart, and its stretch this node. The seeded one restores low bits.
+
+        With `by_rows`, all rows share the seeded term, which nearly halves the time.
+        """
         fresh = b.op("RandomUniformLike", template, dtype=dtype, high=float(next(self._stretch)))
-        if by_rows and template.shape and (template.shape[-1] or 0) >= _SHORTEST_ROW:
+        if by_rows and template.shape:
             template = tied_to(b, template, [template.shape[-1] or 0])
         own = b.op("RandomUniformLike", template, dtype=dtype, seed=self.next_seed())
-        # OpenVINO miscomputes `fresh - Floor(fresh)`, and Mod is twice as slow in ONNX Runtime.
+        if b.export.settings.runtime:
+            return b.op("Mod", own + b.op("Mod", fresh, 1.0, fmod=1), 1.0, fmod=1)
+        # Mod is slow on large numbers, and OpenVINO miscomputes `s - Floor(s)`.
         total = own - (b.floor(fresh) - fresh)
-        return total - b.floor(total)
+        return total - b.floor(total) if by_rows else b.op("Mod", total, 1.0, fmod=1)
 
     def _late_normal(self, b: Builder, template: Value, dtype: torch.dtype) -> Value:
         shape, skipped = b.shape(template), next(self._skip)
@@ -110,21 +137,34 @@ def tied_to(b: Builder, source: Value, sizes: Ints, dtype: torch.dtype = primiti
     return b.expand(scalar, sizes).with_shape(shape)
 
 
-def prefers_box_muller(settings: Settings, kind: str, shape: Shape | None, dtype: torch.dtype) -> bool:
+def _is_large_for_the_cpu(settings: Settings, shape: Shape | None, dtype: torch.dtype) -> bool:
     large = shape is None or None in shape or math.prod(size or 0 for size in shape) >= _BOX_MULLER_FROM
-    return settings.target == "cpu" and kind == NORMAL and dtype == torch.float32 and large
+    return settings.target == "cpu" and dtype == torch.float32 and large
+
+
+def prefers_box_muller(settings: Settings, kind: str, shape: Shape | None, dtype: torch.dtype) -> bool:
+    return kind == NORMAL and _is_large_for_the_cpu(settings, shape, dtype)
 
 
 def fast_normal(b: Builder, template: Value, uniform: Callable[[Value], Value]) -> Value:
     """Box-Muller on whole tensors, which beats ONNX Runtime's element-by-element sampler."""
     if (axis := _axis_to_halve(template)) is not None:
         return _box_muller(b, uniform(template), axis)
+    return _on_a_grid(b, template, lambda grid: _box_muller(b, uniform(grid), 0))
+
+
+def _has_rows(template: Value) -> bool:
+    return bool(template.rank) and _SHORTEST_ROW <= (template.static_size(-1) or 0) <= _LONGEST_ROW
+
+
+def _on_a_grid(b: Builder, template: Value, draw: Callable[[Value], Value]) -> Value:
+    """Draw an even number of rows, and cut them to the shape of `template`."""
     shape = b.shape(template)
     elements = b.product(shape)
     rows = (elements + (2 * _ROW - 1)) // (2 * _ROW) * 2
-    normals = _box_muller(b, uniform(tied_to(b, template, [rows, _ROW])), 0)
+    grid = draw(tied_to(b, template, [rows, _ROW]))
     fits = not isinstance(elements, Value) and elements % (2 * _ROW) == 0
-    return b.reshape_exactly(normals if fits else b.slice(b.reshape(normals, [-1]), 0, 0, elements), shape)
+    return b.reshape_exactly(grid if fits else b.slice(b.reshape(grid, [-1]), 0, 0, elements), shape)
 
 
 def _axis_to_halve(template: Value) -> int | None:
@@ -155,17 +195,23 @@ class Unfinished:
     ) -> Value:
         if b.opset >= FIRST_OPSET_WITHOUT_KERNELS:
             b.export.warn_once("opset", no_kernels_message(b.name, b.opset))
+        if message := lost_seed_message(b.name, self._settings):
+            b.export.warn_once("lost seed", message)
+        if dtype == torch.float64 != b.widest_float:
+            return b.cast(self.draw(b, kind, template, torch.float32, in_body, fed), dtype)
         if fed and template.is_static:
             template = tied_to(b, fed, b.shape(template))
 
-        def emit(kind: str, template: Value, by_rows: bool = False) -> Value:
+        def emit(kind: str, template: Value) -> Value:
+            if self._settings.runtime and self._settings.runtime.folds_draws:
+                return self._streams.unfoldable(b, kind, template, dtype)
             if self._settings.seed is not None:
                 return b.op(RANDOM_NODES[kind], template, dtype=dtype, seed=self._streams.next_seed())
             if in_body or self._has_plain_draw:
-                return self._streams.separate(b, kind, template, dtype, in_body, by_rows)
+                return self._streams.separate(b, kind, template, dtype, in_body)
             self._has_plain_draw = True
             return b.op(RANDOM_NODES[kind], template, dtype=dtype)
 
         if prefers_box_muller(self._settings, kind, template.shape, dtype):
-            return fast_normal(b, template, lambda grid: emit(UNIFORM, grid, by_rows=True))
+            return fast_normal(b, template, lambda grid: emit(UNIFORM, grid))
         return emit(kind, template)

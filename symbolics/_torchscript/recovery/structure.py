@@ -111,6 +111,14 @@ def _index_put(conversion: Conversion, stock: Symbolic, g: Any, *inputs: Any) ->
     return made
 
 
+def _repeat_interleave(conversion: Conversion, stock: Symbolic, g: Any, *inputs: Any) -> Any:
+    """Stock adds the rank to a negative axis in place, and so changes the constant for its other users."""
+    axis = facts.constant(inputs[2]) if len(inputs) > 2 else None
+    if axis is not None and axis.numel() == 1 and axis < 0:
+        inputs = (*inputs[:2], g.op("Constant", value_t=axis.clone()), *inputs[3:])
+    return stock(g, *inputs)
+
+
 def _truncate(conversion: Conversion, stock: Symbolic, g: Any, x: Any, non_blocking: Any) -> Any:
     b = TorchScriptBuilder(g, conversion)
     return b.cast(b.wrap(x), torch.int64).raw
@@ -195,6 +203,7 @@ SYMBOLICS: dict[str, Symbolic] = {
     "aten::len": _length,
     "aten::dim": _rank,
     "aten::index_put": _index_put,
+    "aten::repeat_interleave": _repeat_interleave,
     "aten::squeeze": _squeeze,
     script_repairs.TRUNCATE: _truncate,
 }

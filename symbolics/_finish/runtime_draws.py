@@ -1,0 +1,30 @@
+"""Giving draws a form that the target runtime gets right, and saying what it will not do with them."""
+
+from __future__ import annotations
+
+import torch
+
+from onnxscript_ops._interface import streams
+
+from .file import File
+
+
+def draw_in_float32(file: File) -> None:
+    """Both targets reject a float64 draw. What is computed from it is reported like any other float64."""
+    for draw in (each for each in file.draws if each.dtype == torch.float64):
+        b = file.builder(draw.node)
+        narrow = b.draw(draw.kind, file.template(b, draw), torch.float32)
+        file.replace(draw.node, b.cast(narrow, torch.float64))
+        draw.node, draw.dtype = narrow.raw.producer(), torch.float32
+
+
+def redraw_against_folding(file: File) -> None:
+    """Takes the place of the passes for seeds and independence."""
+    for draw in file.draws:
+        b = file.builder(draw.node)
+        file.replace(draw.node, file.streams.unfoldable(b, draw.kind, file.template(b, draw), draw.dtype))
+
+
+def warn_of_lost_seeds(file: File) -> None:
+    if file.draws and (message := streams.lost_seed_message(file.draws[0].describe(), file.export.settings)):
+        file.export.warn_once("lost seed", message)
