@@ -15,7 +15,7 @@ def torch_version() -> tuple[int, int]:
 
 
 def schemas(name: str) -> list[Any]:
-    return torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+    return torch._C._jit_get_schemas_for_operator(name if "::" in name else f"aten::{name}")
 
 
 def schema_of(overload: Any) -> Any:

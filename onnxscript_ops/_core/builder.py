@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -36,6 +36,10 @@ class Builder(abc.ABC):
 
     @abc.abstractmethod
     def _facts(self, raw: Any) -> Facts: ...
+
+    def _emit_loop(self, limits: Any, carried: Sequence[Value], body: Callable[..., list[Any]]) -> Sequence[Any]:
+        """`body` takes the Loop body's inputs and gives its outputs. Only an exporter's builder meets a loop."""
+        raise NotImplementedError
 
     # What both exporters can tell. Each default is the answer that is safe when nothing is known.
 
@@ -124,6 +128,25 @@ class Builder(abc.ABC):
     def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
         """A standard normal or a unit uniform in the shape of `template`: a placeholder, until the file is finished."""
         return self.op(RANDOM_NODES[kind], template, dtype=dtype)
+
+    def repeat(
+        self, count: Int, carried: Sequence[Value], step: Callable[..., Sequence[Value]], most_unrolled: int = 32
+    ) -> Sequence[Value]:
+        """`carried = step(i, *carried)` for each i below `count`. Their shapes and dtypes must stay."""
+        if not isinstance(count, Value) and count <= most_unrolled:
+            return functools.reduce(lambda values, number: step(number, *values), range(count), carried)
+        facts, outer = [Facts(each.dtype, each.shape) for each in carried], dict(self._constants)
+
+        def body(number: Any, going: Any, *raws: Any) -> list[Any]:
+            own = (Value(self, *each) for each in zip(raws, facts))
+            results = step(Value(self, number, Facts(torch.int64, ())), *own)
+            return [self.op("Identity", each).raw for each in (Value(self, going, Facts(torch.bool, ())), *results)]
+
+        limits = self.cast(count, torch.int64).raw, self.const(True, torch.bool).raw
+        made = self._emit_loop(limits, carried, body)
+        self._constants.clear()  # the body's own are not visible outside it
+        self._constants.update(outer)
+        return [Value(self, *each) for each in zip(made, facts)]
 
     # Types
 
@@ -254,6 +277,11 @@ class Builder(abc.ABC):
         """The positions of the largest or smallest elements, in that order. Equal ones keep theirs."""
         indices = self.multi_op("TopK", 2, x, self.vector([count]), axis=axis, largest=int(largest))[1]
         return Value(self, indices.raw, Facts(torch.int64, indices.shape))
+
+    def inverse_dft(self, x: Value, axis: int) -> Value:
+        if self.opset >= 20:
+            return self.op("DFT", x, None, self.const(axis), inverse=1)
+        return self.op("DFT", x, axis=axis, inverse=1)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         return x if list(order) == sorted(order) else self.op("Transpose", x, perm=list(order))

@@ -33,6 +33,7 @@ class Operator:
     fault: Callable[..., str | None] | None
     exporters: tuple[str, ...]
     draws: Callable[..., bool] | None = None
+    takes_complex: bool = False  # dynamo picks another translation where an argument is complex
 
     @functools.cached_property
     def fault_arguments(self) -> frozenset[str]:
@@ -63,15 +64,17 @@ def lowers(
     fault: Callable[..., str | None] | None = None,
     only: str | None = None,
     draws: Callable[..., bool] | None = None,
+    takes_complex: bool = False,
 ) -> Callable[[_Function], _Function]:
     """Declare a lowering for aten overloads, written `name` or `name.overload`.
 
-    For dynamo, `prims::name` and Python's `_operator::name` work too. Overloads that this torch lacks are skipped.
+    An operator of another library is written `library::name`. For dynamo, `prims::name` and Python's `_operator::name` work too. Overloads that this torch lacks are skipped.
     `only` limits the declaration to one exporter.
     """
 
     def declare(lowering: _Function) -> _Function:
-        _operators.append(Operator(overloads, lowering, fault, (only,) if only else (TORCHSCRIPT, DYNAMO), draws))
+        exporters = (only,) if only else (TORCHSCRIPT, DYNAMO)
+        _operators.append(Operator(overloads, lowering, fault, exporters, draws, takes_complex))
         return lowering
 
     return declare

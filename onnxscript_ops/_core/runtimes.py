@@ -18,6 +18,7 @@ class Runtime:
     lacking_operators: Mapping[str, str]
     lacking_forms: Mapping[tuple[str, str, Any], str]
     lacking_dtypes: tuple[torch.dtype, ...] = ()
+    constant_inputs: Mapping[tuple[str, int], str] = field(default_factory=dict)  # by position; others are ignored
     highest_ranks: Mapping[str, int] = field(default_factory=dict)
     largest_top_k: int | None = None
     exact_integer_bits: int = 63  # of a quotient or a remainder
@@ -48,6 +49,7 @@ TENSORRT = Runtime(
         **dict.fromkeys("ConvInteger DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul".split(), _OUTSIDE),
     },
     {
+        ("Resize", "antialias", 1): _OUTSIDE,
         ("BatchNormalization", "training_mode", 1): "Export the model in eval mode",
         **{
             (operator, "reduction", reduction): "Multiply by a one-hot matrix, or do that step outside the model"
@@ -63,12 +65,13 @@ TENSORRT = Runtime(
 
 OPENVINO = Runtime(
     "OpenVINO",
-    {**_BOTH_LACK, "SplitToSequence": _LIST},
+    {**_BOTH_LACK, "SplitToSequence": _LIST, "SequenceAt": _LIST},
     {
         ("Pad", "mode", b"wrap"): "Use opset_version=18",
         ("Resize", "antialias", 1): _OUTSIDE,
         ("DFT", "onesided", 1): "Take the full transform and slice it",
     },
+    constant_inputs={("Pad", 2): "Pad with a constant, and write the value in with torch.where"},
     highest_ranks={"GridSample": 4},
     exact_integer_bits=24,
     folds_draws=True,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnxscript
@@ -14,7 +14,7 @@ from .._core import aten
 from .._core.builder import Builder
 from .._core.export import Export
 from .._core.registry import DYNAMO
-from .._core.value import TORCH_TYPES, Facts, Shape, Value
+from .._core.value import ONNX_TYPES, TORCH_TYPES, Facts, Shape, Value
 from .._ops.sampling.streams import Unfinished
 from . import private_torch, programs
 
@@ -105,6 +105,27 @@ class DynamoBuilder(Inspector):
         for name in count:
             del made[0].producer().attributes[name]
         return made if len(made) == outputs else _with_outputs(made[0].producer(), outputs)
+
+    def _emit_loop(self, limits: Any, carried: Sequence[Value], body: Callable[..., list[Any]]) -> Sequence[Any]:
+        recording = recorder()
+        start, stem = len(recording.nodes), f"{self._position.node.name}_loop_{len(recording.nodes)}"
+
+        def typed(dtype: Any, rank: int | None, raw: Any = None) -> Any:
+            raw = type(limits[0])(recording.opset) if raw is None else raw
+            raw.dtype, raw.shape = ir.DataType(ONNX_TYPES[dtype]), None if rank is None else ir.Shape([None] * rank)
+            return raw
+
+        kinds = [(torch.int64, 0), (torch.bool, 0), *((each.dtype, each.rank) for each in carried)]
+        inputs = [typed(*each) for each in kinds]
+        outputs = [typed(*kind, raw) for kind, raw in zip(kinds[1:], body(*inputs))]
+        nodes, recording.nodes[start:] = recording.nodes[start:], []
+        for number, value in enumerate([*inputs, *(each for node in nodes for each in node.outputs)]):
+            value.name = f"{stem}_{number}"
+        graph = ir.AttrGraph("body", ir.Graph(inputs, outputs, nodes=nodes, name=stem))
+        results = [typed(*each) for each in kinds[2:]]
+        raws = [*limits, *(each.raw for each in carried)]
+        recording.nodes.append(ir.Node("", "Loop", raws, [graph], outputs=results, version=self.opset))
+        return results
 
     def _facts(self, raw: Any) -> Facts:
         shape = None if raw.shape is None else tuple(size if isinstance(size, int) else None for size in raw.shape)

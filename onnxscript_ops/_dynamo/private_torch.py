@@ -213,10 +213,10 @@ def count_guards(number: Any) -> int:
 # The dynamo exporter
 
 
-def stock_translation(overload: Any, opset: int, node: torch.fx.Node | None = None) -> Callable[..., Any] | None:
+def stock_translation(overload: Any, opset: int, node: torch.fx.Node | None = None, is_complex: bool = False) -> Callable[..., Any] | None:
     """The function that the exporter would call for `overload` without a custom table."""
     schema = schema_of(overload)
-    candidates = _stock_translations(opset).get(f"{schema.name}.{schema.overload_name}".removesuffix("."), [])
+    candidates = _stock_translations(opset, is_complex).get(f"{schema.name}.{schema.overload_name}".removesuffix("."), [])
     if node is not None and len(candidates) > 1:
         dispatching = importlib.import_module(f"{_DYNAMO}._dispatching")
         # Older exporters choose by the arguments' types; newer ones take the first.
@@ -231,19 +231,26 @@ def _stock_registry() -> Any:
 
 
 @functools.cache
-def _stock_translations(opset: int) -> dict[str, list[Callable[..., Any]]]:
+def _stock_translations(opset: int, is_complex: bool) -> dict[str, list[Callable[..., Any]]]:
     # Building the exporter's own registry a second time would add a tenth to a small export.
     registration = importlib.import_module(f"{_DYNAMO}._registration")
     found: dict[str, list[Callable[..., Any]]] = {}
     for entry in registration.onnxscript_apis.get_torchlib_ops():
-        if not entry.is_complex:
+        if entry.is_complex == is_complex:
             found.setdefault(entry.qualified_name.removesuffix(".default"), []).append(entry.function)
     own: Any = getattr(registration._torchlib_registry, "get_torchlib_ops", tuple)()
     for since, entry in sorted(((getattr(each, "opset_introduced", 0), each) for each in own), key=lambda x: x[0]):
-        if not entry.is_complex and since <= opset and hasattr(entry.fx_target, "name"):
+        if entry.is_complex == is_complex and since <= opset and hasattr(entry.fx_target, "name"):
             name = entry.fx_target.name() if callable(entry.fx_target.name) else entry.fx_target.name
             found[name] = [entry.onnx_function, *(found.get(name, []) if since <= BASE_OPSET else [])]
     return found
+
+
+def register_for_complex_arguments(registry: Any) -> None:
+    """The exporter registers every entry of a table for real arguments."""
+    for entries in list(registry.functions.values()):
+        for entry in [each for each in entries if getattr(each.onnx_function, "takes_complex", False)]:
+            entry.is_complex = True
 
 
 def origin_of(node: Any) -> torch.fx.Node | None:

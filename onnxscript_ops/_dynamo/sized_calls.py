@@ -70,6 +70,8 @@ def _stand_ins() -> dict[Any, Callable[..., Any]]:
         functional.group_norm: _group_norm,
         torch.group_norm: _group_norm,
         torch.Tensor.unfold: _unfold,
+        torch.affine_grid_generator: _affine_grid,
+        functional.affine_grid: _affine_grid,
         torch.adaptive_avg_pool1d: _adaptive_avg_pool1d,
         torch.adaptive_max_pool1d: functools.partial(_adaptive_max_pool, 1, True),
     }
@@ -125,6 +127,11 @@ def _group_norm(
     input: torch.Tensor, num_groups: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5, cudnn_enabled: Any = 0
 ) -> Any:
     return operator("group_norm")(input, num_groups, weight, bias, eps)
+
+
+def _affine_grid(theta: torch.Tensor, size: Any, align_corners: bool | None = None) -> Any:
+    is_fixed = not _symbolic_numbers(list(size[2:]))
+    return (torch.ops.aten.affine_grid_generator if is_fixed else operator("affine_grid_generator"))(theta, list(size), bool(align_corners))
 
 
 def _unfold(input: torch.Tensor, dimension: int, size: Any, step: Any) -> Any:

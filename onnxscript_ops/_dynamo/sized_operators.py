@@ -40,6 +40,7 @@ def define() -> torch.library.Library:
         "group_norm": lambda x, *_: torch.empty_like(x),
         "unfold": _unfolded,
         "adaptive_avg_pool1d": _resized,
+        "affine_grid_generator": lambda theta, size, _: theta.new_empty([size[0], *size[2:], len(size) - 2]),
     }
     for axes in AXES:
         shape_rules[f"avg_pool{axes}d"] = _averaged

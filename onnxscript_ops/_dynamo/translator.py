@@ -56,7 +56,7 @@ class Translator:
 
         # Older exporters skip an entry whose signature they cannot match, and match an empty one.
         # torch 2.6 reads the first of these, and later versions the second.
-        vars(translate).update(signature=(), __signature__=inspect.Signature())
+        vars(translate).update(takes_complex=operator.takes_complex, signature=(), __signature__=inspect.Signature())
         translate.__name__ = f"symbolics_{overload.__name__.replace('.', '_')}"
         return translate
 
@@ -87,7 +87,7 @@ class Translator:
     ) -> Any:
         arguments = b.bind(overload, args, kwargs)
         reason, recorded = operator.find_fault(b, arguments), recorder().nodes
-        if reason is None and (stock := private_torch.stock_translation(overload, b.opset, node)):
+        if reason is None and (stock := private_torch.stock_translation(overload, b.opset, node, operator.takes_complex)):
             before = len(recorded)
             try:
                 return _well_formed(stock(*args, **kwargs))

@@ -19,6 +19,33 @@ def constant_axis(b: Builder, axis: Int) -> int:
     return axis
 
 
+def constant_flag(b: Builder, flag: Any, name: str) -> bool:
+    if isinstance(flag, Value):
+        raise b.refuse(f"`{name}` is computed at run time", "Pass True or False")
+    return bool(flag)
+
+
+def _order_with_last(b: Builder, x: Value, dim: Int) -> list[int]:
+    axis = constant_axis(b, dim)
+    if axis == -1 or x.rank == 0:
+        return []
+    return [*(each for each in range(b.rank(x)) if each != axis % b.rank(x)), axis % b.rank(x)]
+
+
+def to_last(b: Builder, x: Value, dim: Int) -> Value:
+    """Move an axis to the end. A tensor of rank 0 gains one."""
+    if x.rank == 0:
+        return b.reshape(x, [1]).with_shape((1,))
+    order = _order_with_last(b, x, dim)
+    return b.transpose(x, order).with_shape(tuple(map(x.static_size, order))) if order else x
+
+
+def from_last(b: Builder, y: Value, x: Value, dim: Int) -> Value:
+    """Undo on `y` what `to_last` did to `x`."""
+    order = _order_with_last(b, x, dim)
+    return b.squeeze(y, [0]) if x.rank == 0 else b.transpose(y, sorted(range(len(order)), key=order.__getitem__))
+
+
 def _unfold_fault(b: Builder, self: Value, dimension: Int, size: Int, step: Int) -> str | None:
     if isinstance(size, Value) or isinstance(step, Value):
         return "stock needs a constant window"

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
 import torch
 
 from .._core.aten import torch_version
 from .._core.builder import Builder
 from .._core.registry import TORCHSCRIPT, lowers
 from .._core.value import Int, Ints, Operand, Value
+from .axes import constant_flag
+from .promotion import known_dtype
 
 _ONNX_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"}
 
@@ -60,3 +65,16 @@ def _wrap_around(b: Builder, x: Value, amounts: list[Int]) -> Value:
         left = size - first - b.maximum(-after, 0)
         y = b.gather(y, (b.arange(size + before + after) - b.maximum(before, 0)) % left + first, -axis)
     return y
+
+
+@lowers("pad_sequence", only=TORCHSCRIPT)
+def pad_sequence(
+    b: Builder, sequences: list[Value], batch_first: Any, padding_value: Operand, padding_side: str = "right"
+) -> Value:
+    first, lengths = sequences[0], [b.size(each, 0) for each in sequences]
+    longest, fill = functools.reduce(b.maximum, lengths), b.cast(padding_value, known_dtype(b, first))
+    axis, rows = 0 if constant_flag(b, batch_first, "batch_first") else 1, []
+    for each, length in zip(sequences, lengths):
+        parts = [b.cast_like(each, first), b.expand(fill, [longest - length], b.shape(first, 1))]
+        rows.append(b.unsqueeze(b.concat(parts if padding_side == "right" else parts[::-1], 0), [axis]))
+    return b.concat(rows, axis)

@@ -1,4 +1,4 @@
-"""The dtype of an elementwise result."""
+"""The dtypes that an operator takes, computes in and gives."""
 
 from __future__ import annotations
 
@@ -23,6 +23,19 @@ def _stand_in(b: Builder, x: Operand) -> torch.Tensor | float:
         return x
     if (number := b.known_number(x)) is not None:
         return number
-    if x.dtype is None:
+    return torch.empty(() if x.rank == 0 else (0,), dtype=known_dtype(b, x), device="cpu")
+
+
+def known_dtype(b: Builder, x: Value | None) -> torch.dtype:
+    if x is None or x.dtype is None:
         raise b.refuse("the exporter has lost the dtype of its input", "Cast the input with .to(dtype) first")
-    return torch.empty(() if x.rank == 0 else (0,), dtype=x.dtype, device="cpu")
+    return x.dtype
+
+
+def comparable(dtype: torch.dtype) -> torch.dtype:
+    """One that holds every value of `dtype`, and that every runtime compares, selects and sorts."""
+    return torch.promote_types(dtype, torch.float32 if dtype.is_floating_point else torch.int64)
+
+
+def accumulator(b: Builder, dtype: torch.dtype) -> torch.dtype:
+    return b.widest_float if dtype.is_floating_point else torch.int64

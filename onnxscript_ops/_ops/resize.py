@@ -70,6 +70,8 @@ def _antialias_fault(
 ) -> str | None:
     if b.exporter != DYNAMO:
         return None
+    if b.export.settings.runtime:
+        return "the target runtime's Resize has no antialiasing"
     if align_corners or self.dtype not in (torch.float16, torch.float32):
         return "stock's Resize does not match this filter or dtype"
     for axis, scale in enumerate((scales_h, scales_w), 2):
@@ -106,7 +108,8 @@ def _antialiased(b: Builder, x: Value, counts: list[Int], scales: list[Any], ali
         raise b.refuse("`align_corners` is computed at run time", "Pass True or False")
     work, is_bytes = work_dtype(x.dtype), x.dtype == torch.uint8
     y = b.cast(x, work)
-    if b.opset >= 18 and work == torch.float32 and not is_bytes and not align_corners and scales == [None, None]:
+    has_filter = b.opset >= 18 and not b.export.settings.runtime
+    if has_filter and work == torch.float32 and not is_bytes and not align_corners and scales == [None, None]:
         options: dict[str, Any] = {
             "mode": "cubic" if cubic else "linear",
             "antialias": 1,
@@ -142,7 +145,7 @@ def _scaled(b: Builder, size: Int, scale: Operand) -> Int:
 
 def _weights(b: Builder, size: Int, count: Int, scale: Operand | None, align_corners: bool, cubic: bool) -> Value:
     """[count, size]: the filter, stretched when shrinking, around the centre of each output."""
-    length, outputs = b.cast(size, b.widest_float), b.cast(count, torch.float64)
+    length, outputs = b.cast(size, b.widest_float), b.cast(count, b.widest_float)
     if align_corners:
         step = b.where(outputs > 1.0, (length - 1.0) / (outputs - 1.0), 0.0)
     else:

@@ -19,8 +19,8 @@ def changing_loops(survey: Survey) -> set[str]:
 
 def _with_sizes(described: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
     fixed = onnx.ValueInfoProto(name=described.name, type=described.type)
-    for size in fixed.type.tensor_type.shape.dim if fixed.type.HasField("tensor_type") else ():
-        size.dim_value = size.dim_value or _SOME_SIZE
+    for axis, size in enumerate(fixed.type.tensor_type.shape.dim[::-1] if fixed.type.HasField("tensor_type") else ()):
+        size.dim_value = size.dim_value or _SOME_SIZE * (axis + 1)
     return fixed
 
 

@@ -37,7 +37,8 @@ def run_passes(
     for rewrite in (widen, lift_vector_extremes, unpack_known_sequences) if file.opset >= _LOWEST_OPSET else (widen,):
         rewrite(file)
     if survey.has_draws:
-        (give_each_call_its_function if export.settings.noise == "runtime" else inline_functions_that_draw)(file)
+        keeps_calls = export.settings.noise == "runtime" and export.settings.runtime is None
+        (give_each_call_its_function if keeps_calls else inline_functions_that_draw)(file)
         file.find_draws()
         for each in _passes(export.settings, file.opset):
             each(file)

@@ -79,6 +79,16 @@ class Survey:
         return {name: node for node in self.nodes for name in node.output}
 
     @functools.cached_property
+    def computed(self) -> set[str]:
+        """The values that can change from one run to the next, or are large weights."""
+        found = {each.name for each in self.outline.graph.input} - set(self._stored)
+        for node in self.nodes:
+            shape = self.facts(node.input[0]).shape if node.op_type in ("Shape", "Size") else None
+            if found.intersection(node.input) and (shape is None or None in shape):
+                found.update(node.output)
+        return found
+
+    @functools.cached_property
     def _stored(self) -> dict[str, onnx.TensorProto]:
         return {each.name: each for each in self.outline.graph.initializer}
 

@@ -62,6 +62,12 @@ def _limits(survey: Survey, runtime: Runtime, node: onnx.NodeProto) -> Iterator[
         if count > runtime.largest_top_k:
             limit = f"sorts or ranks at most {runtime.largest_top_k} elements, and this takes {count}"
             yield limit, "Take fewer with topk, or sort outside the exported model"
+    for position, name in enumerate(node.input):
+        if (way_out := runtime.constant_inputs.get((node.op_type, position))) and name in survey.computed:
+            yield f"ignores input {position} of this operator unless it is a constant", way_out
+    kernel = survey.facts(node.input[1]).shape if node.op_type in ("Conv", "ConvTranspose") else None
+    if kernel and None in kernel[2:] and all(each.name != "kernel_shape" for each in node.attribute):
+        yield "needs the size of a kernel at export", "Make the kernel's axes static"
     if node.op_type == "If" and _ranks_differ(survey, node):
         yield "needs one rank on both branches", "Give the result one rank; in place of squeeze, index the axis with 0"
     yield from _dtype_limits(survey, runtime, node)
@@ -82,10 +88,6 @@ def _dtype_limits(survey: Survey, runtime: Runtime, node: onnx.NodeProto) -> Ite
         yield "computes float64 in float32", "Convert the model and its inputs with .float(), or use ONNX Runtime"
     for dtype in dtypes.intersection(runtime.lacking_dtypes):
         yield f"cannot compute in {dtype}", "Convert the tensor with .int() or .float() first"
-    if (
-        torch.int64 in dtypes
-        and runtime.exact_integer_bits < 63
-        and node.op_type in ("Add", "Sub", "Mul", "Div", "Mod")
-    ):
-        if any(abs(number) > 2**31 for name in node.input for number in survey.integers(name)):
-            yield "computes int64 in 32 bits, which this node's constant exceeds", "Use smaller integers"
+    is_narrowed = runtime.exact_integer_bits < 63 and node.op_type in ("Add", "Sub", "Mul", "Div", "Mod")
+    if is_narrowed and any(abs(number) > 2**31 for name in node.input for number in survey.integers(name)):
+        yield "computes int64 in 32 bits, which this node's constant exceeds", "Use smaller integers"

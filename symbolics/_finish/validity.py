@@ -20,10 +20,11 @@ def check_validity(survey: protos.Survey, export: Export) -> bool:
         complaint = " ".join(str(error).partition("\n(op_type")[0].split())[:300]
         names = _NODE_NAME.findall(str(error))[:1]
         node = next((each for each in survey.nodes if each.name in names), None)
+        export.is_unsound = True
         export.warn_once(
             "invalid",
-            f"{describe_node(node, export) if node else 'The file'} is not valid ONNX, so a runtime may refuse the file: "
-            f"{complaint} Try the other exporter (dynamo=True or False), or a higher opset_version.",
+            f"{describe_node(node, export) if node else 'The file'} is not valid ONNX, so a runtime may refuse the "
+            f"file: {complaint} Try the other exporter (dynamo=True or False), or a higher opset_version.",
         )
         return False
     return True

@@ -11,6 +11,7 @@ from .protos import Survey
 if TYPE_CHECKING:
     from .file import File
 
+_INDEXED = ("GatherND", "ScatterND")
 _SMALL = (torch.bool, torch.int8, torch.int16)
 # For each operator: the dtypes that it lacks, and which inputs have that dtype.
 _LACKING: dict[str, tuple[tuple[torch.dtype, ...], slice]] = {
@@ -18,11 +19,12 @@ _LACKING: dict[str, tuple[tuple[torch.dtype, ...], slice]] = {
     **dict.fromkeys(("Max", "Min"), ((torch.bool, torch.int16), slice(None))),
     **dict.fromkeys(("Add", "Mul", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"), ((torch.bool,), slice(None))),
     **dict.fromkeys(("ReduceMax", "ReduceMin", "ArgMax", "ArgMin"), ((torch.bool, torch.int16), slice(0, 1))),
+    **dict.fromkeys(_INDEXED, ((torch.int32,), slice(1, 2))),
     "Clip": ((torch.int16,), slice(None)),
     "Relu": ((torch.int16, torch.uint8, torch.int64), slice(None)),
 }
 _BOOL_REDUCTIONS_FROM, _INTEGER_RELU_FROM = 20, 14
-_OWN_RESULT_TYPE = ("Less", "Greater", "Arg")
+_OWN_RESULT_TYPE = ("Less", "Greater", "Arg", *_INDEXED)
 
 
 def narrow_nodes(survey: Survey) -> dict[str, torch.dtype]:
@@ -49,6 +51,6 @@ def widen(file: File) -> None:
                 x = b.cast(b.wrap(node.inputs[0]), torch.int64)
                 file.replace(node, b.cast(b.where(x > 0, x, 0), dtype))
                 continue
-            inputs[own] = [each and b.cast(each, torch.int32) for each in inputs[own]]
+            inputs[own] = [each and b.cast(each, torch.int64 if node.op_type in _INDEXED else torch.int32) for each in inputs[own]]
             wide = b.op(node.op_type, *inputs, **{name: each.value for name, each in node.attributes.items()})
             file.replace(node, wide if node.op_type.startswith(_OWN_RESULT_TYPE) else b.op("Cast", wide, to=dtype))

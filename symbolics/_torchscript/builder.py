@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from onnxscript_ops._interface import TORCHSCRIPT, Builder, Facts, Shape, Value
 
 from . import facts, locations, private_torch
 from .conversion import Conversion
+from .recovery import tensor_lists
 
 _ATTRIBUTE_SUFFIXES = {torch.Tensor: "t", str: "s", float: "f"}
 
@@ -32,6 +33,27 @@ class TorchScriptBuilder(Builder):
         named = {f"{key}_{_ATTRIBUTE_SUFFIXES.get(type(each), 'i')}": each for key, each in attributes.items()}
         made = self._g.op(op_type, *(self.none() if raw is None else raw for raw in inputs), outputs=outputs, **named)
         return made if outputs > 1 else [made]
+
+    def _emit_loop(self, limits: Any, carried: Sequence[Value], body: Callable[..., list[Any]]) -> Sequence[Any]:
+        outer, kinds = self._g, [Facts(each.dtype, each.shape and (None,) * len(each.shape)) for each in carried]
+        node, self._g = private_torch.add_loop(outer, *limits, *(each.raw for each in carried))
+        try:
+            block = self._g.block
+            for each in (Facts(torch.int64, ()), Facts(torch.bool, ()), *kinds):
+                facts.write(block.addInputToBlock(), each)
+            for raw in body(*block.inputs()):
+                block.registerOutput(raw)
+        finally:
+            self._g = outer
+        for raw, each in zip(node.outputs(), kinds):
+            facts.write(raw, each)
+        return facts.outputs_of(node)
+
+    def tensors_in(self, sequence: Any) -> list[Value]:
+        items = tensor_lists.elements(self._known, sequence)
+        if not items:
+            raise self.refuse("the length of its list is not fixed at export", "Build the list without a loop, or trace")
+        return [self.wrap(raw) for raw in items]
 
     def none(self) -> Any:
         raw = self._g.op("prim::Constant")

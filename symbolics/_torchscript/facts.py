@@ -35,6 +35,7 @@ READS_NO_ELEMENTS = {
     *("aten::size", "aten::dim", "aten::numel", "aten::len", "prim::dtype", "prim::device"),
     *("onnx::Shape", "onnx::Size"),
 }
+CHANGES_SHAPE = {f"aten::{name}_" for name in ("t", "transpose", "squeeze", "unsqueeze", "resize", "as_strided", "set")}
 
 
 def all_nodes(block: Any) -> Iterator[Any]:

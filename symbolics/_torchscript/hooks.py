@@ -5,28 +5,19 @@ from __future__ import annotations
 import gc
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from onnxscript_ops._interface import Export, Host, Patches, aten, explain
 
-from . import facts, locations, new_nodes, private_torch
-from .capture import draw_order, optional_arguments, probe, python_floats, script_repairs, tracing, views
+from . import attempts, facts, locations, new_nodes, private_torch
+from .attempts import Attempt
+from .capture import draw_order, evaluation, in_place_operators, optional_arguments, probe, python_floats, script_repairs, tracing, views
 from .conversion import Conversion
 from .recovery import rank_zero
 from .recovery.example_sizes import ExampleSizes
 from .symbolic import LOWEST_OPSET, Symbolics
-
-
-@dataclass
-class _Attempt:
-    """One call of the exporter."""
-
-    export: Export
-    input_names: Sequence[str] = ()
-    dynamic_axes: dict[str, Any] = field(default_factory=dict)
 
 
 class TorchScriptHooks:
@@ -35,7 +26,8 @@ class TorchScriptHooks:
     def __init__(self, host: Host) -> None:
         self._host, self._can_finish, self._is_float64_script = host, False, False
         self._traced_inputs: probe.Inputs | None = None
-        self._attempt: _Attempt | None = None
+        self._attempt: Attempt | None = None
+        self._can_evaluate = self._traced_flags = False
         self._conversion: Conversion | None = None
         self._symbolics = Symbolics(self._current)
 
@@ -47,7 +39,9 @@ class TorchScriptHooks:
             if private_torch.ADDS_FUNCTIONS
             else patches.hook(private_torch.SERIALIZE, self._serialize)
         )
-        patches.hook(private_torch.CAPTURE_GRAPH, self._capture_graph)
+        self._can_evaluate = patches.hook(private_torch.CAPTURE_GRAPH, self._capture_graph) and patches.hook(
+            private_torch.RUN_SCRIPT, self._run_script
+        )
         patches.hook(private_torch.TYPE_INPUTS, self._type_inputs)
         patches.hook(private_torch.REFUSE_NONE, self._refuse_none)
         patches.hook(private_torch.CONVERT_GRAPH, self._convert_graph)
@@ -59,12 +53,25 @@ class TorchScriptHooks:
     def _export(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         is_standard = given.get("operator_export_type") in (None, torch.onnx.OperatorExportTypes.ONNX)
-        export, outer = Export(self._host.settings(), self._can_finish, is_standard), self._attempt
-        self._attempt = _Attempt(export, given.get("input_names") or (), given.get("dynamic_axes") or {})
-        try:
-            return original(*args, **kwargs)
-        finally:
-            self._attempt = outer
+        passed = given["args"] if isinstance(given["args"], (tuple, list)) else [given["args"]]
+        count = len(passed) - bool(passed and isinstance(passed[-1], dict))  # the last dict holds keywords
+
+        def new(**options: bool) -> Attempt:
+            export = Export(self._host.settings(), self._can_finish, is_standard)
+            inputs = given.get("input_names") or (), given.get("dynamic_axes") or {}
+            return Attempt(self._host, export, *inputs, count, **options)  # type: ignore[arg-type]
+
+        def run(attempt: Attempt) -> Any:
+            outer, self._attempt, self._traced_flags = self._attempt, attempt, False
+            try:
+                return original(*args, **kwargs)
+            finally:
+                self._attempt = outer
+
+        if attempts.is_script(given["model"]) and self._can_evaluate:
+            # The target runtimes lack the sequences that the exporter makes of lists.
+            return attempts.export_script(run, new, evaluates_first=self._host.settings().runtime is not None)
+        return attempts.export_trace(run, new, lambda: self._traced_flags)
 
     def _finished(self, file: bytes, complete: Callable[[bytes], bytes] = bytes) -> bytes:
         import onnx
@@ -75,7 +82,7 @@ class TorchScriptHooks:
         # Without another domain there is no function to add, and the exporter need not parse the file a second time.
         if any(each.domain for each in proto.opset_import):
             proto = onnx.load_from_string(file := complete(file))
-        finished = self._host.finish(proto, self._attempt.export)
+        finished = self._attempt.finish(proto, self._attempt.export)
         return file if finished is None else finished.SerializeToString()
 
     def _add_functions(self, original: Callable[..., Any], file: bytes, *args: Any, **kwargs: Any) -> bytes:
@@ -85,9 +92,12 @@ class TorchScriptHooks:
         file, *others = original(*args, **kwargs)
         return self._finished(file), *others
 
-    def _this_attempt(self) -> _Attempt:
+    def _this_attempt(self) -> Attempt:
         """A library may call the exporter's inner steps by themselves, and then no file is finished."""
-        return self._attempt or _Attempt(Export(self._host.settings()))
+        return self._attempt or Attempt(self._host, Export(self._host.settings()))
+
+    def _listener(self) -> Host:
+        return self._attempt or self._host
 
     def _current(self) -> Conversion:
         if self._conversion is None:  # reached only past the hook in `_convert_graph`
@@ -96,22 +106,38 @@ class TorchScriptHooks:
 
     def _capture_graph(self, original: Callable[..., Any], model: Any, args: Sequence[Any]) -> Any:
         self._traced_inputs = None
-        if isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
+        attempt = self._this_attempt()
+        if attempts.is_script(model):
             self._is_float64_script = python_floats.is_float64_model(model, args)
             private_torch.compile_script(model)
+            if attempt.evaluates:
+                return self._evaluated(attempt, model, args)
             return original(model, optional_arguments.with_defaults(model, args))
-        attempt = self._this_attempt()
         inputs = tracing.describe_inputs(model, args, attempt.input_names, attempt.dynamic_axes)
-        with tracing.watched(model, args, inputs, attempt.export, self._host):
+        self._traced_flags = attempts.has_flags(args)
+        with tracing.watched(model, args, inputs, attempt.export, self._listener(), attempt.fixes_flags):
             captured = original(model, args)
-        self._traced_inputs = inputs
+        self._traced_inputs, self._traced_flags = inputs, False
         return captured
+
+    def _evaluated(self, attempt: Attempt, model: Any, args: Sequence[Any]) -> Any:
+        made = evaluation.evaluate(model, args, attempt.given, attempt.input_names, attempt.dynamic_axes)
+        attempt.on_fix("script", "stock cannot follow its containers, or a path that is never taken", "")
+        for where in made.left_out:
+            attempt.on_fix("prim::If", "a branch that only raises is left out", where)
+        script_repairs.repair(made.graph, self._is_float64_script, attempt.export)
+        return made.graph, made.weights, None, None
+
+    def _run_script(self, original: Callable[..., Any], model: Any, args: Sequence[Any]) -> Any:
+        if not self._this_attempt().evaluates:
+            return original(model, args)
+        return tuple(evaluation.flattened(original(model, (*args, {}))))
 
     def _type_inputs(self, original: Callable[..., Any], graph: Any, tensors: Any, counts: Any, *flags: Any) -> Any:
         graph = graph.copy()  # a ScriptFunction's graph is the user's own
-        script_repairs.repair(graph, self._is_float64_script)
+        script_repairs.repair(graph, self._is_float64_script, self._this_attempt().export)
         for reason in optional_arguments.bind(graph, counts):
-            self._host.on_fix("Optional argument", reason, "")
+            self._listener().on_fix("Optional argument", reason, "")
         return original(graph, tensors, [count for count in counts if count], *flags)
 
     def _refuse_none(self, original: Callable[..., Any], args: Sequence[Any], flattened: Any) -> Any:
@@ -122,7 +148,7 @@ class TorchScriptHooks:
             gc.collect()  # there, what a failed export has left behind can make the next one fail
         self._symbolics.register(private_torch.opset())
         attempt = self._this_attempt()
-        conversion = self._conversion = Conversion(attempt.export, self._host, graph, self._traced_inputs)
+        conversion = self._conversion = Conversion(attempt.export, self._listener(), graph, self._traced_inputs)
         try:
             converted = _without_dead_loops(original(graph, *args, **kwargs))
             attempt.export.locate = locations.finder(converted)
@@ -143,6 +169,7 @@ class TorchScriptHooks:
         if (conversion := self._conversion) is None:
             original(graph, *args)
             return
+        in_place_operators.rename(graph)
         views.keep_writes(graph, conversion)
         with draw_order.kept(graph, conversion.export) as conversion.sites:
             original(graph, *args)

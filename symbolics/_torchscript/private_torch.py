@@ -39,6 +39,7 @@ ADD_FUNCTIONS = Hook(_in("onnx_proto_utils"), "_add_onnxscript_fn", "model_bytes
 CAPTURE_GRAPH = Hook(
     _in("utils"), "_create_jit_graph", "model args", "the tracer fixes sizes at the example's without a word"
 )
+RUN_SCRIPT = Hook(_in("utils"), "_get_example_outputs", "model args", "a script's dicts, objects and nested lists")
 TYPE_INPUTS = Hook(
     _in("_C"), "_propagate_and_assign_input_shapes", "...", "a script's Optional arguments and list edits are dropped"
 )
@@ -121,6 +122,12 @@ def tensor_type(dtype: torch.dtype | None, shape: Any) -> Any:
     return blank if shape is None else blank.with_sizes(list(shape))
 
 
+def add_loop(g: Any, *inputs: Any) -> tuple[Any, Any]:
+    """A Loop node with an empty body, and what to emit the body's nodes on."""
+    _, (body,), node = module("jit_utils").add_op_with_blocks(g, "Loop", *inputs, outputs=len(inputs) - 2, n_blocks=1)
+    return node, body
+
+
 def none_type() -> Any:
     return torch._C.NoneType.get()
 
@@ -135,6 +142,44 @@ def compile_script(model: Any) -> None:
     `interpolate`. A script that is already compiled runs as it was written."""
     with contextlib.suppress(RuntimeError, AttributeError):  # compiles, then complains of having never run
         model.get_debug_state()
+
+
+def inlined_graph(model: Any) -> Any:
+    """A copy of a script's graph without calls, whose nodes know their modules."""
+    graph = (model.forward if isinstance(model, torch.nn.Module) else model).graph.copy()
+    module("_C")._jit_pass_onnx_function_substitution(graph)
+    torch._C._jit_pass_inline(graph)
+    return graph
+
+
+def parameters_of(model: Any) -> list[Any]:
+    """Those of a script's schema, less `self`."""
+    return model.forward.schema.arguments[1:] if isinstance(model, torch.nn.Module) else model.schema.arguments
+
+
+def attributes_of(owner: Any) -> Callable[[str], Any]:
+    """What reads the attributes of a scripted module or object."""
+    inner = getattr(owner, "_c", owner)
+    return inner.getattr if isinstance(inner, torch.ScriptObject) else functools.partial(getattr, inner)
+
+
+def tested_types(node: Any) -> list[Any]:
+    """Those of a prim::isinstance, which Python can reach only as text."""
+    listed = str(node).partition("types=[")[2].partition("]](")[0]
+    return next(parse_graph(f"graph(%x : ({listed})):\n  return (%x)").inputs()).type().elements()
+
+
+def function_of(node: Any) -> Callable[..., tuple[Any, ...]]:
+    """Runs that one node, and gives a tuple of its results."""
+    graph: Any = torch.Graph()
+    blank = tensor_type(None, None)
+    inputs = [graph.addInput().setType(blank if raw.type().kind() == "TensorType" else raw.type()) for raw in node.inputs()]
+    copy = graph.insertNode(graph.createClone(node, lambda raw: inputs[0]))
+    for position, raw in enumerate(inputs):
+        copy.replaceInput(position, raw)
+    results = graph.insertNode(graph.create("prim::TupleConstruct", list(copy.outputs())))
+    graph.registerOutput(results.output().setType(torch.TupleType([raw.type() for raw in copy.outputs()])))
+    return module("_C")._create_function_from_graph("node", graph)
 
 
 def fold_known_branches(graph: Any) -> None:

@@ -21,21 +21,27 @@ _BASE_OPSET = 9
 
 
 @functools.cache
-def _candidates() -> dict[str, list[tuple[list[Parameter], Operator]]]:
-    """The declared overloads by the name that the exporter looks up, which drops one trailing underscore."""
-    found: dict[str, list[tuple[list[Parameter], Operator]]] = {}
+def _declared() -> dict[str, list[tuple[str, Operator]]]:
+    """The overloads by the name that the exporter looks up, which drops one trailing underscore."""
+    found: dict[str, list[tuple[str, Operator]]] = {}
     for operator in operators(TORCHSCRIPT):
         for overload in operator.overloads:
-            if (parameters := arguments.parameters_of(overload)) is not None:
+            # Another library may be imported later.
+            if "::" in overload or arguments.parameters_of(overload) is not None:
                 name = overload.partition(".")[0].removesuffix("_")
-                found.setdefault(f"aten::{name}", []).append((parameters, operator))
+                found.setdefault(name if "::" in name else f"aten::{name}", []).append((overload, operator))
     return found
+
+
+@functools.cache
+def _candidates(name: str) -> list[tuple[list[Parameter], Operator]]:
+    return [(arguments.parameters_of(overload) or [], operator) for overload, operator in _declared()[name]]
 
 
 class Symbolics:
     def __init__(self, conversion: Callable[[], Conversion]) -> None:
         self._conversion = conversion
-        self._ours = {name: self._make(name) for name in (*_candidates(), *structure.SYMBOLICS)}
+        self._ours = {name: self._make(name) for name in (*_declared(), *structure.SYMBOLICS)}
 
     def register(self, opset: int) -> None:
         """Take each operator's slot for `opset`, unless the user has. The highest slot up to the target wins."""
@@ -63,7 +69,7 @@ class Symbolics:
             if other and is_users:
                 return other(g, *inputs, **attributes)
             stock = other or functools.partial(_missing, name)
-            if name in _candidates():
+            if name in _declared():
                 stock = functools.partial(_translate, self._conversion(), name, stock)
             if name not in structure.SYMBOLICS or g.opset < LOWEST_OPSET:
                 return stock(g, *inputs, **attributes)
@@ -87,7 +93,7 @@ def _translate(
     **attributes: Any,
 ) -> Any:
     node = g.original_node
-    match = next((each for each in _candidates()[name] if arguments.matches(conversion, each[0], node, inputs)), None)
+    match = next((each for each in _candidates(name) if arguments.matches(conversion, each[0], node, inputs)), None)
     if match is None:
         return stock(g, *inputs, **attributes)
     parameters, operator = match

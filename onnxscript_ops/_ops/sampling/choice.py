@@ -9,17 +9,15 @@ import torch
 from ..._core.builder import Builder
 from ..._core.registry import always, samples
 from ..._core.value import Int, Value
+from ..axes import constant_flag
+from ..doubling import binary_search
 from . import primitives
-
-_MOST_CLASSES = 2**24  # PyTorch's own limit
 
 
 @samples("multinomial", fault=always("ONNX's Multinomial takes float32 matrices only, and always replaces"))
 def multinomial(b: Builder, self: Value, num_samples: Int, replacement: Any) -> Value:
     weights = b.cast(self, b.widest_float)
-    if isinstance(replacement, Value):
-        raise b.refuse("`replacement` is computed at run time", "Pass True or False")
-    if replacement or num_samples == 1:
+    if constant_flag(b, replacement, "replacement") or num_samples == 1:
         return _by_running_total(b, weights, num_samples)
     # The classes in order of arrival, each after an exponential wait; a zero weight never arrives.
     waits = primitives.waiting_time(b, primitives.wide_uniform(b, self))
@@ -36,12 +34,6 @@ def _by_running_total(b: Builder, weights: Value, count: Int) -> Value:
     points = b.minimum(share, 1 - 4 * torch.finfo(b.widest_float).eps) * total
     if count == 1:
         return b.reduce("Sum", b.cast(~(points < totals), torch.int64), [-1], keep=True)
-    return _count_at_most(b, totals, b.size(weights, -1), points, b.full(sizes, 0, torch.int64))
-
-
-def _count_at_most(b: Builder, totals: Value, classes: Int, points: Value, count: Value) -> Value:
-    """Binary search, unrolled: comparing every point with every total would take their product in memory."""
-    for bit in reversed(range(((_MOST_CLASSES if isinstance(classes, Value) else classes) - 1).bit_length())):
-        probe = b.op("GatherElements", totals, b.minimum(count + (2**bit - 1), classes - 1), axis=-1)
-        count = b.where(points < probe, count, count + 2**bit)
-    return count
+    return binary_search(
+        b, b.size(weights, -1), sizes, lambda places: ~(points < b.op("GatherElements", totals, places, axis=-1))
+    )

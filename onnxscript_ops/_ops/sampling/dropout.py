@@ -33,6 +33,8 @@ def bernoulli(b: Builder, self: Value, p: Operand | None = None) -> Value:
 
 
 def _dropout_fault(b: Builder, p: Operand, train: Any) -> str | None:
+    if p == 0 and train is not False and b.export.settings.runtime and "attention" not in b.name:
+        return "the target runtime has no Dropout in training mode"
     return None if train is False or p == 0 else "ONNX Runtime deletes a Dropout that is on"
 
 

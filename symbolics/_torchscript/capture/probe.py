@@ -20,7 +20,7 @@ _UNKNOWN = object()
 _MOST_ELEMENTS = 64  # of a stored tensor whose values are followed
 _PROPERTIES = {"prim::dtype", "prim::device", "prim::layout"}
 _MOST_ZEROS = 2**20
-_SIZED_BY_DATA = {
+SIZED_BY_DATA = {
     f"aten::{name}"
     for name in "nonzero nonzero_numpy argwhere masked_select _unique _unique2 unique_dim unique_consecutive".split()
 } | {"torchvision::nms", "aten::Int", "aten::ScalarImplicit"}
@@ -62,7 +62,7 @@ class Probe:
             inputs = [raw for raw in facts.inputs_of(inputs[1].node()) if facts.read(raw).dtype == torch.bool]
         elif kind == "aten::repeat_interleave":
             inputs = inputs[1:2] if facts.is_tensor(inputs[1]) else inputs[:1] * (len(inputs) == 2)
-        elif kind not in _SIZED_BY_DATA and (kind, len(inputs)) != ("aten::where", 1):
+        elif kind not in SIZED_BY_DATA and (kind, len(inputs)) != ("aten::where", 1):
             return False
         return bool(self._from_data.intersection(inputs))
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import ExportWarning
+from onnxscript_ops._interface import Export
 
 from .. import facts, locations, private_torch
 from . import python_floats
@@ -15,7 +14,7 @@ from . import python_floats
 TRUNCATE = "aten::_cast_Long"
 
 
-def repair(graph: Any, has_float64: bool) -> None:
+def repair(graph: Any, has_float64: bool, export: Export) -> None:
     python_floats.compute_in_float64(graph, has_float64)
     for node in graph.findAllNodes("aten::extend"):
         _extend_by_adding(graph, node)
@@ -23,7 +22,7 @@ def repair(graph: Any, has_float64: bool) -> None:
         _reverse_by_slicing(graph, node)
     for kind in ("aten::reverse", "aten::sort", "aten::clear", "aten::remove"):
         for node in graph.findAllNodes(kind):
-            _warn_if_dropped(node)
+            _warn_if_dropped(node, export)
     for node in graph.findAllNodes("aten::Int"):
         _keep_truncation(graph, node)
 
@@ -57,13 +56,14 @@ def _reverse_by_slicing(graph: Any, node: Any) -> None:
         node.destroy()
 
 
-def _warn_if_dropped(node: Any) -> None:
+def _warn_if_dropped(node: Any, export: Export) -> None:
     if node.outputsSize() == 0:
         message = (
             f"{node.kind()} in {locations.of_node(node)}: the exporter drops this change to a list, so the file may "
             "be wrong. Build a new list, or export without torch.jit.script."
         )
-        warnings.warn(message, ExportWarning, stacklevel=2)
+        export.is_unsound = True
+        export.warn_once(message, message)
 
 
 def _keep_truncation(graph: Any, node: Any) -> None:

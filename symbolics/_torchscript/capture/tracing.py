@@ -30,17 +30,21 @@ _WAY_OUT = (
 
 
 @contextlib.contextmanager
-def watched(model: Any, args: Sequence[Any], inputs: probe.Inputs, export: Export, host: Host) -> Iterator[None]:
+def watched(model: Any, args: Sequence[Any], inputs: probe.Inputs, export: Export, host: Host, fixes_flags: bool) -> Iterator[None]:
     if not isinstance(model, torch.nn.Module):
         yield
         return
     watcher, depth = _Watcher(), 0
 
-    def before(*_: Any) -> None:
+    def before(_: Any, traced: tuple[Any, ...]) -> Any:
         nonlocal depth
         depth += 1
         if depth == 1 and (graph := private_torch.graph_being_traced()):
             watcher.losses = Losses(graph, python_floats.is_float64_model(model, args))
+            if fixes_flags:
+                host.on_fix("boolean argument", "the tracer makes a tensor of it, which a torch function refuses", "")
+                return tuple(given if isinstance(given, bool) else each for given, each in zip(args, traced))
+        return None
 
     def after(*_: Any) -> None:
         nonlocal depth

@@ -24,9 +24,6 @@ _MAY_COPY = {
     "aten::flatten",
     "aten::ravel",
 }
-_CHANGES_SHAPE = {
-    f"aten::{name}_" for name in ("t", "transpose", "squeeze", "unsqueeze", "resize", "as_strided", "set")
-}
 
 _POSITIONS = """
 graph(%root : Tensor):
@@ -116,13 +113,13 @@ def _writes(node: Any) -> bool:
         kind.endswith("_") and (not kind.endswith("__") or kind.startswith("aten::__i")) and kind != "aten::__is__"
     )
     is_tensor = node.inputsSize() > 0 and node.outputsSize() == 1 and facts.is_tensor(node.output())
-    return is_in_place and is_tensor and facts.is_tensor(node.inputsAt(0)) and kind not in _CHANGES_SHAPE
+    return is_in_place and is_tensor and facts.is_tensor(node.inputsAt(0)) and kind not in facts.CHANGES_SHAPE
 
 
 def _shares_memory(node: Any, is_traced: bool) -> bool | None:
     """Whether a node's output is a view of its first input. None if that depends on how the input is laid out."""
     kind = node.kind()
-    if kind in _CHANGES_SHAPE or kind == "aten::as_strided":
+    if kind in facts.CHANGES_SHAPE or kind == "aten::as_strided":
         return None
     if kind not in _MAY_COPY:
         return kind.startswith("aten::") and private_torch.returns_a_view(node)

@@ -136,6 +136,11 @@ def _conv(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
     return (image[0] if image else None, channels, *[None] * (len(kernel) - 2))
 
 
+def _grid_sample(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
+    image, grid = (facts.read(each).shape for each in inputs)
+    return (grid[0], image[1] if image else None, *grid[1:-1]) if grid else _forget(image)
+
+
 _RULES: dict[str, _Rule] = {
     "Reshape": _reshape,
     "ConstantOfShape": _of_given_shape,
@@ -147,6 +152,7 @@ _RULES: dict[str, _Rule] = {
     "Split": _along_axis,
     "TopK": _along_axis,
     "Concat": _concat,
+    "GridSample": _grid_sample,
     "Conv": _conv,
     "ConvTranspose": _conv,
     "Range": lambda known, node, inputs: (None,),

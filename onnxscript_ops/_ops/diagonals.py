@@ -1,0 +1,51 @@
+"""Reading and building diagonals."""
+
+from __future__ import annotations
+
+from .._core.builder import Builder
+from .._core.registry import TORCHSCRIPT, lowers
+from .._core.value import Int, Value
+from .axes import constant_axis
+from .promotion import accumulator, known_dtype
+
+
+def _on_a_diagonal(b: Builder, x: Value, offset: Int) -> Value:
+    """[..., n] to [..., n + |offset|, n + |offset|]"""
+    above, below = b.maximum(offset, 0), b.maximum(-offset, 0)
+    length = b.size(x, -1)
+    places = b.arange(length + above + below)
+    own = b.gather(x, b.minimum(b.maximum(places - below, 0), length - 1), -1)
+    return b.where(b.op("Equal", b.unsqueeze(places, [1]) + offset, places), b.unsqueeze(own, [-1]), 0)
+
+
+def _diagonal(b: Builder, x: Value, offset: Int) -> Value:
+    rows, columns = b.size(x, 0), b.size(x, 1)
+    above, below = b.maximum(offset, 0), b.maximum(-offset, 0)
+    steps = b.arange(b.maximum(b.minimum(rows - below, columns - above), 0))
+    return b.gather(b.reshape(x, [-1]), steps * (columns + 1) + (below * columns + above))
+
+
+@lowers("diag", only=TORCHSCRIPT)
+def diag(b: Builder, self: Value, diagonal: Int) -> Value:
+    return (_on_a_diagonal if b.rank(self) == 1 else _diagonal)(b, self, diagonal)
+
+
+@lowers("diagflat", only=TORCHSCRIPT)
+def diagflat(b: Builder, self: Value, offset: Int) -> Value:
+    return _on_a_diagonal(b, b.reshape(self, [-1]), offset)
+
+
+@lowers("diag_embed", only=TORCHSCRIPT)
+def diag_embed(b: Builder, self: Value, offset: Int, dim1: Int, dim2: Int) -> Value:
+    rank = b.rank(self) + 1
+    order = list(range(rank - 2))
+    for place, axis in sorted((constant_axis(b, dim) % rank, axis) for dim, axis in ((dim1, rank - 2), (dim2, rank - 1))):
+        order.insert(place, axis)
+    return b.transpose(_on_a_diagonal(b, self, offset), order)
+
+
+@lowers("trace", only=TORCHSCRIPT)
+def trace(b: Builder, self: Value) -> Value:
+    dtype = known_dtype(b, self)
+    total = b.reduce("Sum", b.cast(_diagonal(b, self, 0), accumulator(b, dtype)), None)
+    return b.cast(total, dtype) if dtype.is_floating_point else total

@@ -1,0 +1,51 @@
+"""Elementwise operators that the TorchScript exporter lacks, or has for some dtypes only."""
+
+from __future__ import annotations
+
+import torch
+
+from .._core.builder import Builder, work_dtype
+from .._core.registry import TORCHSCRIPT, lowers
+from .._core.value import Int, Operand, Value
+from .promotion import known_dtype, result_dtype
+
+_BITWISE_FROM = 18
+_REAL_FUNCTIONS = {
+    name.lower(): name for name in "Acos Asin Atan Cos Cosh Erf Exp Log Sigmoid Sin Sinh Sqrt Tan Tanh".split()
+}
+
+
+def _integer_fault(b: Builder, self: Value) -> str | None:
+    return "stock applies it to integers" if self.dtype and not self.dtype.is_floating_point else None
+
+
+@lowers(*_REAL_FUNCTIONS, fault=_integer_fault, only=TORCHSCRIPT)
+def real_function(b: Builder, self: Value) -> Value:
+    x = b.cast(self, result_dtype(b, self, is_float=True))
+    return b.op(_REAL_FUNCTIONS[b.name.removeprefix("aten::").rstrip("_")], x)
+
+
+@lowers(
+    *(f"bitwise_{name}.{other}" for name in ("and", "or", "xor") for other in ("Tensor", "Scalar")),
+    *(f"__{name}__.{other}" for name in ("and", "or", "xor") for other in ("Tensor", "Scalar")),
+    only=TORCHSCRIPT,
+)
+def bitwise(b: Builder, self: Value, other: Operand) -> Value:
+    dtype, name = result_dtype(b, self, other), b.name.rstrip("_").rpartition("_")[2].capitalize()
+    if dtype != torch.bool and b.opset < _BITWISE_FROM:
+        raise b.refuse("ONNX has it for integers only from opset 18", "Use opset_version=18 or higher")
+    return b.op(name if dtype == torch.bool else f"Bitwise{name}", b.cast(self, dtype), b.cast(other, dtype))
+
+
+@lowers("copy", only=TORCHSCRIPT)
+def copy(b: Builder, self: Value, src: Value) -> Value:
+    return b.expand(b.cast_like(src, self), b.shape(self))
+
+
+@lowers("l1_loss", only=TORCHSCRIPT)
+def l1_loss(b: Builder, self: Value, target: Value, reduction: Int) -> Value:
+    dtype = torch.promote_types(known_dtype(b, self), known_dtype(b, target))
+    errors = b.op("Abs", b.cast(self, work_dtype(dtype)) - b.cast(target, work_dtype(dtype)))
+    if isinstance(reduction, Value):
+        raise b.refuse("its reduction is chosen at run time", "Pass a constant")
+    return b.cast(b.reduce(("Mean", "Sum")[reduction - 1], errors, None) if reduction else errors, dtype)

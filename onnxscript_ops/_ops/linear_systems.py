@@ -1,0 +1,118 @@
+"""Inverses, solutions and determinants, by Gauss-Jordan elimination with partial pivoting.
+
+A singular matrix makes eager's `inv` and `solve` raise. A file cannot, and gives infinities and NaN.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .._core.builder import Builder
+from .._core.registry import lowers
+from .._core.value import Int, Value
+from .axes import constant_flag
+from .promotion import known_dtype
+
+_MOST_UNROLLED = 4
+
+
+def _eliminate(b: Builder, matrices: Value, n: Int) -> tuple[Value, Value]:
+    """From [..., n, m] to the reduced rows as [batch, n, m], and the pivots, negated at each swap, as [batch, n]."""
+    count, rows = b.product(b.shape(matrices, 0, -2)), b.arange(n)
+    start = b.reshape_exactly(b.cast(matrices, b.widest_float), [count, n, b.size(matrices, -1)])
+
+    def step(k: Int, table: Value, pivots: Value) -> list[Value]:
+        is_own = b.op("Equal", rows, k)
+        scores = b.where(rows < k, b.like(-1, table), b.op("Abs", b.gather(table, k, 2)))
+        best = b.op("ArgMax", scores, axis=1, keepdims=1)
+        order = b.where(is_own, best, b.where(b.op("Equal", rows, best), b.cast(k, torch.int64), rows))
+        table = b.op("GatherElements", table, b.expand(b.unsqueeze(order, [2]), b.op("Shape", table)), axis=1)
+        row, column = b.gather(table, k, 1), b.unsqueeze(b.gather(table, k, 2), [2])
+        pivot = b.unsqueeze(b.gather(row, k, 1), [1])
+        scaled = b.unsqueeze(row / b.where(b.op("Equal", pivot, 0), b.like(1, pivot), pivot), [1])
+        signed = b.where(b.op("Equal", best, k), pivot, -pivot)
+        return [b.where(b.unsqueeze(is_own, [1]), scaled, table - column * scaled), b.where(is_own, signed, pivots)]
+
+    carried = start.with_shape((None,) * 3), b.full([count, n], 0, b.widest_float).with_shape((None,) * 2)
+    table, pivots = b.repeat(n, carried, step, _MOST_UNROLLED)
+    return table, pivots
+
+
+def _solved(b: Builder, a: Value, rhs: Value, n: Int) -> tuple[Value, Value]:
+    """The solution, and LAPACK's `info` for each matrix. Both operands have the same leading sizes."""
+    table, pivots = _eliminate(b, b.concat([a, rhs], -1), n)
+    zeros = b.cast(b.op("Equal", pivots, 0), torch.float32)
+    is_singular = b.reduce("Sum", zeros, [1]) > 0.0
+    solution = b.slice(table, 2, n) / b.unsqueeze(b.cast(~is_singular, b.widest_float), [1, 2])
+    info = (b.op("ArgMax", zeros, axis=1, keepdims=0) + 1) * b.cast(is_singular, torch.int64)
+    return b.reshape_exactly(solution, b.shape(rhs)), b.reshape_exactly(b.cast(info, torch.int32), b.shape(rhs, 0, -2))
+
+
+@lowers("linalg_inv", "linalg_inv_ex", "inverse")
+def inverse(b: Builder, A: Value | None = None, self: Value | None = None) -> list[Value] | Value:
+    a: Any = A or self
+    n = b.size(a, -1)
+    identity = b.cast_like(b.op("Equal", b.unsqueeze(b.arange(n), [1]), b.arange(n)), a)
+    result, info = _solved(b, a, b.expand(identity, b.shape(a)).with_shape(a.shape), n)
+    return [b.cast_like(result, a), info] if b.name.endswith("_ex") else b.cast_like(result, a)
+
+
+def _is_vector(b: Builder, a: Value, rhs: Value) -> bool:
+    if b.rank(rhs) == 1 or b.rank(rhs) != b.rank(a) - 1:
+        return rhs.rank == 1
+    if b.results[0].rank is not None:
+        return b.results[0].rank == rhs.rank
+    if not (a.is_static and rhs.is_static):
+        raise b.refuse("B may be vectors or matrices, depending on its sizes", "Pass B.unsqueeze(-1) for vectors")
+    return (a.shape or ())[:-1] == rhs.shape
+
+
+@lowers("linalg_solve", "linalg_solve_ex", "_linalg_solve_ex")
+def solve(b: Builder, A: Value, B: Value, left: Any) -> list[Value | None] | Value:
+    is_vector, is_left = _is_vector(b, A, B), constant_flag(b, left, "left")
+    rank = max(b.rank(A), b.rank(B) + is_vector)
+    swap = list(range(rank)) if is_left else [*range(rank - 2), rank - 1, rank - 2]
+    rhs = b.unsqueeze(B, [-1]) if is_vector else B
+    a = b.expand(A, b.shape(rhs, 0, -2), [1, 1])
+    rhs = b.expand(rhs, b.shape(a, 0, -2), [1, 1])
+    result, info = _solved(b, b.transpose(a, swap), b.transpose(rhs, swap), b.size(A, -1))
+    result = b.cast_like(b.squeeze(b.transpose(result, swap), [-1] if is_vector else []), A)
+    if not b.name.endswith("_ex"):
+        return result
+    if b.is_used(len(b.results) - 1):  # which has the leading sizes of A alone
+        info = _solved(b, A, A, b.size(A, -1))[1]
+    return [result, *_without_factors(b, 1, len(b.results) - 1), info]
+
+
+def _without_factors(b: Builder, start: int, end: int) -> list[None]:
+    if any(map(b.is_used, range(start, end))):
+        raise b.refuse("its LU factors are used", "Call torch.linalg.solve, det or slogdet")
+    return [None] * (end - start)
+
+
+def _determinant_fault(b: Builder, A: Value | None = None, self: Value | None = None) -> str | None:
+    if not b.has("Det"):
+        return "the target runtime has no Det"
+    if "log" in b.name and b.name != "aten::logdet":
+        return "stock overflows on the way to the logarithm"
+    return None if known_dtype(b, A or self) == torch.float32 else "ONNX Runtime has Det for float32 only"
+
+
+@lowers(
+    *("det", "linalg_det", "_linalg_det", "logdet", "slogdet", "linalg_slogdet", "_linalg_slogdet"),
+    fault=_determinant_fault,
+)
+def determinant(b: Builder, A: Value | None = None, self: Value | None = None) -> list[Value | None] | Value:
+    a: Any = A or self
+    pivots = _eliminate(b, a, b.size(a, -1))[1]
+    logarithm = b.reduce("Sum", b.log(b.op("Abs", pivots)), [1])
+    flips = b.reduce("Sum", b.cast(pivots < 0.0, torch.int64), [1]) % 2
+    sign = b.cast(1 - flips * 2, b.widest_float) * b.cast(logarithm > -torch.inf, b.widest_float)
+    if "slogdet" in b.name:
+        parts = [sign, logarithm]
+    else:
+        parts = [logarithm + b.log(sign) if b.name == "aten::logdet" else sign * b.exp(logarithm)]
+    results = [b.reshape_exactly(b.cast_like(each, a), b.shape(a, 0, -2)) for each in parts]
+    return results[0] if len(b.results) == 1 else [*results, *_without_factors(b, len(results), len(b.results))]

@@ -1,0 +1,112 @@
+"""Trying an export a second time, in another way, where the exporter's own way fails.
+
+Its own way comes first, so that every file that it gets right stays as it is.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from onnxscript_ops._interface import Export, Host, Settings
+
+from . import facts
+from .capture.evaluation import CannotEvaluate
+
+
+class Unsound(Exception):
+    """The file is known to be invalid or wrong, and another attempt follows."""
+
+
+@dataclass
+class Attempt:
+    """One run of the exporter. It stands in for the host, so that a discarded one reports no fixes."""
+
+    host: Host
+    export: Export
+    input_names: Sequence[str] = ()
+    dynamic_axes: dict[str, Any] = field(default_factory=dict)
+    given: int = 0  # how many arguments the caller has passed by position
+    evaluates: bool = False  # a script
+    fixes_flags: bool = False  # of a trace: keeps Python's booleans out of the graph's inputs
+    must_be_sound: bool = False
+    fixes: list[tuple[str, str, str]] = field(default_factory=list)
+
+    def settings(self) -> Settings:
+        return self.host.settings()
+
+    def on_fix(self, operator: str, reason: str, where: str) -> None:
+        self.fixes.append((operator, reason, where))
+
+    def finish(self, model: Any, export: Export) -> Any:
+        finished = self.host.finish(model, export)
+        if self.must_be_sound and export.is_unsound:
+            raise Unsound
+        return finished
+
+    def announce(self) -> None:
+        for fix in self.fixes:
+            self.host.on_fix(*fix)
+
+
+def is_script(model: Any) -> bool:
+    return isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction))
+
+
+def export_script(run: Callable[[Attempt], Any], new: Callable[..., Attempt], evaluates_first: bool) -> Any:
+    """`new` makes an attempt with the given options."""
+    first = new(evaluates=evaluates_first, must_be_sound=True)
+    try:
+        with _heard_on_success(first):
+            return run(first)
+    except Exception as error:
+        failure = error
+    second = new(evaluates=not evaluates_first)
+    try:
+        with _heard_on_success(second):
+            return run(second)
+    except Exception as error:
+        # Evaluation gets further, so its complaint is the one to act on.
+        if not evaluates_first and not isinstance(error, CannotEvaluate) and not isinstance(failure, Unsound):
+            second.announce()
+            raise
+        if isinstance(failure, CannotEvaluate):
+            raise
+    if not isinstance(failure, Unsound):
+        first.announce()
+        raise failure
+    return export_once(run, new(evaluates=evaluates_first))
+
+
+def export_trace(run: Callable[[Attempt], Any], new: Callable[..., Attempt], has_flags: Callable[[], bool]) -> Any:
+    try:
+        return export_once(run, new())
+    except TypeError:  # a boolean has become a tensor, which a torch function does not take for one
+        if not has_flags():
+            raise
+    return export_once(run, new(fixes_flags=True))
+
+
+def export_once(run: Callable[[Attempt], Any], attempt: Attempt) -> Any:
+    try:
+        return run(attempt)
+    finally:
+        attempt.announce()
+
+
+def has_flags(args: Any) -> bool:
+    return any(isinstance(each, bool) for each in facts.leaves(args))
+
+
+@contextlib.contextmanager
+def _heard_on_success(attempt: Attempt) -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        yield
+    attempt.announce()
+    for each in caught:
+        warnings.showwarning(each.message, each.category, each.filename, each.lineno)
