@@ -1,6 +1,6 @@
 """All that `symbolics` may import from this package."""
 
-from ._core import aten
+from ._core import aten, composites
 from ._core.builder import Builder
 from ._core.errors import ExportWarning, UnsupportedError, add_note, explain, summarize
 from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Host, Site

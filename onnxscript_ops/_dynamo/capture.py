@@ -37,12 +37,11 @@ def _has_our_table(registry: Any) -> bool:
 def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
     if not _has_our_table(kwargs["registry"]):
         return original(program, **kwargs)
-    private_torch.register_for_complex_arguments(kwargs["registry"])
+    private_torch.register_for_complex_arguments(kwargs["registry"], sized_operators.operator("unfold").default)
     guards.warn_of_dropped_guards(program, was_watched=not private_torch.is_given_a_program())
     program_repairs.warn_of_lost_writes(program)
     prepared = original(program, **kwargs)
     program_repairs.follow_final_casts(prepared)
-    program_repairs.drop_linear_algebra_checks(prepared)
     return prepared
 
 

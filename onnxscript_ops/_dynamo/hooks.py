@@ -12,6 +12,7 @@ from .._core.errors import explain
 from .._core.export import Export, Host
 from .._core.patching import Patches
 from . import capture, private_torch, programs
+from .data_branches import DataBranches
 
 
 @dataclass
@@ -22,6 +23,7 @@ class _Attempt:
     translator: Any
     ours: set[Any]  # the overloads that the user's table leaves to us
     opset: int
+    branches: DataBranches
     unfinished: Any = None  # the ONNXProgram, from when it is built until it is finished
     failed: tuple[str, str] | None = None
     untranslated: list[str] = field(default_factory=list)
@@ -40,6 +42,8 @@ class DynamoHooks:
             patches.hook(private_torch.PREPARE, self._prepare)
             patches.hook(private_torch.DECOMPOSITIONS, self._decompositions)
             patches.hook(private_torch.TRANSLATION, self._translate)
+            for guard in private_torch.GUARDS:
+                patches.hook(guard, self._guard)
             self._can_finish = (
                 patches.hook(private_torch.BUILD, self._build)
                 and patches.hook(private_torch.SAVE, self._finish_first)
@@ -64,7 +68,8 @@ class DynamoHooks:
         taken = {*theirs, *(getattr(key, "default", key) for key in theirs)}
         ours = {overload: entry for overload, entry in translator.table().items() if overload not in taken}
         opset = kwargs.get("opset_version") or private_torch.BASE_OPSET
-        self._thread.attempt = attempt = _Attempt(export, translator, set(ours), opset)
+        branches = DataBranches(args[0] if args else kwargs.get("model"), self._host.on_fix)
+        self._thread.attempt = attempt = _Attempt(export, translator, set(ours), opset, branches)
         release = capture.export_repairs.hold()
         try:
             program = original(*args, **{**kwargs, "custom_translation_table": {**ours, **theirs}})
@@ -76,6 +81,16 @@ class DynamoHooks:
         finally:
             self._thread.attempt = None
             release()
+
+    def _guard(self, original: Callable[..., Any], number: Any, *place: Any) -> Any:
+        try:
+            return original(number, *place)
+        except Exception as error:
+            attempt = self._attempt if private_torch.is_about_data(error) else None
+            if attempt is None or (value := attempt.branches.answer(number)) is None:
+                raise
+        private_torch.assume_value(number, value)
+        return value
 
     def _build(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         program = original(*args, **kwargs)

@@ -57,6 +57,15 @@ CAPTURED_CALL = Hook(
     "self func types",
     "torch.export fixes pooling windows and group counts that come from dynamic sizes",
 )
+GUARDS = [
+    Hook(
+        _in("torch.fx.experimental.sym_node", "SymNode"),
+        f"guard_{kind}",
+        "self file line",
+        "torch.export stops at a check that only raises, and at a branch on a stored tensor",
+    )
+    for kind in ("bool", "int", "float")
+]
 MATCH_CONSTANT = Hook(
     _in("onnxscript.rewriter._matcher", "SimplePatternMatcher"),
     "_match_constant",
@@ -206,6 +215,66 @@ def assume(condition: Any) -> None:
     torch._check(condition)
 
 
+def tensor_of_sizes(data: Any, **options: Any) -> torch.Tensor:
+    """What torch.export puts in place of torch.tensor, and of none of its siblings."""
+    return importlib.import_module("torch._refs").tensor(data, **options)
+
+
+def is_about_data(error: Exception) -> bool:
+    shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
+    return isinstance(error, shapes.GuardOnDataDependentSymNode)
+
+
+def assume_value(number: Any, value: Any) -> None:
+    """`number` is the inside of a symbolic number."""
+    outer = {bool: torch.SymBool, int: torch.SymInt, float: torch.SymFloat}[number.pytype](number)
+    assume((outer if value else torch.sym_not(outer)) if number.pytype is bool else outer == value)
+
+
+def expression_of(number: Any) -> Any:
+    return number.expr
+
+
+def symbol_of(item: Any) -> Any:
+    """The symbol that stands for the number read from a tensor."""
+    return next(iter(item.node._expr.free_symbols), None) if hasattr(item, "node") else None
+
+
+def current_tracer() -> Any:
+    mode = importlib.import_module("torch.fx.experimental.proxy_tensor").get_proxy_mode()
+    return mode and mode.tracer
+
+
+def placeholders_of(tracer: Any) -> list[tuple[Any, torch.fx.Node]]:
+    """The stand-in tensors that are inputs of the graph being captured, each with its node."""
+    pairs = ((fake, slot.proxy.node) for fake, slot in tracer.tensor_tracker.items())
+    return [(fake, node) for fake, node in pairs if node.op == "placeholder"]
+
+
+def real_constant(tracer: Any, node: torch.fx.Node) -> torch.Tensor | None:
+    found: Any = functools.reduce(getattr, str(node.target).split("."), tracer.root)
+    return found if type(found) in (torch.Tensor, torch.nn.Parameter) else None
+
+
+def without_function_modes() -> Any:
+    return torch._C.DisableTorchFunction()
+
+
+def is_passing_on(frame: Any) -> bool:
+    """Whether a frame only hands Python's question about a number on to the symbolic one."""
+    module = frame.f_globals.get("__name__", "")
+    dispatching = ("torch.fx.", "torch._ops", "torch.utils.", "torch._compile", "torch._dynamo.eval_frame")
+    return (
+        module == "torch"
+        or module.startswith((*dispatching, "onnxscript_ops."))
+        or frame.f_code.co_name == "__torch_function__"
+    )
+
+
+def starts_the_capture(frame: Any) -> bool:
+    return bool(frame.f_globals.get("__name__") == "torch.export._trace")
+
+
 def count_guards(number: Any) -> int:
     return len(_guards(number.node.shape_env))
 
@@ -213,10 +282,14 @@ def count_guards(number: Any) -> int:
 # The dynamo exporter
 
 
-def stock_translation(overload: Any, opset: int, node: torch.fx.Node | None = None, is_complex: bool = False) -> Callable[..., Any] | None:
+def stock_translation(
+    overload: Any, opset: int, node: torch.fx.Node | None = None, is_complex: bool = False
+) -> Callable[..., Any] | None:
     """The function that the exporter would call for `overload` without a custom table."""
     schema = schema_of(overload)
-    candidates = _stock_translations(opset, is_complex).get(f"{schema.name}.{schema.overload_name}".removesuffix("."), [])
+    candidates = _stock_translations(opset, is_complex).get(
+        f"{schema.name}.{schema.overload_name}".removesuffix("."), []
+    )
     if node is not None and len(candidates) > 1:
         dispatching = importlib.import_module(f"{_DYNAMO}._dispatching")
         # Older exporters choose by the arguments' types; newer ones take the first.
@@ -246,11 +319,10 @@ def _stock_translations(opset: int, is_complex: bool) -> dict[str, list[Callable
     return found
 
 
-def register_for_complex_arguments(registry: Any) -> None:
-    """The exporter registers every entry of a table for real arguments."""
-    for entries in list(registry.functions.values()):
-        for entry in [each for each in entries if getattr(each.onnx_function, "takes_complex", False)]:
-            entry.is_complex = True
+def register_for_complex_arguments(registry: Any, carrier: Any) -> None:
+    """A table serves real arguments only, so our entry for `carrier` brings the translations for complex ones."""
+    for overload, entry in getattr(registry.get_decomps(carrier)[0].onnx_function, "for_complex", {}).items():
+        registry.register_op(overload, entry, is_complex=True)
 
 
 def origin_of(node: Any) -> torch.fx.Node | None:

@@ -22,16 +22,6 @@ def follow_final_casts(program: Any) -> None:
             spec.arg.name = result.name
 
 
-def drop_linear_algebra_checks(program: Any) -> None:
-    """They only raise, have no translation, and cannot get one for lack of a result."""
-    for node, _, _ in list(programs.calls(program.graph_module)):
-        if programs.name_of(node) == "aten::_linalg_check_errors":
-            sources = node.all_input_nodes
-            node.graph.erase_node(node)
-            for source in (each for each in sources if not each.users and each.op == "call_function"):
-                source.graph.erase_node(source)
-
-
 def keep_float64_numbers(model: Any) -> None:
     """onnxscript makes a float32 constant of each Python float, and casts that."""
     import onnx_ir as ir

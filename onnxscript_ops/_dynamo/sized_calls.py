@@ -14,10 +14,13 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from .._core import composites
+from .._core.errors import UnsupportedError
 from . import guards, private_torch
 from .sized_operators import AXES, operator, per_axis, window
 
 _SQUEEZES = (torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_, torch.squeeze_copy)
+_POOLS_1D = (functional.max_pool1d, torch.max_pool1d)
 _SEQUENCES = (list, tuple, torch.Size)
 
 
@@ -27,6 +30,8 @@ def reroute(call: Callable[[], Any], function: Any, args: Sequence[Any], kwargs:
     is_area_1d = function is functional.interpolate and kwargs.get("mode") == "area" and args[0].dim() == 3
     if is_area_1d:
         sizes = sizes or _symbolic_numbers(args[0].shape[-1] if kwargs.get("scale_factor") else None)
+    if function in _POOLS_1D and args:
+        sizes = sizes or _symbolic_numbers(args[0].shape[-1])
     if function in _SQUEEZES:
         sizes = _squeezed_sizes(*args, **kwargs)
     if not sizes or not private_torch.is_capturing_for_translation_of(operator("unfold").default):
@@ -34,6 +39,10 @@ def reroute(call: Callable[[], Any], function: Any, args: Sequence[Any], kwargs:
     if stand_in := _interpolate_area_1d if is_area_1d else _stand_ins().get(function):
         return stand_in(*args, **kwargs)
 
+    if function is functional.interpolate and _scales_by_a_size(**kwargs):
+        raise UnsupportedError(
+            f"interpolate cannot be exported: its scale comes from a dynamic size. {composites.SCALE_WAY_OUT}."
+        )
     if function in _SQUEEZES:
         # The exporter takes no dynamic size for 1, and would keep the axis even for the example.
         for size in sizes:
@@ -47,18 +56,20 @@ def reroute(call: Callable[[], Any], function: Any, args: Sequence[Any], kwargs:
     return result
 
 
+def _scales_by_a_size(scale_factor: Any = None, recompute_scale_factor: Any = None, **_: Any) -> bool:
+    return bool(_symbolic_numbers(scale_factor)) and not recompute_scale_factor
+
+
 def _squeezed_sizes(input: torch.Tensor, dim: Any = ()) -> list[Any]:
     sizes = [input.shape[axis] for axis in (dim if isinstance(dim, _SEQUENCES) else [dim]) if input.dim()]
     return [size for size in _symbolic_numbers(sizes) if private_torch.example_value(size) == 1]
 
 
 def _symbolic_numbers(*arguments: Any) -> list[Any]:
-    return [
-        item
-        for each in arguments
-        for item in (each if type(each) in _SEQUENCES else (each,))
-        if type(item) in (torch.SymInt, torch.SymFloat) and private_torch.is_symbolic(item)
+    found = [
+        each for each in arguments if type(each) in (torch.SymInt, torch.SymFloat) and private_torch.is_symbolic(each)
     ]
+    return found + [item for each in arguments if type(each) in _SEQUENCES for item in _symbolic_numbers(*each)]
 
 
 # What the model's calls become. The parameters are named as in torch.
@@ -70,6 +81,12 @@ def _stand_ins() -> dict[Any, Callable[..., Any]]:
         functional.group_norm: _group_norm,
         torch.group_norm: _group_norm,
         torch.Tensor.unfold: _unfold,
+        functional.one_hot: _one_hot,
+        torch.istft: _istft,
+        torch.as_tensor: _as_tensor,
+        torch.Tensor.new_tensor: lambda x, data, dtype=None, device=None: _as_tensor(
+            data, dtype or x.dtype, device or x.device
+        ),
         torch.affine_grid_generator: _affine_grid,
         functional.affine_grid: _affine_grid,
         torch.adaptive_avg_pool1d: _adaptive_avg_pool1d,
@@ -77,6 +94,10 @@ def _stand_ins() -> dict[Any, Callable[..., Any]]:
     }
     for axes in AXES:
         found[getattr(functional, f"avg_pool{axes}d")] = functools.partial(_avg_pool, axes)
+        if hasattr(functional, name := f"lp_pool{axes}d"):
+            found[getattr(functional, name)] = functools.partial(
+                composites.lp_pool, axes, functools.partial(_avg_pool, axes)
+            )
         found[getattr(torch, f"max_pool{axes}d")] = functools.partial(_max_pool, axes, False)
         for suffix in ("", "_with_indices"):
             for name, stand_in in (("max_pool", _max_pool), ("adaptive_max_pool", _adaptive_max_pool)):
@@ -102,6 +123,9 @@ def _max_pool(
     return_indices: bool = False,
 ) -> Any:
     sizes = window(axes, kernel_size, stride, padding, dilation)
+    if axes == 1 and not with_indices and not _symbolic_numbers(*sizes):  # whose own kernel fixes the length
+        planar = ([neutral, *each] for neutral, each in zip((1, 1, 0, 1), sizes))
+        return torch.max_pool2d(input.unsqueeze(-2), *planar, ceil_mode).squeeze(-2)
     both = operator(f"max_pool{axes}d_with_indices")(input, *sizes, ceil_mode)
     return both if with_indices else both[0]
 
@@ -131,7 +155,29 @@ def _group_norm(
 
 def _affine_grid(theta: torch.Tensor, size: Any, align_corners: bool | None = None) -> Any:
     is_fixed = not _symbolic_numbers(list(size[2:]))
-    return (torch.ops.aten.affine_grid_generator if is_fixed else operator("affine_grid_generator"))(theta, list(size), bool(align_corners))
+    return (torch.ops.aten.affine_grid_generator if is_fixed else operator("affine_grid_generator"))(
+        theta, list(size), bool(align_corners)
+    )
+
+
+def _as_tensor(data: Any, dtype: torch.dtype | None = None, device: Any = None) -> Any:
+    return private_torch.tensor_of_sizes(data, dtype=dtype, device=device)
+
+
+def _one_hot(input: torch.Tensor, num_classes: Any) -> Any:
+    return (input.unsqueeze(-1) == torch.arange(num_classes, device=input.device)).long()
+
+
+def _istft(input: torch.Tensor, n_fft: int, *args: Any, **kwargs: Any) -> Any:
+    given = {
+        **dict(zip(("hop_length", "win_length", "window", "center", "normalized", "onesided", "length"), args)),
+        **kwargs,
+    }
+    length, start = given.pop("length", None), n_fft // 2 if given.get("center", True) else 0
+    if length is None:
+        return torch.istft(input, n_fft, **given)
+    whole = torch.istft(input, n_fft, **{**given, "center": False})
+    return functional.pad(whole, [0, length]).narrow(-1, start, length)
 
 
 def _unfold(input: torch.Tensor, dimension: int, size: Any, step: Any) -> Any:

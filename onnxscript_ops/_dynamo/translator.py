@@ -30,15 +30,19 @@ class Translator:
         self._settings, self._export, self._host = settings, export, host
         self._current = threading.local()
         sized_operators.define()
-        self._operators = {
-            overload: operator
-            for operator in operators(DYNAMO)
-            for overload in map(resolve, operator.overloads)
-            if overload is not None
-        }
+        declared = [(resolve(name), operator) for operator in operators(DYNAMO) for name in operator.overloads]
+        self._operators, self._for_complex = (
+            {overload: operator for overload, operator in declared if overload and operator.takes_complex == wanted}
+            for wanted in (False, True)
+        )
 
     def table(self) -> dict[Any, Callable[..., Any]]:
-        return {overload: self._entry(overload, operator) for overload, operator in self._operators.items()}
+        table, for_complex = (
+            {overload: self._entry(overload, operator) for overload, operator in each.items()}
+            for each in (self._operators, self._for_complex)
+        )
+        vars(table[sized_operators.operator("unfold").default]).update(for_complex=for_complex)
+        return table
 
     def needs_fix(self, overload: Any, opset: int, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         b = Inspector(overload, self._export or Export(self._settings), opset)
@@ -56,7 +60,7 @@ class Translator:
 
         # Older exporters skip an entry whose signature they cannot match, and match an empty one.
         # torch 2.6 reads the first of these, and later versions the second.
-        vars(translate).update(takes_complex=operator.takes_complex, signature=(), __signature__=inspect.Signature())
+        vars(translate).update(signature=(), __signature__=inspect.Signature())
         translate.__name__ = f"symbolics_{overload.__name__.replace('.', '_')}"
         return translate
 
@@ -87,7 +91,9 @@ class Translator:
     ) -> Any:
         arguments = b.bind(overload, args, kwargs)
         reason, recorded = operator.find_fault(b, arguments), recorder().nodes
-        if reason is None and (stock := private_torch.stock_translation(overload, b.opset, node, operator.takes_complex)):
+        if reason is None and (
+            stock := private_torch.stock_translation(overload, b.opset, node, operator.takes_complex)
+        ):
             before = len(recorded)
             try:
                 return _well_formed(stock(*args, **kwargs))

@@ -39,7 +39,9 @@ def diagflat(b: Builder, self: Value, offset: Int) -> Value:
 def diag_embed(b: Builder, self: Value, offset: Int, dim1: Int, dim2: Int) -> Value:
     rank = b.rank(self) + 1
     order = list(range(rank - 2))
-    for place, axis in sorted((constant_axis(b, dim) % rank, axis) for dim, axis in ((dim1, rank - 2), (dim2, rank - 1))):
+    for place, axis in sorted(
+        (constant_axis(b, dim) % rank, axis) for dim, axis in ((dim1, rank - 2), (dim2, rank - 1))
+    ):
         order.insert(place, axis)
     return b.transpose(_on_a_diagonal(b, self, offset), order)
 

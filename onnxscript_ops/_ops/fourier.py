@@ -1,12 +1,16 @@
-"""The inverse real Fourier transform. On dynamo, a complex tensor arrives with a last axis for its two parts."""
+"""The inverse real Fourier transform, and windows. On dynamo, a complex tensor arrives with a last axis for its two parts."""
 
 from __future__ import annotations
+
+import math
+from typing import Any
 
 import torch
 
 from .._core.builder import Builder, work_dtype
-from .._core.registry import DYNAMO, lowers
-from .._core.value import Int, Value
+from .._core.registry import DYNAMO, always, lowers
+from .._core.value import Int, Operand, Value
+from .axes import constant_flag
 
 _BY_ROOT, _BY_COUNT = 1, 2  # aten's codes for a normalization
 
@@ -32,3 +36,26 @@ def inverse_real_transform(b: Builder, self: Value, dim: list[int], normalizatio
     if normalization != _BY_COUNT:
         y = y * (b.sqrt(b.cast(count, work)) if normalization == _BY_ROOT else b.cast(count, work))
     return b.cast(y, self.dtype or torch.float32)
+
+
+_HAMMING = 0.54, 0.46
+
+
+@lowers(
+    *(f"hamming_window{overload}" for overload in ("", ".periodic", ".periodic_alpha", ".periodic_alpha_beta")),
+    fault=always("ONNX's HammingWindow has other coefficients"),
+)
+def hamming_window(
+    b: Builder,
+    window_length: Int,
+    dtype: torch.dtype | None,
+    periodic: Any = True,
+    alpha: Operand = _HAMMING[0],
+    beta: Operand = _HAMMING[1],
+) -> Value:
+    dtype = dtype or torch.get_default_dtype()
+    work, steps = work_dtype(dtype), b.maximum(window_length - (not constant_flag(b, periodic, "periodic")), 1)
+    # Cos has no float64 kernel.
+    cosine = b.op("Sin", b.cast(b.arange(window_length), work) * (2 * math.pi) / b.cast(steps, work) + math.pi / 2)
+    window = b.cast(alpha, work) - cosine * b.cast_operand(beta, work)
+    return b.cast(b.where(b.cast(window_length, torch.int64) > 1, window, 1.0), dtype)

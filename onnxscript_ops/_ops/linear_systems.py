@@ -10,11 +10,12 @@ from typing import Any
 import torch
 
 from .._core.builder import Builder
-from .._core.registry import lowers
+from .._core.registry import always, lowers
 from .._core.value import Int, Value
 from .axes import constant_flag
 from .promotion import known_dtype
 
+_FAULT = always("stock has no translation")
 _MOST_UNROLLED = 4
 
 
@@ -50,7 +51,7 @@ def _solved(b: Builder, a: Value, rhs: Value, n: Int) -> tuple[Value, Value]:
     return b.reshape_exactly(solution, b.shape(rhs)), b.reshape_exactly(b.cast(info, torch.int32), b.shape(rhs, 0, -2))
 
 
-@lowers("linalg_inv", "linalg_inv_ex", "inverse")
+@lowers("linalg_inv", "linalg_inv_ex", "inverse", fault=_FAULT)
 def inverse(b: Builder, A: Value | None = None, self: Value | None = None) -> list[Value] | Value:
     a: Any = A or self
     n = b.size(a, -1)
@@ -69,7 +70,7 @@ def _is_vector(b: Builder, a: Value, rhs: Value) -> bool:
     return (a.shape or ())[:-1] == rhs.shape
 
 
-@lowers("linalg_solve", "linalg_solve_ex", "_linalg_solve_ex")
+@lowers("linalg_solve", "linalg_solve_ex", "_linalg_solve_ex", fault=_FAULT)
 def solve(b: Builder, A: Value, B: Value, left: Any) -> list[Value | None] | Value:
     is_vector, is_left = _is_vector(b, A, B), constant_flag(b, left, "left")
     rank = max(b.rank(A), b.rank(B) + is_vector)

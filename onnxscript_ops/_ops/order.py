@@ -22,7 +22,9 @@ def _sorted(b: Builder, x: Value, descending: bool = False) -> tuple[Value, Valu
     """Along the last axis. Equal elements keep their order, and NaN is the largest."""
     key = b.cast(x, dtype := comparable(known_dtype(b, x)))
     if dtype.is_floating_point:
-        key = b.where(b.op("IsNaN", b.cast(key, torch.float32)), b.like(torch.inf, key), b.minimum(key, torch.finfo(dtype).max))
+        key = b.where(
+            b.op("IsNaN", b.cast(key, torch.float32)), b.like(torch.inf, key), b.minimum(key, torch.finfo(dtype).max)
+        )
     order = b.top_indices(key, b.size(x, -1), largest=descending)
     return b.op("GatherElements", x, order, axis=-1), order
 
@@ -112,8 +114,13 @@ def searchsorted(
     b: Builder, sorted_sequence: Value, self: Operand, out_int32: Any, right: Any, side: Any, sorter: Value | None
 ) -> Value:
     edges = b.op("GatherElements", sorted_sequence, sorter, axis=-1) if sorter else sorted_sequence
-    points = self if isinstance(self, Value) else b.const(self, b.widest_float if isinstance(self, float) else torch.int64)
-    stand_ins = (torch.empty((0,) * (each.rank != 0), dtype=known_dtype(b, each), device="cpu") for each in (sorted_sequence, points))
+    points = (
+        self if isinstance(self, Value) else b.const(self, b.widest_float if isinstance(self, float) else torch.int64)
+    )
+    stand_ins = (
+        torch.empty((0,) * (each.rank != 0), dtype=known_dtype(b, each), device="cpu")
+        for each in (sorted_sequence, points)
+    )
     dtype = comparable(torch.result_type(*stand_ins))
     edges, points = b.cast(edges, dtype), b.cast(points, dtype)
     is_right = side == "right" or constant_flag(b, right, "right")

@@ -30,7 +30,9 @@ def _fold_fault(b: Builder, self: Value) -> str | None:
 
 
 @lowers("col2im", fault=_fold_fault)
-def fold(b: Builder, self: Value, output_size: Ints, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Value:
+def fold(
+    b: Builder, self: Value, output_size: Ints, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints
+) -> Value:
     kernel, gaps, pads, steps = _constants(b, kernel_size, dilation, padding, stride)
     sizes, area = per_axis(b, output_size, 2), kernel[0] * kernel[1]
     spans = [(width - 1) * gap + 1 for width, gap in zip(kernel, gaps)]
@@ -41,7 +43,9 @@ def fold(b: Builder, self: Value, output_size: Ints, kernel_size: Ints, dilation
         y = b.op("Col2Im", rows, b.vector(sizes), b.const(kernel), **attributes)
     else:
         y = b.reshape(y, [-1, *kernel, *counts])
-        y = _overlap_add(b, b.transpose(y, [0, 1, 3, 2, 4]), 5, *(each[1] for each in (kernel, gaps, steps, pads, sizes)))
+        y = _overlap_add(
+            b, b.transpose(y, [0, 1, 3, 2, 4]), 5, *(each[1] for each in (kernel, gaps, steps, pads, sizes))
+        )
         y = _overlap_add(b, b.transpose(y, [0, 3, 1, 2]), 4, *(each[0] for each in (kernel, gaps, steps, pads, sizes)))
         y = b.transpose(y, [0, 2, 1])
     return b.cast_like(b.reshape_exactly(y, b.shape(self, 0, -2), [b.size(self, -2) // area, *sizes]), self)
@@ -115,7 +119,10 @@ def deformable_convolution(
     y = b.unsqueeze(b.transpose(positions(b, rows, stride_h, taps_h, dilation_h) - pad_h, [1, 0]), [1, 3])
     x = b.unsqueeze(b.transpose(positions(b, columns, stride_w, taps_w, dilation_w) - pad_w, [1, 0]), [1])
     coordinates = [
-        b.reshape(((b.gather(offsets, part, 3) + b.cast(base, work)) * 2.0 + 1.0) / b.cast(size, work) - 1.0, [0, -1, columns, 1])
+        b.reshape(
+            ((b.gather(offsets, part, 3) + b.cast(base, work)) * 2.0 + 1.0) / b.cast(size, work) - 1.0,
+            [0, -1, columns, 1],
+        )
         for part, base, size in ((1, x, width), (0, y, height))
     ]
     planes = b.reshape(b.cast(input, work), [batch * (b.size(offset, 1) // (2 * taps)), -1, height, width])

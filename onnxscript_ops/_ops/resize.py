@@ -16,7 +16,12 @@ from .windows import per_axis
 _CUBIC = -0.5  # the coefficient of PyTorch's antialiasing cubic
 
 
-def _interpolate_fault(b: Builder, size: Ints | None, mode: str, antialias: Any = False) -> str | None:
+def _interpolate_fault(
+    b: Builder, size: Ints | None, scale_factor: Any, mode: str, recompute_scale_factor: Any, antialias: Any = False
+) -> str | None:
+    factors = scale_factor if isinstance(scale_factor, list) else [scale_factor or 1]
+    if recompute_scale_factor and any(isinstance(each, Value) or each % 1 for each in factors):
+        return "stock ignores recompute_scale_factor"
     if mode in ("area", "nearest-exact") or antialias is not False:
         return "stock ignores antialias, and writes a mode that ONNX lacks"
     return "stock takes a computed size list for one number" if isinstance(size, Value) and size.rank != 0 else None

@@ -73,8 +73,9 @@ class Draw:
 
 
 class File:
-    def __init__(self, model: ir.Model, export: Export, survey: protos.Survey) -> None:
-        self.survey, self.has_changed = survey, False  # the survey is of the file as the exporter made it
+    def __init__(self, model: ir.Model, export: Export, survey: protos.Survey | None = None) -> None:
+        self.survey = survey or protos.Survey(onnx.ModelProto())  # of the file as the exporter made it
+        self.has_changed = False
         self.model, self.export, self.opset = model, export, model.opset_imports[""]
         self.draws: list[Draw] = []  # in program order
         self.streams = streams.Streams(export.settings.seed)

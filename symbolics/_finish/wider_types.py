@@ -51,6 +51,8 @@ def widen(file: File) -> None:
                 x = b.cast(b.wrap(node.inputs[0]), torch.int64)
                 file.replace(node, b.cast(b.where(x > 0, x, 0), dtype))
                 continue
-            inputs[own] = [each and b.cast(each, torch.int64 if node.op_type in _INDEXED else torch.int32) for each in inputs[own]]
+            inputs[own] = [
+                each and b.cast(each, torch.int64 if node.op_type in _INDEXED else torch.int32) for each in inputs[own]
+            ]
             wide = b.op(node.op_type, *inputs, **{name: each.value for name, each in node.attributes.items()})
             file.replace(node, wide if node.op_type.startswith(_OWN_RESULT_TYPE) else b.op("Cast", wide, to=dtype))

@@ -52,7 +52,9 @@ class TorchScriptBuilder(Builder):
     def tensors_in(self, sequence: Any) -> list[Value]:
         items = tensor_lists.elements(self._known, sequence)
         if not items:
-            raise self.refuse("the length of its list is not fixed at export", "Build the list without a loop, or trace")
+            raise self.refuse(
+                "the length of its list is not fixed at export", "Build the list without a loop, or trace"
+            )
         return [self.wrap(raw) for raw in items]
 
     def none(self) -> Any:

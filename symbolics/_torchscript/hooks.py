@@ -13,7 +13,17 @@ from onnxscript_ops._interface import Export, Host, Patches, aten, explain
 
 from . import attempts, facts, locations, new_nodes, private_torch
 from .attempts import Attempt
-from .capture import draw_order, evaluation, in_place_operators, optional_arguments, probe, python_floats, script_repairs, tracing, views
+from .capture import (
+    draw_order,
+    evaluation,
+    in_place_operators,
+    optional_arguments,
+    probe,
+    python_floats,
+    script_repairs,
+    tracing,
+    views,
+)
 from .conversion import Conversion
 from .recovery import rank_zero
 from .recovery.example_sizes import ExampleSizes
@@ -149,8 +159,12 @@ class TorchScriptHooks:
         self._symbolics.register(private_torch.opset())
         attempt = self._this_attempt()
         conversion = self._conversion = Conversion(attempt.export, self._listener(), graph, self._traced_inputs)
+        # After a failure this stays off until the next attempt, whose start turns it on.
+        dumps = attempt.must_be_sound and private_torch.allow_graph_dumps(False)
         try:
             converted = _without_dead_loops(original(graph, *args, **kwargs))
+            if dumps:
+                private_torch.allow_graph_dumps(True)
             attempt.export.locate = locations.finder(converted)
             first = next(converted.inputs(), None)
             if conversion.has_own_draw and first is not None and None not in (found := facts.read(first)):

@@ -173,7 +173,9 @@ def function_of(node: Any) -> Callable[..., tuple[Any, ...]]:
     """Runs that one node, and gives a tuple of its results."""
     graph: Any = torch.Graph()
     blank = tensor_type(None, None)
-    inputs = [graph.addInput().setType(blank if raw.type().kind() == "TensorType" else raw.type()) for raw in node.inputs()]
+    inputs = [
+        graph.addInput().setType(blank if raw.type().kind() == "TensorType" else raw.type()) for raw in node.inputs()
+    ]
     copy = graph.insertNode(graph.createClone(node, lambda raw: inputs[0]))
     for position, raw in enumerate(inputs):
         copy.replaceInput(position, raw)
@@ -233,6 +235,13 @@ def traced_value(x: torch.Tensor) -> Any:
 def state_of(model: torch.nn.Module) -> list[torch.Tensor]:
     """The parameters and buffers, in the order in which they are the last inputs of a traced graph."""
     return list(torch.jit._unique_state_dict(model).values())
+
+
+def allow_graph_dumps(allowed: bool) -> bool:
+    """The exporter prints the whole graph when it fails. Returns the setting as it was."""
+    was_allowed = module("_C")._jit_is_onnx_log_enabled()
+    module("_C")._jit_set_onnx_log_enabled(allowed)
+    return bool(was_allowed)
 
 
 @contextlib.contextmanager

@@ -1,12 +1,12 @@
 """The rules that keep the code in its stages."""
 
 import ast
+import importlib.util
 import inspect
 import operator
 from pathlib import Path
 
 import pytest
-import torch
 from harness import TORCH
 
 from onnxscript_ops._core import aten
@@ -38,7 +38,7 @@ def argument_names(overload):
         schemas = [aten.schema_of(getattr(operator, name))]
     else:
         name, _, suffix = name.partition(".")
-        found = torch._C._jit_get_schemas_for_operator(f"{'prims' if namespace == 'prims' else 'aten'}::{name}")
+        found = aten.schemas(f"{namespace}::{name}" if namespace in ("prims", "torchvision") else name)
         schemas = [each for each in found if each.overload_name == suffix]
     assert schemas, f"{overload} does not exist"
     return {each.name for each in schemas[0].arguments}
@@ -51,6 +51,10 @@ def test_every_declaration_fits_its_schema():
         for function, skipped in ((declared.lowering, 1), (declared.fault, 1), (declared.draws, 0)):
             parameters = list(inspect.signature(function).parameters.values())[skipped:] if function else []
             for overload in declared.overloads:
+                if overload.startswith("torchvision::"):
+                    if not importlib.util.find_spec("torchvision"):
+                        continue
+                    importlib.import_module("torchvision")
                 names = argument_names(overload)
                 missing = {
                     each.name

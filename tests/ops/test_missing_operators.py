@@ -9,7 +9,9 @@ import symbolics
 TORCHSCRIPT = ROUTES[:2]
 SHAPES = (3, 5), (4, 11)
 TIES = "y = x.round().masked_fill(x > 4, math.nan).masked_fill(x < -3, math.inf)\nreturn "
-SQUARE = "a = (x[:, None] + x[:, :, None].sin() * x[:, None].cos() * 3).sin() + torch.eye(x.size(1)).flip([0]) * 5\nreturn "
+SQUARE = (
+    "a = (x[:, None] + x[:, :, None].sin() * x[:, None].cos() * 3).sin() + torch.eye(x.size(1)).flip([0]) * 5\nreturn "
+)
 IMAGE = "y = x[:, None, :, None] * x[:, None, None, :].cos() * torch.tensor([1.0, -2.0])[:, None, None]\nreturn "
 
 ROWS = {
@@ -36,13 +38,14 @@ ROWS = {
         ROUTES,
     ),
     "bucketize": ("e = x[0].round().sort()[0]\nreturn torch.bucketize(x.round(), e), torch.bucketize(x.long(), e, right=True)", ROUTES),
-    "linalg_inv": (SQUARE + "torch.linalg.inv(a), torch.linalg.inv(a[0, :3, :3] + 9 * torch.eye(3)), a[0].inverse()", TORCHSCRIPT),
+    "linalg_inv": (SQUARE + "torch.linalg.inv(a), torch.linalg.inv(a[0, :3, :3] + 9 * torch.eye(3)), a[0].inverse()", ROUTES),
     "linalg_inv_ex": (SQUARE + "torch.linalg.inv_ex(a), torch.linalg.inv_ex(a * 0)[1]", ROUTES),
     "linalg_solve": (
         SQUARE + "torch.linalg.solve(a, x[0]), torch.linalg.solve(a[0], a[:, :, :2]), torch.linalg.solve(a, a[0, :2][None], left=False)",
-        TORCHSCRIPT,
+        ROUTES,
     ),
-    "_linalg_solve_ex": (SQUARE + "torch.linalg.solve(a, x), torch.linalg.solve(a[:1], a)", ROUTES[2:]),
+    "linalg_solve_ex": (SQUARE + "torch.linalg.solve_ex(a[:1], a)", ROUTES),
+    "hamming_window": ("x * torch.hamming_window(x.size(1)), torch.hamming_window(7, False, 0.6, 0.4) + x[0, 0]", ROUTES),
     "linalg_slogdet": (SQUARE + "torch.linalg.slogdet(a * 1e9), torch.linalg.slogdet(a * 0)", TORCHSCRIPT),
     "linalg_det": (SQUARE + "torch.linalg.det(a.double() / 5)", TORCHSCRIPT),
     "diag": ("x.diag(), x.diag(2), x.diag(-1), x[0].diag(), (x[0] / 0).diag(-2), (x[0] > 0).diag(1)", TORCHSCRIPT),
@@ -59,14 +62,23 @@ ROWS = {
         ROUTES[:1],
     ),
 }  # fmt: skip
+# TorchScript has no functions as values and no `&=` in place, and torch.export fixes some sizes.
+RESPELT = {
+    ("pad_sequence", "script"): "torch.nn.utils.rnn.pad_sequence([x[0], x[:, 0]], True, 2.0)",
+    ("bitwise_xor", "script"): "m = x > 0\nm &= x < 2\nm ^= x > 1\nreturn m, m ^ True",
+    (
+        "hamming_window",
+        "dynamo",
+    ): "x[:, :1] * torch.hamming_window(6), torch.hamming_window(7, False, 0.6, 0.4) + x[0, 0]",
+    ("col2im", "dynamo"): IMAGE + "F.fold(F.unfold(y, 2), y.shape[2:], 2)",
+}
 FLOAT64 = ["cumprod", "cummax", "sort", "median", "quantile", "searchsorted", "linalg_inv", "diag", "col2im"]
 
 
 @pytest.mark.parametrize("name", ROWS)
 def test_matches_eager(name, route):
     source, needed = ROWS[name]
-    if (name, route) == ("pad_sequence", "script"):
-        source = "torch.nn.utils.rnn.pad_sequence([x[0], x[:, 0]], True, 2.0)"
+    source = RESPELT.get((name, route), source)
     assert name in fixed_operators(source, tensors(*SHAPES), route, tolerance=2e-4) or route not in needed
 
 
@@ -92,7 +104,10 @@ def test_a_long_axis_needs_no_table_of_n_by_n(source):
 @pytest.mark.parametrize("axes", [2, 3])
 def test_affine_grid_follows_the_size(axes, align_corners, route):
     model = model_of(f"F.affine_grid(theta, x.size(), {align_corners})", "x, theta")
-    inputs = [(torch.ones(size[: axes + 2]), torch.randn(size[0], axes, axes + 1)) for size in ((2, 2, 3, 4, 5), (3, 2, 1, 6, 2))]
+    inputs = [
+        (torch.ones(size[: axes + 2]), torch.randn(size[0], axes, axes + 1))
+        for size in ((2, 2, 3, 4, 5), (3, 2, 1, 6, 2))
+    ]
     assert "affine_grid_generator" in fixed_operators(model, inputs, route, opset=18 if route == "dynamo" else 16)
 
 
@@ -104,7 +119,9 @@ def test_deformable_convolution(target, route):
         steer=torch.nn.Conv2d(4, 36, (3, 2), (2, 1), (1, 2), (1, 2)),
         conv=ops.DeformConv2d(4, 6, (3, 2), (2, 1), (1, 2), (1, 2), groups=2),
     )
-    assert "deform_conv2d" in fixed_operators(model, tensors((2, 4, 5, 6), (3, 4, 8, 7)), route, target=target, opset=18)
+    assert "deform_conv2d" in fixed_operators(
+        model, tensors((2, 4, 5, 6), (3, 4, 8, 7)), route, target=target, opset=18
+    )
 
 
 @pytest.mark.skipif(TORCH < (2, 9), reason="older versions fix the sizes of a Fourier transform")
@@ -115,6 +132,9 @@ def test_deformable_convolution(target, route):
         "torch.fft.irfft(torch.fft.rfft(x, dim=0), x.size(0), 0, 'forward') / 9",
         "torch.fft.irfftn(torch.complex(x, x.cos()), dim=(2, 1))",
         "torch.istft(torch.complex(x[:, :3], x[:, 1:4]), 4, 2, window=torch.ones(4))",
+        "torch.istft(x[0, :3].cos() * torch.exp(1j * x[1, :3]), 4, 2, window=torch.hamming_window(4))",
+        "torch.istft(torch.complex(x, -x)[:, :3], 4, 2, window=torch.hann_window(4), length=x.size(2))",
+        "torch.fft.irfft(torch.complex(x, x.cos())[0], n=30)",
         "torch.istft(torch.stft(x.flatten(1), 8, 2, 6, torch.ones(6), return_complex=True), 8, 2, 6, torch.ones(6))",
     ],
 )
@@ -126,3 +146,24 @@ def test_a_stable_sort_gives_a_warning_for_a_runtime_that_breaks_ties_its_own_wa
     require(exporter_route)
     with pytest.warns(symbolics.ExportWarning, match="aten::sort in .*OpenVINO .* equal elements"):
         export(model_of("x.sort(stable=True)"), tensors(*SHAPES), exporter_route, target="openvino")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "F.lp_pool1d(x, 2.0, x.size(2) // 2), F.lp_pool2d(x.abs(), 3.0, [2, x.size(2) // 3], 1)",
+        "F.max_pool1d(x, 2), F.max_pool1d(x, 3, 2, 1, ceil_mode=True)",
+        "F.one_hot(x.argmax(2), x.size(2))",
+        "torch.as_tensor([(x.size(2) // 2, 3), (x.size(0), x.size(2))]) + x[0, 0, 0].long()",
+        "F.interpolate(x, scale_factor=13 / x.size(2), mode='linear', recompute_scale_factor=True)",
+    ],
+)
+@pytest.mark.skipif(TORCH < (2, 10), reason="older versions take none of these sizes")
+def test_sizes_stay_dynamic_inside_functional_calls(source, exporter_route):
+    check(source, tensors((2, 4, 6), (3, 4, 10)), exporter_route)
+
+
+def test_a_script_recomputes_its_scale_factor():
+    require("script")
+    source = "F.interpolate(x, scale_factor=1.3, mode='linear', recompute_scale_factor=True)"
+    assert "__interpolate" in fixed_operators(source, tensors((2, 4, 6), (3, 4, 11)), "script")

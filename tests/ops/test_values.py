@@ -101,6 +101,15 @@ def test_sums_of_repeated_indices_before_opset_16_keep_infinity_local():
     assert "scatter_add" in fixed_operators(source, tensors((3, 5), (9, 8)), "trace", opset=11)
 
 
+def test_stock_does_not_change_a_negative_axis_for_the_next_operator():
+    source = "y = x.repeat_interleave(2, -1).unsqueeze(0)\na, b = y.tensor_split(2, -1)\nreturn a - b, y.cumsum(-1)"
+    check(source, tensors((3, 4), (3, 4)), "trace")
+
+
+def test_integer_relu_before_opset_14():
+    check("(x * 9).int().relu()", tensors(*ROWS_OF), "trace", opset=13)
+
+
 def test_index_put_accumulates(torchscript_route):
     source = GROUPS + "x.index_put([index], x, accumulate=True)"
     check(source, tensors(*ROWS_OF), torchscript_route, opset=16)

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import aten
+from onnxscript_ops._interface import add_note, aten, composites
 
 from .. import facts, private_torch
 
@@ -88,6 +88,14 @@ class Losses:
         if name in ("tensor", "as_tensor", "new_tensor") and isinstance(args[name == "new_tensor"], (list, tuple)):
             return self._from_list(function(*args, **kwargs), args[name == "new_tensor"], place())
 
+        if found := re.fullmatch(r"lp_pool(\d)d", name):
+            pool = f"avg_pool{found[1]}d"
+
+            def average(*own: Any) -> Any:
+                return self.call(pool, getattr(torch.nn.functional, pool), own, {}, place)
+
+            return composites.lp_pool(int(found[1]), average, *args, **kwargs)
+
         given = numbers_in(
             [*args[1:], *kwargs.values()] if is_number(args[0] if args else None) else [*args, *kwargs.values()]
         )
@@ -98,7 +106,14 @@ class Losses:
             with private_torch.not_tracing():
                 args = [int(each) if id(each) in bare else each for each in args]
                 kwargs = {key: int(each) if id(each) in bare else each for key, each in kwargs.items()}
-        result = function(*args, **kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except TypeError as error:
+            if name == "interpolate" and numbers_in(kwargs.get("scale_factor")):
+                add_note(
+                    error, f"symbolics: interpolate takes no scale that comes from a size. {composites.SCALE_WAY_OUT}."
+                )
+            raise
         if (
             self.has_float64
             and is_number(result)

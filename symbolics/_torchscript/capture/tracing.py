@@ -30,7 +30,9 @@ _WAY_OUT = (
 
 
 @contextlib.contextmanager
-def watched(model: Any, args: Sequence[Any], inputs: probe.Inputs, export: Export, host: Host, fixes_flags: bool) -> Iterator[None]:
+def watched(
+    model: Any, args: Sequence[Any], inputs: probe.Inputs, export: Export, host: Host, fixes_flags: bool
+) -> Iterator[None]:
     if not isinstance(model, torch.nn.Module):
         yield
         return

@@ -26,7 +26,9 @@ class Evaluated:
     left_out: list[str]  # where each branch is that only raises
 
 
-def evaluate(model: Any, args: Sequence[Any], given: int, names: Sequence[str], dynamic: Mapping[str, Any]) -> Evaluated:
+def evaluate(
+    model: Any, args: Sequence[Any], given: int, names: Sequence[str], dynamic: Mapping[str, Any]
+) -> Evaluated:
     """The caller has passed the first `given` of `args`. Each tensor in them becomes an input, as in a trace."""
     source, kept = private_torch.inlined_graph(model), set[Any]()
     while True:

@@ -57,5 +57,7 @@ WRITES: dict[str, _Rule] = {
 
 
 def can_apply(kind: str, rule: _Rule, arguments: list[Any]) -> bool:
-    joins_a_symbol = kind in ("aten::add", "aten::add_", "aten::extend", "aten::update") and isinstance(arguments[1], Symbol)
+    joins_a_symbol = kind in ("aten::add", "aten::add_", "aten::extend", "aten::update") and isinstance(
+        arguments[1], Symbol
+    )
     return not joins_a_symbol and is_constant(arguments[rule[1]])

@@ -55,13 +55,17 @@ class Evaluator:
         raw.inferTypeFrom(value)
         axes = range(value.dim()) if name is None and self._dynamic else self._dynamic.get(name or "", ())
         varying = {axis % max(value.dim(), 1) for axis in axes}
-        return Symbol(raw, value, True, tuple(None if axis in varying else size for axis, size in enumerate(value.shape)))
+        return Symbol(
+            raw, value, True, tuple(None if axis in varying else size for axis, size in enumerate(value.shape))
+        )
 
     def _block(self, block: Any, arguments: Sequence[Any] = ()) -> list[Any]:
         self._values.update(zip(block.inputs(), arguments))
         for node in block.nodes():
             step = {"prim::If": self._branch, "prim::Loop": self._loop}.get(node.kind(), self._operators.evaluate)
-            self._values.update(zip(facts.outputs_of(node), step(node, [self._values[raw] for raw in facts.inputs_of(node)])))
+            self._values.update(
+                zip(facts.outputs_of(node), step(node, [self._values[raw] for raw in facts.inputs_of(node)]))
+            )
         return [self._values[raw] for raw in block.outputs()]
 
     def _before_change(self, container: Container) -> None:
@@ -101,7 +105,9 @@ class Evaluator:
         if any(results is None for results, _ in ends):
             return self._without_the_raising_side(node, made, ends, before)
         for key, (container, content) in before.items():
-            container.restore(self._merged_content(made, condition, container, *(end.get(key, content) for _, end in ends)))
+            container.restore(
+                self._merged_content(made, condition, container, *(end.get(key, content) for _, end in ends))
+            )
         return [self._merged(made, condition, *pair) for pair in zip(*(results or () for results, _ in ends))]
 
     def _without_the_raising_side(self, node: Any, made: Any, ends: list[Any], before: dict[int, Any]) -> list[Any]:
@@ -144,7 +150,11 @@ class Evaluator:
             blank: Any = dict.fromkeys(value, UNSET) if isinstance(value, dict) else [UNSET] * len(value)  # type: ignore[arg-type]
             content = self._merged_content(made, condition, value, *((blank, value) if side else (value, blank)))
             return tuple(content) if isinstance(value, tuple) else _copy_of([value], content)
-        return self._output(made, condition, *((UNSET, value) if side else (value, UNSET))) if isinstance(value, Symbol) else value
+        return (
+            self._output(made, condition, *((UNSET, value) if side else (value, UNSET)))
+            if isinstance(value, Symbol)
+            else value
+        )
 
     def _output(self, made: Any, condition: Symbol, *sides: Any) -> Symbol:
         known = [each for each in sides if each is not UNSET]

@@ -29,8 +29,16 @@ _DROPPED = {"aten::warn", "prim::Print", "prim::AddStatValue"}
 _NO_GRAD = "__torch__.torch.autograd.grad_mode.no_grad"
 # What an example tells of every input.
 _PROPERTIES = {
-    *(f"prim::{name}" for name in "device dtype layout is_cuda is_cpu is_meta is_nested is_sparse is_quantized".split()),
+    *(
+        f"prim::{name}"
+        for name in "device dtype layout is_cuda is_cpu is_meta is_nested is_sparse is_quantized".split()
+    ),
     *("prim::requires_grad", "aten::is_floating_point", "aten::is_complex", "aten::element_size"),
+}
+# The operators on a whole list of numbers, and their step.
+_FOLDS = {
+    **{kind: kind for kind in ("prim::max", "prim::min")},
+    **{"aten::sum": "aten::add", "aten::any": "aten::__or__", "aten::all": "aten::__and__"},
 }
 _COPIES_ITS_LISTS = ("aten::append", "aten::insert", "aten::_set_item")
 
@@ -57,9 +65,17 @@ class Operators:
             value = list(items)
         made: Container
         if isinstance(value, list):
-            made = Items([self.adopt(each, inner[0], origin, leaf, f"{path}.{at}") for at, each in enumerate(value)], type_, origin)
+            made = Items(
+                [self.adopt(each, inner[0], origin, leaf, f"{path}.{at}") for at, each in enumerate(value)],
+                type_,
+                origin,
+            )
         elif isinstance(value, dict):
-            made = Entries({key: self.adopt(each, inner[1], origin, leaf, f"{path}.{key}") for key, each in value.items()}, type_, origin)
+            made = Entries(
+                {key: self.adopt(each, inner[1], origin, leaf, f"{path}.{key}") for key, each in value.items()},
+                type_,
+                origin,
+            )
         else:
             return leaf(value, path)
         return Symbol(self.writer.raw(made)) if origin in self._kept else made
@@ -106,7 +122,9 @@ class Operators:
         return self.in_graph(node, arguments)
 
     def _held(self, node: Any, results: Sequence[Any]) -> list[Any]:
-        return [self.adopt(each, raw.type(), node, self._constant) for each, raw in zip(results, facts.outputs_of(node))]
+        return [
+            self.adopt(each, raw.type(), node, self._constant) for each, raw in zip(results, facts.outputs_of(node))
+        ]
 
     def _constant(self, value: Any, path: str) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -134,8 +152,6 @@ class Operators:
             return [first]
         if name == "isinstance" and not _is_open(first):
             return [any(type_of(first).isSubtypeOf(each) for each in private_torch.tested_types(node))]
-        if name in ("max", "min") and len(arguments) == 1 and isinstance(first, list) and not is_constant(first):
-            return [functools.reduce(lambda *pair: self.on_numbers(node.kind(), pair, node.output().type()), first)]
         return self._on_an_object(node, name, arguments)
 
     def _on_an_object(self, node: Any, name: str, arguments: list[Any]) -> Sequence[Any] | None:
@@ -161,9 +177,15 @@ class Operators:
 
     def _on_a_container(self, node: Any, arguments: list[Any]) -> Sequence[Any] | None:
         kind = node.kind()
+        if kind in _FOLDS and len(arguments) == 1 and not is_constant(arguments):
+            return [self._folded(_FOLDS[kind], arguments[0], node.output().type())]
         if kind == "aten::__contains__":
             return self._contains(*arguments)
-        if kind in ("aten::eq", "aten::ne") and isinstance(arguments[1], list) and len(arguments[0]) != len(arguments[1]):
+        if (
+            kind in ("aten::eq", "aten::ne")
+            and isinstance(arguments[1], list)
+            and len(arguments[0]) != len(arguments[1])
+        ):
             return [kind == "aten::ne"]
         rule = containers.WRITES.get(kind) or containers.READS.get(kind)
         if rule is None or not containers.can_apply(kind, rule, arguments):
@@ -182,8 +204,10 @@ class Operators:
         if is_constant([*keys, item]):
             return [item in keys]
         matches = [self.on_numbers("aten::eq", [item, key], torch.BoolType.get()) for key in keys]
-        either = lambda *pair: self.on_numbers("aten::__or__", pair, torch.BoolType.get())  # noqa: E731
-        return [functools.reduce(either, matches) if matches else False]
+        return [self._folded("aten::__or__", matches or [False], torch.BoolType.get())]
+
+    def _folded(self, kind: str, numbers: Sequence[Any], type_: Any) -> Any:
+        return functools.reduce(lambda *pair: self.on_numbers(kind, pair, type_), numbers)
 
     def on_numbers(self, kind: str, operands: Sequence[Any], type_: Any) -> Symbol:
         node = self.writer.add(kind, operands, type_)
@@ -219,8 +243,12 @@ class Operators:
             return [Symbol(raw) for raw in raws]
         is_fixed = tensors.keeps_rank(node, arguments)
         if raws and str(raws[0].type()) == "List[Tensor]" and tensors.has_fixed_length(node, arguments):
-            pieces = self.writer.add("prim::ListUnpack", [Symbol(raws[0])], *[raws[0].type().getElementType()] * len(examples[0]))
-            return self._held(node, [[described(Symbol(*each, is_fixed)) for each in zip(pieces.outputs(), examples[0])]])
+            pieces = self.writer.add(
+                "prim::ListUnpack", [Symbol(raws[0])], *[raws[0].type().getElementType()] * len(examples[0])
+            )
+            return self._held(
+                node, [[described(Symbol(*each, is_fixed)) for each in zip(pieces.outputs(), examples[0])]]
+            )
         results = []
         for raw, example in zip(raws, examples):
             is_tensor = isinstance(example, torch.Tensor)

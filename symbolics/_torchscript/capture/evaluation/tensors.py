@@ -59,7 +59,10 @@ def keeps_rank(node: Any, arguments: Sequence[Any]) -> bool:
             return False
         listed = range(len(shape)) if len(arguments) == 1 else axes if isinstance(axes, list) else [axes]
         return not shape or all(shape[axis] is not None for axis in listed)
-    return all(each.has_fixed_rank or each.raw.type().kind() not in ("TensorType", "ListType") for each in symbols_in(arguments))
+    return all(
+        each.has_fixed_rank or each.raw.type().kind() not in ("TensorType", "ListType")
+        for each in symbols_in(arguments)
+    )
 
 
 def _listed_sizes(node: Any, arguments: Sequence[Any]) -> Shape | None:
@@ -91,7 +94,9 @@ def has_fixed_length(node: Any, arguments: Sequence[Any]) -> bool:
     """For an operator that gives a list of tensors."""
     kind = node.kind()
     if kind in _LISTS_BY_RANK:
-        return keeps_rank(node, arguments) and not any(each.raw.type().kind() == "ListType" for each in symbols_in(arguments))
+        return keeps_rank(node, arguments) and not any(
+            each.raw.type().kind() == "ListType" for each in symbols_in(arguments)
+        )
     if kind not in CUTS:
         return False
     if isinstance(arguments[1], Items) or (kind == "aten::tensor_split" and isinstance(arguments[1], int)):

@@ -43,7 +43,9 @@ class Writer:
         if isinstance(value, tuple):
             return self.add("prim::TupleConstruct", value, type_of(value)).output()
         if isinstance(value, dict):
-            return self.add("prim::DictConstruct", [each for pair in value.items() for each in pair], type_of(value)).output()
+            return self.add(
+                "prim::DictConstruct", [each for pair in value.items() for each in pair], type_of(value)
+            ).output()
         if isinstance(value, list):
             return self.add("prim::ListConstruct", value, type_of(value)).output()
         return self.graph.insertConstant(value)
