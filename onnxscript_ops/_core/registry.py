@@ -68,8 +68,9 @@ def lowers(
 ) -> Callable[[_Function], _Function]:
     """Declare a lowering for aten overloads, written `name` or `name.overload`.
 
-    An operator of another library is written `library::name`. For dynamo, `prims::name` and Python's `_operator::name` work too. Overloads that this torch lacks are skipped.
-    `only` limits the declaration to one exporter.
+    An operator of another library is written `library::name`. For dynamo, `prims::name` and Python's
+    `_operator::name` work too. Overloads that this torch lacks are skipped. `only` limits the declaration to one
+    exporter.
     """
 
     def declare(lowering: _Function) -> _Function:

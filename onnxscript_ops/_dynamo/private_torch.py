@@ -170,12 +170,9 @@ def is_pinned(number: Any) -> bool:
     """Whether a guard holds `number` to one value although the sizes that it comes from stay dynamic."""
     if not is_symbolic(number):
         return False
-    known, own = number.node.shape_env, (number.node.expr, -number.node.expr)
-    guards = (guard.expr for guard in _guards(known))
-    return any(
-        guard.is_Equality and any(side.is_number for side in guard.args) and any(side in own for side in guard.args)
-        for guard in guards
-    )
+    own = number.node.expr
+    gaps = (guard.expr.lhs - guard.expr.rhs for guard in _guards(number.node.shape_env) if guard.expr.is_Equality)
+    return any((gap - own).is_number or (gap + own).is_number for gap in gaps)
 
 
 def pinned_numbers(program: Any) -> set[int]:

@@ -21,6 +21,7 @@ from .sized_operators import AXES, operator, per_axis, window
 
 _SQUEEZES = (torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_, torch.squeeze_copy)
 _POOLS_1D = (functional.max_pool1d, torch.max_pool1d)
+_IN_FLOAT32 = (torch.float16, torch.bfloat16, torch.float32)
 _SEQUENCES = (list, tuple, torch.Size)
 
 
@@ -83,6 +84,7 @@ def _stand_ins() -> dict[Any, Callable[..., Any]]:
         torch.Tensor.unfold: _unfold,
         functional.one_hot: _one_hot,
         torch.istft: _istft,
+        torch.linspace: _linspace,
         torch.as_tensor: _as_tensor,
         torch.Tensor.new_tensor: lambda x, data, dtype=None, device=None: _as_tensor(
             data, dtype or x.dtype, device or x.device
@@ -124,8 +126,8 @@ def _max_pool(
 ) -> Any:
     sizes = window(axes, kernel_size, stride, padding, dilation)
     if axes == 1 and not with_indices and not _symbolic_numbers(*sizes):  # whose own kernel fixes the length
-        planar = ([neutral, *each] for neutral, each in zip((1, 1, 0, 1), sizes))
-        return torch.max_pool2d(input.unsqueeze(-2), *planar, ceil_mode).squeeze(-2)
+        kernel, step, pad, gap = ([neutral, *each] for neutral, each in zip((1, 1, 0, 1), sizes))
+        return torch.max_pool2d(input.unsqueeze(-2), kernel, step, pad, gap, ceil_mode).squeeze(-2)
     both = operator(f"max_pool{axes}d_with_indices")(input, *sizes, ceil_mode)
     return both if with_indices else both[0]
 
@@ -162,6 +164,12 @@ def _affine_grid(theta: torch.Tensor, size: Any, align_corners: bool | None = No
 
 def _as_tensor(data: Any, dtype: torch.dtype | None = None, device: Any = None) -> Any:
     return private_torch.tensor_of_sizes(data, dtype=dtype, device=device)
+
+
+def _linspace(start: Any, end: Any, steps: Any, dtype: Any = None, device: Any = None, **_: Any) -> Any:
+    dtype = dtype or torch.get_default_dtype()
+    places = torch.arange(steps, dtype=torch.float32 if dtype in _IN_FLOAT32 else torch.float64, device=device)
+    return (places * (end - start) / torch.sym_max(steps - 1, 1) + start).to(dtype)
 
 
 def _one_hot(input: torch.Tensor, num_classes: Any) -> Any:

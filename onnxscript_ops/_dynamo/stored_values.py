@@ -31,7 +31,7 @@ class StoredValues:
         expression, tracer = private_torch.expression_of(number), private_torch.current_tracer()
         if tracer is None:
             return None
-        reads = {}
+        reads: dict[Any, torch.fx.Node] = {}
         for node in tracer.graph.nodes:
             if programs.name_of(node) in ("aten::item", "aten::_local_scalar_dense"):
                 reads.setdefault(private_torch.symbol_of(node.meta.get("val")), node)

@@ -1,4 +1,4 @@
-"""The inverse real Fourier transform, and windows. On dynamo, a complex tensor arrives with a last axis for its two parts."""
+"""The inverse real Fourier transform, and windows. A complex tensor has a last axis for its two parts."""
 
 from __future__ import annotations
 

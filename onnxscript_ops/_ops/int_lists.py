@@ -85,6 +85,11 @@ def compare(b: Builder, a: Ints, b_: Ints) -> Value:
     return equal if b.name == "aten::eq" else ~equal
 
 
+@lowers("__contains__.int_list", only=TORCHSCRIPT)
+def contains(b: Builder, l: Ints, item: Int) -> Value:  # noqa: E741
+    return b.reduce("Sum", b.cast(b.op("Equal", b.vector(l), item), torch.int64), None) > 0
+
+
 def _rounding_fault(b: Builder, a: Operand) -> str | None:
     """Only the result's type tells `math.ceil` from `torch.ceil`."""
     is_float = isinstance(a, Value) and a.dtype is not None and a.dtype.is_floating_point

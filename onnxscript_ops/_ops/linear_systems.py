@@ -72,6 +72,8 @@ def _is_vector(b: Builder, a: Value, rhs: Value) -> bool:
 
 @lowers("linalg_solve", "linalg_solve_ex", "_linalg_solve_ex", fault=_FAULT)
 def solve(b: Builder, A: Value, B: Value, left: Any) -> list[Value | None] | Value:
+    if B.static_numel == 0 and b.name == "aten::linalg_solve" and b.results[0].shape == B.shape:
+        return B
     is_vector, is_left = _is_vector(b, A, B), constant_flag(b, left, "left")
     rank = max(b.rank(A), b.rank(B) + is_vector)
     swap = list(range(rank)) if is_left else [*range(rank - 2), rank - 1, rank - 2]

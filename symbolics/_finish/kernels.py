@@ -38,7 +38,8 @@ def warn_of_missing_kernels(survey: protos.Survey, export: Export) -> None:
             export.warn_once(
                 "kernel",
                 f"{describe_node(node, export)} computes in {dtype}, which the installed ONNX Runtime has no "
-                "kernel for, so it will not load the file. Cast that operator's input with .float(), and its result back.",
+                "kernel for, so it will not load the file. Cast that operator's input with .float(), and its "
+                "result back.",
             )
 
 

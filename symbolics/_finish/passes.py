@@ -19,7 +19,7 @@ from .late_opsets import warn_of_a_late_opset
 from .noise_inputs import take_noise_as_inputs
 from .protos import Survey
 from .record import record_draws
-from .runtime_draws import draw_in_float32, redraw_against_folding, warn_of_lost_seeds
+from .runtime_draws import draw_in_float32, give_draws_an_axis, redraw_against_folding, warn_of_lost_seeds
 from .seed_input import compute_noise_from_a_seed
 from .seeds import seed_draws
 from .vector_extremes import lift_vector_extremes
@@ -57,4 +57,5 @@ def _passes(settings: Settings, opset: int) -> list[Pass]:
     if (runtime := settings.runtime) is None:
         return [record_draws, warn_of_a_late_opset, tie_draws_to_an_input, use_box_muller, streams]
     streams = redraw_against_folding if runtime.folds_draws else streams
-    return [warn_of_lost_seeds, record_draws, warn_of_a_late_opset, draw_in_float32, tie_draws_to_an_input, streams]
+    forms = [draw_in_float32, give_draws_an_axis, tie_draws_to_an_input, streams]
+    return [warn_of_lost_seeds, record_draws, warn_of_a_late_opset, *forms]

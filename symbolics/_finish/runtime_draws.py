@@ -18,6 +18,15 @@ def draw_in_float32(file: File) -> None:
         draw.node, draw.dtype = narrow.raw.producer(), torch.float32
 
 
+def give_draws_an_axis(file: File) -> None:
+    """TensorRT cannot build a draw of rank 0."""
+    for draw in (each for each in file.draws if each.shape == ()):
+        b = file.builder(draw.node)
+        single = b.draw(draw.kind, b.unsqueeze(file.template(b, draw), [0]), draw.dtype)
+        file.replace(draw.node, b.squeeze(single, [0]))
+        draw.node, draw.shape = single.raw.producer(), (1,)
+
+
 def redraw_against_folding(file: File) -> None:
     """Takes the place of the passes for seeds and independence."""
     for draw in file.draws:

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Export, Host, Settings
+from onnxscript_ops._interface import Export, Host, Settings, add_note
 
 from . import facts
 from .capture.evaluation import CannotEvaluate
@@ -77,6 +77,8 @@ def export_script(run: Callable[[Attempt], Any], new: Callable[..., Attempt], ev
             raise
         if isinstance(failure, CannotEvaluate):
             raise
+        if isinstance(error, CannotEvaluate):
+            add_note(failure, f"symbolics: the script cannot be simplified, since {error}. Try tracing the model.")
     if not isinstance(failure, Unsound):
         first.announce()
         raise failure

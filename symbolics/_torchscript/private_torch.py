@@ -146,7 +146,7 @@ def compile_script(model: Any) -> None:
 
 def inlined_graph(model: Any) -> Any:
     """A copy of a script's graph without calls, whose nodes know their modules."""
-    graph = (model.forward if isinstance(model, torch.nn.Module) else model).graph.copy()
+    graph = getattr(model, "forward", model).graph.copy()
     module("_C")._jit_pass_onnx_function_substitution(graph)
     torch._C._jit_pass_inline(graph)
     return graph
@@ -154,13 +154,13 @@ def inlined_graph(model: Any) -> Any:
 
 def parameters_of(model: Any) -> list[Any]:
     """Those of a script's schema, less `self`."""
-    return model.forward.schema.arguments[1:] if isinstance(model, torch.nn.Module) else model.schema.arguments
+    return getattr(model, "forward", model).schema.arguments[isinstance(model, torch.nn.Module) :]
 
 
 def attributes_of(owner: Any) -> Callable[[str], Any]:
     """What reads the attributes of a scripted module or object."""
-    inner = getattr(owner, "_c", owner)
-    return inner.getattr if isinstance(inner, torch.ScriptObject) else functools.partial(getattr, inner)
+    inner: Any = getattr(owner, "_c", owner)
+    return getattr(inner, "getattr", None) or functools.partial(getattr, inner)
 
 
 def tested_types(node: Any) -> list[Any]:

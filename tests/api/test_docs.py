@@ -55,6 +55,8 @@ def run(arguments, folder, *paths):
 @needs_dynamo_default
 @pages_with("python")
 def test_snippets(page, tmp_path):
+    for module in ("openvino", "tensorrt_rtx") if page.stem == "runtimes" else ():
+        pytest.importorskip(module, reason="needs the openvino and tensorrt extras")
     (tmp_path / "snippets.py").write_text("\n".join(code for title, code in blocks(page, "python") if not title))
     run(["snippets.py"], tmp_path, ROOT, ROOT / "tests/support")
 

@@ -139,6 +139,11 @@ def test_tensorrt_builds_the_draws(noise):
     assert build_engine(proto, inputs).nbytes
 
 
+def test_tensorrt_builds_a_draw_of_rank_0():
+    inputs = tensors(*SHAPES)
+    assert build_engine(export(model_of("x + torch.randn(())"), inputs, "trace", target="tensorrt"), inputs).nbytes
+
+
 def test_tensorrt_builds_the_norms(exporter_route):
     inputs = tensors(*SHAPES)
     assert build_engine(export(model_of(PLAIN), inputs, exporter_route, target="tensorrt"), inputs).nbytes

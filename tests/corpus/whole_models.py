@@ -58,11 +58,11 @@ def vits():
     from transformers import VitsConfig, VitsModel
 
     config = VitsConfig(
-        vocab_size=20, hidden_size=8, num_hidden_layers=1, ffn_dim=8, flow_size=8, spectrogram_bins=8, initializer_range=0.2,
+        vocab_size=20, hidden_size=8, num_hidden_layers=1, ffn_dim=8, flow_size=8, spectrogram_bins=8,
         upsample_initial_channel=8, upsample_rates=[2, 2], upsample_kernel_sizes=[4, 4], resblock_kernel_sizes=[3],
         resblock_dilation_sizes=[[1, 3]], duration_predictor_num_flows=2, duration_predictor_filter_channels=8,
         depth_separable_num_layers=1, prior_encoder_num_flows=1, prior_encoder_num_wavenet_layers=1,
-        posterior_encoder_num_wavenet_layers=1,
+        posterior_encoder_num_wavenet_layers=1, initializer_range=0.2,
     )  # fmt: skip
     net = Through(stirred(VitsModel(config)), lambda net, ids: net(ids).waveform)
     return Subject(net, (torch.randint(1, 20, (2, 7)),), [{0: "batch", 1: "tokens"}])
@@ -125,7 +125,8 @@ def deformable_detr():
     backbone = ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 8], depths=[1, 1, 1], out_indices=[2, 3])
     config = DeformableDetrConfig(
         backbone_config=backbone, d_model=32, encoder_layers=1, decoder_layers=2, encoder_attention_heads=2,
-        decoder_attention_heads=2, encoder_ffn_dim=8, decoder_ffn_dim=8, num_queries=5, num_feature_levels=3, init_std=0.2,
+        decoder_attention_heads=2, encoder_ffn_dim=8, decoder_ffn_dim=8, num_queries=5, num_feature_levels=3,
+        init_std=0.2,
     )  # fmt: skip
     return detection(DeformableDetrForObjectDetection(config))
 

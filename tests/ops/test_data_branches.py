@@ -52,5 +52,5 @@ def test_is_settled_and_reported(source, reason):
 
 @pytest.mark.parametrize("source", NO_EVIDENCE)
 def test_still_fails_without_evidence(source):
-    with pytest.raises(torch.onnx.errors.OnnxExporterError, match="torch.export"):
+    with pytest.raises(torch.onnx.errors.OnnxExporterError, match=r"torch\.export"):
         export(model_with(source), INPUTS, "dynamo")

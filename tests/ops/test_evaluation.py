@@ -42,6 +42,8 @@ for level in [x, x[:, :, 1:], x[1:]]:
     shapes.append([level.shape[0], level.shape[2]])
 shapes[1][0] += 1
 return [torch.ones(shape) * sum(shape) * max(shape) for shape in shapes]""",
+    "a table of sizes": "s = torch.tensor([[x.size(0), x.size(2)], [2, 3]])\nreturn x * s.prod(1).cumsum(0)[1]",
+    "membership in values": "found: List[int] = x[0, 0].long().tolist()\nreturn x * 2 if 3 in found else x",
     "membership": "y = x * 2 if x.size(0) in [3, 5] else x\nreturn y + 1 if x.size(2) not in [x.size(0), 6] else y",
     "a branch assigns to a list": """
 levels = [x, x * 2]
@@ -73,7 +75,7 @@ for level in [x, x * 2, x * 3]:
         break
 return x""",
     "a rank that hangs on a size": "y = x[:, :, 1:].squeeze(2)\nreturn y.sum() + y.dim()",
-    "lists joined": "children = [x]\nchildren.append(x.sin())\nreturn torch.cat([x * 2] + children + children[::-1], 1)",
+    "lists joined": "kids = [x]\nkids.append(x.sin())\nreturn torch.cat([x * 2] + kids + kids[::-1], 1)",
     "a list sorted": "sizes = [3, 1, 2]\nsizes.sort()\nreturn x * sizes[0] + sizes[2]",
     "writes through slices": "y = x.new_zeros([2, 9, 3, 9])\nfor i, each in enumerate([x, -x]):\n"
     "    y[i, : x.size(0), :, : x.size(2)].copy_(each)\nreturn y",

@@ -15,11 +15,17 @@ SQUARE = (
 IMAGE = "y = x[:, None, :, None] * x[:, None, None, :].cos() * torch.tensor([1.0, -2.0])[:, None, None]\nreturn "
 
 ROWS = {
-    "cumprod": ("(x / 2).cumprod(1), (x.abs().long() + 1).cumprod(0), (x > -1).cumprod(-1), x.sum().cumprod(0)", ROUTES),
+    "cumprod": (
+        "(x / 2).cumprod(1), (x.abs().long() + 1).cumprod(0), (x > -1).cumprod(-1), x.sum().cumprod(0)",
+        ROUTES,
+    ),
     "cummax": (TIES + "y.cummax(1), x.long().cummax(0), (x > 0).cummax(-1)", ROUTES),
     "cummin": (TIES + "y.cummin(-2), y.cummin(1)", ROUTES),
     "logcumsumexp": ("(x * 200).logcumsumexp(1), x.masked_fill(x < 1, -math.inf).logcumsumexp(0)", ROUTES),
-    "sort": (TIES + "y.sort(stable=True, dim=1), y.sort(stable=True, dim=0, descending=True), (x > 0).sort(stable=True)", ROUTES),
+    "sort": (
+        TIES + "y.sort(stable=True, dim=1), y.sort(stable=True, dim=0, descending=True), (x > 0).sort(stable=True)",
+        ROUTES,
+    ),
     "argsort": (TIES + "y.argsort(stable=True, dim=1, descending=True)", TORCHSCRIPT),
     "msort": ("x.msort()", TORCHSCRIPT),
     "median": (TIES + "x.median(), x.median(0, True), y.median(1)[0], x.long().median()", ROUTES),
@@ -37,31 +43,48 @@ ROWS = {
         "torch.searchsorted(y, x, side='right', sorter=order, out_int32=True), torch.searchsorted(edges[0], 1.0)",
         ROUTES,
     ),
-    "bucketize": ("e = x[0].round().sort()[0]\nreturn torch.bucketize(x.round(), e), torch.bucketize(x.long(), e, right=True)", ROUTES),
-    "linalg_inv": (SQUARE + "torch.linalg.inv(a), torch.linalg.inv(a[0, :3, :3] + 9 * torch.eye(3)), a[0].inverse()", ROUTES),
+    "bucketize": (
+        "e = x[0].round().sort()[0]\nreturn torch.bucketize(x.round(), e), torch.bucketize(x.long(), e, right=True)",
+        ROUTES,
+    ),
+    "linalg_inv": (
+        SQUARE + "torch.linalg.inv(a), torch.linalg.inv(a[0, :3, :3] + 9 * torch.eye(3)), a[0].inverse()",
+        ROUTES,
+    ),
     "linalg_inv_ex": (SQUARE + "torch.linalg.inv_ex(a), torch.linalg.inv_ex(a * 0)[1]", ROUTES),
     "linalg_solve": (
-        SQUARE + "torch.linalg.solve(a, x[0]), torch.linalg.solve(a[0], a[:, :, :2]), torch.linalg.solve(a, a[0, :2][None], left=False)",
+        SQUARE
+        + "torch.linalg.solve(a, x[0]), torch.linalg.solve(a[0], a[:, :, :2]), torch.linalg.solve(a, a[0, :2][None], left=False)",
         ROUTES,
     ),
     "linalg_solve_ex": (SQUARE + "torch.linalg.solve_ex(a[:1], a)", ROUTES),
-    "hamming_window": ("x * torch.hamming_window(x.size(1)), torch.hamming_window(7, False, 0.6, 0.4) + x[0, 0]", ROUTES),
+    "hamming_window": (
+        "x * torch.hamming_window(x.size(1)), torch.hamming_window(7, False, 0.6, 0.4) + x[0, 0]",
+        ROUTES,
+    ),
     "linalg_slogdet": (SQUARE + "torch.linalg.slogdet(a * 1e9), torch.linalg.slogdet(a * 0)", TORCHSCRIPT),
     "linalg_det": (SQUARE + "torch.linalg.det(a.double() / 5)", TORCHSCRIPT),
     "diag": ("x.diag(), x.diag(2), x.diag(-1), x[0].diag(), (x[0] / 0).diag(-2), (x[0] > 0).diag(1)", TORCHSCRIPT),
     "diag_embed": ("x.diag_embed(), x.diag_embed(1, 2, 0), x.diagflat(-1), x.trace(), x.int().trace()", TORCHSCRIPT),
     "col2im": (
-        IMAGE + "F.fold(F.unfold(y, [2, 3], 2, 1, 2), y.shape[2:], [2, 3], 2, 1, 2), F.fold(F.unfold(y, 2)[0], y.shape[2:], 2)",
+        IMAGE
+        + "F.fold(F.unfold(y, [2, 3], 2, 1, 2), y.shape[2:], [2, 3], 2, 1, 2), F.fold(F.unfold(y, 2)[0], y.shape[2:], 2)",
         TORCHSCRIPT,
     ),
-    "bitwise_xor": ("m = x > 0\nv = m[0]\nm &= x < 2\nm |= x < -1\nv ^= x[1] > 1\nm[1:] &= x[:-1] > 0\nreturn m, m ^ m.flip([0])", ()),
+    "bitwise_xor": (
+        "m = x > 0\nv = m[0]\nm &= x < 2\nm |= x < -1\nv ^= x[1] > 1\nm[1:] &= x[:-1] > 0\nreturn m, m ^ m.flip([0])",
+        (),
+    ),
     "log": ("n = x.abs().long() + 1\nreturn n.log(), n.sqrt(), n.sin(), (x > 0).exp(), n.sigmoid()", TORCHSCRIPT),
-    "l1_loss": ("F.l1_loss(x, x.sin()), F.l1_loss(x, -x, reduction='none'), F.l1_loss(x, -x, reduction='sum')", TORCHSCRIPT),
+    "l1_loss": (
+        "F.l1_loss(x, x.sin()), F.l1_loss(x, -x, reduction='none'), F.l1_loss(x, -x, reduction='sum')",
+        TORCHSCRIPT,
+    ),
     "pad_sequence": (
         "pad = torch.nn.utils.rnn.pad_sequence\nreturn pad([x[0], x[:, 0]], True, 2.0), pad([x[1:], x, x[:1]])",
         ROUTES[:1],
     ),
-}  # fmt: skip
+}
 # TorchScript has no functions as values and no `&=` in place, and torch.export fixes some sizes.
 RESPELT = {
     ("pad_sequence", "script"): "torch.nn.utils.rnn.pad_sequence([x[0], x[:, 0]], True, 2.0)",
@@ -153,6 +176,7 @@ def test_a_stable_sort_gives_a_warning_for_a_runtime_that_breaks_ties_its_own_wa
     [
         "F.lp_pool1d(x, 2.0, x.size(2) // 2), F.lp_pool2d(x.abs(), 3.0, [2, x.size(2) // 3], 1)",
         "F.max_pool1d(x, 2), F.max_pool1d(x, 3, 2, 1, ceil_mode=True)",
+        "x[0, 0, 0] + torch.linspace(0.5, x.size(2) - 0.5, (x.size(2) - 1) // 2 + 1)",
         "F.one_hot(x.argmax(2), x.size(2))",
         "torch.as_tensor([(x.size(2) // 2, 3), (x.size(0), x.size(2))]) + x[0, 0, 0].long()",
         "F.interpolate(x, scale_factor=13 / x.size(2), mode='linear', recompute_scale_factor=True)",

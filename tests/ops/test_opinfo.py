@@ -1,4 +1,4 @@
-"""PyTorch's own OpInfo samples for the norms. All the samples of an operator share one export."""
+"""PyTorch's own OpInfo samples. All the samples of an operator share one export."""
 
 import pytest
 import torch
@@ -25,6 +25,11 @@ NAMES = [
     "std_mean",
     "nn.functional.normalize",
     "nn.functional.local_response_norm",
+]
+OTHERS = [
+    *"cumprod cummax cummin logcumsumexp median nanmedian kthvalue msort quantile nanquantile".split(),
+    *"searchsorted bucketize diag diagflat diag_embed trace nn.functional.l1_loss".split(),
+    *"linalg.inv linalg.solve linalg.det linalg.slogdet logdet".split(),
 ]
 
 
@@ -70,3 +75,14 @@ def test_every_sample_holds(name, dtype, exporter_route, op_db):
     example, other = model.tensors(), [each * 0.75 for each in model.tensors()]
     run = runner(export(model, [example], exporter_route))
     assert_close(run(*other), eager(model, other), 1e-2 if dtype == torch.half else None)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("name", OTHERS)
+def test_every_sample_of_the_other_operators_holds(name, dtype, exporter_route, op_db):
+    info = next(each for each in op_db if each.name == name and not each.variant_test_name)
+    samples = list(info.sample_inputs("cpu", dtype))
+    model = Samples(info.op, samples[:: len(samples) // 40 + 1]).eval()
+    inputs = [model.tensors(), [each * 0.75 if each.is_floating_point() else each for each in model.tensors()]]
+    run = runner(export(model, inputs[:1], exporter_route))
+    assert_close(run(*inputs[1]), eager(model, inputs[1]))

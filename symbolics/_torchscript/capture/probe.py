@@ -19,6 +19,7 @@ from . import draw_order
 _UNKNOWN = object()
 _MOST_ELEMENTS = 64  # of a stored tensor whose values are followed
 _PROPERTIES = {"prim::dtype", "prim::device", "prim::layout"}
+_RECURRENT = {"aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu"}  # slow on shapes alone, step by step
 _MOST_ZEROS = 2**20
 SIZED_BY_DATA = {
     f"aten::{name}"
@@ -224,5 +225,9 @@ class _Run:
             return arguments[0].chunk(node.i("chunks"), node.i("dim"))
         if node.kind().startswith(("prim::", "onnx::")) and node.kind() not in _PROPERTIES:
             raise NotImplementedError  # these have no kernel, and some crash if they are called
+        if node.kind() in _RECURRENT and arguments[0].is_meta and isinstance(arguments[-1], bool):
+            axis = 1 if arguments[-1] else 0  # by batch_first
+            y, *states = private_torch.call(node, [arguments[0].narrow(axis, 0, 1), *arguments[1:]])
+            return [y.new_empty(*arguments[0].shape[:2], y.shape[2]), *states]
         result = private_torch.call(node, arguments)
         return [result] if node.outputsSize() == 1 else result

@@ -54,7 +54,7 @@ class Operators:
         if isinstance(value, (Container, Symbol)) or value is None or value is UNSET:
             return value
         if type_.kind() in ("OptionalType", "UnionType"):
-            kind = {list: "ListType", dict: "DictType", tuple: "TupleType"}.get(type(value))
+            kind = f"{type(value).__name__.capitalize()}Type"
             type_ = next((each for each in type_.containedTypes() if each.kind() == kind), type_.containedTypes()[0])
         inner = type_.containedTypes()
         if isinstance(value, tuple):
@@ -116,6 +116,8 @@ class Operators:
             return results
         if isinstance(first, Symbol) and (known := self._property(node, first, arguments[1:])) is not MISSING:
             return [known]
+        if kind in facts.CHANGES_SHAPE:
+            raise CannotEvaluate(f"{kind} changes the shape of a tensor in place")
         gives_tensors = any("Tensor" in str(raw.type()) for raw in facts.outputs_of(node))
         if is_constant(arguments) and not gives_tensors and (results := self._runner.run(node, arguments)) is not None:
             return self._held(node, results)
@@ -179,6 +181,12 @@ class Operators:
         kind = node.kind()
         if kind in _FOLDS and len(arguments) == 1 and not is_constant(arguments):
             return [self._folded(_FOLDS[kind], arguments[0], node.output().type())]
+        if (
+            kind in ("aten::tensor", "aten::as_tensor")
+            and not is_constant(arguments)
+            and isinstance(arguments[0][0], list)
+        ):
+            return [self._table_of_numbers(node, *arguments)]
         if kind == "aten::__contains__":
             return self._contains(*arguments)
         if (
@@ -198,6 +206,18 @@ class Operators:
             return self._held(node, [rule[0](*arguments)])
         except (LookupError, ValueError):
             raise Raised from None
+
+    def _table_of_numbers(self, node: Any, rows: Any, *options: Any) -> Symbol:
+        """The exporter makes a tensor of a flat list only."""
+        sizes = [len(rows)]
+        while isinstance(rows[0], list):
+            sizes.append(len(rows[0]))
+            rows = Items([item for row in rows for item in row], rows[0].type, None)
+        flat = self.on_numbers(node.kind(), [rows, *options], node.output().type())
+        table = self.on_numbers(
+            "aten::reshape", [flat, Items(sizes, torch.ListType.ofInts(), None)], node.output().type()
+        )
+        return described(Symbol(table.raw, table.example, True, tuple(sizes)))
 
     def _contains(self, container: Any, item: Any) -> list[Any] | None:
         keys = list(container)
@@ -263,8 +283,6 @@ class Operators:
             target.example, target.has_fixed_rank = MISSING, False
             for container in _containers_in(arguments[1:]) if node.kind() in _COPIES_ITS_LISTS else ():
                 container.is_copied = True
-        elif node.kind() in facts.CHANGES_SHAPE:
-            raise CannotEvaluate(f"{node.kind()} changes the shape of a tensor in place")
 
 
 def _containers_in(value: Any) -> list[Container]:
