@@ -78,7 +78,8 @@ class TorchScriptHooks:
             finally:
                 self._attempt = outer
 
-        if attempts.is_script(given["model"]) and self._can_evaluate:
+        # torch 1.13 crashes on a copy of a graph that is made after a failed export.
+        if attempts.is_script(given["model"]) and self._can_evaluate and aten.torch_version() >= (2, 0):
             # The target runtimes lack the sequences that the exporter makes of lists.
             return attempts.export_script(run, new, evaluates_first=self._host.settings().runtime is not None)
         return attempts.export_trace(run, new, lambda: self._traced_flags)

@@ -5,7 +5,7 @@ import io
 import onnx
 import pytest
 import torch
-from harness import TORCH, check, export, export_as_is, export_warnings, model_of, require, runner, tensors
+from harness import TORCH, check, export, export_as_is, export_warnings, model_of, op_counts, require, runner, tensors
 
 import symbolics
 from onnxscript_ops._interface import Export, Settings
@@ -48,7 +48,7 @@ def test_an_invalid_file_gives_a_warning_with_the_node_and_the_module():
     finally:
         torch.onnx.unregister_custom_op_symbolic("aten::tanh", 11)
     (message,) = messages
-    assert "The Not node" in message and " in block is not valid ONNX" in message
+    assert "The Not node" in message and " in block (Model" in message and "is not valid ONNX" in message
 
 
 def test_a_node_without_a_kernel_gives_a_warning(exporter_route):
@@ -56,6 +56,12 @@ def test_a_node_without_a_kernel_gives_a_warning(exporter_route):
     with pytest.warns(symbolics.ExportWarning, match=r"Resize node .* in block.* float64.*\.float\(\)"):
         export(model, tensors((1, 2, 3), dtype=torch.double), exporter_route)
     check("F.interpolate(x.float(), scale_factor=2.0).double()", tensors((1, 2, 3), dtype=torch.double), exporter_route)
+
+
+def test_a_list_of_known_length_needs_no_sequence():
+    require("script")
+    source = "rows = [x, x * 2]\nrows.insert(1, -x)\nrows.append(x + 1)\ndel rows[0]\nreturn torch.stack(rows, -1)"
+    assert not [kind for kind in op_counts(check(source, tensors((2, 3), (4, 5)), "script")) if "Sequence" in kind]
 
 
 def test_narrow_types_are_widened(route):

@@ -72,6 +72,8 @@ def assert_right_draws(run, args):
 @pytest.mark.smoke
 @pytest.mark.parametrize("target", ["portable", *TARGETS])
 def test_one_graph_serves_every_runtime(target, torchscript_route):
+    if torchscript_route == "script" and TORCH < (2, 0):
+        pytest.skip("slicing this list needs the script to be evaluated")
     proto = check(PLAIN, tensors(*SHAPES), torchscript_route, target=target)
     assert not [kind for kind in op_counts(proto) if "Sequence" in kind]
     assert not [each for node in nodes(proto) for each in node.attribute if each.name == "training_mode" and each.i]

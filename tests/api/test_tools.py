@@ -80,3 +80,9 @@ def test_draws_survive_conversion_to_float16(tool, exporter_route):
     assert np.abs(np.bincount(digits, minlength=10) / len(x) - 0.1).max() < 0.005 and digits.max() == 9
     assert difference.var() == pytest.approx(1 / 6, abs=0.003)
     assert_fits(normal, stats.norm())
+
+
+def test_a_draw_stays_fresh_when_onnxslim_fixes_its_dynamic_size(route):
+    proto = export(model_of("x + torch.randn(x.shape)"), tensors((2, 8), (3, 8)), route)
+    run, x = runner(onnxslim.slim(proto, input_shapes=["in0:4,8"])), torch.ones(4, 8)
+    assert (run(x)[0] != run(x)[0]).all()

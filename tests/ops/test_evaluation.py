@@ -23,7 +23,9 @@ from torch import nn
 
 import symbolics
 
-pytestmark = pytest.mark.skipif(not available("script"), reason="this torch has no torch.jit.script")
+pytestmark = pytest.mark.skipif(
+    not available("script") or TORCH < (2, 0), reason="needs torch.jit.script, and torch 2.0"
+)
 INPUTS = [(torch.arange(n * 3.0 * m).view(n, 3, m).sin() + mean,) for n, m, mean in ((2, 4, 3), (3, 6, -3), (5, 2, 3))]
 NEEDS_IT = "names = {'x': x}\nnames['y'] = x\nx = names['y']\n"  # a dict, so that the program is evaluated
 
@@ -82,7 +84,6 @@ return x""",
 }
 
 
-@pytest.mark.smoke
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_matches_eager(name):
     with symbolics.installed() as report:
@@ -158,3 +159,9 @@ def test_a_discarded_attempt_prints_and_warns_nothing_and_changes_no_state(capfd
     assert capfd.readouterr().out == ""
     assert "norm.running_mean" in {each.name for each in proto.graph.initializer}
     assert_close(runner(proto)(*INPUTS[1]), eager(model, INPUTS[1]))
+
+
+def test_a_change_to_a_list_that_a_branch_has_picked_is_never_lost():
+    source = "a, b = [x], [-x]\npicked = a if bool(x.mean() > 0) else b\npicked[0] = x * 2\nreturn a[0] + b[0]"
+    with pytest.raises(RuntimeError):
+        export(model_of(NEEDS_IT + source), INPUTS, "script")

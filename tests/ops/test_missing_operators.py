@@ -32,7 +32,7 @@ ROWS = {
     "nanmedian": (TIES + "y.nanmedian(), y.nanmedian(1)[0], x.nanmedian(0)", ROUTES),
     "kthvalue": ("x.kthvalue(2), x.kthvalue(1, 0, True)", ROUTES),
     "quantile": (
-        "q = torch.tensor([0.0, 0.3, 0.5, 1.0], dtype=x.dtype)\nreturn x.quantile(0.8), x.quantile(q, 0, True), "
+        "q = torch.tensor([0.0, 0.125, 0.3, 0.375, 0.5, 1.0], dtype=x.dtype)\nreturn x.quantile(0.8), x.quantile(q, 0, True), "
         "x.quantile(q, keepdim=True), x.masked_fill(x > 4, math.nan).quantile(0.4, -1), "
         + ", ".join(f"x.quantile(q, 1, interpolation='{each}')" for each in ("lower", "higher", "nearest", "midpoint")),
         TORCHSCRIPT,

@@ -12,6 +12,7 @@ from harness import (
     check,
     eager,
     export,
+    fixed_operators,
     model_of,
     needs_cpu_half,
     op_counts,
@@ -271,3 +272,23 @@ def test_weight_norm_and_spectral_norm(exporter_route):
     ]
     model = Each(*map(scrambled, layers[:2]), layers[2]).eval()
     check(model, tensors(*TOKENS), exporter_route)
+
+
+def test_the_new_running_statistics():
+    name = "_native_batch_norm_legit_functional"
+    source = f"torch.ops.aten.{name}(x, None, None, x[0, :, 0], x[1, :, 0].abs(), True, 0.3, 1e-5)"
+    require("dynamo")
+    assert name in fixed_operators(source, tensors((2, 3, 2), (3, 3, 4)), "dynamo")
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "tolerance"),
+    [("F.layer_norm(x, x.shape[1:])", "portable", 2e-5), ("self.norm(x)", "cpu", 1e-4)],
+)
+def test_a_long_sum_with_a_large_mean_is_corrected(source, target, tolerance):
+    model, inputs = (
+        model_of(source, norm=nn.GroupNorm(1, 2)),
+        tensors((1, 2, 8, 8), (1, 2, 1024, 1024), mean=1000.3, std=1),
+    )
+    run = runner(export(model, inputs, "trace", opset=13, target=target))
+    assert_close(run(*inputs[1]), exact(model, inputs[1]), tolerance)
