@@ -7,7 +7,6 @@ import torch
 from .._core.builder import Builder, work_dtype
 from .._core.registry import TORCHSCRIPT, lowers
 from .._core.value import Int, Operand, Value
-from .arithmetic import number
 from .promotion import known_dtype, result_dtype
 
 _BITWISE_FROM = 18
@@ -33,8 +32,6 @@ def real_function(b: Builder, self: Value) -> Value:
 )
 def bitwise(b: Builder, self: Value, other: Operand) -> Value:
     dtype, name = result_dtype(b, self, other), b.name.rstrip("_").rpartition("_")[2].capitalize()
-    if self.dtype == torch.bool and b.results[0].dtype is None and number(b, other) in (0, 1):
-        raise b.refuse("the exporter no longer tells True from 1", "Use a tensor for the other operand")
     if dtype != torch.bool and b.opset < _BITWISE_FROM:
         raise b.refuse("ONNX has it for integers only from opset 18", "Use opset_version=18 or higher")
     return b.op(name if dtype == torch.bool else f"Bitwise{name}", b.cast(self, dtype), b.cast(other, dtype))

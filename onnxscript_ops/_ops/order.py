@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from .._core import aten
 from .._core.builder import Builder
 from .._core.registry import DYNAMO, TORCHSCRIPT, lowers
 from .._core.value import Int, Operand, Value
@@ -75,8 +74,7 @@ def kthvalue(b: Builder, self: Value, k: Int, dim: Int, keepdim: Any) -> list[Va
 @functools.cache
 def _has_exact_ranks() -> bool:
     """Some torch versions find a quantile's place in the input's dtype, and some in float64: ask this one."""
-    with aten.eager_mode():
-        return torch.arange(11, dtype=torch.float32, device="cpu").quantile(0.3, interpolation="higher").item() == 4
+    return torch.arange(11, dtype=torch.float32, device="cpu").quantile(0.3, interpolation="higher").item() == 4
 
 
 @lowers("quantile", "quantile.scalar", "nanquantile", "nanquantile.scalar", only=TORCHSCRIPT)

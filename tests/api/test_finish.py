@@ -60,8 +60,8 @@ def test_a_node_without_a_kernel_gives_a_warning(exporter_route):
 
 def test_a_list_of_known_length_needs_no_sequence():
     require("script")
-    source = "rows = [x, x * 2]\nrows.insert(1, -x)\nrows.append(x + 1)\ndel rows[0]\nreturn torch.stack(rows, -1)"
-    assert not [kind for kind in op_counts(check(source, tensors((2, 3), (4, 5)), "script")) if "Sequence" in kind]
+    source = "rows = list(x.split([1, 1, 1], 1))\nrows.insert(2, -x[:, :1])\ndel rows[0]\nreturn torch.stack(rows, -1)"
+    assert not [kind for kind in op_counts(check(source, tensors((2, 3), (4, 3)), "script")) if "Sequence" in kind]
 
 
 def test_narrow_types_are_widened(route):

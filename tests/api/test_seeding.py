@@ -212,3 +212,12 @@ def test_opset_22_warns_once_and_names_the_way_out(exporter_route):
     with no_export_warning():
         proto = export(model_of(MIXED), tensors(*SIZES), exporter_route, opset=21)
     assert_jointly_independent(runner(proto)(torch.ones(SIZES[1])), MIXED_DISTRIBUTIONS)
+
+
+def test_a_body_never_has_a_plain_draw_whose_stream_the_main_graph_could_share():
+    require("script")
+    source = "for _ in range(x.size(0)):\n    x = x + torch.randn_like(x)\nreturn x + torch.randn_like(x)"
+    (loop,) = (
+        node for node in export(model_of(source), tensors(*SIZES), "script").graph.node if node.op_type == "Loop"
+    )
+    assert {node.op_type for node in loop.attribute[0].g.node if "Random" in node.op_type} == {"RandomUniformLike"}

@@ -88,7 +88,7 @@ ROWS = {
 # TorchScript has no functions as values and no `&=` in place, and torch.export fixes some sizes.
 RESPELT = {
     ("pad_sequence", "script"): "torch.nn.utils.rnn.pad_sequence([x[0], x[:, 0]], True, 2.0)",
-    ("bitwise_xor", "script"): "m = x > 0\nm &= x < 2\nm ^= x > 1\nreturn m, m ^ True",
+    ("bitwise_xor", "script"): "m = x > 0\nm &= x < 2\nm ^= x > 1\nreturn m, m ^ m.flip([0])",
     (
         "hamming_window",
         "dynamo",

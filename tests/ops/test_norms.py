@@ -281,14 +281,11 @@ def test_the_new_running_statistics():
     assert name in fixed_operators(source, tensors((2, 3, 2), (3, 3, 4)), "dynamo")
 
 
-@pytest.mark.parametrize(
-    ("source", "target", "tolerance"),
-    [("F.layer_norm(x, x.shape[1:])", "portable", 2e-5), ("self.norm(x)", "cpu", 1e-4)],
-)
-def test_a_long_sum_with_a_large_mean_is_corrected(source, target, tolerance):
+@pytest.mark.parametrize(("source", "target"), [("F.layer_norm(x, x.shape[1:])", "portable"), ("self.norm(x)", "cpu")])
+def test_a_long_sum_with_a_large_mean_is_corrected(source, target):
     model, inputs = (
         model_of(source, norm=nn.GroupNorm(1, 2)),
         tensors((1, 2, 8, 8), (1, 2, 1024, 1024), mean=1000.3, std=1),
     )
     run = runner(export(model, inputs, "trace", opset=13, target=target))
-    assert_close(run(*inputs[1]), exact(model, inputs[1]), tolerance)
+    assert_close(run(*inputs[1]), exact(model, inputs[1]))

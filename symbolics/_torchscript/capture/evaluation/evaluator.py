@@ -34,6 +34,7 @@ class Evaluator:
         self.writer, self.weights, self.left_out = self._operators.writer, self._operators.weights, list[str]()
         self._values: dict[Any, Any] = {}
         self._bodies: list[_Body] = []
+        self._branch_start = 0  # of the branch whose results are being merged
 
     def run(self, graph: Any, model: Any, args: Sequence[Any], given: int) -> Any:
         parameters = private_torch.parameters_of(model)
@@ -70,7 +71,9 @@ class Evaluator:
 
     def _before_change(self, container: Container) -> None:
         around = [body for body in self._bodies if container.born < body.start]
-        if container.is_copied or any(body.is_loop for body in around):
+        if container.is_copied:
+            raise CannotEvaluate("a container changes after a branch or loop has passed it on")
+        if any(body.is_loop for body in around):
             raise KeepInGraph(container.origin)
         for body in around:
             body.changed.setdefault(id(container), (container, container.content()))
@@ -91,6 +94,7 @@ class Evaluator:
         if not isinstance(condition, Symbol):
             return self._block(sources[not condition])
         self.writer.place = node
+        start = now()
         made, ends, before = self.writer.add("prim::If", [condition]), [], {}
         for source in sources:
             with self._inside(made.addBlock()) as body:
@@ -101,7 +105,7 @@ class Evaluator:
             for container, content in body.changed.values():
                 container.restore({**container, **content} if isinstance(container, Instance) else content)
             before.update(body.changed)
-        self.writer.place = node
+        self.writer.place, self._branch_start = node, start
         if any(results is None for results, _ in ends):
             return self._without_the_raising_side(node, made, ends, before)
         for key, (container, content) in before.items():
@@ -140,7 +144,7 @@ class Evaluator:
         if type(first) is type(second) and isinstance(first, (tuple, Container)) and not isinstance(first, Instance):
             if len(first) == len(second) and (not isinstance(first, dict) or list(first) == list(second)):  # type: ignore[arg-type]
                 content = self._merged_content(made, condition, first, first, second)
-                return tuple(content) if isinstance(first, tuple) else _copy_of((first, second), content)
+                return tuple(content) if isinstance(first, tuple) else self._copy_of((first, second), content)
         elif is_constant([first, second]) and (type(first), first) == (type(second), second):
             return first
         return self._output(made, condition, first, second)
@@ -149,12 +153,20 @@ class Evaluator:
         if isinstance(value, (tuple, Container)) and not isinstance(value, Instance):
             blank: Any = dict.fromkeys(value, UNSET) if isinstance(value, dict) else [UNSET] * len(value)  # type: ignore[arg-type]
             content = self._merged_content(made, condition, value, *((blank, value) if side else (value, blank)))
-            return tuple(content) if isinstance(value, tuple) else _copy_of([value], content)
+            return tuple(content) if isinstance(value, tuple) else self._copy_of([value], content)
         return (
             self._output(made, condition, *((UNSET, value) if side else (value, UNSET)))
             if isinstance(value, Symbol)
             else value
         )
+
+    def _copy_of(self, originals: Sequence[Any], content: Any) -> Container:
+        """One container for either of `originals`. If one of those is older than the branch, none may change now."""
+        made = type(originals[0])(content, originals[0].type, originals[0].origin)
+        if any(each.is_copied or each.born < self._branch_start for each in originals):
+            for each in (made, *originals):
+                each.is_copied = True
+        return made
 
     def _output(self, made: Any, condition: Symbol, *sides: Any) -> Symbol:
         known = [each for each in sides if each is not UNSET]
@@ -211,14 +223,6 @@ class Evaluator:
             for each, raw in zip(ends, source.outputs()):
                 block.registerOutput(self._passed_on(each, raw.type()))
         return [_either(raw, [end, start]) for raw, end, start in zip(made.outputs(), ends[1:], inputs[1:])]
-
-
-def _copy_of(originals: Sequence[Any], content: Any) -> Container:
-    """One container that stands for either of `originals`, so that none of them may change from here on."""
-    made = type(originals[0])(content, originals[0].type, originals[0].origin)
-    for each in (made, *originals):
-        each.is_copied = True
-    return made
 
 
 def _either(raw: Any, candidates: Sequence[Any]) -> Symbol:
