@@ -162,6 +162,34 @@ def scaling_table(seconds: float) -> None:
         row(name, *(f"{each:.1f}x" for each in growth))
 
 
+def operator_scaling_table(seconds: float) -> None:
+    from torchvision.ops import deform_conv2d
+
+    def deformed(x: torch.Tensor) -> torch.Tensor:
+        image = x.view(1, 2, -1, 100)
+        return deform_conv2d(image, image.repeat(1, 9, 1, 1), torch.ones(2, 2, 3, 3), padding=1)
+
+    def folded(x: torch.Tensor) -> torch.Tensor:
+        return functional.fold(x.view(1, 4, -1), [x.size(0) // 400 + 1, 101], 2)
+
+    heading("From 400,000 to 4,000,000 elements", "time", "memory")
+    for name, function in {
+        "cumprod": lambda x: x.cumprod(0),
+        "cummax": lambda x: x.cummax(0)[0],
+        "stable sort": lambda x: x.sort(stable=True)[1],
+        "quantile": lambda x: x.quantile(0.8),
+        "searchsorted": lambda x: torch.searchsorted(x.abs().cumsum(0), x * x.size(0)),
+        "inverse of 4x4 matrices": lambda x: torch.linalg.inv(x.view(-1, 4, 4) + 9 * torch.eye(4)),
+        "fold": folded,
+        "deformable convolution": deformed,
+    }.items():
+        inputs = {"small": torch.randn(400_000).sign(), "large": torch.randn(4_000_000).sign()}
+        file = export(Call(function), inputs["small"], "portable", (0,))
+        times = interleave({size: session(file, x, 1) for size, x in inputs.items()}, seconds, rounds=3)
+        memory = peak_memory(file, inputs["large"]) / peak_memory(file, inputs["small"])
+        row(name, f"{ratio(times, 'large', 'small'):.1f}x", f"{memory:.1f}x")
+
+
 def export_time_table(seconds: float) -> None:
     from torchvision.models import resnet50
 
@@ -225,6 +253,7 @@ def main() -> None:
         if importlib.util.find_spec("openvino"):
             openvino_table(options.seconds)
         scaling_table(options.seconds)
+        operator_scaling_table(options.seconds)
         growth_table(options.seconds)
         export_time_table(options.seconds * 25)
 

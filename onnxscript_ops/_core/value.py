@@ -71,9 +71,7 @@ class Value:
     def __add__(self, other: Operand) -> Value:
         if not isinstance(other, Value) and other == 0:
             return self
-        # onnxscript's optimizer takes Add of a tiny constant for a no-op and deletes it.
-        tiny = isinstance(other, float) and abs(other) < 1e-7
-        return self._b.op("Sum" if tiny else "Add", self, other)
+        return self._b.op("Sum" if is_taken_for_zero(other) else "Add", self, other)
 
     def __mul__(self, other: Operand) -> Value:
         return self if not isinstance(other, Value) and other == 1 else self._b.op("Mul", self, other)
@@ -118,6 +116,11 @@ class Value:
 
     def __invert__(self) -> Value:
         return self._b.op("Not", self)
+
+
+def is_taken_for_zero(term: Operand) -> bool:
+    """onnxscript's optimizer deletes an Add of such a constant."""
+    return not isinstance(term, Value) and 0 < abs(term) <= 1e-8
 
 
 class Literal(list):  # type: ignore[type-arg]

@@ -7,11 +7,10 @@ import torch
 
 from .._core.builder import Builder
 from .._core.registry import DYNAMO, lowers
-from .._core.value import Operand, Value
+from .._core.value import Operand, Value, is_taken_for_zero
 
 _ROUNDED = "stock rounds a float64 constant to float32"
 DELETED_EPS = "onnxscript's optimizer deletes so small an eps"
-_TAKEN_FOR_ZERO = 1e-8  # and less, by onnxscript's optimizer
 
 
 def is_rounded_in_float32(*numbers: Operand | None) -> bool:
@@ -37,7 +36,7 @@ def _eps_fault(b: Builder, other: Operand, alpha: Operand) -> str | None:
     eps = number(b, other)
     if eps is None or isinstance(alpha, Value) or b.results[0].dtype not in (torch.float32, torch.float64):
         return None
-    return DELETED_EPS if 0 < abs(eps * alpha) <= _TAKEN_FOR_ZERO else None
+    return DELETED_EPS if is_taken_for_zero(eps * alpha) else None
 
 
 @lowers("add.Tensor", "add.Scalar", fault=_eps_fault, only=DYNAMO)

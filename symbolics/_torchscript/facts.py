@@ -111,6 +111,11 @@ def common(candidates: Iterable[Facts]) -> Facts:
     return Facts(dtype, tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in axes))
 
 
+def branch_ends(output: Any) -> list[Facts]:
+    """What each side of an If gives for one of its outputs."""
+    return [read(list(block.outputs())[output.offset()]) for block in output.node().blocks()]
+
+
 def constant(raw: Any) -> Any:
     """The tensor or string in a Constant node, else None."""
     node = raw.node()

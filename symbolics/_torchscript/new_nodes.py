@@ -38,6 +38,8 @@ def after_symbolic(conversion: Conversion, node: Any, made: Sequence[Any]) -> No
     for old, new in zip(facts.outputs_of(node), made):
         if new is None or not facts.is_tensor(new):
             continue
+        if new.node().kind() == "onnx::If":  # as stock writes for a squeeze, which loses the dtype with the rank
+            facts.add(new, Facts(facts.common(facts.branch_ends(new)).dtype))
         # The exporter turns some `a + b` on lists into a Concat that it takes for one number.
         joined = node.kind() == "onnx::Concat" and facts.read(old) == Facts(torch.int64, ())
         if joined or facts.is_int_list(old.type()):

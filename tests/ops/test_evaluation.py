@@ -61,7 +61,8 @@ if bool(x.mean() > 0):
     levels.append(x + 1)
 return torch.cat(levels, 1)""",
     "a branch assigns to a dict": "d = {'a': x}\nif x.size(0) > 2:\n    d['a'] = x[1:]\nreturn d",
-    "a branch picks a list": "pair = [x, x + 1] if bool(x.mean() > 0) else [-x, x * 2]\npair.append(x)\nreturn pair[0] - pair[1] * pair[2]",
+    "a branch picks a list": "pair = [x, x + 1] if bool(x.mean() > 0) else [-x, x * 2]\n"
+    "pair.append(x)\nreturn pair[0] - pair[1] * pair[2]",
     "a loop over the input fills a list": """
 rows: List[torch.Tensor] = []
 for i in range(x.size(0)):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..._core.builder import Builder, work_dtype
-from ..._core.value import Int, Ints, Operand, Value
+from ..._core.value import Int, Ints, Operand, Value, is_taken_for_zero
 from ..arithmetic import DELETED_EPS
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
@@ -28,7 +28,7 @@ def dtype_fault(x: Value, *parameters: Value | None, fine: Sequence[torch.dtype]
 
 
 def eps_fault(eps: Operand) -> str | None:
-    return DELETED_EPS if not isinstance(eps, Value) and eps < 1e-7 else None
+    return DELETED_EPS if is_taken_for_zero(eps) else None
 
 
 def widen(b: Builder, x: Value, weight: Value | None = None) -> tuple[Value, torch.dtype]:

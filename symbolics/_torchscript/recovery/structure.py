@@ -87,13 +87,6 @@ def _rank(conversion: Conversion, stock: Symbolic, g: Any, x: Any) -> Any:
     return stock(g, x) if rank is None else TorchScriptBuilder(g, conversion).const(rank).raw
 
 
-def _squeeze(conversion: Conversion, stock: Symbolic, g: Any, x: Any, *axes: Any) -> Any:
-    """On a dynamic axis stock writes an If, which loses the dtype along with the rank."""
-    made = stock(g, x, *axes)
-    facts.add(made, Facts(facts.read(x).dtype))
-    return made
-
-
 def _index_put(conversion: Conversion, stock: Symbolic, g: Any, *inputs: Any) -> Any:
     """To accumulate, stock scatters into zeros and adds those, which keeps one update of a repeated index."""
     made = stock(g, *inputs)
@@ -133,7 +126,7 @@ def _branch(conversion: Conversion, stock: Symbolic, g: Any, condition: Any, **a
     if facts.constant(condition) is None:
         for output in _outputs(made):
             if facts.is_tensor(output) and output.node().kind() == "onnx::If":
-                ends = [facts.read(list(block.outputs())[output.offset()]) for block in output.node().blocks()]
+                ends = facts.branch_ends(output)
                 if len({end.rank for end in ends} - {None}) > 1:
                     facts.write(output, facts.common(ends))
                     conversion.record(g.original_node, "stock gives the result the rank of one branch")
@@ -204,6 +197,5 @@ SYMBOLICS: dict[str, Symbolic] = {
     "aten::dim": _rank,
     "aten::index_put": _index_put,
     "aten::repeat_interleave": _repeat_interleave,
-    "aten::squeeze": _squeeze,
     script_repairs.TRUNCATE: _truncate,
 }

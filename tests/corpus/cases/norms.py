@@ -3,15 +3,12 @@
 import torch
 import torch.nn.functional as F
 from judge import Case, case
+from parts import Apply, batches
 from torch import nn
 
 IMAGES = (2, 4, 5, 6), (3, 4, 7, 3)
 ANY_CHANNELS = (2, 4, 5, 6), (3, 8, 7, 3)
 TOKENS = (2, 5, 8), (3, 4, 8)
-
-
-def batches(*shapes, dtype=torch.float32, mean=1.0, std=2.0):
-    return [((torch.randn(shape) * std + mean).to(dtype),) for shape in shapes]
 
 
 def trained(model):
@@ -24,15 +21,6 @@ def trained(model):
         if name.endswith("running_var"):
             buffer.uniform_(0.5, 2)
     return model
-
-
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 class AfterList(nn.Module):

@@ -3,28 +3,11 @@
 import torch
 import torch.nn.functional as F
 from judge import Case, case
+from parts import Apply, ApplyPair, standard_batches
 from torch import nn
 
 UNSCRIPTED = ("trace", "dynamo")
 IMAGES = (2, 4, 6, 6), (3, 4, 8, 10)
-
-
-def batches(*shapes, dtype=torch.float32):
-    return [(torch.randn(shape).to(dtype),) for shape in shapes]
-
-
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
-class Apply2(Apply):
-    def forward(self, x, y):
-        return self.function(x, y)
 
 
 class Synthesizer(nn.Module):
@@ -60,7 +43,7 @@ def bend_inside_interval(x):
 @case()
 def spline_checks_its_domain():
     """A flow step that picks elements by mask, raises on bad values, and writes them back."""
-    return Case(Apply(bend_inside_interval), batches((2, 6), (3, 9)))
+    return Case(Apply(bend_inside_interval), standard_batches((2, 6), (3, 9)))
 
 
 class Denoiser(nn.Module):
@@ -80,7 +63,7 @@ class Denoiser(nn.Module):
 @case()
 def sampler_branches_on_stored_timestep():
     """A diffusion loop over a stored tensor of timesteps that adds noise on all but the last."""
-    return Case(Denoiser(), batches((2, 3), (4, 3)), random=True, draws=500)
+    return Case(Denoiser(), standard_batches((2, 3), (4, 3)), random=True, draws=500)
 
 
 class Policy(nn.Module):
@@ -98,7 +81,7 @@ class Policy(nn.Module):
 @case(*UNSCRIPTED)
 def policy_with_log_probability():
     """A Gaussian policy that returns its action and the action's log probability."""
-    return Case(Policy(), batches((2, 4), (3, 4)), random=True, draws=500)
+    return Case(Policy(), standard_batches((2, 4), (3, 4)), random=True, draws=500)
 
 
 class Spectrogram(nn.Module):
@@ -118,7 +101,7 @@ class Waveform(Spectrogram):
 @case("dynamo")
 def istft_vocoder_head():
     """A waveform from predicted real and imaginary parts, over a dynamic frame count."""
-    return Case(Waveform(), batches((2, 18, 6), (3, 18, 9)), tolerance=1e-3)
+    return Case(Waveform(), standard_batches((2, 18, 6), (3, 18, 9)), tolerance=1e-3)
 
 
 def filter_in_frequency(x):
@@ -129,7 +112,7 @@ def filter_in_frequency(x):
 @case("dynamo")
 def rfft2_round_trip():
     """A Fourier unit: rfft2, a change to the spectrum, and irfft2 back to the dynamic size."""
-    return Case(Apply(filter_in_frequency), batches(*IMAGES), tolerance=1e-3)
+    return Case(Apply(filter_in_frequency), standard_batches(*IMAGES), tolerance=1e-3)
 
 
 def unproject(x):
@@ -139,7 +122,7 @@ def unproject(x):
 @case()
 def inverse_of_3x3():
     """The inverse of a batch of camera matrices."""
-    return Case(Apply(unproject), batches((2, 3, 3), (4, 3, 3)))
+    return Case(Apply(unproject), standard_batches((2, 3, 3), (4, 3, 3)))
 
 
 def normalize_graph(x):
@@ -150,7 +133,7 @@ def normalize_graph(x):
 @case()
 def diag_from_vector():
     """A degree matrix built by torch.diag on a dynamic size."""
-    return Case(Apply(normalize_graph), batches((3, 3), (5, 5)))
+    return Case(Apply(normalize_graph), standard_batches((3, 3), (5, 5)))
 
 
 def find_bins(widths, x):
@@ -160,7 +143,7 @@ def find_bins(widths, x):
 @case()
 def searchsorted_per_row():
     """A spline's bin search with its own knots in each row."""
-    return Case(Apply2(find_bins), [(torch.randn(n, 5), torch.randn(n, m)) for n, m in ((2, 3), (4, 6))])
+    return Case(ApplyPair(find_bins), [(torch.randn(n, 5), torch.randn(n, m)) for n, m in ((2, 3), (4, 6))])
 
 
 def clip_to_quantile(x):
@@ -171,7 +154,7 @@ def clip_to_quantile(x):
 @case()
 def quantile_threshold():
     """Dynamic thresholding by a quantile over a dynamic axis."""
-    return Case(Apply(clip_to_quantile), batches((2, 7), (3, 12)))
+    return Case(Apply(clip_to_quantile), standard_batches((2, 7), (3, 12)))
 
 
 def transmittance(x):
@@ -181,7 +164,7 @@ def transmittance(x):
 @case()
 def cumprod_dynamic_length():
     """A running product over a dynamic axis."""
-    return Case(Apply(transmittance), batches((2, 5), (3, 8)))
+    return Case(Apply(transmittance), standard_batches((2, 5), (3, 8)))
 
 
 class Deformable(nn.Module):
@@ -199,7 +182,7 @@ class Deformable(nn.Module):
 @case()
 def deformable_convolution():
     """torchvision's modulated deformable convolution."""
-    return Case(Deformable(), batches(*IMAGES))
+    return Case(Deformable(), standard_batches(*IMAGES))
 
 
 def overlap_patches(x):
@@ -209,7 +192,7 @@ def overlap_patches(x):
 @case()
 def fold_to_input_size():
     """unfold, then fold back to a dynamic size."""
-    return Case(Apply(overlap_patches), batches(*IMAGES))
+    return Case(Apply(overlap_patches), standard_batches(*IMAGES))
 
 
 def warp_volume(x, theta):
@@ -221,7 +204,7 @@ def affine_grid_sample_volume():
     """A 3-D spatial transformer at the default opset."""
     shapes = (2, 2, 3, 4, 5), (3, 2, 4, 5, 6)
     return Case(
-        Apply2(warp_volume), [(torch.randn(s), torch.eye(3, 4) + 0.2 * torch.randn(s[0], 3, 4)) for s in shapes]
+        ApplyPair(warp_volume), [(torch.randn(s), torch.eye(3, 4) + 0.2 * torch.randn(s[0], 3, 4)) for s in shapes]
     )
 
 
@@ -234,7 +217,7 @@ def keep_in_range(x):
 @case()
 def mask_and_in_place():
     """`&=` on a boolean mask."""
-    return Case(Apply(keep_in_range), batches((2, 4), (3, 4)))
+    return Case(Apply(keep_in_range), standard_batches((2, 4), (3, 4)))
 
 
 def rank_scores(x):
@@ -244,7 +227,7 @@ def rank_scores(x):
 @case()
 def stable_argsort_with_ties():
     """Detection scores ranked so that equal ones keep their order."""
-    return Case(Apply(rank_scores), batches((2, 9), (3, 14)))
+    return Case(Apply(rank_scores), standard_batches((2, 9), (3, 14)))
 
 
 def pad_clips(short, long):
@@ -254,4 +237,4 @@ def pad_clips(short, long):
 @case()
 def pad_sequence_dynamic_lengths():
     """Clips of two dynamic lengths in one batch; either can be the longer."""
-    return Case(Apply2(pad_clips), [(torch.randn(n, 2), torch.randn(m, 2)) for n, m in ((3, 5), (7, 4))])
+    return Case(ApplyPair(pad_clips), [(torch.randn(n, 2), torch.randn(m, 2)) for n, m in ((3, 5), (7, 4))])

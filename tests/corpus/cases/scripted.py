@@ -5,13 +5,10 @@ from typing import Dict, List, Optional
 import torch
 import torch.nn.functional as F
 from judge import Case, case
+from parts import standard_batches
 from torch import Tensor, nn
 
 TOKENS = (2, 5, 8), (3, 7, 8)
-
-
-def batches(*shapes):
-    return [(torch.randn(shape),) for shape in shapes]
 
 
 def pyramids():
@@ -25,7 +22,7 @@ class NamedOutputs(nn.Module):
 
 @case("script")
 def dict_of_outputs():
-    return Case(NamedOutputs(), batches((2, 3), (4, 3)))
+    return Case(NamedOutputs(), standard_batches((2, 3), (4, 3)))
 
 
 class ListedTokens(nn.Module):
@@ -88,13 +85,13 @@ class SelfAttention(nn.Module):
 
 @case("script")
 def multihead_attention():
-    return Case(SelfAttention(), batches(*TOKENS))
+    return Case(SelfAttention(), standard_batches(*TOKENS))
 
 
 @case("trace", "script")
 def frozen_encoder_layer():
     """Without gradients, the layer takes PyTorch's fused path."""
-    return Case(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).requires_grad_(False), batches(*TOKENS))
+    return Case(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).requires_grad_(False), standard_batches(*TOKENS))
 
 
 class Detector(nn.Module):

@@ -5,23 +5,11 @@ from typing import Optional
 import torch
 import torch.nn.functional as F
 from judge import Case, case
+from parts import Apply, batches
 from torch import nn
 
 IMAGES = (2, 4, 6, 6), (3, 4, 7, 10)
 SEQUENCES = (2, 4, 12), (3, 4, 17)
-
-
-def batches(*shapes, dtype=torch.float32):
-    return [((torch.randn(shape) * 2 + 1).to(dtype),) for shape in shapes]
-
-
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 # Adaptive pooling

@@ -5,29 +5,12 @@ import math
 import torch
 import torch.nn.functional as F
 from judge import Case, case
+from parts import Apply, ApplyPair, batches
 from torch import nn
 
 UNSCRIPTED = ("trace", "dynamo")
 ROWS = (2, 5), (3, 8)
 SEQUENCES = (2, 4, 8), (3, 4, 10)
-
-
-def batches(*shapes, dtype=torch.float32):
-    return [((torch.randn(shape) * 2 + 1).to(dtype),) for shape in shapes]
-
-
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
-class ApplyPair(Apply):
-    def forward(self, x, y):
-        return self.function(x, y)
 
 
 # Right on stock, on at least one route

@@ -306,4 +306,4 @@ def _is_same(first: Any, second: Any) -> bool | None:
         return False
     # A tensor may come back as it was from `to` or `contiguous`, and then does so for every input.
     are_tensors = all(isinstance(getattr(each, "example", None), torch.Tensor) for each in (first, second))
-    return first.example.is_set_to(second.example) if are_tensors else None
+    return first.example is second.example if are_tensors else None

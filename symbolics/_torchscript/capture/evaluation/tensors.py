@@ -27,7 +27,9 @@ _SIZE_ARGUMENT = {
 _SAME_SHAPE = _kinds("clone contiguous detach to type_as relu sigmoid tanh softmax dropout layer_norm group_norm")
 _LISTS_BY_RANK = _kinds("meshgrid broadcast_tensors where nonzero_numpy")
 CUTS = _kinds("split split_with_sizes tensor_split chunk unbind")
-_INDEXING = _kinds("index repeat_interleave where bincount")
+_MAY_BE_SIZED_BY_DATA = SIZED_BY_DATA | _kinds(
+    "index repeat_interleave where bincount one_hot unique_dim_consecutive _pack_padded_sequence _pad_packed_sequence"
+)
 
 
 class Runner:
@@ -45,7 +47,9 @@ class Runner:
             self._functions[node] = private_torch.function_of(node)
         with contextlib.suppress(RuntimeError, IndexError, ValueError, torch.jit.Error):
             results = self._functions[node](*examples)
-            return [each.detach() if isinstance(each, torch.Tensor) else each for each in results]
+            # What comes back as it went in keeps its identity, which `is` may ask about.
+            same = {id(now): given.example for now, given in zip(examples, arguments) if isinstance(given, Symbol)}
+            return [same.get(id(each), each.detach()) if isinstance(each, torch.Tensor) else each for each in results]
         return None
 
 
@@ -75,7 +79,7 @@ def _listed_sizes(node: Any, arguments: Sequence[Any]) -> Shape | None:
 def static_shape(node: Any, arguments: Sequence[Any], example: torch.Tensor) -> Shape | None:
     """For a result of fixed rank. Only the commonest rules are here; the exporter's own inference comes later."""
     kind, symbols = node.kind(), symbols_in(arguments)
-    is_plain = kind.startswith("aten::") and kind not in SIZED_BY_DATA | _INDEXING | {"aten::one_hot"}
+    is_plain = kind.startswith("aten::") and kind not in _MAY_BE_SIZED_BY_DATA
     takes_numbers = any(facts.is_tensor(each.raw) and each.shape == () for each in symbols)  # which may be sizes
     if is_plain and not takes_numbers and all(each.shape is not None and None not in each.shape for each in symbols):
         return tuple(example.shape)
