@@ -210,7 +210,7 @@ class Operators:
     def _table_of_numbers(self, node: Any, rows: Any, *options: Any) -> Symbol:
         """The exporter makes a tensor of a flat list only."""
         sizes = [len(rows)]
-        while isinstance(rows[0], list):
+        while isinstance(rows[0], Items):
             sizes.append(len(rows[0]))
             rows = Items([item for row in rows for item in row], rows[0].type, None)
         flat = self.on_numbers(node.kind(), [rows, *options], node.output().type())
