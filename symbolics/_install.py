@@ -6,7 +6,7 @@ import contextlib
 import logging
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -127,7 +127,7 @@ class _Host:
                 if layer.report is not None:
                     layer.report._add(Fix(operator, reason, where))
 
-    def finish(self, model: Any, export: Export) -> Any:
+    def finish(self, model: Any, export: Export, whole: Callable[[], Any] | None = None) -> Any:
         from ._finish import finish  # onnx is slow to import
 
-        return finish(model, export)
+        return finish(model, export, whole)

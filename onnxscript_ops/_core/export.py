@@ -76,5 +76,8 @@ class Host(Protocol):
 
     def on_fix(self, operator: str, reason: str, where: str) -> None: ...
 
-    def finish(self, model: Any, export: Export) -> Any:
-        """Finish an onnx-ir model in place; or a ModelProto, and return a new one if it changes."""
+    def finish(self, model: Any, export: Export, whole: Callable[[], Any] | None = None) -> Any:
+        """Finish an onnx-ir model in place; or a ModelProto, and return a new one if it changes.
+
+        A ModelProto may lack its weights if `whole` loads one that has them.
+        """

@@ -35,6 +35,7 @@ class Attempt:
     evaluates: bool = False  # a script
     fixes_flags: bool = False  # of a trace: keeps Python's booleans out of the graph's inputs
     must_be_sound: bool = False
+    without_weights: bytes = b""  # the file, with its large weights as inputs
     fixes: list[tuple[str, str, str]] = field(default_factory=list)
 
     def settings(self) -> Settings:
@@ -43,8 +44,8 @@ class Attempt:
     def on_fix(self, operator: str, reason: str, where: str) -> None:
         self.fixes.append((operator, reason, where))
 
-    def finish(self, model: Any, export: Export) -> Any:
-        finished = self.host.finish(model, export)
+    def finish(self, model: Any, export: Export, whole: Callable[[], Any] | None = None) -> Any:
+        finished = self.host.finish(model, export, whole)
         if self.must_be_sound and export.is_unsound:
             raise Unsound
         return finished

@@ -36,12 +36,14 @@ READS_NO_ELEMENTS = {
     *("onnx::Shape", "onnx::Size"),
 }
 CHANGES_SHAPE = {f"aten::{name}_" for name in ("t", "transpose", "squeeze", "unsqueeze", "resize", "as_strided", "set")}
+_WITHOUT_BLOCKS = ("aten::", "prim::Constant", "prim::ListConstruct", "prim::GetAttr")
 
 
 def all_nodes(block: Any) -> Iterator[Any]:
     for node in block.nodes():
         yield node
-        for inner in node.blocks():
+        # Asking for a node's blocks costs a C++ exception.
+        for inner in () if node.kind().startswith(_WITHOUT_BLOCKS) else node.blocks():
             yield from all_nodes(inner)
 
 

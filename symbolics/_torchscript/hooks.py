@@ -29,6 +29,8 @@ from .recovery import rank_zero
 from .recovery.example_sizes import ExampleSizes
 from .symbolic import LOWEST_OPSET, Symbolics
 
+_LARGEST_READ = 1024  # elements of a weight
+
 
 class TorchScriptHooks:
     """The exporter keeps its own state in globals and runs one export at a time, so these do too."""
@@ -44,10 +46,10 @@ class TorchScriptHooks:
     def apply(self, patches: Patches) -> None:
         patches.on_undo(self._symbolics.unregister)
         self._symbolics.register(LOWEST_OPSET)
-        self._can_finish = patches.hook(private_torch.EXPORT, self._export) and (
-            patches.hook(private_torch.ADD_FUNCTIONS, self._add_functions)
-            if private_torch.ADDS_FUNCTIONS
-            else patches.hook(private_torch.SERIALIZE, self._serialize)
+        self._can_finish = (
+            patches.hook(private_torch.EXPORT, self._export)
+            and patches.hook(private_torch.SERIALIZE, self._serialize)
+            and (not private_torch.ADDS_FUNCTIONS or patches.hook(private_torch.ADD_FUNCTIONS, self._add_functions))
         )
         self._can_evaluate = patches.hook(private_torch.CAPTURE_GRAPH, self._capture_graph) and patches.hook(
             private_torch.RUN_SCRIPT, self._run_script
@@ -87,21 +89,24 @@ class TorchScriptHooks:
     def _finished(self, file: bytes, complete: Callable[[bytes], bytes] = bytes) -> bytes:
         import onnx
 
-        if self._attempt is None or not self._attempt.export.will_finish:
+        if (attempt := self._attempt) is None or not attempt.export.will_finish:
             return complete(file)
-        proto = onnx.load_from_string(file)
-        # Without another domain there is no function to add, and the exporter need not parse the file a second time.
+        proto = onnx.load_from_string(attempt.without_weights or file)
+        # Without another domain there is no function to add, and the exporter need not parse the file.
         if any(each.domain for each in proto.opset_import):
             proto = onnx.load_from_string(file := complete(file))
-        finished = self._attempt.finish(proto, self._attempt.export)
+        finished = attempt.finish(proto, attempt.export, lambda: onnx.load_from_string(file))
         return file if finished is None else finished.SerializeToString()
 
     def _add_functions(self, original: Callable[..., Any], file: bytes, *args: Any, **kwargs: Any) -> bytes:
         return self._finished(file, lambda given: original(given, *args, **kwargs))
 
-    def _serialize(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        file, *others = original(*args, **kwargs)
-        return self._finished(file), *others
+    def _serialize(self, original: Callable[..., Any], graph: Any, weights: Any, *args: Any, **kwargs: Any) -> Any:
+        small = {name: each for name, each in weights.items() if each.numel() <= _LARGEST_READ}
+        if self._attempt and len(small) < len(weights):  # most files need no change, and weights are slow to parse
+            self._attempt.without_weights = original(graph, small, *args, **kwargs)[0]
+        file, *others = original(graph, weights, *args, **kwargs)
+        return file if private_torch.ADDS_FUNCTIONS else self._finished(file), *others
 
     def _this_attempt(self) -> Attempt:
         """A library may call the exporter's inner steps by themselves, and then no file is finished."""
