@@ -28,6 +28,7 @@ def export_repairs(patches: Patches) -> None:
     patches.hook(private_torch.PREPARE, _prepare)
     patches.hook(private_torch.TRANSLATION, _translate)
     patches.hook(private_torch.MATCH_CONSTANT, _match_exactly)
+    patches.hook(private_torch.MATCH_SCATTER, _match_only_overwrites)
 
 
 def _has_our_table(registry: Any) -> bool:
@@ -54,6 +55,12 @@ def _translate(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any
 
 def _match_exactly(original: Callable[..., Any], matcher: Any, pattern: Any, value: Any) -> Any:
     return original(matcher, private_torch.without_tolerance(pattern), value)
+
+
+def _match_only_overwrites(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    scatters = (user for user, _ in kwargs["updates"].uses() if user.op_type == "ScatterND")
+    adds = any(each.attributes.get_string("reduction", "none") != "none" for each in scatters)
+    return not adds and original(*args, **kwargs)
 
 
 def _captured_call(

@@ -72,6 +72,12 @@ MATCH_CONSTANT = Hook(
     "self pattern_constant value",
     "onnxscript's optimizer takes a factor near 1 for 1, and a tiny term for 0",
 )
+MATCH_SCATTER = Hook(
+    _in("onnxscript.rewriter.rules.common._redundant_scatter_nd", "no_op_static_scatter_nd_rule"),
+    "_condition_function",
+    "context data indices updates",
+    "onnxscript's optimizer takes a scatter that adds to every row for one that overwrites them",
+)
 
 
 def without_tolerance(pattern: Any) -> Any:

@@ -127,24 +127,27 @@ def permute(b: Builder, self: Value, dims: Ints) -> Value:
     return b.transpose(self, [constant_axis(b, axis) % len(axes) for axis in axes])
 
 
-def _is_one_in_the_example(b: Builder, x: Value, dim: Int) -> bool:
-    example = b.example_shape(x)
-    return isinstance(dim, int) and bool(example) and (example or ())[dim] == 1 and x.static_size(dim) is None
+def _example_size(b: Builder, x: Value, dim: Int) -> int | None:
+    """Of an axis whose size the TorchScript exporter does not know."""
+    example = b.example_shape(x) if b.exporter == TORCHSCRIPT else None
+    return example[dim] if example and isinstance(dim, int) and x.static_size(dim) is None else None
 
 
 def _squeeze_fault(b: Builder, self: Value, dim: Int) -> str | None:
     if b.exporter == DYNAMO and self.rank and b.results[0].rank == self.rank:
         return "stock squeezes an axis whose size is not 1"
-    if b.export.settings.runtime and b.exporter == TORCHSCRIPT and _is_one_in_the_example(b, self, dim):
+    if b.export.settings.runtime and _example_size(b, self, dim) == 1:
         return "the target runtime has no branches of two ranks"
+    if _example_size(b, self, dim) not in (None, 1):
+        return "stock's branch that squeezes is invalid here, and can crash the exporter"
     return "stock's branches declare a rank that is not known" if self.rank is None else None
 
 
 @lowers("squeeze.dim", fault=_squeeze_fault)
 def squeeze(b: Builder, self: Value, dim: Int) -> Value:
-    if self.rank is not None and b.results[0].rank == self.rank:
+    if self.rank is not None and b.results[0].rank == self.rank and _example_size(b, self, dim) is None:
         return self
-    if b.export.settings.runtime and _is_one_in_the_example(b, self, dim):  # at another size it fails to run
+    if b.export.settings.runtime and _example_size(b, self, dim) == 1:  # at another size it fails to run
         return b.squeeze(self, [constant_axis(b, dim)])
     shape = b.op("Shape", self)
     rank = b.op("Size", shape)

@@ -14,6 +14,16 @@ from .conversion import Conversion
 from .recovery import inference
 
 
+def without_negative_axes(g: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """For a Slice with computed bounds, the exporter's inference writes outside its memory at a negative axis."""
+    if len(inputs) < 4 or not all(isinstance(each, torch.Value) for each in inputs):
+        return inputs
+    rank, axes = facts.read(inputs[0]).rank, facts.constant(inputs[3])
+    if not rank or axes is None or axes.min() >= 0 or all(facts.constant(each) is not None for each in inputs[1:3]):
+        return inputs
+    return *inputs[:3], g.op("Constant", value_t=axes % rank), *inputs[4:]
+
+
 def after_creation(conversion: Conversion, node: Any) -> None:
     if node.kind().startswith("onnx::Random") and conversion.export.will_finish:
         _mark_draw(conversion, node)

@@ -161,3 +161,17 @@ def test_a_scripts_floats_round_as_pythons():
     )
     source = "y = x.double()\nreturn (y.mean() * 0.1) * y, y * math.sqrt(x.size(0))"
     check(source, tensors(*ROWS_OF), "script")
+
+
+def test_adding_to_every_row_is_not_taken_for_overwriting():
+    require("dynamo")
+    check(
+        "x.index_add(1, torch.arange(3), x * 2), x.t().index_put([torch.arange(3)], x.t(), True)",
+        tensors((2, 3), (4, 3)),
+        "dynamo",
+    )
+
+
+def test_a_traced_squeeze_of_a_dynamic_axis_that_is_not_1():
+    check("x.squeeze(0).sum(-1)", tensors((3, 2), (1, 5), (4, 4)), "trace")
+    check("a, b = x.squeeze(0).select(0, 1).tensor_split(2, -1)\nreturn a * 2, -b", tensors((2, 2), (6, 4)), "trace")
