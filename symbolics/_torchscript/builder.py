@@ -87,7 +87,8 @@ class TorchScriptBuilder(Builder):
     def example_shape(self, x: Value) -> Shape | None:
         pairs = zip(facts.inputs_of(self._g.original_node), self._arguments)
         original = next((old for old, new in pairs if new is x.raw), None)
-        return facts.read(original).shape if self._conversion.is_traced and original is not None else None
+        sizes = self._conversion.example_sizes
+        return sizes.shape_of(original) if sizes and original is not None else None
 
     def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
         conversion = self._conversion

@@ -19,9 +19,11 @@ def without_negative_axes(g: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     if len(inputs) < 4 or not all(isinstance(each, torch.Value) for each in inputs):
         return inputs
     rank, axes = facts.read(inputs[0]).rank, facts.constant(inputs[3])
-    if not rank or axes is None or axes.min() >= 0 or all(facts.constant(each) is not None for each in inputs[1:3]):
+    if axes is None or axes.min() >= 0 or all(facts.constant(each) is not None for each in inputs[1:3]):
         return inputs
-    return *inputs[:3], g.op("Constant", value_t=axes % rank), *inputs[4:]
+    if rank:
+        return *inputs[:3], g.op("Constant", value_t=axes % rank), *inputs[4:]
+    return *inputs[:3], g.op("Mod", inputs[3], g.op("Size", g.op("Shape", inputs[0]))), *inputs[4:]
 
 
 def after_creation(conversion: Conversion, node: Any) -> None:

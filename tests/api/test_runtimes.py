@@ -95,8 +95,10 @@ def test_draws_for_a_target_are_right_in_onnx_runtime(target):
     assert_right_draws(runner(proto), inputs[0])
 
 
-def test_openvino_gets_the_draws_right(exporter_route):
-    proto, inputs = draws_for("openvino", exporter_route, seed=3)
+@pytest.mark.parametrize("how", ["trace", pytest.param("dynamo", marks=pytest.mark.slow)])
+def test_openvino_gets_the_draws_right(how):
+    require(how)
+    proto, inputs = draws_for("openvino", how, seed=3)
     assert_right_draws(openvino_runner(proto), inputs[0])
 
 

@@ -174,4 +174,10 @@ def test_adding_to_every_row_is_not_taken_for_overwriting():
 
 def test_a_traced_squeeze_of_a_dynamic_axis_that_is_not_1():
     check("x.squeeze(0).sum(-1)", tensors((3, 2), (1, 5), (4, 4)), "trace")
+    check(
+        "a, b = x.squeeze(-1)[:, 1:].softmax(-1).chunk(2, -1)\nreturn a, b",
+        tensors((2, 3, 4), (3, 5, 7)),
+        "trace",
+        opset=11,
+    )
     check("a, b = x.squeeze(0).select(0, 1).tensor_split(2, -1)\nreturn a * 2, -b", tensors((2, 2), (6, 4)), "trace")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from onnxscript_ops._interface import Facts, aten
+from onnxscript_ops._interface import Facts, Shape, aten
 
 from .. import facts
 from ..capture.probe import Inputs, Probe
@@ -24,12 +24,16 @@ class ExampleSizes:
             [raw for node in facts.all_nodes(each) for raw in facts.outputs_of(node)] for each in (graph, self._copy)
         )
         self._copies = dict(zip(originals, copies))
+        self._input_shapes = {raw: facts.shape_of(raw) for raw in graph.inputs()}  # before any axis is made dynamic
         if not can_copy:
             self._probe.run_at_every_size()
 
     @functools.cached_property
     def _probe(self) -> Probe:
         return Probe(self._copy, self._inputs)
+
+    def shape_of(self, traced: Any) -> Shape | None:
+        return self._input_shapes.get(traced) or facts.shape_of(traced)
 
     def lasting_facts(self, traced: Any) -> Facts:
         """What the trace knows of a value, as far as that holds at every size."""
