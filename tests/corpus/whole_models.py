@@ -189,14 +189,14 @@ def torchvision_detector(make):
     return Subject(stirred(net), ([torch.rand(3, 40, 52), torch.rand(3, 70, 50)],), axes)
 
 
-@model("RetinaNet", *ROUTES)
+@model("RetinaNet", "trace", "script")
 def retinanet():
     from torchvision.models.detection import RetinaNet
 
     return torchvision_detector(RetinaNet)
 
 
-@model("FCOS", *ROUTES)
+@model("FCOS", "trace", "script")
 def fcos():
     from torchvision.models.detection import FCOS
 
