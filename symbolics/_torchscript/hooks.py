@@ -213,9 +213,10 @@ class TorchScriptHooks:
         return conversion if is_covered else None
 
     def _add_node(self, original: Callable[..., Any], g: Any, op_type: str, *inputs: Any, **named: Any) -> Any:
-        if op_type == "Slice" and self._inside_a_symbolic():
+        conversion = self._inside_a_symbolic()
+        if op_type == "Slice" and conversion and (conversion.lowering or conversion.fixes):  # stock's own graph stays
             inputs = new_nodes.without_negative_axes(g, inputs)
-        if op_type in rank_zero.PROMOTED and (conversion := self._inside_a_symbolic()):
+        if op_type in rank_zero.PROMOTED and conversion:
             return rank_zero.add_node(conversion, original, g, op_type, *inputs, **named)
         return original(g, op_type, *inputs, **named)
 
