@@ -4,18 +4,10 @@ import torch
 import torch.distributions as D
 import torch.nn.functional as F
 from judge import Case, case
+from parts import Apply
 from torch import nn
 
 UNSCRIPTED = ("trace", "dynamo")
-
-
-class Calls(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def chances(*shapes, dtype=torch.float32):
@@ -24,11 +16,11 @@ def chances(*shapes, dtype=torch.float32):
 
 
 def fixed(function, shape=(3, 4), dtype=torch.float32, **options):
-    return Case(Calls(function), chances(shape, dtype=dtype), random=True, **options)
+    return Case(Apply(function), chances(shape, dtype=dtype), random=True, **options)
 
 
 def resized(function, dtype=torch.float32, **options):
-    return Case(Calls(function), chances((3, 4), (12, 7), dtype=dtype), random=True, **options)
+    return Case(Apply(function), chances((3, 4), (12, 7), dtype=dtype), random=True, **options)
 
 
 # Normal draws
