@@ -33,11 +33,11 @@ def translation_table(
             "translation tables need the dynamo exporter of torch 2.6 or later. "
             "On this torch, call symbolics.install() and use the TorchScript exporter."
         )
-    from ._dynamo import capture
+    from ._dynamo.capture import repairs
     from ._dynamo.translator import Translator
 
     translator = Translator(settings)
     # Each entry keeps the translator alive, so the repairs last as long as any copy of the table.
-    for repairs in (capture.kernel_repairs, capture.export_repairs):
-        weakref.finalize(translator, repairs.hold()).atexit = False
+    for each in (repairs.kernel_repairs, repairs.export_repairs):
+        weakref.finalize(translator, each.hold()).atexit = False
     return translator.table()

@@ -2,13 +2,29 @@
 
 from ._core import aten, composites
 from ._core.builder import Builder
-from ._core.errors import ExportWarning, UnsupportedError, add_note, explain, summarize
+from ._core.errors import ExportWarning, UnsupportedError, add_note, explain, first_line, summarize
 from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Host, Site
-from ._core.locations import describe, frames_in, is_the_users
+from ._core.lineage import DATA, Lineage, describe_tensor
+from ._core.locations import describe, frames_in, is_ours, is_the_users
 from ._core.patching import Hook, Patches
+from ._core.questions import (
+    Axis,
+    Capture,
+    Captured,
+    Condition,
+    OnData,
+    OnSizes,
+    PathFile,
+    Paths,
+    Run,
+    Sizes,
+    StandIn,
+    Subject,
+)
 from ._core.registry import TORCHSCRIPT, Operator, operators, sampler
 from ._core.runtimes import Runtime
 from ._core.settings import NOISE_MODES, TARGETS, Settings
+from ._core.truths import TRUTHS
 from ._core.value import ONNX_TYPES, TORCH_TYPES, Facts, Ints, Literal, Shape, Value
 from ._dynamo.hooks import DynamoHooks
 from ._ops.sampling import streams

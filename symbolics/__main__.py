@@ -22,7 +22,8 @@ from ._verify.exports import ExportChecker
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m symbolics",
-        usage="%(prog)s [--target T] [--seed N] [--noise MODE] [--verify] (script.py | -m module) [ARGS ...]",
+        usage="%(prog)s [--target T] [--seed N] [--noise MODE] [--no-strict] [--verify] "
+        "(script.py | -m module) [ARGS ...]",
         description="Run a script as python would, with the ONNX export fixes installed, and report them on stderr.",
         allow_abbrev=False,
     )
@@ -30,6 +31,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--target", choices=TARGETS, default="portable", help="what to tune the graphs for")
     parser.add_argument("--seed", type=int, metavar="N", help="seed the random nodes, for results that repeat")
     parser.add_argument("--noise", choices=NOISE_MODES, default="runtime", help="where the random numbers come from")
+    parser.add_argument(
+        "--no-strict", dest="strict", action="store_false", help="leave out guards, and warn in place of refusing"
+    )
     parser.add_argument("--verify", action="store_true", help="check each exported file; exit with 1 if one fails")
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module instead of a file")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the script or module, and its arguments")
@@ -71,7 +75,8 @@ def _main() -> None:
     # The fixes stay in place for the script's own threads and exit handlers, which end before these.
     session = contextlib.ExitStack()
     try:
-        report = session.enter_context(installed(seed=options.seed, target=options.target, noise=options.noise))
+        fixes = installed(seed=options.seed, target=options.target, noise=options.noise, strict=options.strict)
+        report = session.enter_context(fixes)
     except ValueError as error:
         parser.error(str(error))
     atexit.register(session.close)

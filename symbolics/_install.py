@@ -12,8 +12,20 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import DynamoHooks, Export, ExportWarning, Patches, Settings, aten
+from onnxscript_ops._interface import (
+    Captured,
+    DynamoHooks,
+    Export,
+    ExportWarning,
+    Patches,
+    Paths,
+    Run,
+    Settings,
+    Subject,
+    aten,
+)
 
+from ._capture.paths import explore
 from ._report import Fix, Report
 from ._torchscript.hooks import TorchScriptHooks
 
@@ -32,7 +44,7 @@ _lock = threading.RLock()
 _patches: Patches | None = None
 
 
-def install(*, seed: int | None = None, target: str = "portable", noise: str = "runtime") -> None:
+def install(*, seed: int | None = None, target: str = "portable", noise: str = "runtime", strict: bool = True) -> None:
     """Fix every later `torch.onnx.export` in this process, on both exporters.
 
     Args:
@@ -44,10 +56,12 @@ def install(*, seed: int | None = None, target: str = "portable", noise: str = "
         noise: Where a file's random numbers come from. "runtime" uses the runtime's generator. "seed"
             computes them from a new input, `noise_seed`. "inputs" takes them as new inputs, `noise_0`,
             `noise_1`, ... For these two, `symbolics.replay` gives PyTorch the same noise.
+        strict: False is for those who know their inputs. The file then has no guards, and where PyTorch alone
+            would write a file that we refuse, it is written with a warning. Either may give wrong results.
 
     Calling it again only replaces these settings.
     """
-    _set(Settings(seed, target, noise))
+    _set(Settings(seed, target, noise, strict))
 
 
 def uninstall() -> None:
@@ -56,13 +70,13 @@ def uninstall() -> None:
 
 
 def installed(
-    *, seed: int | None = None, target: str = "portable", noise: str = "runtime"
+    *, seed: int | None = None, target: str = "portable", noise: str = "runtime", strict: bool = True
 ) -> contextlib._GeneratorContextManager[Report]:
     """Install for a `with` block or a decorated function, then restore the earlier state.
 
     The arguments are those of `install`. The block receives a `Report` of the fixes applied in it.
     """
-    return _block(Settings(seed, target, noise))
+    return _block(Settings(seed, target, noise, strict))
 
 
 @contextlib.contextmanager
@@ -126,6 +140,9 @@ class _Host:
             for layer in _layers:
                 if layer.report is not None:
                     layer.report._add(Fix(operator, reason, where))
+
+    def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
+        return explore(subject, capture, export, self)
 
     def finish(self, model: Any, export: Export, whole: Callable[[], Any] | None = None) -> Any:
         from ._finish import finish  # onnx is slow to import

@@ -17,12 +17,16 @@ class UnsupportedError(RuntimeError):
 
 
 def summarize(error: BaseException) -> str:
-    """Stock's complaint, without the graph dump and the boilerplate around it."""
+    return f"stock fails: {first_line(error)}"
+
+
+def first_line(error: BaseException) -> str:
+    """A complaint without the graph dump and the boilerplate around it."""
     while error.__cause__ is not None:
         error = error.__cause__
     message = re.split(r"\n|\[Caused by|Please | '%", str(error))[0]
     message = re.sub(r"^(Unsupported: )?(ONNX export of )?(operator )?", "", message).strip(" .")
-    return f"stock fails: {message[:100] or type(error).__name__}"
+    return message[:100] or type(error).__name__
 
 
 def add_note(error: BaseException, note: str) -> None:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
-from .errors import ExportWarning
+from .errors import ExportWarning, UnsupportedError
+from .questions import Captured, Paths, Run, Subject
 from .settings import Settings
 from .value import Facts, Shape
 
 NORMAL, UNIFORM = "normal", "uniform"
 RANDOM_NODES = {NORMAL: "RandomNormalLike", UNIFORM: "RandomUniformLike"}
+_Made = TypeVar("_Made")
 _MARK_UNIT = -(2.0**-100)  # no seed that a person would choose
 
 
@@ -47,6 +49,20 @@ class Export:
     # The place in the model that a value of the file comes from, where the file itself does not tell.
     locate: Callable[[str], str] = field(default=lambda name: "")
     _claimed: set[Hashable] = field(default_factory=set)
+    _warned: set[Hashable] = field(default_factory=set)
+    _fixes: set[Hashable] = field(default_factory=set)
+    _fixes_of_earlier_paths: set[Hashable] = field(default_factory=set)
+
+    def start_another_path(self) -> None:
+        """Each path through a model is lowered by itself, and numbers its own draws."""
+        self.sites, self._claimed = [], set()
+        self._fixes_of_earlier_paths |= self._fixes
+
+    def report(self, host: Host, operator: str, reason: str, where: str) -> None:
+        """A fix that several paths share is in the file once."""
+        self._fixes.add((operator, reason, where))
+        if (operator, reason, where) not in self._fixes_of_earlier_paths:
+            host.on_fix(operator, reason, where)
 
     def add_site(self, block: int, operator: str, where: str) -> Site:
         self.sites.append(Site(len(self.sites), block, operator, where))
@@ -64,8 +80,29 @@ class Export:
         self._claimed.add(key)
         return first
 
+    def refuse_if_strict(self, refusal: str) -> None:
+        """For a file that PyTorch alone would write. If this returns, go on as PyTorch does."""
+        if self.settings.strict:
+            raise UnsupportedError(refusal)
+        self.warn_once(refusal, f"{refusal} With strict=False it is left to PyTorch, and the file may be wrong.")
+
+    def ours_or_stocks(self, ours: Callable[[], _Made], stocks: Callable[[], _Made]) -> _Made:
+        """With `strict=False`, what we refuse is left to PyTorch. If that fails too, our refusal says more."""
+        try:
+            return ours()
+        except UnsupportedError as refusal:
+            if self.settings.strict:
+                raise
+            try:
+                made = stocks()
+            except Exception:
+                raise refusal from None
+            self.refuse_if_strict(str(refusal))
+            return made
+
     def warn_once(self, topic: Hashable, message: str) -> None:
-        if self.claim(("warning", topic)):
+        if topic not in self._warned:
+            self._warned.add(topic)
             warnings.warn(message, ExportWarning, stacklevel=2)
 
 
@@ -75,6 +112,9 @@ class Host(Protocol):
     def settings(self) -> Settings: ...
 
     def on_fix(self, operator: str, reason: str, where: str) -> None: ...
+
+    def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
+        """Find the model's paths. `capture` calls it once, and is called once for each side that is tried."""
 
     def finish(self, model: Any, export: Export, whole: Callable[[], Any] | None = None) -> Any:
         """Finish an onnx-ir model in place; or a ModelProto, and return a new one if it changes.

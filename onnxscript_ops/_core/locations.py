@@ -10,12 +10,16 @@ import torch
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _SITE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-_NOT_THE_USERS = (_TORCH, *(os.path.join(_SITE, package, "") for package in ("onnxscript_ops", "symbolics")))
+_OURS = tuple(os.path.join(_SITE, package, "") for package in ("onnxscript_ops", "symbolics"))
 _TRACEBACK_LINE = re.compile(r'File "(.+?)", line (\d+)')
 
 
+def is_ours(file: str) -> bool:
+    return file.startswith(_OURS)
+
+
 def is_the_users(file: str) -> bool:
-    return not file.startswith(_NOT_THE_USERS)
+    return not file.startswith(_TORCH) and not is_ours(file)
 
 
 def frames_in(traceback: str) -> list[tuple[str, str]]:

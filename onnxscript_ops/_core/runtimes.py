@@ -24,6 +24,7 @@ class Runtime:
     exact_integer_bits: int = 63  # of a quotient or a remainder
     honours_seeds: bool = True
     loops_change_shape: bool = True
+    can_fail: bool = True  # at run time, where a guard tells it to
     folds_draws: bool = False  # into constants, where their shape is static; and its unseeded normal is not normal
 
 
@@ -61,6 +62,7 @@ TENSORRT = Runtime(
     largest_top_k=3840,
     honours_seeds=False,
     loops_change_shape=False,
+    can_fail=False,
 )
 
 OPENVINO = Runtime(

@@ -16,6 +16,7 @@ class Settings:
     seed: int | None = None
     target: str = "portable"
     noise: str = "runtime"
+    strict: bool = True
 
     @property
     def runtime(self) -> Runtime | None:

@@ -8,11 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 from .._core.errors import explain
 from .._core.export import Export, Host
 from .._core.patching import Patches
-from . import capture, private_torch, programs
-from .data_branches import DataBranches
+from .._core.questions import PathFile, Paths
+from . import private_torch, programs
+from .capture import conditions, paths, repairs
 
 
 @dataclass
@@ -23,7 +26,7 @@ class _Attempt:
     translator: Any
     ours: set[Any]  # the overloads that the user's table leaves to us
     opset: int
-    branches: DataBranches
+    paths: Paths[paths.Program] | None = None  # until they are joined
     unfinished: Any = None  # the ONNXProgram, from when it is built until it is finished
     failed: tuple[str, str] | None = None
     untranslated: list[str] = field(default_factory=list)
@@ -35,15 +38,14 @@ class DynamoHooks:
 
     def apply(self, patches: Patches) -> None:
         with patches.optional("generator=None and tensor_split on dynamic sizes, on the dynamo exporter"):
-            patches.on_undo(capture.kernel_repairs.hold())
+            patches.on_undo(repairs.kernel_repairs.hold())
 
         def hook() -> None:
             patches.hook(private_torch.ENTRY, self._export)
             patches.hook(private_torch.PREPARE, self._prepare)
             patches.hook(private_torch.DECOMPOSITIONS, self._decompositions)
             patches.hook(private_torch.TRANSLATION, self._translate)
-            for guard in private_torch.GUARDS:
-                patches.hook(guard, self._guard)
+            patches.hook(private_torch.CAPTURE, self._capture)
             self._can_finish = (
                 patches.hook(private_torch.BUILD, self._build)
                 and patches.hook(private_torch.SAVE, self._finish_first)
@@ -68,9 +70,8 @@ class DynamoHooks:
         taken = {*theirs, *(getattr(key, "default", key) for key in theirs)}
         ours = {overload: entry for overload, entry in translator.table().items() if overload not in taken}
         opset = kwargs.get("opset_version") or private_torch.BASE_OPSET
-        branches = DataBranches(args[0] if args else kwargs.get("model"), self._host.on_fix)
-        self._thread.attempt = attempt = _Attempt(export, translator, set(ours), opset, branches)
-        release = capture.export_repairs.hold()
+        self._thread.attempt = attempt = _Attempt(export, translator, set(ours), opset)
+        release = repairs.export_repairs.hold()
         try:
             program = original(*args, **{**kwargs, "custom_translation_table": {**ours, **theirs}})
             self._finish(program)
@@ -82,15 +83,17 @@ class DynamoHooks:
             self._thread.attempt = None
             release()
 
-    def _guard(self, original: Callable[..., Any], number: Any, *place: Any) -> Any:
-        try:
-            return original(number, *place)
-        except Exception as error:
-            attempt = self._attempt if private_torch.is_about_data(error) else None
-            if attempt is None or (value := attempt.branches.answer(number)) is None:
-                raise
-        private_torch.assume_value(number, value)
-        return value
+    def _capture(self, original: Callable[..., Any], strategy: Any, model: Any, *inputs: Any, **named: Any) -> Any:
+        """torch's first way to capture. Its others, which follow a failure, know nothing of paths."""
+        attempt = self._attempt
+        if attempt is None or not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
+            return original(strategy, model, *inputs, **named)
+        capture = functools.partial(original, strategy)
+        found = paths.find_paths(capture, attempt.export, self._host, model, *inputs, **named)
+        if found.example.has_markers:
+            conditions.drop_markers(found.example.exported, found.conditions_of(found.example))
+        attempt.paths = found if found.must_be_joined else None
+        return found.example.exported
 
     def _build(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         program = original(*args, **kwargs)
@@ -124,7 +127,29 @@ class DynamoHooks:
             table[overload] = functools.partial(_decompose_if_right, attempt, overload, table[overload])
         return table
 
+    def _joined(self, found: Paths[paths.Program], example: Any, registry: Any) -> Any:
+        """`example` is decomposed already. torch optimizes the result as it would any other."""
+        made = []
+
+        def convert(path: paths.Program) -> PathFile:
+            prepared = example
+            if path is not found.example:
+                conditions.drop_markers(path.exported, found.conditions_of(path))
+                prepared = private_torch.prepare(path.exported, registry)
+            conditions.make_markers_translatable(prepared)
+            program = private_torch.translate(prepared, registry)
+            if path is found.example:
+                made.append(program)
+            return paths.path_file(path, program.model)
+
+        model = found.join(convert)
+        made[0].model = model
+        return made[0]
+
     def _translate(self, original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
+        if (attempt := self._attempt) and (found := attempt.paths):
+            attempt.paths = None
+            return self._joined(found, program, kwargs["registry"])
         try:
             return original(program, **kwargs)
         except Exception as error:

@@ -15,11 +15,13 @@ from typing import Any
 
 import torch
 
-from .._core.aten import schema_of, schemas
+from .._core.aten import eager_mode, schema_of, schemas
 from .._core.patching import Hook
 
 _DYNAMO = "torch.onnx._internal.exporter"
 BASE_OPSET = 18
+_HOOK_MODULES = ("onnxscript_ops._core.patching", "onnxscript_ops._dynamo.capture.watcher")
+Expression = Any  # sympy's, which is slow to import
 ENTRY_MODULE = f"{_DYNAMO}._compat"
 
 
@@ -62,9 +64,20 @@ GUARDS = [
         _in("torch.fx.experimental.sym_node", "SymNode"),
         f"guard_{kind}",
         "self file line",
-        "torch.export stops at a check that only raises, and at a branch on a stored tensor",
+        "torch.export stops at a number that is read from a stored tensor",
     )
     for kind in ("bool", "int", "float")
+]
+CAPTURE = Hook(
+    _in(f"{_DYNAMO}._capture_strategies", "TorchExportNonStrictStrategy"),
+    "_capture",
+    "self model args kwargs dynamic_shapes",
+    "torch.export stops at a Python branch on the input, and keeps the example's side of one on a size",
+)
+SYMBOLIC_TRUTH = Hook(lambda: torch.SymBool, "__bool__", "self", CAPTURE.failure)
+FORMATS = [
+    Hook(_in("torch", name), "__format__", "self format_spec", "a check whose message shows a number gets a guard")
+    for name in ("SymInt", "SymFloat")
 ]
 MATCH_CONSTANT = Hook(
     _in("onnxscript.rewriter._matcher", "SimplePatternMatcher"),
@@ -234,13 +247,60 @@ def assume_value(number: Any, value: Any) -> None:
     assume((outer if value else torch.sym_not(outer)) if number.pytype is bool else outer == value)
 
 
-def expression_of(number: Any) -> Any:
-    return number.expr
+def is_about_shapes(error: Exception) -> bool:
+    """Whether torch.export finds that the program does not keep the promise of its dynamic shapes."""
+    shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
+    return isinstance(error, (shapes.ConstraintViolationError, importlib.import_module("torch._dynamo.exc").UserError))
 
 
-def symbol_of(item: Any) -> Any:
-    """The symbol that stands for the number read from a tensor."""
-    return next(iter(item.node._expr.free_symbols), None) if hasattr(item, "node") else None
+def expression_of(truth: torch.SymBool) -> Expression:
+    return truth.node.expr
+
+
+def example_truth(truth: Any) -> bool:
+    """Without telling torch.export."""
+    return bool(truth.node.hint)
+
+
+def guard_truth(truth: torch.SymBool) -> bool:
+    return bool(truth.node.bool_())
+
+
+def is_from_data(truth: torch.SymBool) -> bool:
+    return truth.node.hint is None
+
+
+def is_equality(expression: Expression, answer: bool) -> bool:
+    return getattr(expression, "rel_op", "") == ("==" if answer else "!=")
+
+
+def is_narrowed(truth: torch.SymBool, expression: Expression) -> bool:
+    """Whether torch.export has put something in the place of a symbol of `expression`, as it was when it was asked."""
+    replaced = truth.node.shape_env.replacements
+    return not expression.free_symbols or any(symbol in replaced for symbol in expression.free_symbols)
+
+
+def literals_in(expression: Expression) -> set[int]:
+    return {int(atom) for atom in expression.atoms() if atom.is_number and atom.is_finite}
+
+
+def evaluator(expression: Expression) -> Callable[[dict[Any, int]], Any]:
+    """A function from the values of its symbols, which is much faster than substituting them."""
+    interpret = importlib.import_module("torch.utils._sympy.interp").sympy_interp
+    analysis = importlib.import_module("torch.utils._sympy.reference").PythonReferenceAnalysis
+
+    def evaluate(values: dict[Any, int]) -> Any:
+        try:
+            return interpret(analysis, values, expression)
+        except (AttributeError, NotImplementedError):  # torch's interpreter lacks a function of torch's own
+            return expression.subs(values)
+
+    return evaluate
+
+
+def symbol_of(number: Any) -> Any:
+    """The symbol that stands for an input's size, or for the number read from a tensor."""
+    return next(iter(number.node._expr.free_symbols), None) if hasattr(number, "node") else None
 
 
 def current_tracer() -> Any:
@@ -248,34 +308,82 @@ def current_tracer() -> Any:
     return mode and mode.tracer
 
 
-def placeholders_of(tracer: Any) -> list[tuple[Any, torch.fx.Node]]:
-    """The stand-in tensors that are inputs of the graph being captured, each with its node."""
-    pairs = ((fake, slot.proxy.node) for fake, slot in tracer.tensor_tracker.items())
-    return [(fake, node) for fake, node in pairs if node.op == "placeholder"]
+def node_of(tracer: Any, tensor: Any) -> Any:
+    """The node that a stand-in tensor is the result of, or None."""
+    slot = tracer.tensor_tracker.get(tensor) if isinstance(tensor, torch.Tensor) else None
+    return slot and slot.proxy.node
 
 
-def real_constant(tracer: Any, node: torch.fx.Node) -> torch.Tensor | None:
-    found: Any = functools.reduce(getattr, str(node.target).split("."), tracer.root)
-    return found if type(found) in (torch.Tensor, torch.nn.Parameter) else None
+def trace_as(tracer: Any, tensor: torch.Tensor, other: torch.Tensor) -> None:
+    tracer.tensor_tracker[tensor] = tracer.tensor_tracker[other]
+
+
+def is_stand_in(given: Any) -> bool:
+    return isinstance(given, torch.Tensor) and torch._subclasses.fake_tensor.is_fake(given)
+
+
+def is_control_flow(target: Any) -> bool:
+    return isinstance(target, torch._ops.HigherOrderOperator)
+
+
+def is_plain_function(target: Any) -> bool:
+    """Whether the target of a node that is no operator only computes: `getitem`, or arithmetic on numbers."""
+    is_pythons = getattr(target, "__module__", "") in ("_operator", "math", "builtins")
+    return is_pythons or getattr(target, "__name__", "").startswith(("sym_", "_sym_", "_get_data_attr"))
 
 
 def without_function_modes() -> Any:
     return torch._C.DisableTorchFunction()
 
 
-def is_passing_on(frame: Any) -> bool:
-    """Whether a frame only hands Python's question about a number on to the symbolic one."""
+def real_truth(value: Any) -> bool:
+    with eager_mode(), without_function_modes():
+        return bool(value)
+
+
+def passes_on_a_truth(frame: Any) -> bool:
+    """Whether a frame only hands Python's `bool` of a symbolic number on to us."""
     module = frame.f_globals.get("__name__", "")
-    dispatching = ("torch.fx.", "torch._ops", "torch.utils.", "torch._compile", "torch._dynamo.eval_frame")
-    return (
-        module == "torch"
-        or module.startswith((*dispatching, "onnxscript_ops."))
-        or frame.f_code.co_name == "__torch_function__"
-    )
+    return (module == "torch" and frame.f_code.co_name == "__bool__") or module.startswith(_HOOK_MODULES)
 
 
-def starts_the_capture(frame: Any) -> bool:
-    return bool(frame.f_globals.get("__name__") == "torch.export._trace")
+def _pytree() -> Any:
+    return importlib.import_module("torch.utils._pytree")
+
+
+def flat_arguments(args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    """torch.export may pass the keywords in another order."""
+    return _pytree().tree_leaves((args, dict(sorted(kwargs.items()))))
+
+
+def flat_results(results: Any) -> tuple[list[Any], str]:
+    leaves, nesting = _pytree().tree_flatten(results)
+    return leaves, str(nesting)
+
+
+def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], nested: Any) -> Any:
+    """`nested` itself if no tensor changes. A tensor that is in it twice stays one."""
+    tensors = [each for each in _pytree().tree_leaves(nested) if isinstance(each, torch.Tensor)]
+    made = {id(each): function(each) for each in tensors}
+    if all(made[id(each)] is each for each in tensors):
+        return nested
+    return _pytree().tree_map(lambda each: made.get(id(each), each), nested)
+
+
+def is_dynamic(description: Any) -> bool:
+    """Of one axis in `dynamic_shapes`."""
+    return description is not None and not isinstance(description, int) and description != torch.export.Dim.STATIC
+
+
+def map_dynamic_shapes(function: Callable[[Any, Any], Any], model: Any, args: Any, kwargs: Any, shapes: Any) -> Any:
+    """`function` gets each input with its description, and gives a new one."""
+    module = importlib.import_module("torch.export.dynamic_shapes")
+    if hasattr(shapes, "dynamic_shapes"):  # a ShapesCollection
+        shapes = shapes.dynamic_shapes(model, args, kwargs)
+    inputs = module._combine_args(model, args, kwargs)
+    if isinstance(shapes, (tuple, list)):
+        inputs = type(shapes)(inputs.values())
+    return module._tree_map_with_path(lambda path, given, shape: function(given, shape), inputs, shapes)
 
 
 def count_guards(number: Any) -> int:
@@ -283,6 +391,15 @@ def count_guards(number: Any) -> int:
 
 
 # The dynamo exporter
+
+
+def prepare(program: Any, registry: Any) -> Any:
+    """Through every hook."""
+    return PREPARE.owner()._prepare_exported_program_for_export(program, registry=registry)
+
+
+def translate(program: Any, registry: Any) -> Any:
+    return TRANSLATION.owner()._exported_program_to_onnx_program(program, registry=registry)
 
 
 def stock_translation(

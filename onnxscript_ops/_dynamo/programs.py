@@ -35,6 +35,19 @@ def name_of(node: torch.fx.Node) -> str:
     return aten.schema_of(node.target).name if is_operator(node) else str(node.target)
 
 
+def written_by(node: torch.fx.Node) -> list[torch.fx.Node]:
+    """The arguments that a node writes to."""
+    schema = aten.schema_of(node.target) if is_operator(node) else None
+    if schema is None or not schema.is_mutable or name_of(node) == "aten::detach_":
+        return []
+    given = aten.named_arguments(node.target, node.args, node.kwargs)
+    written: list[torch.fx.Node] = []
+    for parameter in schema.arguments:
+        if parameter.alias_info is not None and parameter.alias_info.is_write:
+            torch.fx.map_arg(given[parameter.name], written.append)
+    return written
+
+
 def _submodules(module: Any, node: torch.fx.Node) -> list[torch.fx.GraphModule]:
     named = (getattr(module, str(each.target), None) for each in node.all_input_nodes if each.op == "get_attr")
     return [each for each in named if isinstance(each, torch.fx.GraphModule)]

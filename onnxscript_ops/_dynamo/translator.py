@@ -19,8 +19,9 @@ from .._core.registry import DYNAMO, Operator, operators
 from .._core.settings import Settings
 from .._core.value import Value
 from .._ops.sampling.streams import Unfinished
-from . import private_torch, programs, sized_operators
+from . import private_torch, programs
 from .builder import DynamoBuilder, Inspector, discard, recorder
+from .capture import sized_operators
 
 
 class Translator:
@@ -91,9 +92,8 @@ class Translator:
     ) -> Any:
         arguments = b.bind(overload, args, kwargs)
         reason, recorded = operator.find_fault(b, arguments), recorder().nodes
-        if reason is None and (
-            stock := private_torch.stock_translation(overload, b.opset, node, operator.takes_complex)
-        ):
+        stock = private_torch.stock_translation(overload, b.opset, node, operator.takes_complex)
+        if reason is None and stock:
             before = len(recorded)
             try:
                 return _well_formed(stock(*args, **kwargs))
@@ -101,11 +101,14 @@ class Translator:
                 reason = summarize(error)
                 discard(recorded, before)
 
-        made = operator.lower(b, arguments)
-        if self._host:
-            self._host.on_fix(b.name, reason or "stock has no translation", programs.where(node))
-        outputs = [_own_output(b, each, recorded) for each in (made if isinstance(made, Sequence) else [made])]
-        return outputs[: len(b.results)] if b.returns_many else outputs[0]
+        def ours() -> Any:
+            made = operator.lower(b, arguments)
+            if self._host:
+                b.export.report(self._host, b.name, reason or "stock has no translation", programs.where(node))
+            outputs = [_own_output(b, each, recorded) for each in (made if isinstance(made, Sequence) else [made])]
+            return outputs[: len(b.results)] if b.returns_many else outputs[0]
+
+        return b.export.ours_or_stocks(ours, lambda: _well_formed(stock(*args, **kwargs))) if stock else ours()
 
 
 def _well_formed(made: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -62,6 +63,7 @@ class Draw:
     shape: Shape | None
     scope: Scope
     site: Site | None = None  # None for a node that the user's own translation made
+    number: int | ir.Value | None = None  # among the draws of a run, where a join of paths has put it on the node
 
     @property
     def value(self) -> ir.Value:
@@ -139,8 +141,21 @@ class File:
             if mark is None and "seed" in node.attributes and self.export.settings.noise == "runtime":
                 continue
             node.attributes.pop("seed", None)
+            number = self._take_number(node)
             self.draws.append(self._standardized(node, scope, *((mark.site, mark.shape) if mark else (None, None))))
-        self.draws.sort(key=lambda draw: draw.site.order if draw.site else len(self.export.sites))
+            self.draws[-1].number = number
+        self.draws.sort(key=lambda draw: draw.site.order if draw.site else math.inf)
+
+    def _take_number(self, node: ir.Node) -> int | ir.Value | None:
+        """See `attach_numbers`."""
+        if len(node.inputs) < 2:
+            return None
+        number = node.inputs[1]
+        node.resize_inputs(1)
+        if (known := self.constant(number)) is None:
+            return number
+        self.release(number)
+        return int(known[0])
 
     def _standardized(self, node: ir.Node, scope: Scope, site: Site | None, shape: Shape | None) -> Draw:
         b, kind = self.builder(node), _KINDS[node.op_type]

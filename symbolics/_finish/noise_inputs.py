@@ -22,8 +22,11 @@ def take_noise_as_inputs(file: File) -> None:
     require_opset(file, _LOWEST_OPSET)
     check_draws(file)
     for draw in file.draws:
-        if draw.scope.in_body:
-            raise _refusal(draw, "it is inside a loop or a branch, so the number of draws is not fixed")
+        if draw.scope.in_body or isinstance(draw.number, ir.Value):
+            raise _refusal(
+                draw,
+                "it is inside a loop or a branch, or comes after one that draws, so the number of draws is not fixed",
+            )
     inferred = _inferred_shapes(file)
     numbers = number_draws(file, entries(file), {draw.value.name or "": draw.value for draw in file.draws})
     axis_names = {

@@ -12,14 +12,35 @@ import torch
 from onnxscript_ops._interface import Facts, UnsupportedError, Value
 
 from .file import File, bodies
-from .record import Entry
+from .record import Entry, entries
 
 Number = Any  # an int, or an int64 scalar in the graph
 
 
 def number_draws(file: File, entries: Sequence[Entry], values: dict[str, ir.Value]) -> dict[str, Number]:
     """For the name of each draw's value, how many draws the model has made before it."""
+    stated = {each.value: each.number for each in entries if each.value and each.number is not None}
+    if stated:
+        return {name: each if isinstance(each, int) else file.values_by_name[each] for name, each in stated.items()}
     return _Numbering(file, entries, values).numbers
+
+
+def attach_numbers(file: File) -> None:
+    """Give each random node of one path its number as a second input, which Finish takes off again.
+
+    The join of paths moves draws and merges them, so their numbers cannot be counted afterwards.
+    """
+    file.find_draws()
+    for position, draw in enumerate(file.draws):
+        if draw.scope.in_body:  # names may repeat between bodies
+            draw.value.name = f"{draw.value.name}_{position}"
+    numbers = number_draws(file, entries(file), {draw.value.name or "": draw.value for draw in file.draws})
+    for draw in file.draws:
+        b, number = file.builder(draw.node), numbers[draw.value.name or ""]
+        draw.node.resize_inputs(2)
+        draw.node.replace_input_with(1, b.const(number).raw if isinstance(number, int) else number)
+        draw.node.attributes["seed"] = ir.AttrFloat32("seed", file.export.mark(draw.site, draw.shape))
+    file.tidy()
 
 
 class _Numbering:

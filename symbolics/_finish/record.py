@@ -6,9 +6,12 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
+import onnx_ir as ir
+
 from .file import File
 
-KEY, VERSION = "symbolics.draws", 1
+KEY = "symbolics.draws"
+_COUNTED, _STATED = 1, 2  # the versions: whether a draw's number follows from the order, or is given with it
 
 
 @dataclass(frozen=True)
@@ -18,10 +21,13 @@ class Entry:
     value: str | None
     kind: str | None
     block: int
+    number: int | str | None = None  # or the name of the value that holds it
 
 
 def entries(file: File) -> list[Entry]:
     """In program order."""
+    if any(draw.number is not None for draw in file.draws):
+        return [Entry(draw.value.name, draw.kind, 0, _stated(draw.number)) for draw in file.draws]
     kept = {draw.site for draw in file.draws}
     found = [(site.order, Entry(None, None, site.block)) for site in file.export.sites if site not in kept]
     for draw in file.draws:
@@ -30,17 +36,22 @@ def entries(file: File) -> list[Entry]:
     return [entry for _, entry in sorted(found, key=lambda pair: pair[0])]
 
 
+def _stated(number: int | ir.Value | None) -> int | str | None:
+    return number.name if isinstance(number, ir.Value) else number
+
+
 def record_draws(file: File) -> None:
     if not file.draws:
         return
     for number, draw in enumerate(file.draws):
         if draw.scope.calls or draw.scope.in_body:
             draw.value.name = f"{draw.value.name}_draw_{number}"  # names may repeat between functions and bodies
-    record = {
-        "version": VERSION,
-        "noise": file.export.settings.noise,
-        "draws": [asdict(each) for each in entries(file)],
-    }
+    draws = [asdict(each) for each in entries(file)]
+    version = _COUNTED if draws[0]["number"] is None else _STATED
+    if version == _COUNTED:
+        for each in draws:
+            del each["number"]
+    record = {"version": version, "noise": file.export.settings.noise, "draws": draws}
     file.model.metadata_props[KEY] = json.dumps(record, separators=(",", ":"))
 
 
@@ -50,10 +61,11 @@ def read_record(metadata: Mapping[str, str]) -> tuple[str, list[Entry]] | None:
         return None
     try:
         record = json.loads(metadata[KEY])
-        if record["version"] != VERSION:
-            raise ValueError(f"its version is {record['version']}, and this release reads version {VERSION}")
+        if record["version"] not in (_COUNTED, _STATED):
+            raise ValueError(f"its version is {record['version']}, and this release reads up to version {_STATED}")
         draws = [
-            Entry(each["value"] and str(each["value"]), each["kind"], int(each["block"])) for each in record["draws"]
+            Entry(each["value"] and str(each["value"]), each["kind"], int(each["block"]), each.get("number"))
+            for each in record["draws"]
         ]
         return record["noise"], draws
     except (KeyError, TypeError) as error:

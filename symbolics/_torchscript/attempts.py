@@ -7,20 +7,39 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Export, Host, Settings, add_note
+from onnxscript_ops._interface import Captured, Export, Host, Paths, Run, Settings, Subject, add_note
 
+from .._capture.paths import explore
 from . import facts
-from .capture.evaluation import CannotEvaluate
+from .script.evaluation import CannotEvaluate
+from .trace.paths import Trace
 
 
 class Unsound(Exception):
     """The file is known to be invalid or wrong, and another attempt follows."""
+
+
+class HasBranches(Exception):
+    """The model's paths must be converted one by one, and joined."""
+
+    def __init__(self, paths: Paths[Trace]) -> None:
+        super().__init__()
+        self.paths = paths
+
+
+@dataclass
+class PathConversion:
+    trace: Trace
+    conditions: set[int]  # the numbers of those that become outputs
+    input_places: dict[int, int] = field(default_factory=dict)  # by the number of each input, until it has its name
+    named_places: dict[str, int] = field(default_factory=dict)
+    weights: Mapping[str, torch.Tensor] = field(default_factory=dict)
 
 
 @dataclass
@@ -34,6 +53,8 @@ class Attempt:
     given: int = 0  # how many arguments the caller has passed by position
     evaluates: bool = False  # a script
     fixes_flags: bool = False  # of a trace: keeps Python's booleans out of the graph's inputs
+    has_failed_to_trace: bool = False
+    path: PathConversion | None = None  # if it converts one path of several, and writes no file
     must_be_sound: bool = False
     without_weights: bytes = b""  # the file, with its large weights as inputs
     fixes: list[tuple[str, str, str]] = field(default_factory=list)
@@ -43,6 +64,9 @@ class Attempt:
 
     def on_fix(self, operator: str, reason: str, where: str) -> None:
         self.fixes.append((operator, reason, where))
+
+    def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
+        return explore(subject, capture, export, self)
 
     def finish(self, model: Any, export: Export, whole: Callable[[], Any] | None = None) -> Any:
         finished = self.host.finish(model, export, whole)
@@ -86,11 +110,12 @@ def export_script(run: Callable[[Attempt], Any], new: Callable[..., Attempt], ev
     return export_once(run, new(evaluates=evaluates_first))
 
 
-def export_trace(run: Callable[[Attempt], Any], new: Callable[..., Attempt], has_flags: Callable[[], bool]) -> Any:
+def export_trace(run: Callable[[Attempt], Any], new: Callable[..., Attempt], has_flags: bool) -> Any:
+    first = new()
     try:
-        return export_once(run, new())
+        return export_once(run, first)
     except TypeError:  # a boolean has become a tensor, which a torch function does not take for one
-        if not has_flags():
+        if not has_flags or not first.has_failed_to_trace:
             raise
     return export_once(run, new(fixes_flags=True))
 

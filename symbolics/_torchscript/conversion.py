@@ -9,9 +9,9 @@ from typing import Any
 from onnxscript_ops._interface import Export, Host, Site, Value, streams
 
 from . import facts, locations
-from .capture.probe import Inputs
 from .knowledge import Knowledge
 from .recovery.example_sizes import ExampleSizes
+from .trace.probe import Inputs
 
 
 @dataclass
@@ -51,4 +51,4 @@ class Conversion:
 
     def announce(self) -> None:
         for fix in self.fixes:
-            self.host.on_fix(*fix)
+            self.export.report(self.host, *fix)

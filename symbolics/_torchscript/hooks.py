@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import inspect
 from collections.abc import Callable, Sequence
@@ -11,23 +12,15 @@ import torch
 
 from onnxscript_ops._interface import Export, Host, Patches, aten, explain
 
-from . import attempts, facts, locations, new_nodes, private_torch
-from .attempts import Attempt
-from .capture import (
-    draw_order,
-    evaluation,
-    in_place_operators,
-    optional_arguments,
-    probe,
-    python_floats,
-    script_repairs,
-    tracing,
-    views,
-)
+from . import attempts, facts, joined, locations, new_nodes, private_torch
+from .attempts import Attempt, HasBranches
 from .conversion import Conversion
+from .graph import draw_order, in_place_operators, python_floats, views
 from .recovery import rank_zero
 from .recovery.example_sizes import ExampleSizes
+from .script import evaluation, optional_arguments, script_repairs
 from .symbolic import LOWEST_OPSET, Symbolics
+from .trace import paths, probe, tracing
 
 _LARGEST_READ = 1024  # elements of a weight
 
@@ -39,7 +32,7 @@ class TorchScriptHooks:
         self._host, self._can_finish, self._is_float64_script = host, False, False
         self._traced_inputs: probe.Inputs | None = None
         self._attempt: Attempt | None = None
-        self._can_evaluate = self._traced_flags = False
+        self._can_evaluate = False
         self._conversion: Conversion | None = None
         self._symbolics = Symbolics(self._current)
 
@@ -68,28 +61,31 @@ class TorchScriptHooks:
         passed = given["args"] if isinstance(given["args"], (tuple, list)) else [given["args"]]
         count = len(passed) - bool(passed and isinstance(passed[-1], dict))  # the last dict holds keywords
 
-        def new(**options: bool) -> Attempt:
+        def new(**options: Any) -> Attempt:
             export = Export(self._host.settings(), self._can_finish, is_standard)
             inputs = given.get("input_names") or (), given.get("dynamic_axes") or {}
             return Attempt(self._host, export, *inputs, count, **options)  # type: ignore[arg-type]
 
-        def run(attempt: Attempt) -> Any:
-            outer, self._attempt, self._traced_flags = self._attempt, attempt, False
+        def run(attempt: Attempt, **changed: object) -> Any:
+            outer, self._attempt = self._attempt, attempt
             try:
-                return original(*args, **kwargs)
+                return original(**{**given, **changed})
+            except HasBranches as found:
+                found_paths = found.paths
             finally:
                 self._attempt = outer
+            return joined.export(found_paths, attempt, given, run)
 
         # torch 1.13 crashes on a copy of a graph that is made after a failed export.
         if attempts.is_script(given["model"]) and self._can_evaluate and aten.torch_version() >= (2, 0):
             # The target runtimes lack the sequences that the exporter makes of lists.
             return attempts.export_script(run, new, evaluates_first=self._host.settings().runtime is not None)
-        return attempts.export_trace(run, new, lambda: self._traced_flags)
+        return attempts.export_trace(run, new, attempts.has_flags(passed))
 
     def _finished(self, file: bytes, complete: Callable[[bytes], bytes] = bytes) -> bytes:
         import onnx
 
-        if (attempt := self._attempt) is None or not attempt.export.will_finish:
+        if (attempt := self._attempt) is None or attempt.path or not attempt.export.will_finish:
             return complete(file)
         proto = onnx.load_from_string(attempt.without_weights or file)
         # Without another domain there is no function to add, and the exporter need not parse the file.
@@ -102,6 +98,10 @@ class TorchScriptHooks:
         return self._finished(file, lambda given: original(given, *args, **kwargs))
 
     def _serialize(self, original: Callable[..., Any], graph: Any, weights: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._attempt and (path := self._attempt.path):
+            path.weights = weights
+            path.named_places = {raw.debugName(): path.input_places.get(raw.unique(), -1) for raw in graph.inputs()}
+            return original(graph, {}, *args, **kwargs)
         small = {name: each for name, each in weights.items() if each.numel() <= _LARGEST_READ}
         if self._attempt and len(small) < len(weights):  # most files need no change, and weights are slow to parse
             self._attempt.without_weights = original(graph, small, *args, **kwargs)[0]
@@ -129,12 +129,28 @@ class TorchScriptHooks:
             if attempt.evaluates:
                 return self._evaluated(attempt, model, args)
             return original(model, optional_arguments.with_defaults(model, args))
+        if attempt.path:
+            self._traced_inputs = attempt.path.trace.inputs
+            return attempt.path.trace.keeping(attempt.path.conditions)
         inputs = tracing.describe_inputs(model, args, attempt.input_names, attempt.dynamic_axes)
-        self._traced_flags = attempts.has_flags(args)
-        with tracing.watched(model, args, inputs, attempt.export, self._listener(), attempt.fixes_flags):
+        if isinstance(model, torch.nn.Module):
+            captured = self._only_path(functools.partial(original, model), model, args, inputs, attempt)
+        else:
             captured = original(model, args)
-        self._traced_inputs, self._traced_flags = inputs, False
+        self._traced_inputs = inputs
         return captured
+
+    def _only_path(
+        self, capture: Callable[..., Any], model: Any, args: Sequence[Any], inputs: probe.Inputs, attempt: Attempt
+    ) -> paths.Graph:
+        attempt.has_failed_to_trace = True
+        found = paths.find_paths(capture, model, args, inputs, attempt.fixes_flags, attempt.export, self._listener())
+        attempt.has_failed_to_trace = False
+        if found.must_be_joined and attempt.export.will_finish:
+            raise HasBranches(found)
+        if found.must_be_joined:
+            found.give_up("only torch.onnx.export can join its paths", "Call that, and not the exporter's inner steps")
+        return found.example.keeping(())
 
     def _evaluated(self, attempt: Attempt, model: Any, args: Sequence[Any]) -> Any:
         made = evaluation.evaluate(model, args, attempt.given, attempt.input_names, attempt.dynamic_axes)
@@ -172,6 +188,8 @@ class TorchScriptHooks:
             if dumps:
                 private_torch.allow_graph_dumps(True)
             attempt.export.locate = locations.finder(converted)
+            if attempt.path:
+                attempt.path.input_places = {raw.unique(): place for place, raw in enumerate(converted.inputs())}
             first = next(converted.inputs(), None)
             if conversion.has_own_draw and first is not None and None not in (found := facts.read(first)):
                 attempt.export.spare_input = next(iter(attempt.input_names), first.debugName()), found

@@ -212,6 +212,15 @@ def returns_a_view(node: Any) -> bool:
     return re.search(r"^[^(]*\(Tensor\(a( -> \*)?\) ", text) is not None and "Tensor(a)" in text.partition(") -> ")[2]
 
 
+def written_positions(node: Any) -> list[int]:
+    """Of the inputs that a node writes to."""
+    schema = schema_of(node) if node.kind().startswith("aten::") else None
+    if schema is None or not schema.is_mutable:
+        return []
+    aliases = (each.alias_info for each in schema.arguments)
+    return [position for position, alias in enumerate(aliases) if alias is not None and alias.is_write]
+
+
 def call(node: Any, arguments: list[Any]) -> Any:
     """Run one node's operator."""
     schema = schema_of(node)
@@ -232,6 +241,18 @@ def traced_value(x: torch.Tensor) -> Any:
         return module("_C")._get_value_trace(x)
 
 
+def set_traced_value(x: torch.Tensor, raw: Any) -> None:
+    module("_C")._set_value_trace(x, raw)
+
+
+def remove_dead_nodes(graph: Any) -> None:
+    torch._C._jit_pass_dce(graph)
+
+
+def stored_names(model: torch.nn.Module) -> set[str]:
+    return set(torch.jit._unique_state_dict(model))
+
+
 def state_of(model: torch.nn.Module) -> list[torch.Tensor]:
     """The parameters and buffers, in the order in which they are the last inputs of a traced graph."""
     return list(torch.jit._unique_state_dict(model).values())
@@ -242,6 +263,15 @@ def allow_graph_dumps(allowed: bool) -> bool:
     was_allowed = module("_C")._jit_is_onnx_log_enabled()
     module("_C")._jit_set_onnx_log_enabled(allowed)
     return bool(was_allowed)
+
+
+@contextlib.contextmanager
+def without_graph_dumps() -> Iterator[None]:
+    was_allowed = allow_graph_dumps(False)
+    try:
+        yield
+    finally:
+        allow_graph_dumps(was_allowed)
 
 
 @contextlib.contextmanager

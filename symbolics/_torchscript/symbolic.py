@@ -118,7 +118,7 @@ def _translate(
 
     if reason is not None:
         if g.opset >= LOWEST_OPSET:
-            return lower(reason)
+            return conversion.export.ours_or_stocks(lambda: lower(reason), lambda: stock(g, *inputs, **attributes))
         conversion.export.warn_once(name, f"{name} is left to PyTorch, and the file may be wrong: {reason}. {too_old}")
     try:
         return stock(g, *inputs, **attributes)

@@ -55,12 +55,15 @@ def _noisy(file: File, recorded: set[ir.Value]) -> set[ir.Value | None]:
 
 
 def taking_noise(model: ir.Model, entries: Sequence[Entry]) -> tuple[ir.Model, bool]:
-    """A copy in which the k-th draw reads its part of `noise_feed`, and whether any draw is in a body."""
+    """A copy in which the k-th draw reads its part of `noise_feed`, and whether the draws follow a branch."""
     file, values = _located(model, entries)
     noisy, graph = _noisy(file, set(values.values())), model.graph
     if not noisy.issuperset(values.values()):
         raise Misfit("a value that it lists does not come from a random node")
-    in_bodies = any(value.graph is not graph for value in values.values())
+    named_numbers = {each.number for each in entries if isinstance(each.number, str)}
+    if not named_numbers.issubset(file.values_by_name):
+        raise Misfit("the file no longer has the value that numbers a draw")
+    in_bodies = any(value.graph is not graph for value in values.values()) or entries[0].number is not None
     numbers = number_draws(file, entries, values)
     pool, bounds = ir.val(_POOL, ir.DataType.DOUBLE, [None]), ir.val(_BOUNDS, ir.DataType.INT64, [None, None, 2])
     graph.inputs.extend([pool, bounds])

@@ -11,7 +11,7 @@ from typing import Any
 from onnxscript_ops._interface import Facts, Shape, aten
 
 from .. import facts
-from ..capture.probe import Inputs, Probe
+from ..trace.probe import Inputs, Probe
 
 
 class ExampleSizes:
@@ -26,7 +26,7 @@ class ExampleSizes:
         self._copies = dict(zip(originals, copies))
         self._input_shapes = {raw: facts.shape_of(raw) for raw in graph.inputs()}  # before any axis is made dynamic
         if not can_copy:
-            self._probe.run_at_every_size()
+            assert self._probe.runs_at_every_size
 
     @functools.cached_property
     def _probe(self) -> Probe:

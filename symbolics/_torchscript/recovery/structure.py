@@ -14,8 +14,8 @@ from onnxscript_ops._interface import Facts
 
 from .. import arguments, facts, locations
 from ..builder import TorchScriptBuilder
-from ..capture import script_repairs
 from ..conversion import Conversion
+from ..script import script_repairs
 from . import tensor_lists
 
 Symbolic = Callable[..., Any]

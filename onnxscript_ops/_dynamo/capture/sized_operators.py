@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from .._core.aten import schema_of
+from ..._core.aten import schema_of
 
 AXES = (1, 2, 3)
 _EVERY_DEVICE = "CompositeExplicitAutograd"

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from .._core import aten
-from .._core.errors import ExportWarning
-from . import private_torch, programs
+from ..._core import aten
+from ..._core.errors import ExportWarning
+from .. import private_torch, programs
 
 
 def warn_of_pinned_argument(operator: str) -> None:

@@ -9,7 +9,7 @@ import torch
 from onnxscript_ops._interface import Export
 
 from .. import facts, locations, private_torch
-from . import python_floats
+from ..graph import python_floats
 
 TRUNCATE = "aten::_cast_Long"
 

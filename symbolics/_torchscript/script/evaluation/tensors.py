@@ -11,7 +11,7 @@ import torch
 from onnxscript_ops._interface import Shape
 
 from ... import facts, private_torch
-from ..probe import SIZED_BY_DATA
+from ...trace.probe import SIZED_BY_DATA
 from .values import MISSING, Items, Symbol, example_of, symbols_in
 
 

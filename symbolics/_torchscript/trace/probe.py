@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import math
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Shape
+from onnxscript_ops._interface import Shape, Sizes
 
 from .. import facts, private_torch
-from . import draw_order
+from ..graph import draw_order
 
 _UNKNOWN = object()
 _MOST_ELEMENTS = 64  # of a stored tensor whose values are followed
@@ -46,16 +49,27 @@ class Inputs:
 
 
 class Probe:
-    def __init__(self, graph: Any, inputs: Inputs) -> None:
-        self._graph, self.nodes, raws = graph, list(facts.all_nodes(graph)), list(graph.inputs())
+    def __init__(self, graph: Any, inputs: Inputs, nodes: Sequence[Any] | None = None) -> None:
+        """Of all the graph's nodes, unless `nodes` are given."""
+        self._graph, raws = graph, list(graph.inputs())
         self.fed = {raws[position]: axes for position, axes in inputs.fed.items()}
         self.stored = {raws[position]: each for position, each in inputs.stored.items()}
-        self._from_data = _reached(self.nodes, set(self.fed), through_sizes=False)
-        sized_by_data = (node for node in self.nodes if self.is_sized_by_data(node))
-        sources = {raw for raw, axes in self.fed.items() if axes}.union(*map(facts.outputs_of, sized_by_data))
-        self.from_sizes = _reached(self.nodes, sources, through_sizes=True)
-        self._runs: list[_Run] = []
-        self._names = sorted({name for axes in self.fed.values() for name in axes.values()})
+        self.nodes: list[Any] = []
+        self.positions: dict[Any, int] = {}
+        self._from_data = set(self.fed)
+        self.from_sizes = {raw for raw, axes in self.fed.items() if axes}
+        self.sizes: Sizes = {
+            name: raw.type().sizes()[axis] for raw, axes in self.fed.items() for axis, name in axes.items()
+        }
+        self._runs: dict[tuple[int, ...], _Run] = {}
+        self.extend(list(facts.all_nodes(graph)) if nodes is None else nodes)
+
+    def extend(self, nodes: Sequence[Any]) -> None:
+        self.positions.update(zip(nodes, itertools.count(len(self.nodes))))
+        self.nodes += nodes
+        _reach(nodes, self._from_data, through_sizes=False)
+        self.from_sizes.update(*(facts.outputs_of(node) for node in nodes if self.is_sized_by_data(node)))
+        _reach(nodes, self.from_sizes, through_sizes=True)
 
     def is_sized_by_data(self, node: Any) -> bool:
         kind, inputs = node.kind(), facts.inputs_of(node)
@@ -67,71 +81,77 @@ class Probe:
             return False
         return bool(self._from_data.intersection(inputs))
 
-    def _all_at_once(self) -> list[dict[str, Callable[[int], int]]]:
+    def _all_at_once(self, resize: Callable[[int], int]) -> Sizes:
         """Axes of different names must often be equal."""
-        return [dict.fromkeys(self._names, resize) for resize in _RESIZES]
+        return {name: resize(size) for name, size in self.sizes.items()}
+
+    def samples(self) -> list[Sizes]:
+        """The example's sizes, and then others."""
+        together = [self._all_at_once(resize) for resize in (*_RESIZES, _far_beyond)]
+        alone = [{**self.sizes, name: max(2 * size, 2)} for name, size in self.sizes.items() if len(self.sizes) > 1]
+        return [self.sizes, *together, *alone]
+
+    def _run_at(self, sizes: Sizes, wanted: Iterable[Any]) -> _Run:
+        key = tuple(sizes[name] for name in self.sizes)
+        if key not in self._runs:
+            self._runs[key] = _Run(self, sizes)
+        self._runs[key].compute(wanted)
+        return self._runs[key]
+
+    def number_at(self, raw: Any, sizes: Sizes) -> float | None:
+        """None where the graph fails at these sizes, or the number hangs on the data."""
+        number = self._run_at(sizes, [raw]).number(raw)
+        return number if isinstance(number, (int, float)) else None
 
     def varying(self, values: Iterable[Any]) -> set[Any]:
         """Those of `values` that hang on the input's elements, or are not the same at every dynamic size."""
         found = self._from_data.intersection(values)
         open_, settled = self.from_sizes.intersection(values) - found, set[Any]()
-        example = _Run(self, open_, {})
-        each_alone = [{name: _RESIZES[0]} for name in self._names if len(self._names) > 1]
-        for resized in self._all_at_once() + each_alone:
-            run = _Run(self, open_ - found, resized)
+        example = self._run_at(self.sizes, open_)
+        for sizes in self.samples()[1:]:
+            run = self._run_at(sizes, open_ - found)
             known = {raw for raw in open_ - found if _UNKNOWN not in (example.number(raw), run.number(raw))}
-            changed = {raw for raw in known if example.number(raw) != run.number(raw)}
-            if (
-                any(map(_is_condition, changed))
-                and self._rejects(resized)
-                and not self._rejects(self._all_at_once()[0])
-            ):
-                changed = {raw for raw in changed if not _is_condition(raw)}
-            found |= changed
+            found |= {raw for raw in known if example.number(raw) != run.number(raw)}
             settled |= known
         return found | (open_ - settled)
 
-    def _rejects(self, resized: Mapping[str, Any]) -> bool:
-        """Whether the graph fails at these sizes. A branch that is missed only there cannot give a wrong result."""
-        example, run = _Run(self, self.from_sizes, {}), _Run(self, self.from_sizes, resized)
-        return any(run.value(raw) is _UNKNOWN and example.value(raw) is not _UNKNOWN for raw in self.from_sizes)
-
-    def run_at_every_size(self) -> list[_Run]:
-        self._runs = self._runs or [_Run(self, self.from_sizes, resized) for resized in self._all_at_once()]
-        return self._runs
+    @functools.cached_property
+    def runs_at_every_size(self) -> list[_Run]:
+        return [self._run_at(self._all_at_once(resize), self.from_sizes) for resize in _RESIZES]
 
     def static_sizes(self, raw: Any, example: Shape) -> Shape:
         """The example's shape, less each size that is not seen to stay the same."""
         if raw not in self.from_sizes:
             return example
         shapes = [
-            each.shape
-            for each in (run.value(raw) for run in self.run_at_every_size())
-            if isinstance(each, torch.Tensor)
+            each.shape for each in (run.value(raw) for run in self.runs_at_every_size) if isinstance(each, torch.Tensor)
         ]
         if not shapes or any(len(shape) != len(example) for shape in shapes):
             return (None,) * len(example)
         return tuple(size if {size} == set(others) else None for size, *others in zip(example, *shapes))
 
 
-def _is_condition(raw: Any) -> bool:
-    return facts.read(raw).dtype == torch.bool
+def _far_beyond(size: int) -> int:
+    """Past any length at which a model cuts its input."""
+    return 2**16 * max(size, 1)
 
 
-def _reached(nodes: Sequence[Any], sources: set[Any], through_sizes: bool) -> set[Any]:
+def _reach(nodes: Sequence[Any], reached: set[Any], through_sizes: bool) -> None:
     for node in nodes:
         if not through_sizes and node.kind() in facts.READS_NO_ELEMENTS:
             continue
-        if sources.intersection(facts.inputs_of(node)) or (not through_sizes and draw_order.is_drawing(node)):
-            sources.update(facts.outputs_of(node))
-    return sources
+        if reached.intersection(facts.inputs_of(node)) or (not through_sizes and draw_order.is_drawing(node)):
+            reached.update(facts.outputs_of(node))
 
 
 def _blank(raw: Any, sizes: Sequence[Any] | None = None) -> Any:
     dtype, shape = facts.read(raw)
     if shape is None or None in shape:
         return _UNKNOWN
-    return torch.empty([size or 0 for size in sizes or shape], dtype=dtype, device="meta")
+    try:
+        return torch.empty([size or 0 for size in sizes or shape], dtype=dtype, device="meta")
+    except RuntimeError:  # more elements than an int64 counts
+        return _UNKNOWN
 
 
 def _to_meta(given: Any, least_rank: int = 1) -> Any:
@@ -157,28 +177,39 @@ def _tensors(arguments: Iterable[Any]) -> list[torch.Tensor]:
 class _Run:
     """Sizes and small stored tensors have values here. Every other tensor has only a shape."""
 
-    def __init__(self, probe: Probe, wanted: set[Any], resized: Mapping[str, Any]) -> None:
+    def __init__(self, probe: Probe, sizes: Sizes) -> None:
+        self._probe, self._sizes = weakref.proxy(probe), sizes  # a cycle would keep the graph alive
         self._values: dict[Any, Any] = {}
-        needed, steps = set(wanted), []
-        for node in reversed(probe.nodes if wanted else ()):
-            if any(
-                raw in probe.from_sizes or self._is_small(raw) for raw in needed.intersection(facts.outputs_of(node))
-            ):
-                steps.append(node)
-                needed.update(facts.inputs_of(node))
-        for raw in filter(self._is_small, needed.intersection(probe.stored)):
-            self._values[raw] = probe.stored[raw].detach().cpu().clone()
-        for raw in needed.intersection(probe.fed):
-            shape, axes = enumerate(facts.shape_of(raw) or ()), probe.fed[raw]
-            self._values[raw] = _blank(raw, [resized.get(axes.get(axis, ""), int)(size) for axis, size in shape])
+
+    def compute(self, wanted: Iterable[Any]) -> None:
+        probe = self._probe
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            for node in reversed(steps):
+            for node in sorted(self._missing_steps(wanted), key=probe.positions.__getitem__):
                 outputs = facts.outputs_of(node)
                 if probe.is_sized_by_data(node):
                     self._values.update(dict.fromkeys(outputs, _UNKNOWN))
                 else:
                     self._values.update(zip(outputs, self._step(node, outputs, outputs[0] in probe.from_sizes)))
+
+    def _missing_steps(self, wanted: Iterable[Any]) -> set[Any]:
+        """Also fills in the inputs that those steps need."""
+        probe, steps, pending = self._probe, set[Any](), list(wanted)
+        while pending:
+            raw = pending.pop()
+            if raw in self._values:
+                continue
+            if raw in probe.fed:
+                axes, example = probe.fed[raw], facts.shape_of(raw) or ()
+                shape = [self._sizes[axes[axis]] if axis in axes else size for axis, size in enumerate(example)]
+                self._values[raw] = _blank(raw, shape)
+            elif raw in probe.stored and self._is_small(raw):
+                self._values[raw] = probe.stored[raw].detach().cpu().clone()
+            elif (node := raw.node()) in probe.positions and node not in steps:
+                if raw in probe.from_sizes or self._is_small(raw):
+                    steps.add(node)
+                    pending += facts.inputs_of(node)
+        return steps
 
     @staticmethod
     def _is_small(raw: Any) -> bool:

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from .._core.aten import torch_version
-from .._core.patching import Patches, SharedPatches
-from . import guards, private_torch, program_repairs, sized_calls, sized_operators
+from ..._core.aten import torch_version
+from ..._core.patching import Patches, SharedPatches
+from .. import private_torch, program_repairs
+from . import pinned_sizes, sized_calls, sized_operators
 
 
 @SharedPatches
@@ -39,7 +40,7 @@ def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
     if not _has_our_table(kwargs["registry"]):
         return original(program, **kwargs)
     private_torch.register_for_complex_arguments(kwargs["registry"], sized_operators.operator("unfold").default)
-    guards.warn_of_dropped_guards(program, was_watched=not private_torch.is_given_a_program())
+    pinned_sizes.warn_of_dropped_guards(program, was_watched=not private_torch.is_given_a_program())
     program_repairs.warn_of_lost_writes(program)
     prepared = original(program, **kwargs)
     program_repairs.follow_final_casts(prepared)

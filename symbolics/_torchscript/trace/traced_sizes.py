@@ -198,14 +198,14 @@ def _stacked(item: Any, like: torch.Tensor) -> torch.Tensor:
 
 
 def _is_arithmetic_on_sizes(name: str, args: Sequence[Any]) -> bool:
-    return _ARITHMETIC.fullmatch(name.strip("_")) is not None and all(map(_is_size, args))
+    return _ARITHMETIC.fullmatch(name.strip("_")) is not None and all(map(is_size, args))
 
 
-def _is_size(given: Any) -> bool:
+def is_size(given: Any) -> bool:
     """Whether this is a Python number where the model is not traced."""
     if not isinstance(given, torch.Tensor):
         return isinstance(given, (int, float))
-    raw = private_torch.traced_value(given) if is_number(given) and given.dtype == torch.int64 else None
+    raw = private_torch.traced_value(given) if is_number(given) and given.dtype in (torch.int64, torch.bool) else None
     pending, seen = [raw.node()] if raw is not None else [], set()
     while pending and (node := pending.pop()).kind() != "prim::Param":
         if node not in seen and node.kind() not in facts.READS_NO_ELEMENTS:

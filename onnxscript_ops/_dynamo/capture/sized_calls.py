@@ -14,9 +14,10 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from .._core import composites
-from .._core.errors import UnsupportedError
-from . import guards, private_torch
+from ..._core import composites
+from ..._core.errors import UnsupportedError
+from .. import private_torch
+from . import pinned_sizes
 from .sized_operators import AXES, operator, per_axis, window
 
 _SQUEEZES = (torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_, torch.squeeze_copy)
@@ -53,7 +54,7 @@ def reroute(call: Callable[[], Any], function: Any, args: Sequence[Any], kwargs:
     guards_before = private_torch.count_guards(sizes[0])
     result = call()
     if private_torch.count_guards(sizes[0]) > guards_before and any(map(private_torch.is_pinned, sizes)):
-        guards.warn_of_pinned_argument(function.__name__)
+        pinned_sizes.warn_of_pinned_argument(function.__name__)
     return result
 
 

@@ -1,0 +1,98 @@
+"""What each value of a captured graph is computed from, counting writes through views."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+DATA = "data"  # the source that stands for an input's elements, and for draws
+_FROM_DATA: frozenset[Hashable] = frozenset([DATA])
+
+
+@dataclass(eq=False)
+class _Origin:
+    describe: Callable[[], str]  # slow, and seldom needed
+    parents: Sequence[_Origin]
+    sources: frozenset[Hashable]
+    digest: bytes | None = None
+
+
+class Lineage:
+    """An adapter records its graph's nodes in program order. A value is whatever the adapter names it by."""
+
+    def __init__(self) -> None:
+        self._origins: dict[Hashable, _Origin] = {}
+        self._owners: dict[Hashable, Hashable] = {}  # of the memory that a view shows
+        self._last_writes: dict[Hashable, _Origin] = {}
+
+    def record(
+        self,
+        describe: Callable[[], str],
+        inputs: Sequence[Hashable],
+        outputs: Sequence[Hashable],
+        *,
+        sources: Iterable[Hashable] = (),
+        shapes_only: Sequence[Hashable] = (),
+        viewed: Hashable | None = None,
+        written: Sequence[Hashable] = (),
+    ) -> None:
+        """One node. `sources` are those that it adds to its inputs', and it reads no element of `shapes_only`."""
+        parents = [origin for value in inputs for origin in self._current(value)]
+        read = [origin for value in inputs if value not in shapes_only for origin in self._current(value)]
+        step = _Origin(describe, parents, _joined([frozenset(sources), *(origin.sources for origin in read)]))
+        for value in written:
+            self._last_writes[self._owner(value)] = step
+        for position, output in enumerate(outputs):
+            self._origins[output] = _Origin(str(position).__str__, [step], step.sources)
+            if viewed is not None:
+                self._owners[output] = self._owner(viewed)
+
+    def sources(self, value: Hashable) -> frozenset[Hashable]:
+        """Empty for a value that is the same for every input."""
+        return _joined([origin.sources for origin in self._current(value)])
+
+    def identity(self, value: Hashable) -> bytes:
+        """Equal for values that are computed alike, also in two graphs."""
+        return b"".join(map(_digest, self._current(value)))
+
+    def _owner(self, value: Hashable) -> Hashable:
+        return self._owners.get(value, value)
+
+    def _current(self, value: Hashable) -> list[_Origin]:
+        if value not in self._origins:  # nothing is known of it, so it is like no other
+            self._origins[value] = _Origin(object().__repr__, [], _FROM_DATA)
+        last_write = self._last_writes.get(self._owner(value))
+        return [self._origins[value]] if last_write is None else [self._origins[value], last_write]
+
+
+def describe_tensor(tensor: torch.Tensor) -> str:
+    """Equal for tensors of equal elements."""
+    if tensor.is_meta or tensor.is_quantized or tensor.layout != torch.strided:
+        return f"tensor {id(tensor)}"
+    flat = tensor.detach().cpu().resolve_conj().flatten().clone(memory_format=torch.contiguous_format)
+    elements = hashlib.sha256(flat.view(torch.uint8).numpy()).hexdigest()
+    return f"{tensor.dtype} {tuple(tensor.shape)} {elements}"
+
+
+def _joined(sets: Sequence[frozenset[Hashable]]) -> frozenset[Hashable]:
+    if any(DATA in each for each in sets):  # beside which no other source matters
+        return _FROM_DATA
+    return frozenset().union(*sets)
+
+
+def _digest(origin: _Origin) -> bytes:
+    pending = [origin]  # a deep model would overflow Python's stack
+    while origin.digest is None:
+        current = pending[-1]
+        missing = [parent for parent in current.parents if parent.digest is None]
+        if missing:
+            pending += missing
+            continue
+        pending.pop()
+        if current.digest is None:
+            parents = b"".join(parent.digest or b"" for parent in current.parents)
+            current.digest = hashlib.sha256(current.describe().encode() + parents).digest()
+    return origin.digest

@@ -1,0 +1,159 @@
+"""What an exporter's adapter and the search for a model's paths say to each other.
+
+Python asks a *question* wherever it needs a truth value from a tensor or a size. A *run* is one call of the model, in
+which the search answers them. A *path* is a run that reaches the end of `forward`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+import torch
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+Sizes = Mapping[str, int]  # by the name of a dynamic axis
+LARGEST_SIZE = 2**31 - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """A dynamic axis of one input. Those of one name have one `size`."""
+
+    tensor: torch.Tensor
+    dim: int
+    name: str
+    size: int  # in the example
+    low: int = 0
+    high: int = LARGEST_SIZE
+    length: Callable[[int], int] = int  # of the tensor for a given size, as in `2 * Dim("n")`
+
+
+@dataclass(frozen=True)
+class OnData:
+    """A condition that may hang on the elements of an input, or on a draw."""
+
+    identity: Hashable  # equal for conditions that are computed alike
+
+
+@dataclass(frozen=True)
+class OnSizes:
+    """A condition that follows from the sizes of the inputs."""
+
+    identity: Hashable
+    holds: Callable[[Sizes], bool | None]  # None if that is not known, or the model fails before the question
+    axes: Collection[str]
+    literals: Collection[int]  # the numbers in it, near which its answer is likely to change
+    answer_if_equal: bool | None  # where it tests two numbers for equality, which few sizes may bring about
+    is_formula: bool = True  # if not, `holds` is slow
+
+
+class Condition(Protocol):
+    """One question, as an exporter has captured it."""
+
+    def read(self) -> OnData | OnSizes | None:
+        """None if it cannot vary."""
+
+    def answer_for_example(self) -> bool | None:
+        """None if that cannot be computed."""
+
+    def keep(self, number: int) -> None:
+        """Keep it in the graph under this number, since the file may have to test it."""
+
+
+class Run(Protocol):
+    is_example: bool  # whether every answer is the example's own
+    meets_only_checks: bool  # whether it is known that none of its questions is a branch
+    links_numbers: bool  # whether a `StandIn` may take the place of a number
+
+    def resized(self, tensor: torch.Tensor) -> torch.Tensor:
+        """What stands for one of the example's inputs in this run."""
+
+    def ask(self, condition: Condition) -> bool: ...
+
+    def pinned_axes(self) -> set[str]:
+        """Those that the answers so far leave only one size."""
+
+    def start_again(self) -> None:
+        """The exporter is about to call the model once more."""
+
+    def before_write(self, tensor: torch.Tensor) -> None: ...
+
+    def link_len(self) -> None:
+        """The model wants the `len` of a tensor, which varies. This may end the run, and begin it again."""
+
+    def note_linked_number(self) -> None: ...
+
+    def note_failed_call(self) -> None:
+        """A torch function has raised."""
+
+    def note_lost_number(self) -> None:
+        """Python has taken a number that holds for this run's input only."""
+
+    def on_fix(self, operator: str, reason: str, where: str) -> None:
+        """Like `warn`, this is heard only if the run's path is in the file."""
+
+    def warn(self, message: str) -> None: ...
+
+
+class Capture(Protocol):
+    """torch's graph of one path."""
+
+    @property
+    def form(self) -> Hashable:
+        """How the results are nested, and their dtypes."""
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for paths that compute their results alike."""
+
+
+Captured = TypeVar("Captured", bound=Capture)
+Captured_co = TypeVar("Captured_co", bound=Capture, covariant=True)
+
+
+@dataclass
+class PathFile:
+    """One path in ONNX, before it is optimized or finished."""
+
+    model: ir.Model
+    conditions: Mapping[int, ir.Value]  # by the numbers given to `keep`; less those that hold for this path only
+    input_places: Mapping[str, int]  # each input's place among the model's, since a path may leave some out
+    stored_names: Collection[str]  # of the weights that have this name on every path
+
+
+class Paths(Protocol[Captured_co]):
+    @property
+    def example(self) -> Captured_co: ...
+
+    @property
+    def must_be_joined(self) -> bool:
+        """If not, the example's graph is the whole file."""
+
+    def conditions_of(self, capture: Capture) -> set[int]:
+        """The numbers of those that the file tests on this path."""
+
+    def join(self, convert: Callable[[Captured_co], PathFile]) -> ir.Model:
+        """The example is converted first."""
+
+    def give_up(self, cause: str, way_out: str) -> None:
+        """The paths cannot be joined. Refuses, or with `strict=False` warns."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is exported."""
+
+    model: torch.nn.Module
+    arguments: object
+    axes: Sequence[Axis]
+    assumes_sizes: bool  # whether the exporter shapes its graph by what holds for the sizes that it is run at
+
+
+class StandIn:
+    """Takes the place of a Python value during a run, and must not stay in the model afterwards."""
+
+    plain: object

@@ -1,0 +1,1 @@
+"""What is done while torch.export captures a model."""

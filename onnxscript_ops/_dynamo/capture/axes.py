@@ -1,0 +1,64 @@
+"""The dynamic axes that the user has described to torch.export, and the description for one run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import torch
+
+from ..._core.questions import LARGEST_SIZE, Axis
+from .. import private_torch
+
+
+class DynamicAxes:
+    def __init__(self, model: torch.nn.Module, args: tuple, kwargs: dict[str, object], dynamic_shapes: object) -> None:
+        self._model, self._args, self._kwargs, self._given = model, args, kwargs, dynamic_shapes
+        inputs = private_torch.flat_arguments(args, kwargs)
+        # By the position among the flat arguments, and the dimension.
+        self.axes: dict[tuple[int, int], Axis] = {}
+
+        def note(tensor: torch.Tensor, dim: int, description: object) -> object:
+            for position in (position for position, each in enumerate(inputs) if each is tensor):
+                self.axes[position, dim] = _axis(tensor, dim, description, f"{id(tensor)}[{dim}]")
+            return description
+
+        self._mapped(note)
+
+    def described(self, pinned: Collection[str], as_given: bool) -> object:
+        """A named `Dim` promises one graph for all its sizes, which a side need not keep. A pinned axis may be fixed."""
+        if as_given and not pinned:
+            return self._given
+        names = {(id(axis.tensor), axis.dim): axis.name for axis in self.axes.values()}
+
+        def loosen(tensor: torch.Tensor, dim: int, description: object) -> object:
+            if names[id(tensor), dim] in pinned:
+                return torch.export.Dim.AUTO
+            is_named = hasattr(description, "__name__")
+            return torch.export.Dim.DYNAMIC if is_named and not as_given else description
+
+        return self._mapped(loosen)
+
+    def _mapped(self, function: Callable[[torch.Tensor, int, object], object]) -> object:
+        """`function` gets each dynamic axis, and gives its new description."""
+
+        def for_input(given: object, shape: object) -> object:
+            if not isinstance(given, torch.Tensor) or not isinstance(shape, (Mapping, Sequence)):
+                return shape
+            described = shape.items() if isinstance(shape, Mapping) else enumerate(shape)
+            dynamic = {dim % given.dim(): each for dim, each in described if private_torch.is_dynamic(each)}
+            return {dim: function(given, dim, each) for dim, each in dynamic.items()}
+
+        if not self._given:
+            return self._given
+        return private_torch.map_dynamic_shapes(for_input, self._model, self._args, self._kwargs, self._given)
+
+
+def _axis(tensor: torch.Tensor, dim: int, description: object, own_name: str) -> Axis:
+    root = getattr(description, "root", description)  # of `2 * Dim("n")`
+    length: Callable[[int], int] = getattr(description, "fn", int)
+    size = tensor.size(dim)
+    if root is not description:
+        size = next((each for each in range(size + abs(length(0)) + 1) if length(each) == size), size)
+    low, high = getattr(root, "min", None), getattr(root, "max", None)
+    high = high if isinstance(high, int) else LARGEST_SIZE
+    return Axis(tensor, dim, getattr(root, "__name__", own_name), size, low or 0, high, length)

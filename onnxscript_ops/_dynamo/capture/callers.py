@@ -1,0 +1,29 @@
+"""The model's frames, as seen from inside torch.export."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+
+import torch
+
+from ..._core.locations import describe
+from .. import private_torch
+
+_LAYERS = tuple(os.path.join(os.path.dirname(torch.__file__), each, "") for each in ("distributions", "nn"))
+
+
+def asking_file() -> str:
+    """That of the code which wants the truth of a symbolic number."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next(frame for frame in frames if not private_torch.passes_on_a_truth(frame)).f_code.co_filename
+
+
+def is_a_layer(file: str) -> bool:
+    return file.startswith(_LAYERS)
+
+
+def where() -> str:
+    frames = traceback.walk_stack(sys._getframe(1))
+    return describe("", ((frame.f_code.co_filename, str(line)) for frame, line in frames))

@@ -1,0 +1,120 @@
+"""A truth value that Python asks for while torch.export runs, and the marker that keeps it in the program."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+import torch
+
+from ..._core.questions import Axis, OnData, OnSizes, Sizes
+from .. import private_torch
+from .example_values import UNKNOWN
+from .open_graph import OpenGraph
+
+_NUMBER = "symbolics_condition"
+
+
+class Surroundings(Protocol):
+    graph: OpenGraph
+    axes: Mapping[object, Axis]  # by their symbols
+
+    def value_of(self, node: torch.fx.Node) -> object: ...
+
+
+class ExportedCondition:
+    def __init__(self, truth: torch.Tensor | torch.SymBool, surroundings: Surroundings) -> None:
+        self._truth, self._surroundings = truth, surroundings
+        self.expression = private_torch.expression_of(truth) if isinstance(truth, torch.SymBool) else None
+        symbols = self.expression.free_symbols if self.expression is not None else {None}
+        self.is_on_sizes = all(each in surroundings.axes for each in symbols)
+        self.is_fixed = False  # by the model's stored tensors
+        self.number: int | None = None
+        # A node of its own stands at this point of the program, whatever is written to the tensor later.
+        self._tensor = None if self.is_on_sizes else self._as_tensor()
+
+    def _as_tensor(self) -> torch.Tensor:
+        if isinstance(self._truth, torch.SymBool):
+            return torch.scalar_tensor(self._truth, dtype=torch.bool)  # type: ignore[arg-type]
+        scalar = self._truth.reshape(()) if self._truth.dim() else self._truth
+        return scalar.clone() if scalar.dtype == torch.bool else scalar != 0
+
+    @property
+    def _node(self) -> torch.fx.Node:
+        return private_torch.node_of(self._surroundings.graph.tracer, self._tensor)
+
+    @property
+    def is_narrowed(self) -> bool:
+        return isinstance(self._truth, torch.SymBool) and private_torch.is_narrowed(self._truth, self.expression)
+
+    def keep(self, number: int) -> None:
+        self.number = number
+        marker()(self._as_tensor() if self._tensor is None else self._tensor, number)
+
+    def answer_for_example(self) -> bool | None:
+        if self.is_on_sizes:
+            return private_torch.example_truth(self._truth)
+        value = self._surroundings.value_of(self._node)
+        return None if value is UNKNOWN else private_torch.real_truth(value)
+
+    def read(self) -> OnData | OnSizes | None:
+        if self.is_on_sizes:
+            return _on_sizes(self.expression, self._surroundings.axes)
+        graph = self._surroundings.graph
+        self.is_fixed = not graph.varies(self._node)
+        return None if self.is_fixed else OnData(graph.identity(self._node))
+
+
+def _on_sizes(expression: private_torch.Expression, axes: Mapping[object, Axis]) -> OnSizes | None:
+    own = {symbol: axes[symbol] for symbol in expression.free_symbols}
+    if not own:
+        return None
+    evaluate = private_torch.evaluator(expression)
+
+    def holds(sizes: Sizes) -> bool | None:
+        try:
+            return bool(evaluate({symbol: axis.length(sizes[axis.name]) for symbol, axis in own.items()}))
+        except ArithmeticError:
+            return None
+
+    names = {axis.name for axis in own.values()}
+    answer_if_equal = {"==": True, "!=": False}.get(getattr(expression, "rel_op", ""))
+    return OnSizes(expression, holds, names, private_torch.literals_in(expression), answer_if_equal)
+
+
+@functools.cache
+def marker() -> Callable[[torch.Tensor, int], torch.Tensor]:
+    """An operator that no pass removes, though nothing uses its result."""
+    library = torch.library.Library("symbolics", "FRAGMENT")
+    library.define("condition(Tensor condition, int number) -> Tensor")
+    library.impl("condition", lambda condition, number: condition.clone(), "CompositeExplicitAutograd")
+    overload = torch.ops.symbolics.condition.default
+    overload.library = library  # whose end would be the operator's
+    torch.fx.node.has_side_effect(overload)
+    return overload
+
+
+def drop_markers(program: torch.export.ExportedProgram, kept: set[int]) -> None:
+    for module in program.graph_module.modules():
+        markers = [node for node in module.graph.nodes if node.target is marker() and node.args[1] not in kept]
+        for node in markers:
+            (condition,) = node.all_input_nodes
+            module.graph.erase_node(node)
+            if not condition.users and condition.op == "call_function":
+                module.graph.erase_node(condition)
+        if markers:
+            module.recompile()
+
+
+def make_markers_translatable(program: torch.export.ExportedProgram) -> None:
+    """Once it is decomposed, no node of a program is removed any more."""
+    for node in program.graph.nodes:
+        if node.target is marker():
+            node.meta[_NUMBER] = node.args[1]
+            node.target, node.args = torch.ops.aten.clone.default, node.args[:1]
+
+
+def number_of(node: torch.fx.Node | None) -> int | None:
+    """That of the condition which a translatable marker stands for."""
+    return None if node is None else node.meta.get(_NUMBER)

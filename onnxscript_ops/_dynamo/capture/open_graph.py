@@ -1,0 +1,86 @@
+"""What is known of a graph while torch.export is still adding to it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Collection
+
+import torch
+
+from ..._core import aten
+from ..._core.lineage import DATA, Lineage, describe_tensor
+from .. import private_torch, programs
+
+
+class OpenGraph:
+    """`fed` are the nodes of the model's inputs."""
+
+    def __init__(self, tracer: torch.fx.Tracer, fed: Collection[torch.fx.Node]) -> None:
+        self.tracer, self._fed = tracer, fed
+        self._lineage, self._recorded = Lineage(), 0
+        self._draw_numbers = itertools.count()
+
+    def nodes(self) -> list[torch.fx.Node]:
+        return list(self.tracer.graph.nodes)
+
+    def attribute(self, node: torch.fx.Node) -> object:
+        return functools.reduce(getattr, str(node.target).split("."), self.tracer.root)
+
+    def varies(self, node: torch.fx.Node) -> bool:
+        return bool(self._caught_up().sources(node))
+
+    def identity(self, node: torch.fx.Node) -> bytes:
+        return self._caught_up().identity(node)
+
+    def _caught_up(self) -> Lineage:
+        if self._recorded < len(self.tracer.graph.nodes):
+            for node in self.nodes()[self._recorded :]:
+                self._record(node)
+            self._recorded = len(self.tracer.graph.nodes)
+        return self._lineage
+
+    def _record(self, node: torch.fx.Node) -> None:
+        name, inputs = programs.name_of(node), node.all_input_nodes
+        draws = _may_draw(node)
+        is_new_like = name.endswith("_like") or name.startswith("aten::new_")
+        fake = node.meta.get("val")
+        has_dynamic_size = isinstance(fake, torch.Tensor) and any(map(private_torch.is_symbolic, fake.shape))
+        written = programs.written_by(node)
+        self._lineage.record(
+            functools.partial(self._described, node, next(self._draw_numbers) if draws else None),
+            inputs,
+            [node],
+            sources=[DATA] if node in self._fed or draws or has_dynamic_size else [],
+            shapes_only=inputs[:1] if is_new_like else [],
+            viewed=inputs[0] if inputs and _may_be_a_view(node) else next(iter(written), None),
+            written=written,
+        )
+
+    def _described(self, node: torch.fx.Node, draw_number: int | None) -> str:
+        if node.op == "get_attr":
+            return describe_constant(self.attribute(node))
+        places = {each: position for position, each in enumerate(node.all_input_nodes)}
+        arguments = torch.fx.map_arg((node.args, node.kwargs), lambda each: f"input {places[each]}")
+        return f"{node.target} {arguments} {draw_number}"
+
+
+def describe_constant(constant: object) -> str:
+    if isinstance(constant, torch.Tensor) and not private_torch.is_stand_in(constant):
+        with aten.eager_mode(), private_torch.without_function_modes():
+            return describe_tensor(constant)
+    return f"object {id(constant)}"
+
+
+def _may_draw(node: torch.fx.Node) -> bool:
+    if programs.is_operator(node):
+        return torch.Tag.nondeterministic_seeded in node.target.tags  # type: ignore[union-attr]
+    return private_torch.is_control_flow(node.target)
+
+
+def _may_be_a_view(node: torch.fx.Node) -> bool:
+    """`getitem` passes on the views of a split."""
+    if not programs.is_operator(node):
+        return isinstance(node.meta.get("val"), torch.Tensor)
+    returns = aten.schema_of(node.target).returns
+    return bool(returns) and returns[0].alias_info is not None and not returns[0].alias_info.is_write

@@ -1,0 +1,71 @@
+"""Capturing each path through a model with torch.export, and translating each for the join."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+
+from ..._core.export import Export, Host
+from ..._core.questions import PathFile, Paths, Run, Subject
+from .. import private_torch
+from . import conditions
+from .axes import DynamicAxes
+from .watcher import PinsAnAxis, Watcher
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+
+@dataclass
+class Program:
+    exported: torch.export.ExportedProgram
+    form: Hashable
+    identity: Hashable
+    has_markers: bool
+    narrowed: Collection[int]  # the conditions that torch.export has since simplified, by what holds on this path
+
+
+def find_paths(
+    capture: Callable[..., torch.export.ExportedProgram],
+    export: Export,
+    host: Host,
+    model: torch.nn.Module,
+    args: tuple,
+    kwargs: dict[str, object],
+    dynamic_shapes: object,
+) -> Paths[Program]:
+    """`capture` takes the last four arguments, and is torch's own."""
+    dynamic = DynamicAxes(model, args, kwargs, dynamic_shapes)
+
+    def capture_with(run: Run, pinned: Collection[str]) -> Program:
+        own_args, own_kwargs = private_torch.map_tensors(run.resized, (args, kwargs))
+        watcher = Watcher(model, private_torch.flat_arguments(own_args, own_kwargs), dynamic.axes, run)
+        with watcher.watching():
+            exported = capture(model, own_args, own_kwargs, dynamic.described(pinned, as_given=run.is_example))
+        narrowed = {each.number for each in watcher.kept if each.number is not None and each.is_narrowed}
+        return Program(exported, watcher.form, watcher.identity, bool(watcher.kept), narrowed)
+
+    def capture_path(run: Run) -> Program:
+        try:
+            return capture_with(run, ())
+        except Exception as error:
+            pinned = run.pinned_axes() if private_torch.is_about_shapes(error) or type(error) is PinsAnAxis else ()
+            if not pinned:
+                raise
+        run.start_again()
+        return capture_with(run, pinned)
+
+    subject = Subject(model, (args, kwargs), list(dynamic.axes.values()), assumes_sizes=True)
+    return host.explore(subject, capture_path, export)
+
+
+def path_file(program: Program, model: ir.Model) -> PathFile:
+    numbered = ((conditions.number_of(private_torch.origin_of(node)), node) for node in model.graph)
+    kept = {number: node.outputs[0] for number, node in numbered if number is not None}
+    places = {each.name or "": place for place, each in enumerate(model.graph.inputs)}
+    signature = program.exported.graph_signature
+    usable = {number: value for number, value in kept.items() if number not in program.narrowed}
+    return PathFile(model, usable, places, {*signature.parameters, *signature.buffers})

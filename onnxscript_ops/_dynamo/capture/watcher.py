@@ -1,0 +1,224 @@
+"""Answering what Python asks of tensors and sizes during one run under torch.export."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..._core.locations import is_the_users
+from ..._core.patching import Patches
+from ..._core.questions import Axis, Run
+from ..._core.truths import TRUTHS
+from .. import private_torch, programs
+from . import callers
+from .conditions import ExportedCondition
+from .example_values import UNKNOWN, ExampleValues
+from .open_graph import OpenGraph, describe_constant
+
+_FIXED = "a number that follows from stored tensors is fixed at export"
+
+
+class PinsAnAxis(Exception):
+    """torch.export is about to make an axis static because this one path leaves it a single size."""
+
+
+class Watcher:
+    """`inputs` are the model's arguments as a flat list, and `axes` are by the position in that and the dimension."""
+
+    graph: OpenGraph
+
+    def __init__(
+        self, model: torch.nn.Module, inputs: Sequence[object], axes: Mapping[tuple[int, int], Axis], run: Run
+    ) -> None:
+        self._model, self._inputs, self._input_axes, self._run = model, inputs, axes, run
+        self._stored = _stored_tensors(model)
+        self._depth, self._calls = 0, 0
+        self.axes: dict[object, Axis] = {}
+        self.kept: list[ExportedCondition] = []
+        self.form: Hashable = None
+        self.identity: Hashable = None
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        patches = Patches()
+        try:
+            patches.on_undo(self._model.register_forward_pre_hook(self._enter, prepend=True, with_kwargs=True).remove)
+            patches.on_undo(self._model.register_forward_hook(self._leave).remove)
+            patches.hook(private_torch.CAPTURED_CALL, self._call)
+            patches.hook(private_torch.SYMBOLIC_TRUTH, self._symbolic_truth)
+            for hook in private_torch.GUARDS:
+                patches.hook(hook, self._guard)
+            for hook in private_torch.FORMATS:
+                patches.hook(hook, self._format)
+            yield
+        finally:
+            self._depth = 0
+            patches.undo()
+
+    @property
+    def _is_watching(self) -> bool:
+        """Not in another thread, nor in the body of a torch.cond."""
+        is_running = self._depth > 0 and not torch.compiler.is_dynamo_compiling()
+        return is_running and private_torch.current_tracer() is self.graph.tracer
+
+    def _enter(self, _: object, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        self._depth += 1
+        if self._depth > 1:
+            return
+        self._calls += 1
+        if self._calls > 1:  # the exporter has narrowed the dynamic shapes
+            if self._run.pinned_axes():
+                raise PinsAnAxis
+            self._run.start_again()
+        tracer, stand_ins = private_torch.current_tracer(), private_torch.flat_arguments(args, kwargs)
+        fed = _by_node(tracer, zip(stand_ins, self._inputs))
+        stored = _by_node(
+            tracer, ((each, self._stored.get(name)) for name, each in _stored_tensors(self._model).items())
+        )
+        numbers = [node for node in tracer.graph.nodes if isinstance(node.meta.get("val"), torch.SymInt)]
+        self.graph = OpenGraph(tracer, {*fed, *numbers})
+        self._constants = ExampleValues(self.graph, {**stored, **fed}, only_constants=True)
+        self._example = ExampleValues(self.graph, {**stored, **fed}, only_constants=False)
+        sizes = {axis: stand_ins[position].shape[dim] for (position, dim), axis in self._input_axes.items()}
+        symbols = ((private_torch.symbol_of(size), axis) for axis, size in sizes.items())
+        self.axes = {symbol: axis for symbol, axis in symbols if symbol is not None}
+        self.kept = []
+        self._untold: list[tuple[torch.SymBool, bool]] = []
+        self._lost_number: Exception | None = None
+
+    def _leave(self, _: object, args: object, results: object) -> None:
+        if self._depth == 1 and self._lost_number:
+            raise self._lost_number
+        if self._depth == 1 and self.kept:
+            leaves, nesting = private_torch.flat_results(results)
+            self.form = nesting, tuple(each.dtype if isinstance(each, torch.Tensor) else None for each in leaves)
+            self.identity = tuple(map(self._identity_of, leaves))
+        self._depth -= 1
+
+    def _identity_of(self, result: object) -> Hashable:
+        if isinstance(result, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+            result = torch.scalar_tensor(result)  # type: ignore[arg-type]
+        if not isinstance(result, torch.Tensor):
+            return repr(result)
+        node = private_torch.node_of(self.graph.tracer, result)
+        return describe_constant(result) if node is None else self.graph.identity(node)
+
+    def value_of(self, node: torch.fx.Node) -> object:
+        """Only the example's own run is computed in full. On another, any answer will do."""
+        if not self.graph.varies(node):
+            return self._constants.of(node)
+        return self._example.of(node) if self._run.is_example else UNKNOWN
+
+    def _call(
+        self, original: Callable[..., Any], mode: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if self._depth == 0 or torch.compiler.is_dynamo_compiling():
+            return original(mode, function, types, args, kwargs)
+        if function in TRUTHS and self._is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
+            return TRUTHS[function](self._ask, *args, **kwargs)
+        if function is torch.Tensor.__format__ and private_torch.is_stand_in(args[0]):
+            args = args[0], ""  # a stand-in takes no precision
+        elif function is torch.Tensor.__len__ and args[0].dim() and private_torch.is_symbolic(args[0].shape[0]):
+            self._run.link_len()
+        try:
+            result = original(mode, function, types, args, kwargs)
+        except Exception:
+            self._run.note_failed_call()
+            raise
+        if function == torch.Tensor.data.__set__ and self._is_watching:  # type: ignore[attr-defined]
+            self._follow_new_data(*args)
+        return result
+
+    def _follow_new_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
+        """torch.export would go on reading the old value."""
+        node = private_torch.node_of(self.graph.tracer, data)
+        if node is not None and self.graph.varies(node):
+            private_torch.trace_as(self.graph.tracer, tensor, data)
+
+    def _format(self, original: Callable[..., str], number: object, spec: str) -> str:
+        """A symbolic number takes no precision, and a check's message must not hide the check."""
+        return original(number, "" if self._is_watching else spec)
+
+    def _symbolic_truth(self, original: Callable[..., bool], truth: torch.SymBool) -> bool:
+        if not self._is_watching:
+            return original(truth)
+        file = callers.asking_file()
+        # torch's own layers compare sizes only to check them.
+        is_asked_by_the_model = is_the_users(file) or (callers.is_a_layer(file) and private_torch.is_from_data(truth))
+        return self._ask(truth) if is_asked_by_the_model else original(truth)
+
+    def _ask(self, truth: object) -> bool:
+        if not isinstance(truth, (torch.Tensor, torch.SymBool)):
+            return bool(truth)
+        condition = ExportedCondition(truth, self)
+        answer = self._run.ask(condition)
+        if condition.number is not None:
+            self.kept.append(condition)
+        if condition.is_fixed:
+            self._run.on_fix("aten::item", _FIXED, callers.where())
+        if isinstance(truth, torch.SymBool):
+            self._tell(truth, answer, condition)
+        return answer
+
+    def _tell(self, truth: torch.SymBool, answer: bool, condition: ExportedCondition) -> None:
+        """What torch.export is told, it assumes for the work before the branch too, and for the whole file."""
+        if condition.is_on_sizes:
+            if self._run.meets_only_checks or not any(each.is_on_sizes for each in self.kept):
+                private_torch.guard_truth(truth)
+        elif private_torch.is_equality(condition.expression, answer):
+            self._untold.append((truth, answer))
+        else:
+            private_torch.assume_value(truth.node, answer)
+
+    def _guard(self, original: Callable[..., Any], number: Any, *place: Any) -> Any:
+        """torch needs the value of a symbolic number."""
+        try:
+            return original(number, *place)
+        except Exception as error:
+            if self._depth == 0 or not private_torch.is_about_data(error):
+                raise
+            if self._untold:
+                truth, answer = self._untold.pop()
+                private_torch.assume_value(truth.node, answer)
+                return self._guard(original, number, *place)
+            if not self._is_watching:
+                raise
+            if (value := self._stored_value(number)) is not None:
+                self._run.on_fix("aten::item", _FIXED, callers.where())
+                private_torch.assume_value(number, value)
+                return value
+            if self._run.is_example or number.pytype is bool:
+                raise
+            # It may be wanted only for a check's message. If the model returns after all, the error stands.
+            self._lost_number = error
+            self._run.note_lost_number()
+            return number.pytype(1)
+
+    def _stored_value(self, number: Any) -> bool | int | float | None:
+        reads: dict[object, torch.fx.Node] = {}
+        for node in self.graph.nodes():
+            if programs.name_of(node) in ("aten::item", "aten::_local_scalar_dense"):
+                reads.setdefault(private_torch.symbol_of(node.meta.get("val")), node)
+        values = {}
+        for symbol in number.expr.free_symbols:
+            if symbol not in reads or self.graph.varies(reads[symbol]):
+                return None
+            values[symbol] = self._constants.of(reads[symbol])
+        if any(each is UNKNOWN for each in values.values()):
+            return None
+        return number.pytype(number.expr.subs({symbol: each + 0 for symbol, each in values.items()}))  # type: ignore[operator]
+
+
+def _stored_tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """While the model is captured, these are stand-ins."""
+    return {**dict(model.named_parameters()), **dict(model.named_buffers())}
+
+
+def _by_node(tracer: torch.fx.Tracer, pairs: Iterable[tuple[object, object]]) -> dict[torch.fx.Node, object]:
+    """From pairs of a stand-in and what it stands for."""
+    nodes = ((private_torch.node_of(tracer, stand_in), real) for stand_in, real in pairs)
+    return {node: real for node, real in nodes if node is not None}

@@ -1,0 +1,143 @@
+"""All the paths through one model, and what is done and said about the sides that the file does not hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Generic
+
+from onnxscript_ops._interface import Capture, Captured, Export, Host, PathFile, Subject, UnsupportedError, first_line
+
+from .links import Links
+from .run import Run
+from .runner import Runner
+from .search import find_paths
+from .tree import Branch, Gap, Guard, Path, Side, Stretch, pruned
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from .join import Join
+
+_PLACES_SHOWN = 3
+_QUESTION = "aten::is_nonzero"  # as the report calls a Python condition
+
+
+def explore(subject: Subject, capture: Callable[[Run], Captured], export: Export, host: Host) -> Paths[Captured]:
+    links = Links()
+    try:
+        runner = Runner(subject, capture, links)
+        if not any(question.is_open for question in runner.example.run.questions):
+            return Paths(runner.example, runner.example, export, host)
+        with runner.restoring():
+            paths = Paths(find_paths(runner), runner.example, export, host)
+            if paths.has_only_checks:
+                paths.example = runner.with_checks_assumed()
+        return paths
+    finally:
+        links.undo()
+
+
+class Paths(Generic[Captured]):
+    def __init__(self, tree: Side, example: Path[Captured], export: Export, host: Host) -> None:
+        self._tree, self._example, self._export, self._host = tree, example, export, host
+        self._kept = pruned(tree, example, {})
+        self.example = example.capture
+        self.has_only_checks = not self._kept.guards and not isinstance(self._kept.end, Branch)
+        has_guards = bool(self._kept.guards) and export.settings.strict
+        self.must_be_joined = has_guards or isinstance(self._kept.end, Branch)
+        if not self.must_be_joined:
+            self._announce()
+
+    def conditions_of(self, capture: Capture) -> set[int]:
+        numbers: set[int] = set()
+        for stretch in self._kept.stretches() if self.must_be_joined else ():
+            if any(path.capture is capture for path in stretch.paths()):
+                numbers.update(guard.number for guard in stretch.guards if self._export.settings.strict)
+                numbers.update([stretch.end.number] if isinstance(stretch.end, Branch) else [])
+        return numbers
+
+    def join(self, convert: Callable[[Captured], PathFile]) -> ir.Model:
+        from .join import Join  # onnx-ir takes a second to import
+
+        join, lost = Join(self._export), dict[Path, Gap]()
+        join.add(self._example, convert(self._example.capture))
+        while path := next((each for each in self._kept.paths() if each not in join), None):
+            if gap := self._add_side(join, path, convert):
+                lost[path] = gap
+                self._kept = pruned(self._tree, self._example, lost)
+        self._announce()
+        return join.model(self._kept)
+
+    def give_up(self, cause: str, way_out: str) -> None:
+        places = [guard.where for guard in self._kept.guards]
+        if isinstance(self._kept.end, Branch):
+            places.append(self._kept.end.stack.where)
+        self._export.refuse_if_strict(f"The branch in {places[0]} cannot be exported: {cause}. {way_out}.")
+        self._pass_on(self._example)
+
+    def _add_side(self, join: Join, path: Path[Captured], convert: Callable[[Captured], PathFile]) -> Gap | None:
+        self._export.start_another_path()
+        try:
+            join.add(path, convert(path.capture))
+        except Exception as error:
+            return Gap(f"that side cannot be exported ({first_line(error)})", "Use the other exporter")
+        return None
+
+    def _announce(self) -> None:
+        for path in self._kept.paths():
+            self._pass_on(path)
+        guards: list[Guard] = []
+        for stretch in self._kept.stretches():
+            guards += stretch.guards
+        self._report(self._kept, guards)
+        if guards:
+            self._tell_of_guards(guards)
+
+    def _pass_on(self, path: Path[Captured]) -> None:
+        """What was found while it ran."""
+        for fix in path.run.fixes:
+            if path is self._example or fix not in self._example.run.fixes:
+                self._host.on_fix(*fix)
+        for message in path.run.warnings:
+            self._export.warn_once(message, message)
+
+    def _report(self, kept: Stretch, guards: Sequence[Guard]) -> None:
+        stretches = list(kept.stretches())
+        places = {
+            "a Python branch becomes an If": [
+                each.end.stack.where for each in stretches if isinstance(each.end, Branch)
+            ],
+            "a branch that only raises is left out": [where for each in stretches for where in each.checks],
+            "a guard stops the inputs that take a missing side": [
+                guard.where for guard in guards if self._export.settings.strict
+            ],
+        }
+        for reason, wheres in places.items():
+            for where in dict.fromkeys(wheres):
+                self._host.on_fix(_QUESTION, reason, where)
+
+    def _tell_of_guards(self, guards: Sequence[Guard]) -> None:
+        settings = self._export.settings
+        loud = [guard for guard in guards if not guard.gap.is_quiet]
+        first = (loud or guards)[0]
+        others = [where for where in dict.fromkeys(guard.where for guard in loud) if where != first.where]
+        missing = f"The branch in {first.where} has a side that the file lacks: {first.gap.cause}."
+        if others:
+            missing += f" So have {_listed(others)}."
+        way_out = first.gap.way_out
+
+        if settings.strict and settings.runtime and not settings.runtime.can_fail:
+            raise UnsupportedError(
+                f"{missing} {settings.runtime.name} cannot be made to fail for an input that takes it. {way_out}, or "
+                "pass strict=False if no such input will come."
+            )
+        outcome = (
+            "fails at run time" if settings.strict else "gets a wrong result, since strict=False leaves out guards"
+        )
+        if loud:
+            self._export.warn_once("guards", f"{missing} An input that takes such a side {outcome}. {way_out}.")
+
+
+def _listed(places: Sequence[str]) -> str:
+    more = f" and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
+    return ", ".join(places[:_PLACES_SHOWN]) + more

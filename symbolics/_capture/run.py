@@ -1,0 +1,176 @@
+"""One call of the model, whose questions are answered from a plan and then by the example."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from onnxscript_ops._interface import Captured, Condition, OnSizes, Sizes
+
+from .links import Links, Restart
+from .sizes import Answer, Axes
+from .stack import Stack, current_stack
+from .state import State
+
+# A loop that is entered against the example's wish may never end.
+_MOST_EXTRA_QUESTIONS = 1000
+_MOST_GUESSED_ROUNDS = 8
+
+
+class Abandoned(BaseException):
+    """Ends a run. It is no `Exception`, so that the model's own handlers let it pass."""
+
+
+@dataclass(frozen=True)
+class Question:
+    stack: Stack
+    answer: bool
+    is_open: bool = False  # whether some input gets the other answer, after the same ones so far
+    is_on_sizes: bool = False
+    other_sizes: Sequence[Sizes] = ()  # that do
+
+    def answered_otherwise(self) -> Question:
+        return dataclasses.replace(self, answer=not self.answer)
+
+
+@dataclass(frozen=True)
+class Plan:
+    sizes: Sizes
+    questions: Sequence[Question] = ()  # the first that the run will meet, with their answers
+    forces_sizes: bool = False  # whether `sizes` would give another answer to one of those
+    later_answers: Mapping[Stack, Sequence[bool]] = field(default_factory=dict)  # to the open questions at a place
+    meets_only_checks: bool = False
+
+
+class Run:
+    def __init__(
+        self, plan: Plan, axes: Axes, states: Sequence[State], links: Links, example: Run | None = None
+    ) -> None:
+        self.plan, self.is_example = plan, example is None
+        self.meets_only_checks, self.links_numbers = plan.meets_only_checks, links.are_allowed
+        self._axes, self._states, self._links, self._example = axes, states, links, example
+        self._clear()
+
+    def _clear(self) -> None:
+        self.questions: list[Question] = []
+        self.fixes: list[tuple[str, str, str]] = []
+        self.warnings: list[str] = []
+        self.failed_calls: set[Hashable] = set()
+        self.has_lost_a_number = False
+        self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
+        self._answers: dict[Hashable, bool] = {}
+        self._size_answers: list[Answer] = []
+        self._guesses: Counter[Stack] = Counter()
+        self._later_answers = {stack: iter(answers) for stack, answers in self.plan.later_answers.items()}
+
+    def call(self, capture: Callable[[Run], Captured]) -> Captured:
+        """Stacks end at this frame."""
+        while True:
+            try:
+                return capture(self)
+            except Restart:
+                self._states[0].restore()
+                self._clear()
+
+    def start_again(self) -> None:
+        self._clear()
+
+    @property
+    def has_followed_the_plan(self) -> bool:
+        return len(self.questions) >= len(self.plan.questions)
+
+    def resized(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._axes.resized(tensor, self.plan.sizes)
+
+    def pinned_axes(self) -> set[str]:
+        self._read_planned()
+        return self._axes.pinned(self._size_answers, self.plan.sizes)
+
+    def before_write(self, tensor: torch.Tensor) -> None:
+        for state in self._states:
+            state.before_write(tensor)
+
+    def link_len(self) -> None:
+        self._links.link_len()
+
+    def note_linked_number(self) -> None:
+        self._links.are_used = True
+
+    def note_failed_call(self) -> None:
+        self.failed_calls.add(_stack().lines)
+
+    def note_lost_number(self) -> None:
+        self.has_lost_a_number |= self.has_followed_the_plan
+
+    def on_fix(self, operator: str, reason: str, where: str) -> None:
+        self.fixes.append((operator, reason, where))
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+
+    def ask(self, condition: Condition) -> bool:
+        number = len(self.questions)
+        question = self._new(condition) if self.has_followed_the_plan else self._planned(condition, number)
+        self.questions.append(question)
+        if question.is_open:
+            condition.keep(number)
+        return question.answer
+
+    def _planned(self, condition: Condition, number: int) -> Question:
+        question = self.plan.questions[number]
+        if question.stack.lines != _stack().lines:
+            raise Abandoned("the model takes another way there each time that it runs")
+        if question.is_open:
+            self._unread.append((condition, question.answer))
+        return question
+
+    def _read_planned(self) -> None:
+        for condition, answer in self._unread:
+            if kind := condition.read():
+                self._answers[kind.identity] = answer
+            if isinstance(kind, OnSizes):
+                self._size_answers.append(Answer(kind, answer))
+        self._unread.clear()
+
+    def _new(self, condition: Condition) -> Question:
+        if self._example and len(self.questions) > len(self._example.questions) + _MOST_EXTRA_QUESTIONS:
+            raise Abandoned("a loop on that side does not end for the example")
+        self._read_planned()
+        stack, kind = _stack(), condition.read()
+        if kind is not None and kind.identity in self._answers:
+            return Question(stack, self._answers[kind.identity])
+        answer = condition.answer_for_example()
+        if kind is None and answer is not None:
+            return Question(stack, answer)
+        if answer is None:
+            answer = self._guess(stack)
+
+        question = Question(stack, answer, is_open=True)
+        if isinstance(kind, OnSizes):
+            question = self._on_sizes(stack, Answer(kind, answer))
+        if question.is_open:
+            question = dataclasses.replace(question, answer=next(self._later_answers.get(stack, iter(())), answer))
+        if kind is not None:
+            self._answers[kind.identity] = question.answer
+        return question
+
+    def _on_sizes(self, stack: Stack, answer: Answer) -> Question:
+        other = self._axes.find(Answer(answer.condition, not answer.value), self._size_answers, self.plan.sizes)
+        if other.is_reachable:
+            self._size_answers.append(answer)
+        return Question(stack, answer.value, other.is_reachable, is_on_sizes=True, other_sizes=other.examples)
+
+    def _guess(self, stack: Stack) -> bool:
+        """Any answer gives a right path. One that ends a loop gives it sooner."""
+        self._guesses[stack] += 1
+        earlier = self._example.questions if self._example else []
+        last = next((question for question in reversed(earlier) if question.stack == stack), None)
+        return last.answer if last else self._guesses[stack] % _MOST_GUESSED_ROUNDS == 0
+
+
+def _stack() -> Stack:
+    return current_stack(Run.call.__code__)

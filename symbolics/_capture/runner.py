@@ -1,0 +1,137 @@
+"""Running a model on a side that the example does not take, and telling how that run has ended."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import io
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Generic
+
+from onnxscript_ops._interface import Captured, ExportWarning, Subject, first_line
+
+from .links import Links
+from .run import Abandoned, Plan, Run
+from .sizes import Axes
+from .stack import is_raised_by_the_model
+from .state import State
+from .tree import Check, Gap, Path
+
+LIKELY_A_CHECK = Gap("the model most likely raises there", "Make that check outside the model", is_quiet=True)
+_NEVER_REACHED = Gap("the model fails earlier at such sizes", "Make that axis static", is_quiet=True)
+_NEEDS_AN_EXAMPLE = "Export with an example that takes that side, or write the branch with torch.where"
+
+
+class Runner(Generic[Captured]):
+    """Starts with the run on the example. `capture` calls the model once."""
+
+    def __init__(self, subject: Subject, capture: Callable[[Run], Captured], links: Links) -> None:
+        self._capture, self._links, self._assumes_sizes = capture, links, subject.assumes_sizes
+        self._roots, self._axes = (subject.model, subject.arguments), Axes(subject.axes)
+        self._states = [State(self._roots)]
+        self.example = self._run_example()
+        self._states[0].replace_stand_ins()
+
+    def _run_example(self, meets_only_checks: bool = False) -> Path[Captured]:
+        run = Run(Plan(self._axes.example, meets_only_checks=meets_only_checks), self._axes, self._states, self._links)
+        try:
+            return Path(run, run.call(self._capture))
+        except Exception:
+            if not self._links.are_used or not self._links.are_allowed:
+                raise
+        # The model may need a real int or float.
+        self._links.are_allowed = False
+        self._links.undo()
+        self._states[0].restore()
+        return self._run_example(meets_only_checks)
+
+    def with_checks_assumed(self) -> Captured:
+        """The graph that the exporter makes by itself, which takes each check of a size for granted."""
+        if self._assumes_sizes and any(each.is_open and each.is_on_sizes for each in self.example.run.questions):
+            self._states[0].restore()
+            with contextlib.suppress(Exception), _unheard(self.example.run):
+                return self._run_example(meets_only_checks=True).capture
+        return self.example.capture
+
+    @contextlib.contextmanager
+    def restoring(self) -> Iterator[None]:
+        """Around all other runs. Afterwards the model is as the example has left it."""
+        after_the_example = self._states[0].later(self._roots)
+        self._states.append(after_the_example)
+        try:
+            yield
+        finally:
+            after_the_example.restore()
+
+    def other_side(self, parent: Run, number: int) -> tuple[Run, Path | Check | Gap]:
+        """On inputs that really lead there, if they are known. Otherwise the answer is forced on the same inputs."""
+        *earlier, question = parent.questions[: number + 1]
+        forced = Plan(parent.plan.sizes, [*earlier, question.answered_otherwise()], parent.plan.forces_sizes)
+        failures = []
+        for sizes in question.other_sizes:
+            run, end = self.run(dataclasses.replace(forced, sizes=sizes, forces_sizes=False))
+            if not isinstance(end, Gap):
+                return run, end
+            failures.append((run, end))
+
+        run, end = self.run(dataclasses.replace(forced, forces_sizes=forced.forces_sizes or question.is_on_sizes))
+        reached = [failure for failure in failures if failure[0].has_followed_the_plan]
+        if reached and not isinstance(end, Check):  # that side fails even on inputs that lead there
+            return reached[0]
+        return run, _NEVER_REACHED if failures and isinstance(end, Gap) else end
+
+    def run(self, plan: Plan) -> tuple[Run, Path | Check | Gap]:
+        run = Run(plan, self._axes, self._states, self._links, self.example.run)
+        self._states[0].restore()
+        try:
+            with _unheard(run):
+                path = Path(run, run.call(self._capture))
+        except Abandoned as error:
+            return run, Gap(str(error), _NEEDS_AN_EXAMPLE)
+        except (Exception, SystemExit) as error:
+            return run, self._end_of_failure(run, error)
+        if cause := self._flaw_in(path):
+            return run, Gap(cause, _NEEDS_AN_EXAMPLE)
+        return run, path
+
+    def _flaw_in(self, path: Path[Captured]) -> str:
+        run, example = path.run, self.example
+        if not run.has_followed_the_plan:
+            return "the model takes another way there each time that it runs"
+        if run.failed_calls - example.run.failed_calls:
+            return "a call on that side fails for the example, and the model goes on"
+        if run.plan.forces_sizes and self._assumes_sizes:
+            return "no small input leads there"
+        if path.capture.form != example.capture.form:
+            return "its results differ from the example's in number, nesting or dtype"
+        return ""
+
+    def _end_of_failure(self, run: Run, error: BaseException) -> Check | Gap:
+        last = next((question for question in reversed(run.questions) if question.is_open), None)
+        askers = {code for code, _ in last.stack.lines} if last else set()
+        has_new_failures = bool(run.failed_calls - self.example.run.failed_calls)
+        if run.has_followed_the_plan and not has_new_failures and is_raised_by_the_model(error, askers):
+            # What the model did with a lost number may be why it raised.
+            return LIKELY_A_CHECK if run.has_lost_a_number else Check()
+        return Gap(f"that side fails at export ({first_line(error)})", _NEEDS_AN_EXAMPLE)
+
+
+@contextlib.contextmanager
+def _unheard(run: Run) -> Iterator[None]:
+    """What a side prints, logs or warns is about an input that nobody has given. A debugger there finds no input."""
+    with contextlib.ExitStack() as undo:
+        undo.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        undo.enter_context(contextlib.redirect_stderr(io.StringIO()))
+        undo.callback(setattr, sys, "stdin", sys.stdin)
+        sys.stdin = io.StringIO()
+        undo.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.CRITICAL)
+        caught = undo.enter_context(warnings.catch_warnings(record=True))
+        warnings.simplefilter("always")
+        yield
+    for each in caught:
+        if each.category is ExportWarning:
+            run.warn(str(each.message))

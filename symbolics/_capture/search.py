@@ -1,0 +1,130 @@
+"""Finding a model's paths, by running it again for the other answer to each open question."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Generic
+
+from onnxscript_ops._interface import Captured
+
+from .run import Run
+from .runner import LIKELY_A_CHECK, Runner
+from .stack import Stack
+from .tree import Check, Fork, Gap, Path, Side
+
+MOST_PATHS = 32
+_MOST_CHECKS_RUN = 128  # at one place
+
+_TOO_MANY = Gap(
+    f"the model has more than {MOST_PATHS} paths", "Write that branch with torch.where, or give the loop a fixed count"
+)
+
+
+@dataclass
+class _Pending:
+    """The side of a fork that `run` has not taken."""
+
+    fork: Fork
+    run: Run
+    end: Path | Check | Gap  # of that run
+
+
+def find_paths(runner: Runner[Captured]) -> Side:
+    search = Search(runner)
+    tree = search.tree()
+    if search.is_cut_short and (idle := search.idle_places()):
+        shorter = Search(runner, idle)
+        shorter_tree = shorter.tree()
+        if shorter.confirms_idle_places():
+            return shorter_tree
+    return tree
+
+
+class Search(Generic[Captured]):
+    """The questions at the `idle` places are taken for no forks."""
+
+    def __init__(self, runner: Runner[Captured], idle: Collection[Stack] = ()) -> None:
+        self._runner, self._idle = runner, idle
+        self.paths = [runner.example]
+        self.is_cut_short = False
+        self._pending: list[_Pending] = []
+        self._tried: set[Stack] = set()
+        self._checks: Counter[Stack] = Counter()
+        self._branching: set[Stack] = set()  # whose other side has given a path
+        self._mattering: set[Stack] = set()  # whose other side has given a gap, or another graph
+
+    def tree(self) -> Side:
+        root = self._forks_to(self._runner.example, self._runner.example.run)
+        while pending := self._next():
+            self._try_other_side(pending)
+        self.is_cut_short |= bool(self._pending)
+        return root
+
+    def idle_places(self) -> set[Stack]:
+        """Those whose other side has never changed the graph, as where a model only logs."""
+        return self._branching - self._mattering
+
+    def confirms_idle_places(self) -> bool:
+        """Whether each path also keeps its graph if every question at those places gets the other answer."""
+        return all(map(self._ignores_idle_places, self.paths))
+
+    def _ignores_idle_places(self, path: Path[Captured]) -> bool:
+        answers: dict[Stack, list[bool]] = {}
+        for question in path.run.questions:
+            if question.is_open:
+                answers.setdefault(question.stack, []).append(question.answer != (question.stack in self._idle))
+        run, end = self._runner.run(dataclasses.replace(path.run.plan, questions=(), later_answers=answers))
+        if not isinstance(end, Path) or end.capture.identity != path.capture.identity:
+            return False
+        # In `if a and b: raise`, the other answer to `a` leads to one more question, which must be a check.
+        further = [number for number, each in enumerate(run.questions) if each.is_open and each.stack not in answers]
+        return all(isinstance(self._runner.other_side(run, number)[1], Check) for number in further)
+
+    def _forks_to(self, end: Path | Check | Gap, run: Run) -> Side:
+        """The part of the tree that a run has added. Its other sides are gaps until they are tried."""
+        side: Side = end
+        added: list[_Pending] = []
+        for number in reversed(range(len(run.plan.questions), len(run.questions))):
+            question = run.questions[number]
+            if question.is_open and question.stack not in self._idle:
+                side = Fork(number, question.stack, {question.answer: side, not question.answer: _TOO_MANY})
+                added.append(_Pending(side, run, end))
+        self._pending += reversed(added)
+        return side
+
+    def _next(self) -> _Pending | None:
+        """New places come first. Then it soon shows whether there are too many paths."""
+        if self.is_cut_short:
+            return None
+        for position, pending in enumerate(self._pending):
+            if pending.fork.stack not in self._tried:
+                return self._pending.pop(position)
+        expected = sum(pending.fork.stack in self._branching for pending in self._pending)
+        if not self._pending or len(self.paths) + expected > MOST_PATHS:
+            return None
+        return self._pending.pop(0)
+
+    def _try_other_side(self, pending: _Pending) -> None:
+        fork, stack = pending.fork, pending.fork.stack
+        answer = not pending.run.questions[fork.number].answer
+        self._tried.add(stack)
+        if self._checks[stack] >= _MOST_CHECKS_RUN:
+            fork.sides[answer] = LIKELY_A_CHECK
+            return
+        run, end = self._runner.other_side(pending.run, fork.number)
+        if isinstance(end, Path) and len(self.paths) == MOST_PATHS:
+            self.is_cut_short = True
+            return
+        fork.sides[answer] = self._forks_to(end, run)
+        if isinstance(end, Check):
+            self._checks[stack] += 1
+        elif isinstance(end, Gap):
+            self._mattering.add(stack)
+        else:
+            self.paths.append(end)
+            self._branching.add(stack)
+            if not isinstance(pending.end, Path) or pending.end.capture.identity != end.capture.identity:
+                self._mattering.add(stack)

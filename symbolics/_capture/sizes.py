@@ -1,0 +1,133 @@
+"""Finding sizes of the inputs that lead to the other side of a branch."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from onnxscript_ops._interface import Axis, OnSizes, Sizes
+
+_MOST_EXAMPLES = 3  # that are tried for one side
+_MOST_SLOW_TRIES = 20  # for one set of axes
+_EVERY_SIZE_UP_TO, _EVERY_PAIR_UP_TO = 1024, 32
+# The model is run on the new inputs, so they may have this many times the example's elements, or else this many.
+_MOST_GROWTH, _ALWAYS_AFFORDABLE = 16, 2**13
+
+
+@dataclass(frozen=True)
+class Answer:
+    condition: OnSizes
+    value: bool
+
+    def fits(self, sizes: Sizes) -> bool:
+        return self.condition.holds(sizes) == self.value
+
+
+@dataclass(frozen=True)
+class OtherSide:
+    examples: Sequence[Sizes]
+    is_reachable: bool  # it may be, even if no example was found
+
+
+class Axes:
+    """The dynamic axes of a model's inputs."""
+
+    def __init__(self, axes: Sequence[Axis]) -> None:
+        self._axes = axes
+        self.example: Sizes = {axis.name: axis.size for axis in axes}
+
+    def resized(self, tensor: torch.Tensor, sizes: Sizes) -> torch.Tensor:
+        """New positions repeat old ones, so that indices and masks stay valid."""
+        result = tensor
+        for axis in self._axes:
+            if axis.tensor is tensor and sizes[axis.name] != axis.size:
+                result = _with_length(result, axis.dim, axis.length(sizes[axis.name]))
+        return result
+
+    def find(self, wanted: Answer, earlier: Sequence[Answer], current: Sizes) -> OtherSide:
+        """Look for sizes that give the `wanted` answer, and keep the `earlier` ones."""
+        formulas = [answer for answer in (wanted, *earlier) if answer.condition.is_formula]
+        slow = [answer for answer in (wanted, *earlier) if not answer.condition.is_formula]
+        examples: list[Sizes] = []
+        is_reachable = not wanted.condition.is_formula
+        for candidates in self._candidates(wanted, earlier, current):
+            fitting = (sizes for sizes in candidates if all(answer.fits(sizes) for answer in formulas))
+            for sizes in itertools.islice(fitting, _MOST_SLOW_TRIES):
+                is_reachable = True
+                if sizes not in examples and self._is_affordable(sizes) and all(each.fits(sizes) for each in slow):
+                    examples.append(sizes)
+                if len(examples) == _MOST_EXAMPLES:
+                    return OtherSide(examples, is_reachable)
+        return OtherSide(examples, is_reachable or self._may_be_a_rare_equality(wanted, current))
+
+    def pinned(self, answers: Sequence[Answer], current: Sizes) -> set[str]:
+        """The axes that can have no other size than now."""
+        formulas = [answer for answer in answers if answer.condition.is_formula]
+        literals = {number for answer in formulas for number in answer.condition.literals}
+
+        def is_pinned(name: str) -> bool:
+            others = self._with_other_size([name], literals, current)
+            return not any(all(answer.fits(sizes) for answer in formulas) for sizes in others)
+
+        return {name for answer in formulas for name in answer.condition.axes if is_pinned(name)}
+
+    def _may_be_a_rare_equality(self, wanted: Answer, current: Sizes) -> bool:
+        """A search crosses every threshold, but can miss the few sizes at which two numbers meet."""
+        if wanted.condition.answer_if_equal != wanted.value:
+            return False
+        candidates = itertools.chain.from_iterable(self._candidates(wanted, (), current))
+        return not any(map(wanted.fits, candidates))
+
+    def _candidates(self, wanted: Answer, earlier: Sequence[Answer], current: Sizes) -> Iterator[Iterator[Sizes]]:
+        """For each set of axes that may change, its sizes from the likeliest to suit the model."""
+        literals = {number for answer in (wanted, *earlier) for number in answer.condition.literals}
+        names = sorted(wanted.condition.axes)
+        # Axes of different names must often be equal, so those that are equal now first change together.
+        equals = [tuple(other for other in current if current[other] == current[name]) for name in names]
+        everything = tuple(dict.fromkeys(itertools.chain.from_iterable(equals)))
+        for group in dict.fromkeys([*equals, *((name,) for name in names), everything]):
+            yield self._with_other_size(group, literals, current)
+        for first, second in itertools.combinations(names, 2) if wanted.condition.is_formula else ():
+            pairs = itertools.product(range(_EVERY_PAIR_UP_TO, 0, -1), repeat=2)
+            yield filter(self._is_allowed, ({**current, first: one, second: other} for one, other in pairs))
+
+    def _with_other_size(self, names: Sequence[str], literals: set[int], current: Sizes) -> Iterator[Sizes]:
+        for size in _likely_sizes(current[names[0]], literals | set(current.values())) if names else ():
+            sizes = {**current, **dict.fromkeys(names, size)}
+            if sizes != current and self._is_allowed(sizes):
+                yield sizes
+
+    def _is_allowed(self, sizes: Sizes) -> bool:
+        return all(axis.low <= sizes[axis.name] <= axis.high for axis in self._axes)
+
+    def _is_affordable(self, sizes: Sizes) -> bool:
+        shapes = {id(axis.tensor): list(axis.tensor.shape) for axis in self._axes}
+        before = sum(map(math.prod, shapes.values()))
+        for axis in self._axes:
+            shapes[id(axis.tensor)][axis.dim] = axis.length(sizes[axis.name])
+        return sum(map(math.prod, shapes.values())) <= max(_MOST_GROWTH * before, _ALWAYS_AFFORDABLE)
+
+
+def _likely_sizes(size: int, literals: set[int]) -> list[int]:
+    """Multiples keep a size divisible. 1 and 0 are special to many operators, so they come after the likely ones."""
+    multiples = [size * factor for factor in (2, 3, 4, 8)]
+    nearby = [size + step for step in (1, 2, 4, 8, 16, 32, -1)]
+    parts = [size // 2, size // 4, 2]
+    numbers = sorted(abs(number) for number in literals)
+    numbers += [first * second for first in numbers for second in numbers]
+    numbers += [first // second for first in numbers for second in literals if second > 1]
+    near_literals = [number + step for number in numbers for step in (0, 1, -1)]
+    powers = [2**power + step for power in range(10, 32) for step in (0, -1)]
+    likely = [each for each in (*multiples, *nearby, *parts) if each > 1]
+    return list(dict.fromkeys([*likely, 1, 16 * size, *near_literals, *range(_EVERY_SIZE_UP_TO), *powers]))
+
+
+def _with_length(tensor: torch.Tensor, dim: int, length: int) -> torch.Tensor:
+    if tensor.size(dim) == 0:
+        return tensor.new_zeros([*tensor.shape[:dim], length, *tensor.shape[dim + 1 :]])
+    places = torch.arange(length, device=tensor.device) % tensor.size(dim)
+    return tensor.detach().index_select(dim, places)

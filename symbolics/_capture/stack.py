@@ -1,0 +1,59 @@
+"""Where in the model Python is, and who has raised an exception."""
+
+from __future__ import annotations
+
+import opcode
+import sys
+import traceback
+from collections.abc import Collection
+from dataclasses import dataclass
+from types import CodeType, FrameType
+
+from onnxscript_ops._interface import is_ours, is_the_users
+
+_RAISE = opcode.opmap["RAISE_VARARGS"]
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The calls that lead to a place in the model, from the inside out."""
+
+    lines: tuple[tuple[CodeType, int], ...]
+    instruction: int  # of the user's innermost frame, which tells the two halves of `a and b` apart
+
+    @property
+    def where(self) -> str:
+        places = [(code.co_filename, line) for code, line in self.lines]
+        file, line = next((place for place in places if is_the_users(place[0])), places[0])
+        return f"{file}:{line}"
+
+
+def current_stack(outermost: CodeType) -> Stack:
+    frames: list[FrameType] = []
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        if frame.f_code is outermost:
+            break
+        if not is_ours(frame.f_code.co_filename):
+            frames.append(frame)
+    innermost = next((frame for frame in frames if is_the_users(frame.f_code.co_filename)), frames[0])
+    return Stack(tuple((frame.f_code, frame.f_lineno) for frame in frames), innermost.f_lasti)
+
+
+def is_raised_by_the_model(error: BaseException, askers: Collection[CodeType]) -> bool:
+    """Whether it comes from a `raise` or an `assert` of the user's, or of a layer of torch's among the `askers`.
+
+    The type tells nothing, since Python itself raises a ValueError for `a, b = pieces`. The traceback does.
+    """
+    if isinstance(error, SystemExit):
+        return True
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None:
+        return False
+    code = last.tb_frame.f_code
+    is_the_models = is_the_users(code.co_filename) or code in askers
+    if not is_the_models or code.co_code[last.tb_lasti] != _RAISE:
+        return False
+    # A handler may only have reworded a failure.
+    return error.__context__ is None or is_raised_by_the_model(error.__context__, askers)

@@ -1,0 +1,141 @@
+"""Putting a model back as it was, so that a run on another path leaves no trace."""
+
+from __future__ import annotations
+
+import random
+import types
+from collections import deque
+from typing import Union
+
+import numpy as np
+import torch
+
+from onnxscript_ops._interface import StandIn
+
+_Container = Union[dict, list, set, deque]
+_SMALL = 2**16  # elements. Running statistics are small, and are written to by calls that do not look like writes.
+_MOST_NESTED_OBJECTS = 2  # further from a module lie trainers, loggers and data sets, which are not the model's
+_SHARED_CODE = (type, types.ModuleType, types.FunctionType, types.MethodType)
+
+
+class State:
+    """A snapshot of all that `roots` hold, and of the random generators. Weights are copied only before a write."""
+
+    def __init__(self, roots: object) -> None:
+        self._contents: list[tuple[_Container, _Container]] = []
+        self._tensors: list[tuple[torch.Tensor, torch.Tensor]] = []  # each with the memory that it shows
+        self._unsaved: dict[int, list[torch.Tensor]] = {}  # by the address of their storage
+        self._saved: list[tuple[torch.Tensor, torch.Tensor]] = []  # memory, and a copy of it
+        self._generators = [(each, each.get_state()) for each in _default_generators()]
+        self._python_random, self._numpy_random = random.getstate(), np.random.get_state()
+        # A trace that fails leaves these switched.
+        self._has_grad, self._caches_casts = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
+        self._collect(roots)
+
+    def later(self, roots: object) -> State:
+        """A snapshot of now, which can be returned to after this one has been restored."""
+        state = State(roots)
+        for memory, _ in self._saved:
+            state.before_write(memory)
+        return state
+
+    def before_write(self, tensor: torch.Tensor) -> None:
+        for memory in self._unsaved.pop(_address(tensor), ()) if _is_plain(tensor) else ():
+            self._saved.append((memory, memory.clone()))
+
+    def restore(self) -> None:
+        for container, contents in self._contents:
+            if not _holds_the_same(container, contents):
+                _refill(container, contents)
+        for tensor, memory in self._tensors:
+            if not _shows(tensor, memory):
+                tensor.data = memory
+        for memory, saved in self._saved:
+            if not torch.equal(memory, saved):  # a needless write would spoil a pending backward pass
+                memory.copy_(saved)
+        for generator, state in self._generators:
+            generator.set_state(state)
+        random.setstate(self._python_random)
+        np.random.set_state(self._numpy_random)
+        torch.set_grad_enabled(self._has_grad)
+        torch.set_autocast_cache_enabled(self._caches_casts)
+
+    def replace_stand_ins(self) -> None:
+        for container, _ in self._contents:
+            if isinstance(container, set):
+                continue
+            entries = container.items() if isinstance(container, dict) else enumerate(container)
+            for key, item in list(entries):
+                if issubclass(type(item), StandIn):
+                    container[key] = item.plain
+
+    def _collect(self, roots: object) -> None:
+        pending, seen = deque([(roots, 0)]), set[int]()
+        while pending:
+            item, depth = pending.popleft()
+            if id(item) in seen or isinstance(item, _SHARED_CODE):
+                continue
+            seen.add(id(item))
+            if isinstance(item, torch.Tensor):
+                self._add_tensor(item)
+            elif isinstance(item, torch.Generator):
+                self._generators.append((item, item.get_state()))
+            elif isinstance(item, torch.nn.Module):
+                pending.append((vars(item), 0))
+            elif isinstance(item, (dict, list, set, deque, tuple)):
+                if not isinstance(item, tuple):
+                    self._contents.append((item, _shallow_copy(item)))
+                pending.extend((each, depth) for each in (item.values() if isinstance(item, dict) else item))
+            elif depth < _MOST_NESTED_OBJECTS and hasattr(item, "__dict__"):
+                pending.append((vars(item), depth + 1))
+
+    def _add_tensor(self, tensor: torch.Tensor) -> None:
+        if not _is_plain(tensor):
+            return
+        memory = tensor.detach()
+        self._tensors.append((tensor, memory))
+        if tensor.numel() <= _SMALL and not isinstance(tensor, torch.nn.Parameter):
+            self._saved.append((memory, memory.clone()))
+        else:
+            self._unsaved.setdefault(_address(memory), []).append(memory)
+
+
+def _default_generators() -> list[torch.Generator]:
+    on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    return [torch.default_generator, *on_gpus]
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    is_dense = tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_meta
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and is_dense
+
+
+def _address(tensor: torch.Tensor) -> int:
+    """That of its storage, which its views share."""
+    return tensor.data_ptr() - int(tensor.storage_offset()) * tensor.element_size()
+
+
+def _shows(tensor: torch.Tensor, memory: torch.Tensor) -> bool:
+    return (tensor.data_ptr(), tensor.shape, tensor.stride()) == (memory.data_ptr(), memory.shape, memory.stride())
+
+
+def _shallow_copy(container: _Container) -> _Container:
+    return dict(container.items()) if isinstance(container, dict) else list(container)
+
+
+def _holds_the_same(container: _Container, contents: _Container) -> bool:
+    now = _shallow_copy(container)
+    if isinstance(now, dict) and isinstance(contents, dict):
+        now, contents = [*now, *now.values()], [*contents, *contents.values()]
+    return len(now) == len(contents) and all(item is old for item, old in zip(now, contents))
+
+
+def _refill(container: _Container, contents: _Container) -> None:
+    container.clear()
+    if isinstance(container, (list, deque)):
+        container.extend(contents)
+    elif isinstance(container, set):
+        container.update(contents)
+    else:
+        for key, item in dict(contents).items():  # a Counter's `update` would add
+            container[key] = item

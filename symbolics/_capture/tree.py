@@ -1,0 +1,132 @@
+"""A model's paths as a tree. Each open question is a fork."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Generic, Union
+
+from onnxscript_ops._interface import Captured
+
+from .run import Run
+from .stack import Stack
+
+
+@dataclass(eq=False)
+class Path(Generic[Captured]):
+    """`forward` has returned."""
+
+    run: Run
+    capture: Captured
+
+
+@dataclass(frozen=True)
+class Check:
+    """The model itself has raised."""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A side that the file will not hold."""
+
+    cause: str
+    way_out: str
+    is_quiet: bool = False  # where the model most likely raises too, or no input gets there
+
+
+@dataclass(eq=False)
+class Fork:
+    number: int  # of its question in the runs that pass it
+    stack: Stack
+    sides: dict[bool, Side]
+
+
+Side = Union[Path, Check, Gap, Fork]
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A question to which the file holds only one answer."""
+
+    number: int
+    where: str
+    answer: bool
+    gap: Gap
+
+
+@dataclass(eq=False)
+class Branch:
+    number: int
+    stack: Stack
+    if_true: Stretch
+    if_false: Stretch
+
+
+@dataclass(eq=False)
+class Stretch:
+    """What the file holds of a side: guards, and then a branch or the end of a path."""
+
+    guards: list[Guard]
+    checks: list[str]  # the places of those that are left out
+    end: Path | Branch
+
+    def stretches(self) -> Iterator[Stretch]:
+        yield self
+        if isinstance(self.end, Branch):
+            yield from self.end.if_true.stretches()
+            yield from self.end.if_false.stretches()
+
+    def paths(self) -> list[Path]:
+        return [each.end for each in self.stretches() if isinstance(each.end, Path)]
+
+
+def forks_in(root: Side) -> list[Fork]:
+    """Each before those below it."""
+    forks = [root] if isinstance(root, Fork) else []
+    for fork in forks:
+        forks.extend(side for side in fork.sides.values() if isinstance(side, Fork))
+    return forks
+
+
+def pruned(root: Side, example: Path, lost: dict[Path, Gap]) -> Stretch:
+    """Only the forks with a path on each side stay branches. `lost` are the paths that have no ONNX graph."""
+    results: dict[Fork, Stretch | Check | Gap] = {}
+
+    def result(side: Side) -> Stretch | Check | Gap:
+        if isinstance(side, Path):
+            return lost.get(side) or Stretch([], [], side)
+        return results[side] if isinstance(side, Fork) else side
+
+    for fork in reversed(forks_in(root)):
+        results[fork] = _pruned_fork(fork, result(fork.sides[True]), result(fork.sides[False]), example)
+    whole = result(root)
+    assert isinstance(whole, Stretch)  # the example's path is in it
+    return whole
+
+
+def _pruned_fork(
+    fork: Fork, if_true: Stretch | Check | Gap, if_false: Stretch | Check | Gap, example: Path
+) -> Stretch | Check | Gap:
+    if isinstance(if_true, Stretch) and isinstance(if_false, Stretch):
+        if _are_alike(if_true, if_false):
+            end = if_true.end if if_true.end is example else if_false.end
+            return Stretch([], list(dict.fromkeys([*if_true.checks, *if_false.checks])), end)
+        return Stretch([], [], Branch(fork.number, fork.stack, if_true, if_false))
+
+    answer = isinstance(if_true, Stretch)
+    kept, other = (if_true, if_false) if answer else (if_false, if_true)
+    if not isinstance(kept, Stretch):
+        gaps = [side for side in (kept, other) if isinstance(side, Gap)]
+        return min(gaps, key=lambda gap: gap.is_quiet, default=Check())
+    if isinstance(other, Gap):
+        kept.guards.insert(0, Guard(fork.number, fork.stack.where, answer, other))
+    else:
+        kept.checks.insert(0, fork.stack.where)
+    return kept
+
+
+def _are_alike(first: Stretch, second: Stretch) -> bool:
+    """As where a branch only logs."""
+    if first.guards or second.guards or not isinstance(first.end, Path) or not isinstance(second.end, Path):
+        return False
+    return bool(first.end.capture.identity == second.end.capture.identity)

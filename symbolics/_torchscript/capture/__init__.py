@@ -1,1 +1,0 @@
-"""Repairs to the graph that tracing or scripting makes, before the exporter's own passes see it."""

@@ -1,0 +1,1 @@
+"""Repairs to a captured graph, traced or scripted."""

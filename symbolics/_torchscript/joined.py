@@ -1,0 +1,33 @@
+"""Exporting a traced model that has several paths: the exporter converts each, and the join is finished and saved."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from onnxscript_ops._interface import PathFile, Paths
+
+from . import private_torch
+from .attempts import Attempt, PathConversion
+from .trace import paths
+from .trace.paths import Trace
+
+
+def export(found: Paths[Trace], attempt: Attempt, given: Mapping[str, Any], run: Callable[..., object]) -> object:
+    """`given` are the exporter's arguments. `run` calls it for an attempt, with some of those changed."""
+    stored_names = private_torch.stored_names(given["model"])
+
+    def convert(trace: Trace) -> PathFile:
+        path, file = PathConversion(trace, found.conditions_of(trace)), io.BytesIO()
+        # Otherwise the exporter merges weights that happen to be equal, in another way on each path.
+        options = {"export_params": True, "keep_initializers_as_inputs": True, "export_modules_as_functions": False}
+        with private_torch.without_graph_dumps():
+            run(dataclasses.replace(attempt, path=path), f=file, verbose=False, **options)
+        return paths.path_file(trace, file.getvalue(), path.weights, path.named_places, stored_names)
+
+    model = found.join(convert)
+    attempt.finish(model, attempt.export)
+    paths.save(model, given["f"], given.get("export_params", True), bool(given.get("keep_initializers_as_inputs")))
+    return found.example.captured.results

@@ -1,0 +1,1 @@
+"""Capturing a model by tracing it."""

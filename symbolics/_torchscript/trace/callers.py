@@ -1,0 +1,60 @@
+"""The model's frames, as seen from inside a mode."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+import torch
+
+from onnxscript_ops._interface import is_ours, is_the_users
+
+from .traced_sizes import Place
+
+_TORCH = os.path.dirname(torch.__file__)
+_PLUMBING = tuple(os.path.join(_TORCH, each) for each in ("overrides.py", "_tensor.py", "utils"))
+_AUTOGRAD_FUNCTIONS = os.path.join(_TORCH, "autograd", "function.py")
+
+
+def caller() -> FrameType:
+    """The innermost frame that is neither ours nor torch's dispatching."""
+    frame: Any = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_PLUMBING) or is_ours(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def place() -> Place:
+    frame = caller()
+    return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti)
+
+
+def place_in_the_model() -> Place:
+    frame = caller()
+    while frame.f_back and not is_the_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti)
+
+
+def is_inside_a_function_with_a_symbolic() -> bool:
+    """The `forward` of such an autograd.Function is traced, and then thrown away."""
+    frames = (frame for frame, _ in traceback.walk_stack(caller()))
+    applying = (frame for frame in frames if frame.f_code.co_filename == _AUTOGRAD_FUNCTIONS)
+    return any(hasattr(frame.f_locals.get("cls"), "symbolic") for frame in applying)
+
+
+@functools.lru_cache(maxsize=4096)
+def _call_at(file: str, line: int, name: str) -> CodeType:
+    return (lambda f, a, k: f(*a, **k)).__code__.replace(co_filename=file, co_firstlineno=line, co_name=name)
+
+
+def as_the_caller(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The tracer's warnings and source lines name the innermost frame, which must stay the model's."""
+    frame = caller()
+    call = FunctionType(_call_at(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name), frame.f_globals)
+    return lambda *args, **kwargs: call(function, args, kwargs)

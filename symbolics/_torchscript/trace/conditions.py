@@ -1,0 +1,40 @@
+"""A truth value that Python asks of a traced tensor."""
+
+from __future__ import annotations
+
+import torch
+
+from onnxscript_ops._interface import DATA, OnData, OnSizes
+
+from .. import private_torch
+from . import size_conditions
+from .open_trace import OpenTrace
+
+
+class TracedCondition:
+    """`kept` collects the values that must outlive the trace."""
+
+    def __init__(self, trace: OpenTrace, tensor: torch.Tensor, kept: dict[int, torch.Value]) -> None:
+        self._trace, self._kept = trace, kept
+        with private_torch.not_tracing():
+            self._answer = bool(tensor)
+        scalar = tensor.reshape(()) if tensor.dim() else tensor
+        # A node of its own stands at this point of the program, whatever is written to the tensor later.
+        self._raw = private_torch.traced_value(scalar.clone() if scalar.dtype == torch.bool else scalar != 0)
+
+    def answer_for_example(self) -> bool:
+        return self._answer
+
+    def keep(self, number: int) -> None:
+        self._kept[number] = self._raw
+
+    def read(self) -> OnData | OnSizes | None:
+        with private_torch.not_tracing():
+            sources = self._trace.lineage.sources(self._raw)
+            if DATA not in sources:
+                try:
+                    return size_conditions.read_condition(self._trace, self._raw) if sources else None
+                except size_conditions.NoArithmetic:
+                    if all(size_conditions.is_static(self._trace, size) for size in sources):
+                        return None
+            return OnData(self._trace.lineage.identity(self._raw))

@@ -1,0 +1,155 @@
+"""A Python number that stays linked to the trace, so that `if x.max().item() > 1` is still a question on `x`.
+
+A tensor cannot stand in for it: `n += 1` would write to it, and it has no `round`, and another hash.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol, TypeVar, Union, cast
+
+import torch
+
+from onnxscript_ops._interface import StandIn
+
+_Plain = Union[int, float]
+_Nested = TypeVar("_Nested")
+
+
+class Tracer(Protocol):
+    @property
+    def is_open(self) -> bool: ...
+
+    @property
+    def widest_float(self) -> torch.dtype: ...
+
+    def lose(self, tensor: torch.Tensor, name: str) -> None:
+        """Python has taken the number out of this tensor."""
+
+
+def _arithmetic(function: Callable[..., object], is_reflected: bool = False) -> Callable[[Number, object], object]:
+    def method(self: Number, other: object) -> object:
+        if not isinstance(other, (int, float)):
+            return NotImplemented
+        return self.apply(function, *((other, self) if is_reflected else (self, other)))
+
+    return method
+
+
+def _conversion(function: Callable[..., object], name: str) -> Callable[..., object]:
+    def method(self: Number, *arguments: object) -> object:
+        return function(self.leave(name), *arguments)
+
+    return method
+
+
+class Number(StandIn):
+    plain: _Plain
+
+    def __init__(self, plain: _Plain, tensor: torch.Tensor, tracer: Tracer) -> None:
+        self.plain, self.tensor, self._tracer = plain, tensor, tracer
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance(number, float)`."""
+        return type(self.plain)
+
+    def leave(self, name: str) -> _Plain:
+        if self._tracer.is_open:
+            self._tracer.lose(self.tensor, name)
+        return self.plain
+
+    def apply(self, function: Callable[..., object], *operands: object) -> object:
+        plains = [each.plain if type(each) is Number else each for each in operands]
+        result = function(*plains)
+        if not self._tracer.is_open:
+            return result
+        is_float = any(isinstance(each, float) for each in (*plains, result))
+        dtype = self._tracer.widest_float if is_float else torch.int64
+        tensors = [each.tensor.to(self.tensor.device, dtype) if type(each) is Number else each for each in operands]
+        traced = function(*tensors)
+        assert isinstance(traced, torch.Tensor)
+        if isinstance(result, (int, float)) and not isinstance(result, bool):
+            return Number(result, traced, self._tracer)
+        return bool(traced)
+
+    def _as_text(self) -> _Plain:
+        """A whole number's text may pick a layer. That of a float is for people."""
+        return self.plain if isinstance(self.plain, float) else self.leave("str")
+
+    def __format__(self, spec: str) -> str:
+        return format(self._as_text(), spec)
+
+    def __repr__(self) -> str:
+        return repr(self._as_text())
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __neg__(self) -> object:
+        return self.apply(operator.neg, self)
+
+    def __abs__(self) -> object:
+        return self.apply(operator.abs, self)
+
+    def __pos__(self) -> object:
+        return self
+
+    def __getattr__(self, name: str) -> object:
+        """Such as `is_integer`."""
+        getattr(self.plain, name)  # a probe for what no number has takes nothing
+        return getattr(self.leave(name), name)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[type, tuple[_Plain]]:
+        return type(self.plain), (self.leave("copy"),)
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        function: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
+        """Reached only once the trace has ended. Until then the watcher puts the tensor in its place."""
+        args, kwargs = replace_numbers((args, kwargs or {}), lambda number: number.leave("item"))
+        return function(*args, **kwargs)
+
+    __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
+    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)
+    __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, True)
+    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, True)
+    __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, True)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv), _arithmetic(operator.truediv, True)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv), _arithmetic(operator.floordiv, True)
+    __lt__, __le__ = _arithmetic(operator.lt), _arithmetic(operator.le)
+    __gt__, __ge__ = _arithmetic(operator.gt), _arithmetic(operator.ge)
+    __eq__, __ne__ = _arithmetic(operator.eq), _arithmetic(operator.ne)  # type: ignore[assignment]
+    __int__, __float__ = _conversion(int, "int"), _conversion(float, "float")
+    __index__, __round__ = _conversion(operator.index, "__index__"), _conversion(round, "round")
+    __hash__ = _conversion(hash, "hash")  # type: ignore[assignment]
+
+
+def replace_numbers(given: _Nested, replacement: Callable[[Number], object]) -> _Nested:
+    """In the arguments of a call."""
+    result: object = given
+    if type(given) is Number:
+        result = replacement(given)
+    elif type(given) in (list, tuple) and isinstance(given, (list, tuple)):
+        result = type(given)(replace_numbers(each, replacement) for each in given)
+    elif type(given) is dict:
+        result = {key: replace_numbers(each, replacement) for key, each in given.items()}
+    elif type(given) is slice:
+        result = slice(*replace_numbers((given.start, given.stop, given.step), replacement))
+    return cast(_Nested, result)
+
+
+def as_argument(number: Number, arguments: Sequence[object]) -> torch.Tensor:
+    """A tensor that leads to the dtype which the plain number would lead to."""
+    lead = next((each for each in arguments if isinstance(each, torch.Tensor)), None)
+    if isinstance(number.plain, float):
+        return number.tensor.to(torch.get_default_dtype() if lead is None else torch.result_type(lead, 1.0))
+    if lead is not None and lead.dim() == 0 and not lead.is_floating_point():
+        return number.tensor.to(torch.result_type(lead, 1))
+    return number.tensor.long()

@@ -1,0 +1,92 @@
+"""What is known of a graph while the tracer is still adding to it. Nothing is worked out before it is asked for."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Hashable
+
+import torch
+
+from onnxscript_ops._interface import DATA, Lineage, describe_tensor
+
+from .. import facts, private_torch
+from ..graph import draw_order
+from .probe import Inputs, Probe
+
+_OPAQUE = ("prim::Call", "prim::PythonOp", "prim::fork")  # which may draw, for all we know
+_PASS_ON_VIEWS = ("prim::ListUnpack", "prim::TupleUnpack")
+
+
+class OpenTrace:
+    def __init__(self, graph: torch.Graph, inputs: Inputs) -> None:
+        self.graph, self._inputs = graph, inputs
+        self._last_probed: torch.Node | None = None
+        self._recorded = 0
+        self._draw_numbers = itertools.count()
+
+    @property
+    def probe(self) -> Probe:
+        newest_first = []
+        node = self.graph.return_node().prev()
+        while node is not self._last_probed and node.kind() != "prim::Param":
+            newest_first.append(node)
+            node = node.prev()
+        if newest_first:
+            self._last_probed = newest_first[0]
+            self._probe.extend(newest_first[::-1])
+        return self._probe
+
+    @property
+    def lineage(self) -> Lineage:
+        """Beside `DATA`, its sources are the sizes that are read from tensors which may have a dynamic axis."""
+        nodes = self.probe.nodes
+        for node in nodes[self._recorded :]:
+            self._record(node)
+        self._recorded = len(nodes)
+        return self._lineage
+
+    def varies(self, tensor: torch.Tensor) -> bool:
+        """Whether it may, without looking closely at sizes."""
+        raw = private_torch.traced_value(tensor)
+        return raw is not None and bool(self.lineage.sources(raw))
+
+    @functools.cached_property
+    def _probe(self) -> Probe:
+        return Probe(self.graph, self._inputs, nodes=[])
+
+    @functools.cached_property
+    def _lineage(self) -> Lineage:
+        lineage = Lineage()
+        for position, raw in enumerate(self.graph.inputs()):
+            sources = [DATA] if position in self._inputs.fed else []
+            lineage.record(f"input {position}".__str__, [], [raw], sources=sources)
+        return lineage
+
+    def _record(self, node: torch.Node) -> None:
+        kind, inputs, outputs = node.kind(), facts.inputs_of(node), facts.outputs_of(node)
+        draws = kind.startswith(_OPAQUE) or draw_order.is_drawing(node)
+        describe = functools.partial(_described, node, next(self._draw_numbers) if draws else None)
+        sources: list[Hashable] = [DATA] if draws else []
+        shapes_only = []
+        if kind in facts.READS_NO_ELEMENTS or kind.endswith("_like") or kind.startswith("aten::new_"):
+            shapes_only = inputs[:1]
+            if inputs[0] in self._probe.from_sizes and not kind.startswith(("aten::new_", "prim::")):
+                sources.append(outputs[0] if kind in facts.READS_NO_ELEMENTS else DATA)
+        written = [inputs[position] for position in private_torch.written_positions(node)]
+        is_view = kind in _PASS_ON_VIEWS or (kind.startswith("aten::") and private_torch.returns_a_view(node))
+        viewed = inputs[0] if is_view else next(iter(written), None)
+        self._lineage.record(
+            describe, inputs, outputs, sources=sources, shapes_only=shapes_only, viewed=viewed, written=written
+        )
+
+
+def _described(node: torch.Node, draw_number: int | None) -> str:
+    if node.kind() == "prim::Constant" and facts.is_tensor(node.output()):
+        with private_torch.not_tracing():
+            return describe_tensor(node.t("value"))
+    if node.kind() == "prim::Constant":
+        return f"{node.output().type()} {node.output().toIValue()!r}"
+    if node.kind().startswith("aten::") or not node.hasAttributes():
+        return f"{node.kind()} {draw_number}"
+    return f"{node} {draw_number}"

@@ -1,0 +1,155 @@
+"""Tracing each path through a model, and saving the file in which they are joined."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar
+
+import torch
+
+from onnxscript_ops._interface import Axis, Export, Host, PathFile, Paths, Run, Subject
+
+from .. import facts, private_torch
+from . import tracing
+from .open_trace import OpenTrace
+from .probe import Inputs
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+_Nested = TypeVar("_Nested")
+_LARGEST_FILE = 2**31 - 2**26  # bytes of weights that one protobuf can hold, beside the graph
+
+
+class Graph(NamedTuple):
+    """What the exporter's own capture gives."""
+
+    graph: torch.Graph
+    weights: list[torch.Tensor]
+    results: object
+    module: None = None
+
+
+@dataclass
+class Trace:
+    """The graph's first outputs are the conditions."""
+
+    captured: Graph
+    inputs: Inputs
+    condition_numbers: Sequence[int]
+
+    @functools.cached_property
+    def form(self) -> Hashable:
+        return _form(self.captured.results)
+
+    @functools.cached_property
+    def identity(self) -> Hashable:
+        lineage = OpenTrace(self.captured.graph, self.inputs).lineage
+        outputs = list(self.captured.graph.outputs())[len(self.condition_numbers) :]
+        return tuple(map(lineage.identity, outputs))
+
+    def keeping(self, numbers: Collection[int]) -> Graph:
+        """For the exporter, which takes the graph apart. These conditions come last, and the others are dropped."""
+        graph, conditions = self.captured.graph, self.condition_numbers
+        if numbers:
+            assert self.identity  # the last chance to compute it
+        for number, raw in zip(conditions, list(graph.outputs())):
+            if number in numbers:
+                graph.registerOutput(raw)
+            graph.eraseOutput(0)
+        self.condition_numbers = [number for number in conditions if number in numbers]
+        if conditions:
+            private_torch.remove_dead_nodes(graph)
+        results = self.captured.results, *(torch.tensor(True) for _ in numbers)
+        return self.captured._replace(results=results) if numbers else self.captured
+
+
+def find_paths(
+    capture: Callable[[Sequence[object]], Graph],
+    model: torch.nn.Module,
+    args: Sequence[object],
+    inputs: Inputs,
+    fixes_flags: bool,
+    export: Export,
+    host: Host,
+) -> Paths[Trace]:
+    """`capture` traces the model once."""
+
+    def trace(run: Run) -> Trace:
+        resized = _mapped(run.resized, args)
+        with tracing.watched(model, resized, inputs, run, fixes_flags, export.settings) as conditions:
+            graph = Graph(*capture(resized))
+        # With its history, a result would keep every activation of its path alive.
+        graph = graph if run.is_example else graph._replace(results=_mapped(torch.Tensor.detach, graph.results))
+        return Trace(graph, inputs, list(conditions))
+
+    leaves = facts.leaves(args)
+    axes = [
+        Axis(leaves[position], dim, name, leaves[position].size(dim))
+        for position, names in inputs.fed.items()
+        for dim, name in names.items()
+    ]
+    return host.explore(Subject(model, args, axes, assumes_sizes=False), trace, export)
+
+
+def _mapped(function: Callable[[torch.Tensor], torch.Tensor], nested: _Nested) -> _Nested:
+    tensors = [each for each in facts.leaves(nested) if isinstance(each, torch.Tensor)]
+    made = {id(each): function(each) for each in tensors}
+    if all(made[id(each)] is each for each in tensors):
+        return nested
+
+    def rebuilt(item: object) -> object:
+        if isinstance(item, dict):
+            return {key: rebuilt(each) for key, each in item.items()}
+        if isinstance(item, (list, tuple)):
+            return (list if isinstance(item, list) else tuple)(map(rebuilt, item))
+        return made.get(id(item), item)
+
+    return rebuilt(nested)  # type: ignore[return-value]
+
+
+def _form(results: object) -> Hashable:
+    if isinstance(results, dict):
+        return tuple((key, _form(each)) for key, each in results.items())
+    if isinstance(results, (list, tuple)):
+        return tuple(map(_form, results))
+    return results.dtype if isinstance(results, torch.Tensor) else type(results)
+
+
+def path_file(
+    trace: Trace, file: bytes, weights: Mapping[str, torch.Tensor], places: Mapping[str, int], stored: set[str]
+) -> PathFile:
+    """`file` has each of the weights as an input, which spares copying them."""
+    import onnx
+    import onnx_ir as ir
+    from onnx_ir.tensor_adapters import TorchTensor
+
+    model = ir.serde.deserialize_model(onnx.load_from_string(file))
+    graph = model.graph
+    for value in [each for each in graph.inputs if each.name in weights]:
+        graph.inputs.remove(value)
+        value.const_value = TorchTensor(weights[value.name or ""].detach(), value.name)
+        graph.register_initializer(value)
+    conditions = {number: graph.outputs.pop() for number in reversed(trace.condition_numbers)}
+    return PathFile(model, conditions, places, stored)
+
+
+def save(model: ir.Model, destination: str | os.PathLike | BinaryIO, has_weights: bool, lists_weights: bool) -> None:
+    """The flags are the exporter's `export_params` and `keep_initializers_as_inputs`."""
+    import onnx_ir as ir
+
+    weights = list(model.graph.initializers.values())
+    if lists_weights or not has_weights:
+        model.graph.inputs.extend(weights)
+    if not has_weights:
+        model.graph.initializers.clear()
+    size = sum(each.const_value.nbytes for each in model.graph.initializers.values() if each.const_value)
+    if not isinstance(destination, (str, os.PathLike)):
+        destination.write(ir.serde.serialize_model(model).SerializeToString())
+    elif size > _LARGEST_FILE:
+        ir.save(model, destination, format="protobuf", external_data=f"{os.path.basename(destination)}.data")
+    else:
+        ir.save(model, destination, format="protobuf")

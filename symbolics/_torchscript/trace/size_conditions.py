@@ -1,0 +1,220 @@
+"""Reading a traced condition as arithmetic on the sizes of the inputs.
+
+The tracer keeps no formula for the size of a tensor inside the model. The probe tells it at a few sizes of the inputs.
+Where those values fit a product of input sizes, that is its formula. Any other size is probed again for each question.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Optional
+
+import torch
+
+from onnxscript_ops._interface import OnSizes, Sizes
+
+from .. import facts
+from .open_trace import OpenTrace
+from .probe import Probe
+
+_Number = Optional[float]  # None where the model fails
+_FEWEST_POINTS = 3  # that a formula must fit
+_MOST_FACTORS = 3
+
+
+def _divide(a: float, b: float, rounding: str | None = None) -> float:
+    return a / b if rounding is None else a // b if rounding == "floor" else math.trunc(a / b)
+
+
+_POLYNOMIAL: dict[str, Callable[..., float]] = {
+    "add": lambda a, b, alpha: a + alpha * b,
+    "sub": lambda a, b, alpha: a - alpha * b,
+    "rsub": lambda a, b, alpha: b - alpha * a,
+    "mul": operator.mul,
+    "neg": operator.neg,
+}
+_COMPARISONS: dict[str, Callable[..., float]] = {name: getattr(operator, name) for name in "eq ne lt le gt ge".split()}
+_OPERATORS: dict[str, Callable[..., float]] = {
+    **_POLYNOMIAL,
+    **_COMPARISONS,
+    "div": _divide,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "reciprocal": lambda a: 1 / a,
+    "pow": operator.pow,
+    "abs": abs,
+    "and": operator.and_,
+    "or": operator.or_,
+    "logical_not": operator.not_,
+}
+_UNCHANGING = {"Int", "NumToTensor", "ScalarImplicit", "clone", "detach", "reshape"}
+_WIDE_TYPES = (torch.int64, torch.float32, torch.float64)
+
+
+class NoArithmetic(Exception):
+    """The condition needs the elements of a tensor."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    key: str  # equal for steps that are computed alike
+    compute: Callable[..., _Number]  # from the values of the operands, or else from the inputs' sizes
+    operands: Sequence[_Step] = ()
+    name: str = ""
+    axes: frozenset[str] = frozenset()
+    is_formula: bool = True
+
+
+def is_static(trace: OpenTrace, size: torch.Value) -> bool:
+    try:
+        return not _read_size(trace.probe, size).axes
+    except NoArithmetic:
+        return False
+
+
+def read_condition(trace: OpenTrace, raw: torch.Value) -> OnSizes | None:
+    """None if it is the same at every size."""
+    steps = _steps(trace, raw)
+    last = steps[-1]
+    axes = {axis for step in steps for axis in step.axes}
+    if not axes or _has_a_fixed_gap(steps, trace.probe.samples()):
+        return None
+
+    def holds(sizes: Sizes) -> bool | None:
+        value = _values(steps, sizes)[last]
+        return None if value is None else bool(value)
+
+    constants = [step.compute({}) for step in steps if not step.operands and not step.axes]
+    literals = {int(each) for each in constants if isinstance(each, (int, float)) and math.isfinite(each)}
+    answer_if_equal = {"eq": True, "ne": False}.get(last.name)
+    return OnSizes(last.key, holds, axes, literals, answer_if_equal, all(step.is_formula for step in steps))
+
+
+def _steps(trace: OpenTrace, condition: torch.Value) -> list[_Step]:
+    """Each after its operands."""
+    lineage, probe = trace.lineage, trace.probe
+    made: dict[torch.Value, _Step] = {}
+    pending = [condition]
+    while pending:
+        raw = pending.pop()
+        node = raw.node()
+        if raw in made:
+            continue
+        if not lineage.sources(raw):
+            made[raw] = _literal(probe, raw)
+        elif node.kind() in facts.READS_NO_ELEMENTS:
+            made[raw] = _read_size(probe, raw)
+        else:
+            name = node.kind().partition("::")[2].strip("_")
+            is_unchanging = name in _UNCHANGING or (name == "to" and _is_widening(node))
+            if not is_unchanging and name not in _OPERATORS:
+                raise NoArithmetic
+            operands = facts.inputs_of(node)[: 1 if is_unchanging else None]
+            if missing := [each for each in operands if each not in made]:
+                pending += [raw, *missing]
+            else:
+                made[raw] = made[operands[0]] if is_unchanging else _operation(name, [made[each] for each in operands])
+    return list(dict.fromkeys(made.values()))
+
+
+def _is_widening(cast: torch.Node) -> bool:
+    before, after = facts.read(cast.inputsAt(0)).dtype, facts.read(cast.output()).dtype
+    return before in _WIDE_TYPES and after in _WIDE_TYPES[_WIDE_TYPES.index(before) :]
+
+
+def _operation(name: str, operands: Sequence[_Step]) -> _Step:
+    key = hashlib.sha256(repr([name, *(each.key for each in operands)]).encode()).hexdigest()
+    return _Step(key, _OPERATORS[name], operands, name)
+
+
+def _literal(probe: Probe, raw: torch.Value) -> _Step:
+    if raw.node().kind() == "prim::Constant" and not facts.is_tensor(raw):  # such as a rounding mode
+        return _constant(raw.toIValue())
+    value = probe.number_at(raw, probe.sizes)
+    if value is None:
+        raise NoArithmetic
+    return _constant(value)
+
+
+def _constant(value: float) -> _Step:
+    return _Step(repr(value), lambda sizes: value)
+
+
+def _read_size(probe: Probe, raw: torch.Value) -> _Step:
+    samples = probe.samples()
+    values = [probe.number_at(raw, sizes) for sizes in samples]
+    if values[0] is None:  # it comes from the data
+        raise NoArithmetic
+    known = [(sizes, value) for sizes, value in zip(samples, values) if value is not None]
+    axes = [axis for axis in probe.sizes if not _is_seen_not_to_matter(axis, known)]
+    if not axes:
+        return _constant(values[0])
+    for count in range(1, _MOST_FACTORS + 1):
+        for factors in itertools.combinations_with_replacement(axes, count):
+            if formula := _fitted(factors, known):
+                return formula
+    return _Step(repr(values), lambda sizes: probe.number_at(raw, sizes), axes=frozenset(axes), is_formula=False)
+
+
+def _is_seen_not_to_matter(axis: str, known: Sequence[tuple[Sizes, float]]) -> bool:
+    """The first of `known` is the example. A size may follow an axis in steps, or only beyond some bound."""
+    example, size = known[0]
+    changed = [(sizes, value) for sizes, value in known if sizes[axis] != example[axis]]
+    alone = [value for sizes, value in changed if {**sizes, axis: example[axis]} == example]
+    if not changed or any(value != size for value in alone):
+        return False
+    if all(value == size for _, value in changed):
+        return True
+    # Some other axis must explain the change.
+    return bool(alone) and any(value != size for sizes, value in known if sizes[axis] == example[axis])
+
+
+def _fitted(factors: Sequence[str], known: Sequence[tuple[Sizes, float]]) -> _Step | None:
+    """`scale * product of factors + offset` in whole numbers, if that gives every known value."""
+
+    def product(sizes: Sizes) -> int:
+        return math.prod(sizes[axis] for axis in factors)
+
+    points = sorted({(product(sizes), value) for sizes, value in known})
+    if len({x for x, _ in points}) < _FEWEST_POINTS:
+        return None
+    (first_x, first_y), (last_x, last_y) = points[0], points[-1]
+    scale = (last_y - first_y) // (last_x - first_x)
+    offset = first_y - scale * first_x
+    if any(scale * x + offset != y for x, y in points):
+        return None
+    key = f"{scale} * {factors} + {offset}"
+    return _Step(key, lambda sizes: scale * product(sizes) + offset, axes=frozenset(factors))
+
+
+def _values(steps: Sequence[_Step], sizes: Sizes) -> dict[_Step, _Number]:
+    """From the first step that has no value on, none has."""
+    values: dict[_Step, _Number] = dict.fromkeys(steps)
+    for step in steps:
+        try:
+            values[step] = step.compute(*(values[each] for each in step.operands) if step.operands else [sizes])
+        except (ArithmeticError, TypeError):
+            break
+        if step.axes and values[step] is None:
+            break
+    return values
+
+
+def _has_a_fixed_gap(steps: Sequence[_Step], samples: Sequence[Sizes]) -> bool:
+    """As in `tokens == height * width`. Sums and products that agree at sizes so far apart agree everywhere."""
+    *inner, last = steps
+    if last.name not in _COMPARISONS:
+        return False
+    left, right = last.operands
+    if left.key == right.key:
+        return True
+    if any(step.operands and step.name not in _POLYNOMIAL for step in inner):
+        return False
+    pairs = [(values[left], values[right]) for values in (_values(steps, sizes) for sizes in samples)]
+    gaps = [first - second for first, second in pairs if first is not None and second is not None]
+    return len(gaps) == len(samples) and len(set(gaps)) == 1

@@ -1,0 +1,110 @@
+"""Watching a model while it is traced, and acting on what was seen before the tracer closes the graph."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from onnxscript_ops._interface import DATA, Patches, Run, Settings, aten, is_the_users
+
+from .. import facts, private_torch
+from ..graph import draw_order, python_floats
+from . import probe
+from .open_trace import OpenTrace
+from .traced_sizes import Loss, Losses
+from .watcher import Watcher, reads_mode
+
+_WAY_OUT = (
+    "Keep it a tensor (n ** 0.5 for math.sqrt(n), n.long() for int(n), and torch.empty for a legacy constructor), "
+    "or use dynamo=True."
+)
+
+
+@contextlib.contextmanager
+def watched(
+    model: torch.nn.Module, args: Sequence[Any], inputs: probe.Inputs, run: Run, fixes_flags: bool, settings: Settings
+) -> Iterator[Mapping[int, torch.Value]]:
+    """Gives the conditions that the run keeps. They become the graph's first outputs."""
+    watcher, depth = Watcher(run, settings), 0
+
+    def before(_: Any, traced: tuple[Any, ...]) -> Any:
+        nonlocal depth
+        depth += 1
+        if depth == 1 and (graph := private_torch.graph_being_traced()):
+            watcher.open(OpenTrace(graph, inputs), Losses(graph, python_floats.is_float64_model(model, args)))
+            if fixes_flags:
+                run.on_fix("boolean argument", "the tracer makes a tensor of it, which a torch function refuses", "")
+                return tuple(given if isinstance(given, bool) else each for given, each in zip(args, traced))
+        return None
+
+    def after(_: Any, traced: Any, results: Any) -> Any:
+        nonlocal depth
+        depth -= 1
+        if depth > 0 or not watcher.is_open:
+            return None
+        results = watcher.with_plain_numbers(results)
+        watcher.close()
+        draw_order.count_traced(watcher.trace.graph)
+        with private_torch.not_tracing(), watcher.unseen():
+            _settle(watcher.losses, watcher.trace, run)
+        for raw in watcher.conditions.values():
+            watcher.trace.graph.registerOutput(raw)
+        return results
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(watcher.close)
+        stack.callback(model.register_forward_pre_hook(before).remove)
+        stack.callback(model.register_forward_hook(after).remove)
+        if any(inputs.fed.values()):
+            watcher.reads = stack.enter_context(reads_mode()(watcher))
+            if aten.torch_version() < (2, 2):
+                stack.callback((patches := Patches()).undo)
+                patches.hook(private_torch.NEW_TENSOR, watcher.new_tensor)
+        stack.enter_context(watcher)
+        yield watcher.conditions
+
+
+def describe_inputs(model: Any, args: Sequence[Any], names: Sequence[str], dynamic: Mapping[str, Any]) -> probe.Inputs:
+    given = facts.leaves(args)
+    state = private_torch.state_of(model) if isinstance(model, torch.nn.Module) else []
+    fed, stored = {}, dict(enumerate(state, len(given)))
+    for position, each in enumerate(given):
+        name = names[position] if position < len(names) else ""
+        axes = dynamic.get(name, {})
+        if isinstance(each, torch.Tensor):
+            named = axes if isinstance(axes, dict) else {axis: f"{name}[{axis}]" for axis in axes}
+            # People give one name to axes of different sizes, too.
+            valid = (axis for axis in named if -each.dim() <= axis < each.dim())
+            fed[position] = {axis % each.dim(): f"{named[axis]}={each.size(axis)}" for axis in valid}
+        else:
+            stored[position] = torch.tensor(each)
+    return probe.Inputs(fed, stored)
+
+
+def _settle(losses: Losses, trace: OpenTrace, run: Run) -> None:
+    losses.match_constructors()
+    # torch's own layers read sizes only to check them, or pass them on in a way that the tracer follows.
+    relevant = [each for each in losses.found if each.relink or is_the_users(each.place.file)]
+    values = [raw for each in relevant for raw in each.values]
+    varying = {raw for raw in values if DATA in trace.lineage.sources(raw)}
+    varying |= trace.probe.varying(values) if values else set()
+    messages: dict[str, str] = {}
+    for loss in (each for each in relevant if varying.intersection(each.values)):
+        where = f"{loss.place.file}:{loss.place.line}"
+        if loss.relink:
+            loss.relink()
+            run.on_fix(loss.operator, "the tracer fixes this size at the example's", where)
+        else:
+            messages.setdefault(where, _message(loss, where))
+    for message in messages.values():
+        run.warn(message)
+
+
+def _message(loss: Loss, where: str) -> str:
+    return (
+        f"{loss.operator} in {where}: a number that changes with the input leaves the trace as a plain Python value, "
+        f"so the file keeps the example's. {_WAY_OUT}"
+    )

@@ -1,0 +1,189 @@
+"""The mode that sees each torch call of a model while it is traced."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from onnxscript_ops._interface import DATA, TRUTHS, Run, Settings, aten, is_the_users
+
+from .. import facts, private_torch
+from . import callers, size_conditions
+from .conditions import TracedCondition
+from .numbers import Number, as_argument, replace_numbers
+from .open_trace import OpenTrace
+from .traced_sizes import Losses, is_size, numbers_in
+
+_CONVERSIONS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__"}
+_WRITING_OPERATORS = {f"__i{name}__" for name in "add sub mul div truediv floordiv mod pow and or xor".split()}
+_WRITING_OPERATORS.add("__setitem__")
+
+
+class Watcher(torch.overrides.TorchFunctionMode):
+    trace: OpenTrace
+    losses: Losses
+
+    def __init__(self, run: Run, settings: Settings) -> None:
+        super().__init__()
+        self._run, self._has_linked = run, False
+        self.widest_float = torch.float32 if settings.runtime else torch.float64
+        self.is_open = False  # while the model runs
+        self.reads: Any = None
+        self.conditions: dict[int, torch.Value] = {}
+        self._parameters: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # by the id of their `data`, with that
+
+    def open(self, trace: OpenTrace, losses: Losses) -> None:
+        self.trace, self.losses, self.is_open = trace, losses, True
+
+    def close(self) -> None:
+        self.is_open = False
+
+    def unseen(self) -> contextlib.AbstractContextManager[Any]:
+        """Operators pick other kernels under a dispatch mode, so that one is on only between the model's calls."""
+        return private_torch.without_dispatch_mode(self.reads)
+
+    def new_tensor(self, original: Any, cls: Any, *args: Any, **kwargs: Any) -> Any:
+        sizes = args[0] if len(args) == 1 and isinstance(args[0], torch.Size) else args if len(args) > 1 else ()
+        if cls is torch.Tensor and numbers_in(sizes):
+            return torch.empty(sizes, **kwargs)
+        with self.unseen():
+            return original(cls, *args, **kwargs)
+
+    def with_plain_numbers(self, results: object) -> object:
+        """The tracer takes nothing else for a number that the model returns."""
+        if not self._has_linked:
+            return results
+        return replace_numbers(results, lambda number: number.leave("item"))
+
+    def lose(self, tensor: torch.Tensor, name: str) -> None:
+        self.losses.converted(tensor, name, callers.place())
+        if name != "str" and not self._run.is_example and self.trace.varies(tensor):
+            self._run.note_lost_number()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        with self.unseen():
+            if not self.is_open or not private_torch.graph_being_traced():
+                return func(*args, **kwargs)
+            if self._has_linked:
+                args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
+            try:
+                return self._call(func, args, kwargs)
+            except Exception:
+                self._run.note_failed_call()
+                raise
+
+    def _call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        name = getattr(func, "__name__", "")
+        if func in TRUTHS:
+            return TRUTHS[func](self._ask, *args, **kwargs)
+        if name in ("__get__", "__set__") and func.__self__ is torch.Tensor.data:
+            return self._get_data(args[0]) if name == "__get__" else self._set_data(*args)
+        if name == "item" and (linked := self._linked_item(args[0])) is not None:
+            return linked
+        if name == "__len__" and args[0].dim():
+            return self._length(args[0])
+        if name in _CONVERSIONS:
+            self.lose(args[0], name)
+        else:
+            args = self._before_writes(name, args, kwargs)
+            if numbers_in([*args, *kwargs.values()]):
+                self.losses.forget_type_checks(callers.place)
+                return self.losses.call(name, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
+        return callers.as_the_caller(func)(*args, **kwargs)
+
+    def _ask(self, truth: object) -> bool:
+        if not isinstance(truth, torch.Tensor):
+            return bool(truth)
+        # torch's own layers compare sizes only to check them, some of them hundreds of times.
+        is_torchs_check = not is_the_users(callers.caller().f_code.co_filename) and is_size(truth)
+        if (
+            is_torchs_check
+            or private_torch.traced_value(truth) is None
+            or callers.is_inside_a_function_with_a_symbolic()
+        ):
+            with private_torch.not_tracing():
+                return bool(truth)
+        return self._run.ask(TracedCondition(self.trace, truth, self.conditions))
+
+    def _linked_item(self, tensor: torch.Tensor) -> object:
+        """None where the plain number will do."""
+        if tensor.dtype == torch.bool:
+            return self._ask(tensor)
+        if not self._run.links_numbers or tensor.is_complex() or not self._changes(tensor):
+            return None
+        self._has_linked = True
+        self._run.note_linked_number()
+        with private_torch.not_tracing():
+            plain = tensor.item()
+        return Number(plain, (tensor.reshape(()) if tensor.dim() else tensor).detach().clone(), self)
+
+    def _length(self, tensor: torch.Tensor) -> object:
+        size = tensor.size(0)
+        if is_the_users(callers.caller().f_code.co_filename) and (linked := self._linked_item(size)) is not None:
+            self._run.link_len()
+            return linked
+        self.lose(size, "len")
+        with private_torch.not_tracing():
+            return len(tensor)
+
+    def _changes(self, tensor: torch.Tensor) -> bool:
+        raw = private_torch.traced_value(tensor)
+        sources = frozenset() if raw is None else self.trace.lineage.sources(raw)
+        with private_torch.not_tracing():
+            return DATA in sources or not all(size_conditions.is_static(self.trace, size) for size in sources)
+
+    def _get_data(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The tracer takes `x.data` for a constant, which is right only for a parameter that is merely read."""
+        if not isinstance(tensor, torch.nn.Parameter):
+            return tensor.detach()
+        data = tensor.data
+        self._parameters[id(data)] = tensor, data
+        return data
+
+    def _set_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
+        """The tracer would go on reading the old value."""
+        changes = self._changes(data)
+        tensor.data = data
+        if changes:
+            private_torch.set_traced_value(tensor, private_torch.traced_value(data))
+
+    def _before_writes(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        """Returns the arguments to call with."""
+        is_named_so = name in _WRITING_OPERATORS or (name.endswith("_") and not name.endswith("__"))
+        written = args[:1] if is_named_so or kwargs.get("inplace") else kwargs.get("out")
+        if written is None:
+            return args
+        with private_torch.not_tracing():
+            for target in _tensors(written):
+                self._run.before_write(target)
+        if is_named_so and args and id(args[0]) in self._parameters and any(map(self._changes, _tensors(args[1:]))):
+            return [self._parameters[id(args[0])][0].detach(), *args[1:]]
+        return args
+
+
+def _tensors(nested: object) -> list[torch.Tensor]:
+    return [each for each in facts.leaves(nested) if isinstance(each, torch.Tensor)]
+
+
+@functools.cache
+def reads_mode() -> Callable[[Watcher], Any]:
+    class Reads(aten.dispatch_mode()):  # type: ignore[misc]
+        """Sees C++ code read a size outside any torch function, as the legacy constructors do."""
+
+        def __init__(self, watcher: Watcher) -> None:
+            super().__init__()
+            self._watcher = watcher
+
+        def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            with private_torch.without_function_modes():
+                is_watched = self._watcher.is_open and private_torch.graph_being_traced()
+                if is_watched and func is private_torch.read_scalar():
+                    self._watcher.losses.read(args[0], callers.place())
+                return func(*args, **(kwargs or {}))
+
+    return Reads
