@@ -103,7 +103,7 @@ def _takes(function: Any, expected: list[str]) -> bool:
     names = [each.name for each in required if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     if any(each.kind == each.VAR_POSITIONAL for each in required) and names == expected[: len(names)]:
         return True
-    return names[: len(expected) - 1] == expected[:-1] if expected[-1] == "..." else names == expected
+    return names[: len(expected) - 1] == expected[:-1] if expected[-1:] == ["..."] else names == expected
 
 
 class SharedPatches:

@@ -69,7 +69,7 @@ class Run(Protocol):
     meets_only_checks: bool  # whether it is known that none of its questions is a branch
     links_numbers: bool  # whether a `StandIn` may take the place of a number
 
-    def resized(self, tensor: torch.Tensor) -> torch.Tensor:
+    def input_for(self, tensor: torch.Tensor) -> torch.Tensor:
         """What stands for one of the example's inputs in this run."""
 
     def ask(self, condition: Condition) -> bool: ...
@@ -90,8 +90,15 @@ class Run(Protocol):
     def note_failed_call(self) -> None:
         """A torch function has raised."""
 
-    def note_lost_number(self) -> None:
-        """Python has taken a number that holds for this run's input only."""
+    def take_number(self, number: torch.Tensor) -> tuple[torch.Tensor, Callable[[Condition], None]]:
+        """Python is about to take the plain value of a tensor that varies.
+
+        Gives the tensor to take it from, and what to call with the condition that it has the example's value, unless
+        the adapter finds a way to link it.
+        """
+
+    def note_unknown_number(self) -> None:
+        """Python has been given a number that need not be that of an input on this path."""
 
     def on_fix(self, operator: str, reason: str, where: str) -> None:
         """Like `warn`, this is heard only if the run's path is in the file."""
@@ -150,7 +157,8 @@ class Subject:
     model: torch.nn.Module
     arguments: object
     axes: Sequence[Axis]
-    assumes_sizes: bool  # whether the exporter shapes its graph by what holds for the sizes that it is run at
+    # As under torch.export. Large inputs then cost nothing, but the graph takes for granted what holds at their sizes.
+    runs_on_stand_ins: bool
 
 
 class StandIn:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -20,8 +21,16 @@ def _equal(ask: Ask, input: torch.Tensor, other: torch.Tensor) -> bool:
     return has_same_shape and ask((input == other).all())
 
 
-def _allclose(ask: Ask, input: torch.Tensor, other: torch.Tensor, *args: float, **kwargs: float) -> bool:
-    return ask(torch.isclose(input, other, *args, **kwargs).all())  # type: ignore[arg-type]
+def _allclose(
+    ask: Ask, input: torch.Tensor, other: torch.Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """The TorchScript exporter has no `isclose`."""
+    distance = (input - other).abs()
+    is_near = (distance <= atol + rtol * other.abs()) & (distance < math.inf)
+    is_close = is_near | (input == other)
+    if equal_nan:
+        is_close = is_close | (input.isnan() & other.isnan())
+    return ask(is_close.all())
 
 
 def _contains(ask: Ask, input: torch.Tensor, element: torch.Tensor | float) -> bool:

@@ -75,6 +75,10 @@ CAPTURE = Hook(
     "torch.export stops at a Python branch on the input, and keeps the example's side of one on a size",
 )
 SYMBOLIC_TRUTH = Hook(lambda: torch.SymBool, "__bool__", "self", CAPTURE.failure)
+COMPARISONS = {
+    name: Hook(lambda: torch.SymInt, f"__{name}__", "...", "torch.export takes a dynamic size never to be 0")
+    for name in ("eq", "ne", "lt", "le", "gt", "ge")
+}
 FORMATS = [
     Hook(_in("torch", name), "__format__", "self format_spec", "a check whose message shows a number gets a guard")
     for name in ("SymInt", "SymFloat")
@@ -255,6 +259,19 @@ def is_about_shapes(error: Exception) -> bool:
 
 def expression_of(truth: torch.SymBool) -> Expression:
     return truth.node.expr
+
+
+def comparison_for_any_size(name: str, left: torch.SymInt, right: torch.SymInt | int) -> Expression:
+    """sympy settles `size == 0` at once, since torch's symbol for a size is positive. These may be 0."""
+    sympy = importlib.import_module("sympy")
+    sides = [each.node.expr if isinstance(each, torch.SymInt) else sympy.Integer(each) for each in (left, right)]
+    positive = {symbol for side in sides for symbol in side.free_symbols if symbol.is_positive}
+    twins = {symbol: sympy.Symbol(symbol.name, integer=True, nonnegative=True) for symbol in positive}
+    return getattr(sympy, name.title())(*(side.xreplace(twins) for side in sides))
+
+
+def is_settled(truth: Any) -> bool:
+    return not isinstance(truth, torch.SymBool) or not truth.node.expr.free_symbols
 
 
 def example_truth(truth: Any) -> bool:

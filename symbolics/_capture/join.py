@@ -18,7 +18,7 @@ from .terms import Form, Kind, Node, Operator, Table, Term, cone, in_order, shar
 from .tree import Branch, Path, Stretch
 from .writing import Names, Values, Writer
 
-_STATUS = Form(ir.TensorType(ir.DataType.INT64), 1)
+_STATUS = Form(ir.TensorType(ir.DataType.INT64), 0)
 
 
 class Join:
@@ -106,7 +106,7 @@ class Join:
         made = [values[term] for term in outputs]
         if status:
             b = writer.builder(graph)
-            made[0] = guards.depending_on(b, Value(b, values[status], Facts(torch.int64, (1,))), b.wrap(made[0])).raw
+            made[0] = guards.depending_on(b, Value(b, values[status], Facts(torch.int64, ())), b.wrap(made[0])).raw
         for value, description in zip(made, declared):
             output = writer.result(value, graph)
             is_free = description.name not in {each.name for each in (*graph.inputs, *graph.outputs)}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Generic
 
 from onnxscript_ops._interface import Capture, Captured, Export, Host, PathFile, Subject, UnsupportedError, first_line
 
+from . import lost_numbers
 from .links import Links
 from .run import Run
 from .runner import Runner
@@ -26,10 +27,14 @@ def explore(subject: Subject, capture: Callable[[Run], Captured], export: Export
     links = Links()
     try:
         runner = Runner(subject, capture, links)
-        if not any(question.is_open for question in runner.example.run.questions):
+        run = runner.example.run
+        if not run.lost_numbers and not any(question.is_open for question in run.questions):
             return Paths(runner.example, runner.example, export, host)
         with runner.restoring():
-            paths = Paths(find_paths(runner), runner.example, export, host)
+            tree, found = find_paths(runner)
+            for path in found:
+                path.guards = lost_numbers.guards_of(path, runner)
+            paths = Paths(tree, runner.example, export, host)
             if paths.has_only_checks:
                 paths.example = runner.with_checks_assumed()
         return paths
@@ -108,7 +113,7 @@ class Paths(Generic[Captured]):
                 each.end.stack.where for each in stretches if isinstance(each.end, Branch)
             ],
             "a branch that only raises is left out": [where for each in stretches for where in each.checks],
-            "a guard stops the inputs that take a missing side": [
+            "a guard stops the inputs that the file cannot serve": [
                 guard.where for guard in guards if self._export.settings.strict
             ],
         }
@@ -121,21 +126,22 @@ class Paths(Generic[Captured]):
         loud = [guard for guard in guards if not guard.gap.is_quiet]
         first = (loud or guards)[0]
         others = [where for where in dict.fromkeys(guard.where for guard in loud) if where != first.where]
-        missing = f"The branch in {first.where} has a side that the file lacks: {first.gap.cause}."
+        if first.gap.is_about_a_number:
+            missing = f"In {first.where}, {first.gap.cause}, so the file holds only the example's."
+        else:
+            missing = f"The branch in {first.where} has a side that the file lacks: {first.gap.cause}."
         if others:
-            missing += f" So have {_listed(others)}."
+            missing += f" More is missing in {_listed(others)}."
         way_out = first.gap.way_out
 
         if settings.strict and settings.runtime and not settings.runtime.can_fail:
             raise UnsupportedError(
-                f"{missing} {settings.runtime.name} cannot be made to fail for an input that takes it. {way_out}, or "
-                "pass strict=False if no such input will come."
+                f"{missing} {settings.runtime.name} cannot be made to fail for an input that needs more. {way_out}. "
+                "If no such input will come, pass strict=False."
             )
-        outcome = (
-            "fails at run time" if settings.strict else "gets a wrong result, since strict=False leaves out guards"
-        )
+        outcome = "fails at run time" if settings.strict else "gets a wrong result, as strict=False leaves out guards"
         if loud:
-            self._export.warn_once("guards", f"{missing} An input that takes such a side {outcome}. {way_out}.")
+            self._export.warn_once("guards", f"{missing} An input that needs more {outcome}. {way_out}.")
 
 
 def _listed(places: Sequence[str]) -> str:

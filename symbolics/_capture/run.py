@@ -19,6 +19,7 @@ from .state import State
 # A loop that is entered against the example's wish may never end.
 _MOST_EXTRA_QUESTIONS = 1000
 _MOST_GUESSED_ROUNDS = 8
+Change = Callable[[torch.Tensor], torch.Tensor]
 
 
 class Abandoned(BaseException):
@@ -42,7 +43,9 @@ class Plan:
     sizes: Sizes
     questions: Sequence[Question] = ()  # the first that the run will meet, with their answers
     forces_sizes: bool = False  # whether `sizes` would give another answer to one of those
+    refill: Change | None = None  # gives the float inputs other values
     later_answers: Mapping[Stack, Sequence[bool]] = field(default_factory=dict)  # to the open questions at a place
+    changes: Mapping[Hashable, Change] = field(default_factory=dict)  # to the numbers that Python takes at some lines
     meets_only_checks: bool = False
 
 
@@ -60,7 +63,8 @@ class Run:
         self.fixes: list[tuple[str, str, str]] = []
         self.warnings: list[str] = []
         self.failed_calls: set[Hashable] = set()
-        self.has_lost_a_number = False
+        self.has_an_unknown_number = False
+        self.lost_numbers: dict[int, Stack] = {}
         self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
         self._answers: dict[Hashable, bool] = {}
         self._size_answers: list[Answer] = []
@@ -83,8 +87,9 @@ class Run:
     def has_followed_the_plan(self) -> bool:
         return len(self.questions) >= len(self.plan.questions)
 
-    def resized(self, tensor: torch.Tensor) -> torch.Tensor:
-        return self._axes.resized(tensor, self.plan.sizes)
+    def input_for(self, tensor: torch.Tensor) -> torch.Tensor:
+        resized = self._axes.resized(tensor, self.plan.sizes)
+        return self.plan.refill(resized.detach()) if self.plan.refill and tensor.is_floating_point() else resized
 
     def pinned_axes(self) -> set[str]:
         self._read_planned()
@@ -103,8 +108,19 @@ class Run:
     def note_failed_call(self) -> None:
         self.failed_calls.add(_stack().lines)
 
-    def note_lost_number(self) -> None:
-        self.has_lost_a_number |= self.has_followed_the_plan
+    def take_number(self, number: torch.Tensor) -> tuple[torch.Tensor, Callable[[Condition], None]]:
+        stack = _stack()
+        change = self.plan.changes.get(stack.lines)
+
+        def keep(condition: Condition) -> None:
+            key = -1 - len(self.lost_numbers)  # apart from the numbers of questions
+            self.lost_numbers[key] = stack
+            condition.keep(key)
+
+        return change(number).to(number.dtype) if change else number, keep
+
+    def note_unknown_number(self) -> None:
+        self.has_an_unknown_number |= self.has_followed_the_plan
 
     def on_fix(self, operator: str, reason: str, where: str) -> None:
         self.fixes.append((operator, reason, where))

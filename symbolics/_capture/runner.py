@@ -9,12 +9,14 @@ import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Generic
+from typing import Generic, Union
+
+import torch
 
 from onnxscript_ops._interface import Captured, ExportWarning, Subject, first_line
 
 from .links import Links
-from .run import Abandoned, Plan, Run
+from .run import Abandoned, Plan, Question, Run
 from .sizes import Axes
 from .stack import is_raised_by_the_model
 from .state import State
@@ -22,15 +24,17 @@ from .tree import Check, Gap, Path
 
 LIKELY_A_CHECK = Gap("the model most likely raises there", "Make that check outside the model", is_quiet=True)
 _NEVER_REACHED = Gap("the model fails earlier at such sizes", "Make that axis static", is_quiet=True)
+_NO_EMPTY_INPUT = Gap("that side, for an empty input, fails at export", "Make that axis static", is_quiet=True)
 _NEEDS_AN_EXAMPLE = "Export with an example that takes that side, or write the branch with torch.where"
+Outcome = tuple[Run, Union[Path, Check, Gap]]
 
 
 class Runner(Generic[Captured]):
     """Starts with the run on the example. `capture` calls the model once."""
 
     def __init__(self, subject: Subject, capture: Callable[[Run], Captured], links: Links) -> None:
-        self._capture, self._links, self._assumes_sizes = capture, links, subject.assumes_sizes
-        self._roots, self._axes = (subject.model, subject.arguments), Axes(subject.axes)
+        self._capture, self._links, self._runs_on_stand_ins = capture, links, subject.runs_on_stand_ins
+        self._roots, self._axes = (subject.model, subject.arguments), Axes(subject.axes, subject.runs_on_stand_ins)
         self._states = [State(self._roots)]
         self.example = self._run_example()
         self._states[0].replace_stand_ins()
@@ -50,7 +54,7 @@ class Runner(Generic[Captured]):
 
     def with_checks_assumed(self) -> Captured:
         """The graph that the exporter makes by itself, which takes each check of a size for granted."""
-        if self._assumes_sizes and any(each.is_open and each.is_on_sizes for each in self.example.run.questions):
+        if self._runs_on_stand_ins and any(each.is_open and each.is_on_sizes for each in self.example.run.questions):
             self._states[0].restore()
             with contextlib.suppress(Exception), _unheard(self.example.run):
                 return self._run_example(meets_only_checks=True).capture
@@ -66,10 +70,23 @@ class Runner(Generic[Captured]):
         finally:
             after_the_example.restore()
 
-    def other_side(self, parent: Run, number: int) -> tuple[Run, Path | Check | Gap]:
-        """On inputs that really lead there, if they are known. Otherwise the answer is forced on the same inputs."""
+    def other_side(self, parent: Run, number: int) -> Outcome:
         *earlier, question = parent.questions[: number + 1]
-        forced = Plan(parent.plan.sizes, [*earlier, question.answered_otherwise()], parent.plan.forces_sizes)
+        plan = dataclasses.replace(parent.plan, questions=[*earlier, question.answered_otherwise()], later_answers={})
+        return self._on_other_sizes(plan, question) if question.is_on_sizes else self._on_other_data(plan)
+
+    def _on_other_data(self, plan: Plan) -> Outcome:
+        """The answer is forced. If the example does not suit that side, as when it has no boxes, other values may."""
+        run, end = self.run(plan)
+        may_suit_others = isinstance(end, Gap) and bool(run.failed_calls) and not self._runs_on_stand_ins
+        for refill in (torch.neg, _spread) if may_suit_others else ():
+            other_run, other_end = self.run(dataclasses.replace(plan, refill=refill))
+            if isinstance(other_end, Path):
+                return other_run, other_end
+        return run, end
+
+    def _on_other_sizes(self, forced: Plan, question: Question) -> Outcome:
+        """At sizes that really lead there, if some are known. Otherwise the answer is forced."""
         failures = []
         for sizes in question.other_sizes:
             run, end = self.run(dataclasses.replace(forced, sizes=sizes, forces_sizes=False))
@@ -77,13 +94,16 @@ class Runner(Generic[Captured]):
                 return run, end
             failures.append((run, end))
 
-        run, end = self.run(dataclasses.replace(forced, forces_sizes=forced.forces_sizes or question.is_on_sizes))
+        run, end = self.run(dataclasses.replace(forced, forces_sizes=True))
         reached = [failure for failure in failures if failure[0].has_followed_the_plan]
-        if reached and not isinstance(end, Check):  # that side fails even on inputs that lead there
-            return reached[0]
+        if isinstance(end, Check):
+            return run, end
+        if reached:  # that side fails even on inputs that lead there
+            run, end = reached[0]
+            return run, _NO_EMPTY_INPUT if all(0 in sizes.values() for sizes in question.other_sizes) else end
         return run, _NEVER_REACHED if failures and isinstance(end, Gap) else end
 
-    def run(self, plan: Plan) -> tuple[Run, Path | Check | Gap]:
+    def run(self, plan: Plan) -> Outcome:
         run = Run(plan, self._axes, self._states, self._links, self.example.run)
         self._states[0].restore()
         try:
@@ -103,7 +123,7 @@ class Runner(Generic[Captured]):
             return "the model takes another way there each time that it runs"
         if run.failed_calls - example.run.failed_calls:
             return "a call on that side fails for the example, and the model goes on"
-        if run.plan.forces_sizes and self._assumes_sizes:
+        if run.plan.forces_sizes and self._runs_on_stand_ins:
             return "no small input leads there"
         if path.capture.form != example.capture.form:
             return "its results differ from the example's in number, nesting or dtype"
@@ -113,10 +133,16 @@ class Runner(Generic[Captured]):
         last = next((question for question in reversed(run.questions) if question.is_open), None)
         askers = {code for code, _ in last.stack.lines} if last else set()
         has_new_failures = bool(run.failed_calls - self.example.run.failed_calls)
-        if run.has_followed_the_plan and not has_new_failures and is_raised_by_the_model(error, askers):
-            # What the model did with a lost number may be why it raised.
-            return LIKELY_A_CHECK if run.has_lost_a_number else Check()
+        has_got_there = run.has_followed_the_plan or bool(run.plan.changes)
+        if has_got_there and not has_new_failures and is_raised_by_the_model(error, askers):
+            # What the model did with that number may be why it raised.
+            return LIKELY_A_CHECK if run.has_an_unknown_number else Check()
         return Gap(f"that side fails at export ({first_line(error)})", _NEEDS_AN_EXAMPLE)
+
+
+def _spread(tensor: torch.Tensor) -> torch.Tensor:
+    """Values of both signs, well beyond the usual range."""
+    return 8 * torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0)).to(tensor)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Generic
 
 from onnxscript_ops._interface import Captured
 
+from .idle import are_idle
 from .run import Run
 from .runner import LIKELY_A_CHECK, Runner
 from .stack import Stack
@@ -32,15 +32,16 @@ class _Pending:
     end: Path | Check | Gap  # of that run
 
 
-def find_paths(runner: Runner[Captured]) -> Side:
+def find_paths(runner: Runner[Captured]) -> tuple[Side, list[Path[Captured]]]:
+    """The tree, and the paths in it."""
     search = Search(runner)
     tree = search.tree()
     if search.is_cut_short and (idle := search.idle_places()):
         shorter = Search(runner, idle)
         shorter_tree = shorter.tree()
-        if shorter.confirms_idle_places():
-            return shorter_tree
-    return tree
+        if are_idle(idle, shorter.paths, runner):
+            return shorter_tree, shorter.paths
+    return tree, search.paths
 
 
 class Search(Generic[Captured]):
@@ -66,22 +67,6 @@ class Search(Generic[Captured]):
     def idle_places(self) -> set[Stack]:
         """Those whose other side has never changed the graph, as where a model only logs."""
         return self._branching - self._mattering
-
-    def confirms_idle_places(self) -> bool:
-        """Whether each path also keeps its graph if every question at those places gets the other answer."""
-        return all(map(self._ignores_idle_places, self.paths))
-
-    def _ignores_idle_places(self, path: Path[Captured]) -> bool:
-        answers: dict[Stack, list[bool]] = {}
-        for question in path.run.questions:
-            if question.is_open:
-                answers.setdefault(question.stack, []).append(question.answer != (question.stack in self._idle))
-        run, end = self._runner.run(dataclasses.replace(path.run.plan, questions=(), later_answers=answers))
-        if not isinstance(end, Path) or end.capture.identity != path.capture.identity:
-            return False
-        # In `if a and b: raise`, the other answer to `a` leads to one more question, which must be a check.
-        further = [number for number, each in enumerate(run.questions) if each.is_open and each.stack not in answers]
-        return all(isinstance(self._runner.other_side(run, number)[1], Check) for number in further)
 
     def _forks_to(self, end: Path | Check | Gap, run: Run) -> Side:
         """The part of the tree that a run has added. Its other sides are gaps until they are tried."""

@@ -15,7 +15,8 @@ _MOST_EXAMPLES = 3  # that are tried for one side
 _MOST_SLOW_TRIES = 20  # for one set of axes
 _EVERY_SIZE_UP_TO, _EVERY_PAIR_UP_TO = 1024, 32
 # The model is run on the new inputs, so they may have this many times the example's elements, or else this many.
-_MOST_GROWTH, _ALWAYS_AFFORDABLE = 16, 2**13
+_MOST_GROWTH = 16
+_AFFORDABLE, _AFFORDABLE_ON_STAND_INS = 2**13, 2**26
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,9 @@ class OtherSide:
 class Axes:
     """The dynamic axes of a model's inputs."""
 
-    def __init__(self, axes: Sequence[Axis]) -> None:
+    def __init__(self, axes: Sequence[Axis], runs_on_stand_ins: bool) -> None:
         self._axes = axes
+        self._affordable = _AFFORDABLE_ON_STAND_INS if runs_on_stand_ins else _AFFORDABLE
         self.example: Sizes = {axis.name: axis.size for axis in axes}
 
     def resized(self, tensor: torch.Tensor, sizes: Sizes) -> torch.Tensor:
@@ -109,7 +111,7 @@ class Axes:
         before = sum(map(math.prod, shapes.values()))
         for axis in self._axes:
             shapes[id(axis.tensor)][axis.dim] = axis.length(sizes[axis.name])
-        return sum(map(math.prod, shapes.values())) <= max(_MOST_GROWTH * before, _ALWAYS_AFFORDABLE)
+        return sum(map(math.prod, shapes.values())) <= max(_MOST_GROWTH * before, self._affordable)
 
 
 def _likely_sizes(size: int, literals: set[int]) -> list[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, Union
 
 from onnxscript_ops._interface import Captured
@@ -18,6 +18,7 @@ class Path(Generic[Captured]):
 
     run: Run
     capture: Captured
+    guards: list[Guard] = field(default_factory=list)  # for the numbers that it has lost
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Gap:
     cause: str
     way_out: str
     is_quiet: bool = False  # where the model most likely raises too, or no input gets there
+    is_about_a_number: bool = False  # and not about a side of a branch
 
 
 @dataclass(eq=False)
@@ -94,7 +96,7 @@ def pruned(root: Side, example: Path, lost: dict[Path, Gap]) -> Stretch:
 
     def result(side: Side) -> Stretch | Check | Gap:
         if isinstance(side, Path):
-            return lost.get(side) or Stretch([], [], side)
+            return lost.get(side) or Stretch(list(side.guards), [], side)
         return results[side] if isinstance(side, Fork) else side
 
     for fork in reversed(forks_in(root)):

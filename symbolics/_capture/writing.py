@@ -78,7 +78,7 @@ class Writer:
             made = guards.all_clear(b)
         else:
             answer, where = node.operator.key  # type: ignore[misc]
-            earlier = Value(b, values[node.terms[0]], Facts(torch.int64, (1,)))
+            earlier = Value(b, values[node.terms[0]], Facts(torch.int64, ()))
             condition = Value(b, values[node.terms[1]], Facts(torch.bool, ()))
             made = guards.guard(b, earlier, condition, answer, self._node_names.new(guards.message(where)))
         values[node.outputs[0]] = self._described(made.raw, node.outputs[0].form)

@@ -10,6 +10,7 @@ import onnx
 from onnxscript_ops._interface import Export
 
 from . import protos
+from .guards import check_guards
 from .kernels import warn_of_missing_kernels
 from .known_sequences import has_sequences
 from .runtime_limits import warn_of_runtime_limits
@@ -27,6 +28,7 @@ def finish(model: Any, export: Export, whole: Callable[[], Any] | None = None) -
 
         outline = outline_of(model)
     survey, finished = protos.Survey(outline), None
+    check_guards(survey, export)
     if survey.has_draws or has_sequences(survey) or narrow_nodes(survey) or vector_extremes(survey):
         from .passes import run_passes  # onnx-ir takes a second to import, which most TorchScript exports are spared
 

@@ -1,9 +1,11 @@
 """Making a file fail for an input that it cannot serve. ONNX has no assertion.
 
-    status = Reshape([0], 1 + is_bad + earlier status)    has room for one element only; its name is the message
-    output = Gather(Unsqueeze(output), status)            copies one output, so that no optimizer drops the above
+    side   = 1 + is_bad + earlier status
+    status = Reshape([0.0], [side, side])        fails unless `side` is 1; the node's name is the message
+    output = Gather(Unsqueeze(output), status)   copies one output, so that no optimizer drops the above
 
-A Gather out of range would not do: OpenVINO and ONNX Runtime's CUDA provider run on after one.
+A Gather out of range would not do, since OpenVINO runs on after one. And onnxscript's optimizer sees through a Reshape
+of integers, or to one unknown size.
 """
 
 from __future__ import annotations
@@ -12,27 +14,37 @@ import os
 
 import torch
 
-from onnxscript_ops._interface import Builder, Value
+from onnxscript_ops._interface import Builder, Export, UnsupportedError, Value
+
+from .protos import Survey
+
+_MESSAGE = "symbolics guard: the file does not hold what the model does for this input in"
 
 
 def message(where: str) -> str:
     """The file goes to other people, who need not learn the author's folders."""
-    return f"symbolics guard: this input takes a side of the branch in {os.path.basename(where)} that the file lacks"
+    return f"{_MESSAGE} {os.path.basename(where)}"
 
 
 def all_clear(b: Builder) -> Value:
-    return b.const([0])
+    return b.const(0)
 
 
 def guard(b: Builder, earlier: Value, condition: Value, answer: bool, name: str) -> Value:
     """A status that can be computed only if `condition` is `answer`. Of several that fail, the earliest is named."""
     is_bad = b.op("Not", condition) if answer else condition
-    length = earlier + 1 + b.cast(is_bad, torch.int64)
-    status = b.op("Reshape", all_clear(b), length)
-    status.raw.producer().name = name
-    return status
+    shape = b.const([1, 1]) + earlier + b.cast(is_bad, torch.int64)
+    square = b.op("Reshape", b.const([0.0], torch.float32), shape)
+    square.raw.producer().name = name
+    return b.cast(b.reduce("Max", square, None), torch.int64)
 
 
 def depending_on(b: Builder, status: Value, output: Value) -> Value:
-    zero = b.reduce("Max", status, None)
-    return b.gather(b.unsqueeze(output, [0]), zero)
+    b.export.has_guards = True
+    return b.gather(b.unsqueeze(output, [0]), status)
+
+
+def check_guards(survey: Survey, export: Export) -> None:
+    """The dynamo exporter optimizes the file after the guards are in it, by rules that change with each release."""
+    if export.has_guards and not any(node.name.startswith(_MESSAGE) for node in survey.nodes):
+        raise UnsupportedError("onnxscript's optimizer has removed the file's guards. Export with optimize=False.")

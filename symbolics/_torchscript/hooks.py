@@ -182,7 +182,7 @@ class TorchScriptHooks:
         attempt = self._this_attempt()
         conversion = self._conversion = Conversion(attempt.export, self._listener(), graph, self._traced_inputs)
         # After a failure this stays off until the next attempt, whose start turns it on.
-        dumps = attempt.must_be_sound and private_torch.allow_graph_dumps(False)
+        dumps = (attempt.must_be_sound or attempt.path) and private_torch.allow_graph_dumps(False)
         try:
             converted = _without_dead_loops(original(graph, *args, **kwargs))
             if dumps:

@@ -65,6 +65,12 @@ CONVERT_NODE = Hook(
 NEW_TENSOR = Hook(
     lambda: torch.Tensor, "__new__", "...", "before torch 2.2, torch.Tensor(...) fails under a dispatch mode"
 )
+NAME_VALUES = Hook(
+    lambda: importlib.import_module("torch.jit._trace"),
+    "_create_interpreter_name_lookup_fn",
+    "",
+    "a traced file's inputs get other default names",
+)
 ADD_NODE = Hook(
     _in("jit_utils"), "_add_op", "graph_context opname", "TorchScript computes float64 of rank 0 in float32"
 )

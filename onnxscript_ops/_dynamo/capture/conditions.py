@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import torch
@@ -18,7 +19,7 @@ _NUMBER = "symbolics_condition"
 
 class Surroundings(Protocol):
     graph: OpenGraph
-    axes: Mapping[object, Axis]  # by their symbols
+    axes: Mapping[str, Axis]  # by the names of their symbols
 
     def value_of(self, node: torch.fx.Node) -> object: ...
 
@@ -27,8 +28,9 @@ class ExportedCondition:
     def __init__(self, truth: torch.Tensor | torch.SymBool, surroundings: Surroundings) -> None:
         self._truth, self._surroundings = truth, surroundings
         self.expression = private_torch.expression_of(truth) if isinstance(truth, torch.SymBool) else None
-        symbols = self.expression.free_symbols if self.expression is not None else {None}
-        self.is_on_sizes = all(each in surroundings.axes for each in symbols)
+        self.is_on_sizes = self.expression is not None and all(
+            symbol.name in surroundings.axes for symbol in self.expression.free_symbols
+        )
         self.is_fixed = False  # by the model's stored tensors
         self.number: int | None = None
         # A node of its own stands at this point of the program, whatever is written to the tensor later.
@@ -66,8 +68,32 @@ class ExportedCondition:
         return None if self.is_fixed else OnData(graph.identity(self._node))
 
 
-def _on_sizes(expression: private_torch.Expression, axes: Mapping[object, Axis]) -> OnSizes | None:
-    own = {symbol: axes[symbol] for symbol in expression.free_symbols}
+class SettledComparison:
+    """A comparison of sizes that torch.export has settled, which is right unless one of them is 0."""
+
+    def __init__(self, name: str, sides: Sequence[torch.SymInt], answer: bool, axes: Mapping[str, Axis]) -> None:
+        self._compare, self._sides, self._answer = getattr(operator, name), sides, answer
+        self._expression = private_torch.comparison_for_any_size(name, *sides)
+        self._axes = axes
+        symbols = self._expression.free_symbols
+        self.can_vary = bool(symbols) and all(symbol.name in axes for symbol in symbols)
+        self.is_on_sizes, self.is_narrowed = True, False
+        self.number: int | None = None
+
+    def keep(self, number: int) -> None:
+        self.number = number
+        tensors = (torch.scalar_tensor(each, dtype=torch.int64) for each in self._sides)  # type: ignore[arg-type]
+        marker()(self._compare(*tensors), number)
+
+    def answer_for_example(self) -> bool:
+        return self._answer
+
+    def read(self) -> OnSizes | None:
+        return _on_sizes(self._expression, self._axes)
+
+
+def _on_sizes(expression: private_torch.Expression, axes: Mapping[str, Axis]) -> OnSizes | None:
+    own = {symbol: axes[symbol.name] for symbol in expression.free_symbols}
     if not own:
         return None
     evaluate = private_torch.evaluator(expression)
@@ -80,7 +106,7 @@ def _on_sizes(expression: private_torch.Expression, axes: Mapping[object, Axis])
 
     names = {axis.name for axis in own.values()}
     answer_if_equal = {"==": True, "!=": False}.get(getattr(expression, "rel_op", ""))
-    return OnSizes(expression, holds, names, private_torch.literals_in(expression), answer_if_equal)
+    return OnSizes(str(expression), holds, names, private_torch.literals_in(expression), answer_if_equal)
 
 
 @functools.cache

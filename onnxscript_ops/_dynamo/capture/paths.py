@@ -41,7 +41,7 @@ def find_paths(
     dynamic = DynamicAxes(model, args, kwargs, dynamic_shapes)
 
     def capture_with(run: Run, pinned: Collection[str]) -> Program:
-        own_args, own_kwargs = private_torch.map_tensors(run.resized, (args, kwargs))
+        own_args, own_kwargs = private_torch.map_tensors(run.input_for, (args, kwargs))
         watcher = Watcher(model, private_torch.flat_arguments(own_args, own_kwargs), dynamic.axes, run)
         with watcher.watching():
             exported = capture(model, own_args, own_kwargs, dynamic.described(pinned, as_given=run.is_example))
@@ -58,7 +58,7 @@ def find_paths(
         run.start_again()
         return capture_with(run, pinned)
 
-    subject = Subject(model, (args, kwargs), list(dynamic.axes.values()), assumes_sizes=True)
+    subject = Subject(model, (args, kwargs), list(dynamic.axes.values()), runs_on_stand_ins=True)
     return host.explore(subject, capture_path, export)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..._core.questions import Axis, Run
 from ..._core.truths import TRUTHS
 from .. import private_torch, programs
 from . import callers
-from .conditions import ExportedCondition
+from .conditions import ExportedCondition, SettledComparison
 from .example_values import UNKNOWN, ExampleValues
 from .open_graph import OpenGraph, describe_constant
 
@@ -36,8 +37,8 @@ class Watcher:
         self._model, self._inputs, self._input_axes, self._run = model, inputs, axes, run
         self._stored = _stored_tensors(model)
         self._depth, self._calls = 0, 0
-        self.axes: dict[object, Axis] = {}
-        self.kept: list[ExportedCondition] = []
+        self.axes: dict[str, Axis] = {}
+        self.kept: list[ExportedCondition | SettledComparison] = []
         self.form: Hashable = None
         self.identity: Hashable = None
 
@@ -51,6 +52,8 @@ class Watcher:
             patches.hook(private_torch.SYMBOLIC_TRUTH, self._symbolic_truth)
             for hook in private_torch.GUARDS:
                 patches.hook(hook, self._guard)
+            for name, hook in private_torch.COMPARISONS.items():
+                patches.hook(hook, functools.partial(self._compare, name))
             for hook in private_torch.FORMATS:
                 patches.hook(hook, self._format)
             yield
@@ -84,7 +87,7 @@ class Watcher:
         self._example = ExampleValues(self.graph, {**stored, **fed}, only_constants=False)
         sizes = {axis: stand_ins[position].shape[dim] for (position, dim), axis in self._input_axes.items()}
         symbols = ((private_torch.symbol_of(size), axis) for axis, size in sizes.items())
-        self.axes = {symbol: axis for symbol, axis in symbols if symbol is not None}
+        self.axes = {symbol.name: axis for symbol, axis in symbols if symbol is not None}
         self.kept = []
         self._untold: list[tuple[torch.SymBool, bool]] = []
         self._lost_number: Exception | None = None
@@ -143,8 +146,22 @@ class Watcher:
         """A symbolic number takes no precision, and a check's message must not hide the check."""
         return original(number, "" if self._is_watching else spec)
 
+    def _compare(self, name: str, original: Callable[..., object], left: torch.SymInt, right: object) -> object:
+        truth = original(left, right)
+        is_on_sizes = self._depth > 0 and truth is not NotImplemented and isinstance(right, (int, torch.SymInt))
+        if not is_on_sizes or not private_torch.is_settled(truth) or not is_the_users(callers.asking_file()):
+            return truth
+        answer = truth if isinstance(truth, bool) else private_torch.example_truth(truth)
+        condition = SettledComparison(name, [left, right], answer, self.axes)  # type: ignore[list-item]
+        if not condition.can_vary or not self._is_watching:
+            return truth
+        answer = self._run.ask(condition)
+        if condition.number is not None:
+            self.kept.append(condition)
+        return answer
+
     def _symbolic_truth(self, original: Callable[..., bool], truth: torch.SymBool) -> bool:
-        if not self._is_watching:
+        if not self._is_watching or private_torch.is_settled(truth):
             return original(truth)
         file = callers.asking_file()
         # torch's own layers compare sizes only to check them.
@@ -195,7 +212,7 @@ class Watcher:
                 raise
             # It may be wanted only for a check's message. If the model returns after all, the error stands.
             self._lost_number = error
-            self._run.note_lost_number()
+            self._run.note_unknown_number()
             return number.pytype(1)
 
     def _stored_value(self, number: Any) -> bool | int | float | None:

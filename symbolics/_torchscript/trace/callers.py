@@ -19,6 +19,7 @@ from .traced_sizes import Place
 _TORCH = os.path.dirname(torch.__file__)
 _PLUMBING = tuple(os.path.join(_TORCH, each) for each in ("overrides.py", "_tensor.py", "utils"))
 _AUTOGRAD_FUNCTIONS = os.path.join(_TORCH, "autograd", "function.py")
+_CALL = (lambda watched_function, args, kwargs: watched_function(*args, **kwargs)).__code__
 
 
 def caller() -> FrameType:
@@ -48,9 +49,21 @@ def is_inside_a_function_with_a_symbolic() -> bool:
     return any(hasattr(frame.f_locals.get("cls"), "symbolic") for frame in applying)
 
 
+def variable_name(tensor: torch.Tensor) -> str:
+    """What the calling code calls a tensor. The tracer names the file's inputs so, and would take our names."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    frame = next(each for each in frames if not _is_in_between(each.f_code))
+    names = (name for name, value in frame.f_locals.items() if value is tensor)
+    return "" if (name := next(names, "")) == "self" else name
+
+
+def _is_in_between(code: CodeType) -> bool:
+    return is_ours(code.co_filename) or code.co_varnames == _CALL.co_varnames
+
+
 @functools.lru_cache(maxsize=4096)
 def _call_at(file: str, line: int, name: str) -> CodeType:
-    return (lambda f, a, k: f(*a, **k)).__code__.replace(co_filename=file, co_firstlineno=line, co_name=name)
+    return _CALL.replace(co_filename=file, co_firstlineno=line, co_name=name)
 
 
 def as_the_caller(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -38,3 +38,12 @@ class TracedCondition:
                     if all(size_conditions.is_static(self._trace, size) for size in sources):
                         return None
             return OnData(self._trace.lineage.identity(self._raw))
+
+
+def has_the_value(tensor: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """For a tensor of another size, the file fails at the reshape."""
+    with private_torch.not_tracing():
+        count = value.numel()
+    if value.dim():
+        tensor, value = tensor.reshape(count), value.flatten()
+    return (tensor == value).all()

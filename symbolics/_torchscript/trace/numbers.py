@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar, Union, cast
 
 import torch
 
 from onnxscript_ops._interface import StandIn
+
+from .. import private_torch
 
 _Plain = Union[int, float]
 _Nested = TypeVar("_Nested")
@@ -24,8 +27,10 @@ class Tracer(Protocol):
     @property
     def widest_float(self) -> torch.dtype: ...
 
-    def lose(self, tensor: torch.Tensor, name: str) -> None:
-        """Python has taken the number out of this tensor."""
+    def unwatched(self) -> AbstractContextManager[object]: ...
+
+    def lose(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
+        """Python takes the number out of this tensor, or out of the one that is returned in its place."""
 
 
 def _arithmetic(function: Callable[..., object], is_reflected: bool = False) -> Callable[[Number, object], object]:
@@ -56,9 +61,12 @@ class Number(StandIn):
         return type(self.plain)
 
     def leave(self, name: str) -> _Plain:
-        if self._tracer.is_open:
-            self._tracer.lose(self.tensor, name)
-        return self.plain
+        if not self._tracer.is_open:
+            return self.plain
+        with self._tracer.unwatched():
+            taken = self._tracer.lose(self.tensor, name)
+            with private_torch.not_tracing():
+                return self.plain if taken is self.tensor else type(self.plain)(taken)
 
     def apply(self, function: Callable[..., object], *operands: object) -> object:
         plains = [each.plain if type(each) is Number else each for each in operands]

@@ -15,6 +15,7 @@ from ..graph import draw_order
 from .probe import Inputs, Probe
 
 _OPAQUE = ("prim::Call", "prim::PythonOp", "prim::fork")  # which may draw, for all we know
+_SCOPES = ("prim::TracedModuleForward", "prim::TracedFork")
 _PASS_ON_VIEWS = ("prim::ListUnpack", "prim::TupleUnpack")
 
 
@@ -28,10 +29,10 @@ class OpenTrace:
     @property
     def probe(self) -> Probe:
         newest_first = []
-        node = self.graph.return_node().prev()
-        while node is not self._last_probed and node.kind() != "prim::Param":
+        node = _node_before(self.graph.return_node())
+        while node is not None and node is not self._last_probed:
             newest_first.append(node)
-            node = node.prev()
+            node = _node_before(node)
         if newest_first:
             self._last_probed = newest_first[0]
             self._probe.extend(newest_first[::-1])
@@ -46,10 +47,9 @@ class OpenTrace:
         self._recorded = len(nodes)
         return self._lineage
 
-    def varies(self, tensor: torch.Tensor) -> bool:
-        """Whether it may, without looking closely at sizes."""
+    def sources(self, tensor: torch.Tensor) -> frozenset[Hashable]:
         raw = private_torch.traced_value(tensor)
-        return raw is not None and bool(self.lineage.sources(raw))
+        return frozenset() if raw is None else self.lineage.sources(raw)
 
     @functools.cached_property
     def _probe(self) -> Probe:
@@ -81,12 +81,25 @@ class OpenTrace:
         )
 
 
+def _node_before(node: torch.Node) -> torch.Node | None:
+    """In program order. An open trace has the nodes of each module's call in a block."""
+    while node is not None:
+        node = node.prev()
+        if node.kind() == "prim::Param":
+            node = node.owningBlock().owningNode()
+        elif node.kind() in _SCOPES:
+            node = next(node.blocks()).returnNode()
+        else:
+            return node
+    return None
+
+
 def _described(node: torch.Node, draw_number: int | None) -> str:
     if node.kind() == "prim::Constant" and facts.is_tensor(node.output()):
         with private_torch.not_tracing():
             return describe_tensor(node.t("value"))
     if node.kind() == "prim::Constant":
         return f"{node.output().type()} {node.output().toIValue()!r}"
-    if node.kind().startswith("aten::") or not node.hasAttributes():
+    if node.kind().startswith("aten::") or not (node.hasAttributes() or draw_number is not None):
         return f"{node.kind()} {draw_number}"
     return f"{node} {draw_number}"

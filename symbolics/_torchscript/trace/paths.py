@@ -79,7 +79,7 @@ def find_paths(
     """`capture` traces the model once."""
 
     def trace(run: Run) -> Trace:
-        resized = _mapped(run.resized, args)
+        resized = _mapped(run.input_for, args)
         with tracing.watched(model, resized, inputs, run, fixes_flags, export.settings) as conditions:
             graph = Graph(*capture(resized))
         # With its history, a result would keep every activation of its path alive.
@@ -92,7 +92,7 @@ def find_paths(
         for position, names in inputs.fed.items()
         for dim, name in names.items()
     ]
-    return host.explore(Subject(model, args, axes, assumes_sizes=False), trace, export)
+    return host.explore(Subject(model, args, axes, runs_on_stand_ins=False), trace, export)
 
 
 def _mapped(function: Callable[[torch.Tensor], torch.Tensor], nested: _Nested) -> _Nested:

@@ -41,6 +41,7 @@ class Loss:
     operator: str
     place: Place
     relink: Callable[[], None] | None = None
+    guard: Callable[[], None] | None = None  # keeps the condition that the value is the example's
 
 
 def is_number(given: Any) -> bool:
@@ -60,10 +61,10 @@ class Losses:
     found: list[Loss] = field(default_factory=list)
     _indices: dict[Any, tuple[Loss, int]] = field(default_factory=dict)  # by a node that marks when it happened
 
-    def converted(self, x: torch.Tensor, operator: str, place: Place) -> None:
+    def converted(self, x: torch.Tensor, operator: str, place: Place, guard: Callable[[], None] | None) -> None:
         """Python has taken the number out of a tensor."""
         if (raw := private_torch.traced_value(x)) is not None:
-            self.found.append(Loss([raw], operator, place))
+            self.found.append(Loss([raw], operator, place, guard=guard))
 
     def forget_type_checks(self, place: Callable[[], Place]) -> None:
         """Older versions test an argument with `__index__` before they make the call."""

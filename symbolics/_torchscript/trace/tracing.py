@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import DATA, Patches, Run, Settings, aten, is_the_users
+from onnxscript_ops._interface import Patches, Run, Settings, aten, is_the_users
 
 from .. import facts, private_torch
 from ..graph import draw_order, python_floats
-from . import probe
+from . import callers, probe
 from .open_trace import OpenTrace
 from .traced_sizes import Loss, Losses
 from .watcher import Watcher, reads_mode
@@ -48,7 +48,7 @@ def watched(
         results = watcher.with_plain_numbers(results)
         watcher.close()
         draw_order.count_traced(watcher.trace.graph)
-        with private_torch.not_tracing(), watcher.unseen():
+        with watcher.unseen():
             _settle(watcher.losses, watcher.trace, run)
         for raw in watcher.conditions.values():
             watcher.trace.graph.registerOutput(raw)
@@ -58,10 +58,11 @@ def watched(
         stack.callback(watcher.close)
         stack.callback(model.register_forward_pre_hook(before).remove)
         stack.callback(model.register_forward_hook(after).remove)
+        stack.callback((patches := Patches()).undo)
+        patches.hook(private_torch.NAME_VALUES, lambda original: callers.variable_name)
         if any(inputs.fed.values()):
             watcher.reads = stack.enter_context(reads_mode()(watcher))
             if aten.torch_version() < (2, 2):
-                stack.callback((patches := Patches()).undo)
                 patches.hook(private_torch.NEW_TENSOR, watcher.new_tensor)
         stack.enter_context(watcher)
         yield watcher.conditions
@@ -88,13 +89,15 @@ def _settle(losses: Losses, trace: OpenTrace, run: Run) -> None:
     losses.match_constructors()
     # torch's own layers read sizes only to check them, or pass them on in a way that the tracer follows.
     relevant = [each for each in losses.found if each.relink or is_the_users(each.place.file)]
-    values = [raw for each in relevant for raw in each.values]
-    varying = {raw for raw in values if DATA in trace.lineage.sources(raw)}
-    varying |= trace.probe.varying(values) if values else set()
+    values = [raw for each in relevant if not each.guard for raw in each.values]
+    with private_torch.not_tracing():
+        varying = trace.probe.varying(values) if values else set()
     messages: dict[str, str] = {}
-    for loss in (each for each in relevant if varying.intersection(each.values)):
+    for loss in (each for each in relevant if each.guard or varying.intersection(each.values)):
         where = f"{loss.place.file}:{loss.place.line}"
-        if loss.relink:
+        if loss.guard:
+            loss.guard()
+        elif loss.relink:
             loss.relink()
             run.on_fix(loss.operator, "the tracer fixes this size at the example's", where)
         else:

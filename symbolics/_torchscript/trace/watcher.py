@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from onnxscript_ops._interface import DATA, TRUTHS, Run, Settings, aten, is_the_
 
 from .. import facts, private_torch
 from . import callers, size_conditions
-from .conditions import TracedCondition
+from .conditions import TracedCondition, has_the_value
 from .numbers import Number, as_argument, replace_numbers
 from .open_trace import OpenTrace
 from .traced_sizes import Losses, is_size, numbers_in
@@ -46,6 +46,16 @@ class Watcher(torch.overrides.TorchFunctionMode):
         """Operators pick other kernels under a dispatch mode, so that one is on only between the model's calls."""
         return private_torch.without_dispatch_mode(self.reads)
 
+    @contextlib.contextmanager
+    def unwatched(self) -> Iterator[None]:
+        """For calls of our own, which are still traced."""
+        was_open, self.is_open = self.is_open, False
+        try:
+            with self.unseen():
+                yield
+        finally:
+            self.is_open = was_open
+
     def new_tensor(self, original: Any, cls: Any, *args: Any, **kwargs: Any) -> Any:
         sizes = args[0] if len(args) == 1 and isinstance(args[0], torch.Size) else args if len(args) > 1 else ()
         if cls is torch.Tensor and numbers_in(sizes):
@@ -59,10 +69,23 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return results
         return replace_numbers(results, lambda number: number.leave("item"))
 
-    def lose(self, tensor: torch.Tensor, name: str) -> None:
-        self.losses.converted(tensor, name, callers.place())
-        if name != "str" and not self._run.is_example and self.trace.varies(tensor):
-            self._run.note_lost_number()
+    def lose(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
+        """Python takes the plain value of a tensor. Returns the tensor to take it from."""
+        place = callers.place()
+        if not is_the_users(place.file) or not self._changes(tensor):
+            return tensor
+        if name != "str" and DATA in self.trace.sources(tensor):
+            self._run.note_unknown_number()
+        with private_torch.not_tracing():
+            example = tensor.detach().clone()
+            taken, keep = self._run.take_number(example)
+        traced = tensor.clone()  # whatever is written to it later
+
+        def guard() -> None:
+            keep(TracedCondition(self.trace, has_the_value(traced, example), self.conditions))
+
+        self.losses.converted(tensor, name, place, guard)
+        return tensor if taken is example else taken
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -88,12 +111,13 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if name == "__len__" and args[0].dim():
             return self._length(args[0])
         if name in _CONVERSIONS:
-            self.lose(args[0], name)
-        else:
-            args = self._before_writes(name, args, kwargs)
-            if numbers_in([*args, *kwargs.values()]):
-                self.losses.forget_type_checks(callers.place)
-                return self.losses.call(name, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
+            taken = self.lose(args[0], name)
+            with private_torch.not_tracing():
+                return func(taken, *args[1:], **kwargs)
+        args = self._before_writes(name, args, kwargs)
+        if numbers_in([*args, *kwargs.values()]):
+            self.losses.forget_type_checks(callers.place)
+            return self.losses.call(name, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
         return callers.as_the_caller(func)(*args, **kwargs)
 
     def _ask(self, truth: object) -> bool:
@@ -127,13 +151,12 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if is_the_users(callers.caller().f_code.co_filename) and (linked := self._linked_item(size)) is not None:
             self._run.link_len()
             return linked
-        self.lose(size, "len")
+        size = self.lose(size, "len")
         with private_torch.not_tracing():
-            return len(tensor)
+            return int(size)
 
     def _changes(self, tensor: torch.Tensor) -> bool:
-        raw = private_torch.traced_value(tensor)
-        sources = frozenset() if raw is None else self.trace.lineage.sources(raw)
+        sources = self.trace.sources(tensor)
         with private_torch.not_tracing():
             return DATA in sources or not all(size_conditions.is_static(self.trace, size) for size in sources)
 
