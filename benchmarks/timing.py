@@ -40,11 +40,12 @@ class Call(nn.Module):
         return self.function(x)
 
 
-def start() -> None:
+def start(quiet: bool = False) -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     torch.manual_seed(0)
-    print(f"torch {torch.__version__}, ONNX Runtime {onnxruntime.__version__}")
+    if not quiet:
+        print(f"torch {torch.__version__}, ONNX Runtime {onnxruntime.__version__}")
 
 
 def export(

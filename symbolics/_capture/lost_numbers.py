@@ -21,7 +21,8 @@ _MOST_LITERALS = 8
 _LARGE = 2**20  # beyond most thresholds, and still fit for `range`
 _GAP = Gap(
     "a number that changes with the input leaves the trace as a plain Python value",
-    "Keep it a tensor (n ** 0.5 for math.sqrt(n), n.long() for int(n)), or use dynamo=True",
+    "Keep it a tensor (n ** 0.5 for math.sqrt(n), n.long() for int(n), torch.empty for a legacy constructor), "
+    "or use dynamo=True",
     is_about_a_number=True,
 )
 

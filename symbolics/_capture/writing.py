@@ -39,7 +39,7 @@ class Writer:
         self._node_names = Names(())
 
     def builder(self, graph: ir.Graph) -> FileBuilder:
-        return FileBuilder(graph, None, self._opset, self._export, self._names.new)
+        return FileBuilder(graph, None, self._opset, self._export, lambda _: self._names.new("joined"))
 
     def write(self, block: Block, graph: ir.Graph, values: Values) -> None:
         for step in block.steps:

@@ -83,7 +83,8 @@ class File:
         self.streams = streams.Streams(export.settings.seed)
         self._orphans: list[ir.Value | None] = []
         self._numbers = itertools.count()
-        self._prefixes = {(node.name or "").partition("/")[0] for node, _ in self.nodes()}
+        names = [*(node.name or "" for node, _ in self.nodes()), *model.graph.initializers]
+        self._prefixes = {name.partition("/")[0] for name in names}
 
     def function_of(self, node: ir.Node) -> ir.Function | None:
         return self.model.functions.get(node.op_identifier())

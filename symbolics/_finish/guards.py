@@ -33,7 +33,7 @@ def all_clear(b: Builder) -> Value:
 def guard(b: Builder, earlier: Value, condition: Value, answer: bool, name: str) -> Value:
     """A status that can be computed only if `condition` is `answer`. Of several that fail, the earliest is named."""
     is_bad = b.op("Not", condition) if answer else condition
-    shape = b.const([1, 1]) + earlier + b.cast(is_bad, torch.int64)
+    shape = b.const([1, 1]) + b.cast(is_bad, torch.int64) + _first(b, earlier)
     square = b.op("Reshape", b.const([0.0], torch.float32), shape)
     square.raw.producer().name = name
     return b.cast(b.reduce("Max", square, None), torch.int64)
@@ -41,7 +41,15 @@ def guard(b: Builder, earlier: Value, condition: Value, answer: bool, name: str)
 
 def depending_on(b: Builder, status: Value, output: Value) -> Value:
     b.export.has_guards = True
-    return b.gather(b.unsqueeze(output, [0]), status)
+    return b.gather(b.unsqueeze(output, [0]), _first(b, status))
+
+
+def _first(b: Builder, status: Value) -> Value:
+    """Of a node's inputs, ONNX Runtime computes first the one that is made last in the file.
+
+    So a guard speaks before the work behind it can fail with another message.
+    """
+    return b.op("Neg", status)
 
 
 def check_guards(survey: Survey, export: Export) -> None:

@@ -63,7 +63,8 @@ def taking_noise(model: ir.Model, entries: Sequence[Entry]) -> tuple[ir.Model, b
     named_numbers = {each.number for each in entries if isinstance(each.number, str)}
     if not named_numbers.issubset(file.values_by_name):
         raise Misfit("the file no longer has the value that numbers a draw")
-    in_bodies = any(value.graph is not graph for value in values.values()) or entries[0].number is not None
+    is_joined = any(each.number is not None for each in entries)
+    in_bodies = is_joined or any(value.graph is not graph for value in values.values())
     numbers = number_draws(file, entries, values)
     pool, bounds = ir.val(_POOL, ir.DataType.DOUBLE, [None]), ir.val(_BOUNDS, ir.DataType.INT64, [None, None, 2])
     graph.inputs.extend([pool, bounds])

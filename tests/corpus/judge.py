@@ -27,9 +27,9 @@ class Case:
     """One unmodified model and the inputs that one exported file must serve.
 
     The first tuple of `inputs` is the export example. An axis whose size differs
-    between the tuples is exported as dynamic. With `may_refuse`, an `UnsupportedError`
-    or `ExportWarning` from symbolics counts as holding too. With `warns`, the file must be
-    right and a warning is in order.
+    between the tuples is exported as dynamic. With `may_refuse`, symbolics' `UnsupportedError`
+    counts as holding too, and so does its `ExportWarning` on a file that fails wherever it is not right.
+    With `quiet`, a warning on a right file does not.
     """
 
     model: torch.nn.Module
@@ -39,7 +39,7 @@ class Case:
     tolerance: float | None = None
     train: bool = False
     may_refuse: bool = False
-    warns: bool = False
+    quiet: bool = False
     export: dict[str, Any] = field(default_factory=dict)
 
 
@@ -58,23 +58,26 @@ class Entry:
     name: str
     build: Callable[[], Case]
     routes: tuple[str, ...]
+    may_refuse: tuple[str, ...] = ()  # on these routes
 
 
 CASES: list[Entry] = []
 
 
 def case(*routes: str) -> Callable[[Callable[[], Case]], Callable[[], Case]]:
-    """List a case for the given routes; all three when none is named."""
+    """List a case for the given routes; all three when none is named. A `?` after one is `may_refuse` there."""
+    names = tuple(each.rstrip("?") for each in routes) or harness.ROUTES
+    lenient = tuple(each[:-1] for each in routes if each.endswith("?"))
 
     def register(build: Callable[[], Case]) -> Callable[[], Case]:
-        CASES.append(Entry(f"{build.__module__}.{build.__name__}", build, routes or harness.ROUTES))
+        CASES.append(Entry(f"{build.__module__}.{build.__name__}", build, names, lenient))
         return build
 
     return register
 
 
 class Shortfall(Exception):
-    """A case fell short; `stage` is export, invalid, load, run, warned, alarm or WRONG."""
+    """A case fell short; `stage` is export, invalid, load, run, warned, alarm, UNSAFE or WRONG."""
 
     def __init__(self, stage: str, detail: str) -> None:
         super().__init__(detail)
@@ -217,10 +220,12 @@ def judge(entry: Entry, route: str, setup: Setup) -> None:
     except Shortfall as shortfall:
         if not warning and shortfall.stage != "warned":
             raise
-        if not spec.may_refuse:
+        if shortfall.stage == "WRONG":
+            raise Shortfall("UNSAFE", f"{shortfall} ({warning})") from None
+        if not spec.may_refuse and route not in entry.may_refuse:
             raise Shortfall("warned", f"{shortfall} ({warning})" if warning else str(shortfall)) from None
     else:
-        if warning and not (spec.may_refuse or spec.warns):
+        if warning and spec.quiet:
             raise Shortfall("alarm", warning)
 
 
@@ -240,12 +245,17 @@ def judge_file(spec: Case, model: torch.nn.Module, path: str, setup: Setup) -> N
         run = setup.load(path, [feed_of(inputs, 0) for inputs in spec.inputs])
     if run is None:  # this runtime can only build here
         return
+    failures = []
     for inputs in spec.inputs:
         with stage("case"):
             want = run_eager(model, inputs)
-        with stage("run"):
-            got = run(feed_of(inputs, 0))
-            compare_form(want, got)
+        try:
+            with stage("run"):
+                got = run(feed_of(inputs, 0))
+        except Shortfall as failure:  # a loud failure here must not hide a wrong result on a later input
+            failures.append(failure)
+            continue
+        compare_form(want, got)
         if not spec.random:
             compare_values(spec, want, got)
             continue
@@ -261,3 +271,5 @@ def judge_file(spec: Case, model: torch.nn.Module, path: str, setup: Setup) -> N
             sample(lambda: run(feed_of(inputs, next(seeds))), picks, spec.draws),  # noqa: B023
             max(tolerance_for(spec, a) for a in want),
         )
+    if failures:
+        raise failures[0]

@@ -66,12 +66,8 @@ def test_a_static_size_keeps_stocks_graph():
     "source",
     [
         "x / math.sqrt(x.size(2))",
-        "x / len(x)",
         "x * int(x.size(2) // 5)",
-        "x * (x.size(2) % 2).item()",
         "sum(x[i] for i in range(x.size(0)))",
-        "x * 2 if x.size(0) > 2 else x",
-        "x * 2 if x.sum() > 0 else x",
         "x * float(x[x > 0].size(0))",
         "F.layer_norm(x, [x.size(2)], eps=x.size(0) / 4)",
         "torch.FloatTensor(x.size(0), 2).fill_(1.0)",
@@ -100,6 +96,13 @@ def test_a_number_that_cannot_change_the_result_gives_none(source):
     model = model_of(source)
     model.register_buffer("steps", torch.tensor([1, 2]))
     check(model, tensors(*SEQUENCES), "trace")
+
+
+@pytest.mark.parametrize(
+    "source", ["x / len(x)",  "x.clamp(max=x.mean().item())", "x.view(len(x), -1)[: len(x) - 1]"]
+)
+def test_len_and_item_stay_linked(source):
+    check(source, tensors(*SEQUENCES), "trace")
 
 
 def test_nothing_warns_of_sizes_in_a_static_export():

@@ -1,4 +1,5 @@
-"""Generated programs: where stock's file is right ours is, and ours is right, refused or warned about."""
+"""Generated programs. Where stock's file is right, ours is. Ours is right, refused, or fails after a warning. And a
+right file comes with no warning."""
 
 import contextlib
 
@@ -14,7 +15,7 @@ SHARE = {"trace": 0.5, "script": 0.3, "dynamo": 0.2}
 
 
 def outcome(program, route, installed):
-    """One of right, refused, warned and wrong, and the reason."""
+    """One of right, alarm, refused, warned and wrong, and the reason."""
     model, inputs = model_of(program.source), program.inputs()
     with export_warnings() as messages, symbolics.installed() if installed else contextlib.nullcontext():
         try:
@@ -29,14 +30,15 @@ def outcome(program, route, installed):
             scale = max(1.0, want.abs().max().item() / 10)
             assert_close(run(*args), [want], TOLERANCE.get(want.dtype, 0) * scale)
     except Exception as error:
-        return "warned" if messages else "wrong", " ".join([*messages, str(error)])
-    return "right", ""
+        is_loud = messages and not isinstance(error, AssertionError)
+        return "warned" if is_loud else "wrong", " ".join([*messages, str(error)])
+    return ("alarm", messages[0]) if messages else ("right", "")
 
 
 def problem(program, route):
     verdict, reason = outcome(program, route, installed=True)
-    if verdict == "wrong":
-        return f"silently wrong: {reason}"
+    if verdict in ("wrong", "alarm"):
+        return f"{verdict}: {reason}"
     if verdict != "right" and outcome(program, route, installed=False)[0] == "right":
         return f"{verdict} where stock is right: {reason}"
     return None

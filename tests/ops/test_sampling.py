@@ -276,7 +276,7 @@ def test_legacy_constructors_follow_the_input(constructor):
 
 
 def test_a_legacy_constructor_whose_size_is_lost_warns():
-    with pytest.warns(symbolics.ExportWarning, match="use torch.empty"):
+    with pytest.warns(symbolics.ExportWarning, match="torch.empty"):
         export(model_of("torch.FloatTensor(len(x), 7).normal_() + x[:, :1]"), tensors((2, 3), (4, 3)), "trace")
 
 

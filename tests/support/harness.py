@@ -91,8 +91,8 @@ def export_as_is(model, inputs, route, opset=None, **options):
     return onnx.load_from_string(file.getvalue())
 
 
-def export(model, inputs, route, opset=None, seed=None, target=None, noise="runtime", **options):
-    with symbolics.installed(seed=seed, target=target or TARGET, noise=noise):
+def export(model, inputs, route, opset=None, seed=None, target=None, noise="runtime", strict=True, **options):
+    with symbolics.installed(seed=seed, target=target or TARGET, noise=noise, strict=strict):
         proto = export_as_is(model, inputs, route, opset, **options)
     assert_standard(proto)
     return proto

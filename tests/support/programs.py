@@ -1,6 +1,8 @@
 """Short random programs, made of the operators that we touch and their usual neighbours."""
 
-from dataclasses import dataclass
+import itertools
+import textwrap
+from dataclasses import dataclass, replace
 
 import torch
 from harness import TORCH, eager, model_of
@@ -116,7 +118,21 @@ ROUNDING = [
     "x = F.adaptive_avg_pool2d(x, [{k}, {n}])",
     "x = F.conv1d(x, x.new_ones([2, x.size(1), {k}]), padding={j})",
 ]
+# Python's own control flow, which scripts have in another form. {then} and {otherwise} are steps that keep the shape.
+BRANCHES = [
+    "if {test}:\n{then}",
+    "if {test}:\n{then}\nelse:\n{otherwise}",
+    "for _ in range(2):\n    if {test}:\n        break\n{then}",
+    "if {test}:\n{then}\n    return x",
+    "try:\n    if {test}:\n        raise ValueError\n{then}\nexcept ValueError:\n{otherwise}",
+    "try:\n    assert {test}\nexcept AssertionError:\n{then}\nfinally:\n{otherwise}",
+    "if x.abs().max() > 1000 or x.size({d}) > 1000:\n    raise ValueError('too large')",
+]
+ON_SIZES = ["x.size({d}) % 2", "x.size({d}) > {k} + {j}", "len(x) == {k}", "x.size(0) < x.size(-1)"]
+ON_VALUES = ["x.flatten()[0] > 0", "x.float().sum() > 0", "x.flatten()[-1].item() < {j}", "(x > {k}).any()"]
+SHAPE_KEEPING = [*WRITES[:3], *ARITHMETIC, "x = x.flip([{d}])", "x = x.roll({k}, {d})", "x = x.cumsum({d})"]
 DTYPES = [torch.float32, torch.float32, torch.float64, torch.int64, torch.int32, *[torch.float16] * (TORCH >= (2, 2))]
+_MOST_BRANCHES = 2
 _LARGEST, _MOST_ELEMENTS = 500, 20_000  # float16 holds quarters exactly up to 512
 
 
@@ -133,6 +149,15 @@ class Program:
         quarters = (torch.randint(-12, 13, shape, generator=generator) for shape in self.shapes)
         return [((each / 4 if self.dtype.is_floating_point else each).to(self.dtype),) for each in quarters]
 
+    def on_every_path(self, tests):
+        """Itself, and a program for each mix of answers. A side on which eager fails would rightly get a guard."""
+        yield self
+        for answers in itertools.product(["True", "False"], repeat=len(tests)) if tests else ():
+            source = self.source
+            for test, answer in zip(tests, answers):
+                source = source.replace(f" {test}:", f" {answer}:").replace(f"assert {test}\n", f"assert {answer}\n")
+            yield replace(self, source=source)
+
     def runs_alike(self):
         """Whether eager takes every input, and gives each a result of one rank and of moderate values."""
         try:
@@ -141,6 +166,16 @@ class Program:
             return False
         is_moderate = all(0 < y.numel() < _MOST_ELEMENTS and y.double().abs().max() < _LARGEST for y in results)
         return is_moderate and len({y.dim() for y in results}) == 1 and 0 < results[0].dim() < 6
+
+
+def _with_sides(step, rng):
+    then, otherwise = (textwrap.indent(rng.choice(SHAPE_KEEPING), "    ") for _ in range(2))
+    return step.replace("{then}", then).replace("{otherwise}", otherwise)
+
+
+def _filled(step, rng):
+    step = step.replace("{n}", rng.choice(SIZES))
+    return step.format(d=rng.choice([0, 1, 2, -1, -2]), k=rng.choice([2, 2, 3, 4]), j=rng.choice([1, 2]))
 
 
 @st.composite
@@ -157,12 +192,17 @@ def programs(draw, route):
     opset = rng.choice([18, 18, 21 if TORCH >= (2, 9) else 18] if route == "dynamo" else [11, 13, 16, highest, highest])
     program = Program("return x + 0", [example, *others], rng.choice(DTYPES), opset)
 
-    lines, is_exact, length = [], True, draw(st.integers(2, 6))
+    lines, tests, is_exact, length = [], [], True, draw(st.integers(2, 6))
     for _ in range(20 * length):
-        kind = rng.choice([VIEWS, VIEWS, PIECES, PIECES, WRITES, ARITHMETIC, ROUNDING, *[STEPWISE] * is_exact])
-        step = rng.choice(kind).replace("{n}", rng.choice(SIZES))
-        step = step.format(d=rng.choice([0, 1, 2, -1, -2]), k=rng.choice([2, 2, 3, 4]), j=rng.choice([1, 2]))
-        longer = Program("\n".join([*lines, step, "return x"]), program.shapes, program.dtype, opset)
-        if len(lines) < length and (is_exact or "x > " not in step) and longer.runs_alike():
-            program, lines, is_exact = longer, [*lines, step], is_exact and kind is not ROUNDING and "atan2" not in step
+        kinds = [VIEWS, VIEWS, PIECES, PIECES, WRITES, ARITHMETIC, ROUNDING, *[STEPWISE] * is_exact]
+        may_branch = route != "script" and len(tests) < _MOST_BRANCHES
+        kind = rng.choice([*kinds, *[BRANCHES] * 2 * may_branch])
+        test = _filled(rng.choice(ON_SIZES + ON_VALUES * is_exact), rng)
+        step = _filled(_with_sides(rng.choice(kind), rng).replace("{test}", test), rng)
+        longer = replace(program, source="\n".join([*lines, step, "return x"]))
+        its_tests = [*tests, test] if kind is BRANCHES else tests
+        is_safe = is_exact or "x > " not in step
+        if len(lines) < length and is_safe and all(each.runs_alike() for each in longer.on_every_path(its_tests)):
+            program, lines, tests = longer, [*lines, step], its_tests
+            is_exact = is_exact and kind is not ROUNDING and "atan2" not in step
     return program

@@ -50,15 +50,18 @@ def is_inside_a_function_with_a_symbolic() -> bool:
 
 
 def variable_name(tensor: torch.Tensor) -> str:
-    """What the calling code calls a tensor. The tracer names the file's inputs so, and would take our names."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    frame = next(each for each in frames if not _is_in_between(each.f_code))
-    names = (name for name, value in frame.f_locals.items() if value is tensor)
+    """The tracer names inputs after the variables of the second frame from the inside. Ours must not count."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)) if not _is_in_between(frame.f_code))
+    innermost, second = next(frames), next(frames)
+    if second.f_code is innermost.f_code:  # a function of torch.nn.functional, which the mode has called once more
+        second = next(frames)
+    names = (name for name, value in second.f_locals.items() if value is tensor)
     return "" if (name := next(names, "")) == "self" else name
 
 
 def _is_in_between(code: CodeType) -> bool:
-    return is_ours(code.co_filename) or code.co_varnames == _CALL.co_varnames
+    is_dispatching = code is torch.overrides.handle_torch_function.__code__
+    return is_dispatching or is_ours(code.co_filename) or code.co_varnames == _CALL.co_varnames
 
 
 @functools.lru_cache(maxsize=4096)

@@ -106,13 +106,13 @@ class OwnGenerator(nn.Module):
 @case("trace")
 def randn_with_generator():
     model = OwnGenerator(lambda x, g: x + torch.randn(x.shape, generator=g, dtype=x.dtype))
-    return Case(model, chances((3, 4), (2, 5)), random=True, warns=True)
+    return Case(model, chances((3, 4), (2, 5)), random=True)
 
 
 @case("trace")
 def multinomial_with_generator():
     model = OwnGenerator(lambda x, g: torch.multinomial(x, 1, generator=g))
-    return Case(model, chances((3, 4), (2, 5)), random=True, warns=True)
+    return Case(model, chances((3, 4), (2, 5)), random=True)
 
 
 # Uniform and integer draws

@@ -1,0 +1,32 @@
+"""Models with Python branches, and inputs that take each side."""
+
+import torch
+from harness import model_of
+from torch import nn
+
+
+def levels(*means):
+    """One input near each mean, with a batch that grows."""
+    return [(torch.rand(2 + number, 4) * 0.2 + mean,) for number, mean in enumerate(means)]
+
+
+def lengths(*sizes):
+    return [(torch.randn(2, size),) for size in sizes]
+
+
+def batches(*sizes):
+    return [(torch.randn(size, 4),) for size in sizes]
+
+
+def model_with(source, arguments="x"):
+    """It has three layers and some stored tensors, and returns `x.tanh()` unless `source` returns."""
+    layers = {name: nn.Linear(4, 4) for name in "abc"}
+    stored = {"steps": torch.tensor([2, 1, 0]), "gain": nn.Parameter(torch.ones(2))}
+    model = model_of(f"{source}\nreturn x.tanh()", arguments, **layers, **stored)
+    model.register_buffer("kept", torch.tensor([3.0, 4.0]))
+    return model
+
+
+def place_of(model, line):
+    """Of a line of the source, counted from 1."""
+    return f"{type(model).__name__}.py:{line + 2}"
