@@ -26,5 +26,6 @@ from ._core.runtimes import Runtime
 from ._core.settings import NOISE_MODES, TARGETS, Settings
 from ._core.truths import TRUTHS
 from ._core.value import ONNX_TYPES, TORCH_TYPES, Facts, Ints, Literal, Shape, Value
+from ._core.writes import written_tensors
 from ._dynamo.hooks import DynamoHooks
 from ._ops.sampling import streams

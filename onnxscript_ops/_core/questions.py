@@ -156,6 +156,8 @@ class Subject:
 
     model: torch.nn.Module
     arguments: object
+    # Takes what to put in the place of each input tensor, and gives a function that calls the model eagerly on those.
+    call_on: Callable[[Callable[[torch.Tensor], torch.Tensor]], Callable[[], object]]
     axes: Sequence[Axis]
     # As under torch.export. Large inputs then cost nothing, but the graph takes for granted what holds at their sizes.
     runs_on_stand_ins: bool

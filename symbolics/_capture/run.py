@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from onnxscript_ops._interface import Captured, Condition, OnSizes, Sizes
+from onnxscript_ops._interface import Captured, Condition, OnData, OnSizes, Sizes
 
 from .links import Links, Restart
 from .sizes import Answer, Axes
@@ -31,6 +31,7 @@ class Question:
     stack: Stack
     answer: bool
     is_open: bool = False  # whether some input gets the other answer, after the same ones so far
+    is_on_data: bool = False
     is_on_sizes: bool = False
     other_sizes: Sequence[Sizes] = ()  # that do
 
@@ -158,14 +159,14 @@ class Run:
         self._read_planned()
         stack, kind = _stack(), condition.read()
         if kind is not None and kind.identity in self._answers:
-            return Question(stack, self._answers[kind.identity])
+            return Question(stack, self._answers[kind.identity], is_on_data=isinstance(kind, OnData))
         answer = condition.answer_for_example()
         if kind is None and answer is not None:
             return Question(stack, answer)
         if answer is None:
             answer = self._guess(stack)
 
-        question = Question(stack, answer, is_open=True)
+        question = Question(stack, answer, is_open=True, is_on_data=True)
         if isinstance(kind, OnSizes):
             question = self._on_sizes(stack, Answer(kind, answer))
         if question.is_open:

@@ -16,9 +16,10 @@ import torch
 from onnxscript_ops._interface import Captured, ExportWarning, Subject, first_line
 
 from .links import Links
+from .rehearsal import Rehearsal
 from .run import Abandoned, Plan, Question, Run
 from .sizes import Axes
-from .stack import is_raised_by_the_model
+from .stack import Line, is_raised_by_the_model, line_of
 from .state import State
 from .tree import Check, Gap, Path
 
@@ -36,6 +37,8 @@ class Runner(Generic[Captured]):
         self._capture, self._links, self._runs_on_stand_ins = capture, links, subject.runs_on_stand_ins
         self._roots, self._axes = (subject.model, subject.arguments), Axes(subject.axes, subject.runs_on_stand_ins)
         self._states = [State(self._roots)]
+        self._call_on = subject.call_on
+        self._rehearsal: Rehearsal | None = None
         self.example = self._run_example()
         self._states[0].replace_stand_ins()
 
@@ -56,7 +59,7 @@ class Runner(Generic[Captured]):
         """The graph that the exporter makes by itself, which takes each check of a size for granted."""
         if self._runs_on_stand_ins and any(each.is_open and each.is_on_sizes for each in self.example.run.questions):
             self._states[0].restore()
-            with contextlib.suppress(Exception), _unheard(self.example.run):
+            with contextlib.suppress(Exception), _unheard():
                 return self._run_example(meets_only_checks=True).capture
         return self.example.capture
 
@@ -69,6 +72,20 @@ class Runner(Generic[Captured]):
             yield
         finally:
             after_the_example.restore()
+
+    def raises_at(self, line: Line, parent: Run, number: int) -> bool:
+        """Whether the other side of a question does. Far quicker than `other_side`, for several questions of a run."""
+        if not parent.questions[number].is_on_data or parent.plan.forces_sizes:
+            return False
+
+        def prepare() -> Callable[[], object]:
+            self._states[0].restore()
+            return self._call_on(parent.input_for)
+
+        if self._rehearsal is None or self._rehearsal.run is not parent:
+            self._rehearsal = Rehearsal(parent, prepare)
+        with _unheard():
+            return self._rehearsal.line_of_raise(number) == line
 
     def other_side(self, parent: Run, number: int) -> Outcome:
         *earlier, question = parent.questions[: number + 1]
@@ -107,12 +124,13 @@ class Runner(Generic[Captured]):
         run = Run(plan, self._axes, self._states, self._links, self.example.run)
         self._states[0].restore()
         try:
-            with _unheard(run):
+            with _unheard() as caught:
                 path = Path(run, run.call(self._capture))
         except Abandoned as error:
             return run, Gap(str(error), _NEEDS_AN_EXAMPLE)
         except (Exception, SystemExit) as error:
             return run, self._end_of_failure(run, error)
+        run.warnings += [str(each.message) for each in caught if each.category is ExportWarning]
         if cause := self._flaw_in(path):
             return run, Gap(cause, _NEEDS_AN_EXAMPLE)
         return run, path
@@ -136,7 +154,9 @@ class Runner(Generic[Captured]):
         has_got_there = run.has_followed_the_plan or bool(run.plan.changes)
         if has_got_there and not has_new_failures and is_raised_by_the_model(error, askers):
             # What the model did with that number may be why it raised.
-            return LIKELY_A_CHECK if run.has_an_unknown_number else Check()
+            if run.has_an_unknown_number:
+                return LIKELY_A_CHECK
+            return Check(line_of(error) if len(run.questions) == len(run.plan.questions) else None)
         return Gap(f"that side fails at export ({first_line(error)})", _NEEDS_AN_EXAMPLE)
 
 
@@ -146,7 +166,7 @@ def _spread(tensor: torch.Tensor) -> torch.Tensor:
 
 
 @contextlib.contextmanager
-def _unheard(run: Run) -> Iterator[None]:
+def _unheard() -> Iterator[list[warnings.WarningMessage]]:
     """What a side prints, logs or warns is about an input that nobody has given. A debugger there finds no input."""
     with contextlib.ExitStack() as undo:
         undo.enter_context(contextlib.redirect_stdout(io.StringIO()))
@@ -157,7 +177,4 @@ def _unheard(run: Run) -> Iterator[None]:
         logging.disable(logging.CRITICAL)
         caught = undo.enter_context(warnings.catch_warnings(record=True))
         warnings.simplefilter("always")
-        yield
-    for each in caught:
-        if each.category is ExportWarning:
-            run.warn(str(each.message))
+        yield caught

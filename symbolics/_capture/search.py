@@ -12,7 +12,7 @@ from onnxscript_ops._interface import Captured
 from .idle import are_idle
 from .run import Run
 from .runner import LIKELY_A_CHECK, Runner
-from .stack import Stack
+from .stack import Line, Stack
 from .tree import Check, Fork, Gap, Path, Side
 
 MOST_PATHS = 32
@@ -54,6 +54,7 @@ class Search(Generic[Captured]):
         self._pending: list[_Pending] = []
         self._tried: set[Stack] = set()
         self._checks: Counter[Stack] = Counter()
+        self._raising_lines: dict[Line, Line | None] = {}  # of each line that has been a check
         self._branching: set[Stack] = set()  # whose other side has given a path
         self._mattering: set[Stack] = set()  # whose other side has given a gap, or another graph
 
@@ -99,6 +100,10 @@ class Search(Generic[Captured]):
         if self._checks[stack] >= _MOST_CHECKS_RUN:
             fork.sides[answer] = LIKELY_A_CHECK
             return
+        raising_line = self._raising_lines.get(stack.line)
+        if raising_line and self._runner.raises_at(raising_line, pending.run, fork.number):
+            fork.sides[answer] = Check()
+            return
         run, end = self._runner.other_side(pending.run, fork.number)
         if isinstance(end, Path) and len(self.paths) == MOST_PATHS:
             self.is_cut_short = True
@@ -106,6 +111,7 @@ class Search(Generic[Captured]):
         fork.sides[answer] = self._forks_to(end, run)
         if isinstance(end, Check):
             self._checks[stack] += 1
+            self._raising_lines[stack.line] = end.line
         elif isinstance(end, Gap):
             self._mattering.add(stack)
         else:

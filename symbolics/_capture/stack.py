@@ -12,20 +12,29 @@ from types import CodeType, FrameType
 from onnxscript_ops._interface import is_ours, is_the_users
 
 _RAISE = opcode.opmap["RAISE_VARARGS"]
+Line = tuple[CodeType, int]
 
 
 @dataclass(frozen=True)
 class Stack:
     """The calls that lead to a place in the model, from the inside out."""
 
-    lines: tuple[tuple[CodeType, int], ...]
+    lines: tuple[Line, ...]
     instruction: int  # of the user's innermost frame, which tells the two halves of `a and b` apart
 
     @property
+    def users_lines(self) -> tuple[Line, ...]:
+        return tuple((code, line) for code, line in self.lines if is_the_users(code.co_filename))
+
+    @property
+    def line(self) -> Line:
+        """The user's innermost, unless the model is all torch's."""
+        return (self.users_lines or self.lines)[0]
+
+    @property
     def where(self) -> str:
-        places = [(code.co_filename, line) for code, line in self.lines]
-        file, line = next((place for place in places if is_the_users(place[0])), places[0])
-        return f"{file}:{line}"
+        code, line = self.line
+        return f"{code.co_filename}:{line}"
 
 
 def current_stack(outermost: CodeType) -> Stack:
@@ -37,6 +46,11 @@ def current_stack(outermost: CodeType) -> Stack:
             frames.append(frame)
     innermost = next((frame for frame in frames if is_the_users(frame.f_code.co_filename)), frames[0])
     return Stack(tuple((frame.f_code, frame.f_lineno) for frame in frames), innermost.f_lasti)
+
+
+def line_of(error: BaseException) -> Line:
+    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+    return frame.f_code, line
 
 
 def is_raised_by_the_model(error: BaseException, askers: Collection[CodeType]) -> bool:

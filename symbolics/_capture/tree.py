@@ -9,7 +9,7 @@ from typing import Generic, Union
 from onnxscript_ops._interface import Captured
 
 from .run import Run
-from .stack import Stack
+from .stack import Line, Stack
 
 
 @dataclass(eq=False)
@@ -24,6 +24,8 @@ class Path(Generic[Captured]):
 @dataclass(frozen=True)
 class Check:
     """The model itself has raised."""
+
+    line: Line | None = None  # at which it has, if that was straight after the last planned answer
 
 
 @dataclass(frozen=True)

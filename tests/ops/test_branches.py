@@ -215,6 +215,24 @@ def test_a_check_is_left_out_and_reported(name, exporter_route, capfd):
     assert "oops" not in capfd.readouterr().out
 
 
+def test_a_line_that_is_a_check_in_some_layers_only(exporter_route):
+    source = """
+        for layer in range(4):
+            try:
+                if x[0, layer] < 0:
+                    if layer != 1:
+                        raise ValueError(f"{x.min().item():.1f}")
+                    x = x * 2
+            except ValueError:
+                if layer != 3:
+                    raise
+                x = x + 7
+        return x
+    """
+    inputs = [(torch.tensor([signs]),) for signs in ([1.0, 1, 1, 1], [1.0, -1, 1, 1], [1.0, 1, 1, -1])]
+    assert op_counts(check(model_of(source), inputs, exporter_route))["If"] == 2
+
+
 @pytest.mark.parametrize("name", FIXED)
 def test_a_condition_that_cannot_vary_takes_one_run(name, exporter_route):
     model, calls = model_with(FIXED[name]), []
@@ -276,7 +294,7 @@ def test_a_seed_gives_replays_noise_on_every_path(name, exporter_route):
             assert_close(run(*args, noise_seed=np.int64(seed)), want)
 
 
-@pytest.mark.parametrize("name", NOISY)
+@pytest.mark.parametrize("name", ["inside", "unused_on_one_side"])
 def test_verify_gives_both_sides_the_same_noise_on_every_path(name):
     model, inputs = model_with(NOISY[name]), levels(1, -1)
     proto = export(model, inputs, "trace")

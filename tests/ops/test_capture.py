@@ -98,9 +98,7 @@ def test_a_number_that_cannot_change_the_result_gives_none(source):
     check(model, tensors(*SEQUENCES), "trace")
 
 
-@pytest.mark.parametrize(
-    "source", ["x / len(x)",  "x.clamp(max=x.mean().item())", "x.view(len(x), -1)[: len(x) - 1]"]
-)
+@pytest.mark.parametrize("source", ["x / len(x)", "x.clamp(max=x.mean().item())", "x.view(len(x), -1)[: len(x) - 1]"])
 def test_len_and_item_stay_linked(source):
     check(source, tensors(*SEQUENCES), "trace")
 

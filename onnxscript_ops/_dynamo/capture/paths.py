@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -58,7 +59,11 @@ def find_paths(
         run.start_again()
         return capture_with(run, pinned)
 
-    subject = Subject(model, (args, kwargs), list(dynamic.axes.values()), runs_on_stand_ins=True)
+    def call_on(input_for: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[], object]:
+        own_args, own_kwargs = private_torch.map_tensors(input_for, (args, kwargs))
+        return functools.partial(model, *own_args, **own_kwargs)
+
+    subject = Subject(model, (args, kwargs), call_on, list(dynamic.axes.values()), runs_on_stand_ins=True)
     return host.explore(subject, capture_path, export)
 
 

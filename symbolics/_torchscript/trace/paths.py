@@ -86,13 +86,16 @@ def find_paths(
         graph = graph if run.is_example else graph._replace(results=_mapped(torch.Tensor.detach, graph.results))
         return Trace(graph, inputs, list(conditions))
 
+    def call_on(input_for: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[], object]:
+        return functools.partial(model, *_mapped(input_for, args))
+
     leaves = facts.leaves(args)
     axes = [
         Axis(leaves[position], dim, name, leaves[position].size(dim))
         for position, names in inputs.fed.items()
         for dim, name in names.items()
     ]
-    return host.explore(Subject(model, args, axes, runs_on_stand_ins=False), trace, export)
+    return host.explore(Subject(model, args, call_on, axes, runs_on_stand_ins=False), trace, export)
 
 
 def _mapped(function: Callable[[torch.Tensor], torch.Tensor], nested: _Nested) -> _Nested:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import DATA, TRUTHS, Run, Settings, aten, is_the_users
+from onnxscript_ops._interface import DATA, TRUTHS, Run, Settings, aten, is_the_users, written_tensors
 
 from .. import facts, private_torch
 from . import callers, size_conditions
@@ -19,8 +19,6 @@ from .open_trace import OpenTrace
 from .traced_sizes import Losses, is_size, numbers_in
 
 _CONVERSIONS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__"}
-_WRITING_OPERATORS = {f"__i{name}__" for name in "add sub mul div truediv floordiv mod pow and or xor".split()}
-_WRITING_OPERATORS.add("__setitem__")
 
 
 class Watcher(torch.overrides.TorchFunctionMode):
@@ -177,20 +175,16 @@ class Watcher(torch.overrides.TorchFunctionMode):
 
     def _before_writes(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """Returns the arguments to call with."""
-        is_named_so = name in _WRITING_OPERATORS or (name.endswith("_") and not name.endswith("__"))
-        written = args[:1] if is_named_so or kwargs.get("inplace") else kwargs.get("out")
-        if written is None:
+        written = written_tensors(name, args, kwargs)
+        if not written:
             return args
         with private_torch.not_tracing():
-            for target in _tensors(written):
+            for target in written:
                 self._run.before_write(target)
-        if is_named_so and args and id(args[0]) in self._parameters and any(map(self._changes, _tensors(args[1:]))):
+        sources = (each for each in facts.leaves(args[1:]) if isinstance(each, torch.Tensor))
+        if args and args[0] is written[0] and id(args[0]) in self._parameters and any(map(self._changes, sources)):
             return [self._parameters[id(args[0])][0].detach(), *args[1:]]
         return args
-
-
-def _tensors(nested: object) -> list[torch.Tensor]:
-    return [each for each in facts.leaves(nested) if isinstance(each, torch.Tensor)]
 
 
 @functools.cache
