@@ -82,15 +82,15 @@ class Run(Protocol):
 
     def before_write(self, tensor: torch.Tensor) -> None: ...
 
-    def link_len(self) -> None:
-        """The model wants the `len` of a tensor, which varies. This may end the run, and begin it again."""
+    def link_builtins(self) -> None:
+        """`len`, `max` or `min` may be at work on a size that varies. This may end the run, and begin it again."""
 
     def note_linked_number(self) -> None: ...
 
     def note_failed_call(self) -> None:
         """A torch function has raised."""
 
-    def take_number(self, number: torch.Tensor) -> tuple[torch.Tensor, Callable[[Condition], None]]:
+    def take_number(self, number: torch.Tensor, is_from_data: bool) -> tuple[torch.Tensor, Callable[[Condition], None]]:
         """Python is about to take the plain value of a tensor that varies.
 
         Gives the tensor to take it from, and what to call with the condition that it has the example's value, unless

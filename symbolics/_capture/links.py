@@ -1,10 +1,11 @@
-"""Keeping the numbers of `len(x)` and `x.item()` linked to the graph, so that a test of one is still a question."""
+"""Keeping the numbers of `len(x)`, `max(n, 1)` and `x.item()` linked to the graph."""
 
 from __future__ import annotations
 
+import functools
 import sys
 import traceback
-from collections.abc import Sized
+from collections.abc import Mapping, Sequence, Sized
 from types import FrameType
 
 import torch
@@ -17,25 +18,29 @@ class Restart(BaseException):
 
 
 class Links:
-    """Python's `len` makes a plain int of whatever it is given, so a module that needs it gets one of its own."""
+    """Python's `len` makes a plain int of a size, and `max` a branch. So a module that needs it gets its own."""
 
     def __init__(self) -> None:
         self.are_allowed, self.are_used = True, False
-        self._namespaces: list[dict[str, object]] = []
+        self._shadowed: list[tuple[dict[str, object], str]] = []
 
-    def link_len(self) -> None:
-        """In the module whose code is asking for the length of a tensor."""
+    def link_builtins(self) -> None:
+        """In the module whose code is asking about a tensor."""
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
         asker = next(frame for frame in frames if not is_ours(frame.f_code.co_filename) and not _dispatches(frame))
-        if self.are_allowed and is_the_users(asker.f_code.co_filename) and "len" not in asker.f_globals:
-            asker.f_globals["len"] = _linked_len
-            self._namespaces.append(asker.f_globals)
-            self.are_used = True
-            raise Restart
+        names = [name for name in _LINKED if name not in asker.f_globals]
+        if not names or not self.are_allowed or not is_the_users(asker.f_code.co_filename):
+            return
+        for name in names:
+            asker.f_globals[name] = _LINKED[name]
+            self._shadowed.append((asker.f_globals, name))
+        self.are_used = True
+        raise Restart
 
     def undo(self) -> None:
-        while self._namespaces:
-            del self._namespaces.pop()["len"]
+        while self._shadowed:
+            namespace, name = self._shadowed.pop()
+            del namespace[name]
 
 
 def _dispatches(frame: FrameType) -> bool:
@@ -43,5 +48,33 @@ def _dispatches(frame: FrameType) -> bool:
     return is_torchs and frame.f_code.co_name in ("__len__", "handle_torch_function", "__torch_function__")
 
 
-def _linked_len(sized: Sized) -> int:
+def _len(sized: Sized) -> int:
     return sized.__len__() if isinstance(sized, torch.Tensor) else len(sized)
+
+
+def _max(*args: object, **options: object) -> object:
+    sizes = _traced_sizes(args, options)
+    return functools.reduce(torch.maximum, sizes) if sizes else max(*args, **options)  # type: ignore[call-overload]
+
+
+def _min(*args: object, **options: object) -> object:
+    sizes = _traced_sizes(args, options)
+    return functools.reduce(torch.minimum, sizes) if sizes else min(*args, **options)  # type: ignore[call-overload]
+
+
+def _traced_sizes(args: Sequence[object], options: Mapping[str, object]) -> list[torch.Tensor]:
+    """The arguments as tensors, if they are all whole numbers and some are traced. torch.export does this itself."""
+    items = args[0] if len(args) == 1 and isinstance(args[0], (list, tuple)) else args
+    tensors = [each for each in items if isinstance(each, torch.Tensor)]
+    if options or not tensors or not torch.jit.is_tracing() or not all(map(_is_whole_number, items)):
+        return []
+    return [
+        each if isinstance(each, torch.Tensor) else torch.full((), each, device=tensors[0].device) for each in items
+    ]
+
+
+def _is_whole_number(item: object) -> bool:
+    return type(item) is int or (isinstance(item, torch.Tensor) and item.dim() == 0 and item.dtype == torch.int64)
+
+
+_LINKED: dict[str, object] = {"len": _len, "max": _max, "min": _min}

@@ -6,51 +6,101 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
+import functools
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Hashable, Iterator, Sequence
 
+import torch
+
+from .run import Change
+from .runner import Runner
 from .stack import Stack
-from .tree import Check, Gap, Guard, Path
-
-if TYPE_CHECKING:
-    from .run import Change
-    from .runner import Runner
+from .tree import Gap, Guard, Path
 
 _MOST_LITERALS = 8
-_LARGE = 2**20  # beyond most thresholds, and still fit for `range`
-_GAP = Gap(
-    "a number that changes with the input leaves the trace as a plain Python value",
+_LARGE = (2**12, 2**20)  # in this order, since the number may count the rounds of a loop
+_CAUSE = "a number that changes with the input leaves the trace as a plain Python value"
+_WAY_OUT = (
     "Keep it a tensor (n ** 0.5 for math.sqrt(n), n.long() for int(n), torch.empty for a legacy constructor), "
-    "or use dynamo=True",
-    is_about_a_number=True,
+    "or use dynamo=True"
 )
 
 
-def guards_of(path: Path, runner: Runner) -> list[Guard]:
+class _Effect(enum.Enum):
+    NONE = enum.auto()
+    ANOTHER_GRAPH = enum.auto()
+    UNKNOWN = enum.auto()  # the model rejects that number, or it is the example's
+
+
+def guard_lost_numbers(paths: Sequence[Path], runner: Runner) -> None:
+    compared: set[Hashable] = set()  # the lines at which no comparison has shown
+    for path in paths:
+        lines = {each.stack.lines for each in path.run.lost_numbers.values()}
+        stacks = [each.stack for each in path.run.lost_numbers.values()]
+        # Another path can still compute with the number.
+        if lines and lines <= compared and _effect(path, stacks, _NEIGHBOURS[0], runner) is _Effect.NONE:
+            continue
+        if not _guard_path(path, runner):
+            compared |= lines
+
+
+def _guard_path(path: Path, runner: Runner) -> bool:
+    """Returns whether any number matters."""
     lost = path.run.lost_numbers
-    mattering = {stack for stack in dict.fromkeys(lost.values()) if _matters(path, stack, runner)}
-    return [Guard(number, stack.where, True, _GAP) for number, stack in lost.items() if stack in mattering]
+    stacks = list({each.stack.lines: each.stack for each in lost.values()}.values())
+    if not stacks or not _matter(path, stacks, runner):
+        return False
+    mattering = [each for each in stacks if _matter(path, [each], runner)] if len(stacks) > 1 else []
+    for stack in mattering or stacks:
+        numbers = {key: each for key, each in lost.items() if each.stack.lines == stack.lines}
+        is_size = not any(each.is_from_data for each in numbers.values())
+        if is_size and any(_effect(path, [stack], change, runner) is _Effect.NONE for change in _NEIGHBOURS):
+            # As in `range(0, n, 512)`. A guard would stop the many other sizes at which the file is right.
+            path.run.warn(f"In {stack.where}, {_CAUSE}, so the file is wrong at some other sizes. {_WAY_OUT}.")
+        else:
+            gap = Gap(_CAUSE, _WAY_OUT, is_about_a_number=True)
+            path.guards += [Guard(key, stack.where, True, gap) for key in numbers]
+    return True
 
 
-def _matters(path: Path, stack: Stack, runner: Runner) -> bool:
-    """Unless some other number gives the same graph, and none gives another."""
-    is_ever_the_same = False
-    for change in _changes(stack):
-        plan = dataclasses.replace(path.run.plan, questions=path.run.questions, changes={stack.lines: change})
-        _, end = runner.run(plan)
-        if isinstance(end, Path) and end.capture.identity == path.capture.identity:
-            is_ever_the_same = True
-        elif not isinstance(end, Check) and not (isinstance(end, Gap) and end.is_quiet):
+def _matter(path: Path, stacks: Collection[Stack], runner: Runner) -> bool:
+    """They do, unless some other numbers give the same graph and none give another."""
+    effects = set()
+    for change in _changes(stacks):
+        effects.add(_effect(path, stacks, change, runner))
+        if _Effect.ANOTHER_GRAPH in effects:
             return True
-    return not is_ever_the_same
+    return _Effect.NONE not in effects
 
 
-def _changes(stack: Stack) -> Iterator[Change]:
-    """The first shows nearly every use. The others are for comparisons, mostly with a literal of the same function."""
-    yield lambda number: number + 1
-    yield lambda number: number + -1
-    constants = [each for code, _ in stack.lines[:1] for each in code.co_consts if type(each) in (int, float)]
-    literals = [each for each in constants if math.isfinite(each) and abs(each) < _LARGE][:_MOST_LITERALS]
-    for value in dict.fromkeys([0, *literals, _LARGE]):
-        yield lambda number, value=value: number * 0 + value  # type: ignore[misc]
+def _effect(path: Path, stacks: Collection[Stack], change: Change, runner: Runner) -> _Effect:
+    changes = {stack.lines: change for stack in stacks}
+    run, end = runner.run(dataclasses.replace(path.run.plan, questions=path.run.questions, changes=changes))
+    if run.has_strayed:
+        return _Effect.ANOTHER_GRAPH
+    if not isinstance(end, Path):
+        return _Effect.ANOTHER_GRAPH if run.has_returned else _Effect.UNKNOWN
+    if end.capture.identity != path.capture.identity:
+        return _Effect.ANOTHER_GRAPH
+    return _Effect.NONE if run.has_changed_a_number else _Effect.UNKNOWN
+
+
+def _next_to(direction: int, number: torch.Tensor) -> torch.Tensor:
+    return number + direction * (number.abs() / 128 + 2**-10 if number.is_floating_point() else 1)
+
+
+_NEIGHBOURS = [functools.partial(_next_to, 1), functools.partial(_next_to, -1)]
+
+
+def _changes(stacks: Collection[Stack]) -> Iterator[Change]:
+    """The neighbours show nearly every use. The others are for comparisons, mostly with a literal of that function."""
+    yield from _NEIGHBOURS
+    constants = [each for stack in stacks for each in stack.line[0].co_consts if type(each) in (int, float)]
+    literals = list(dict.fromkeys(each for each in constants if math.isfinite(each)))
+    for value in dict.fromkeys([0, -1, *literals[: _MOST_LITERALS * len(stacks)], *_LARGE]):
+        yield functools.partial(_filled, value)
+
+
+def _filled(value: float, number: torch.Tensor) -> torch.Tensor:
+    return torch.full_like(number, value, dtype=torch.float64)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Generic
 
 from onnxscript_ops._interface import Capture, Captured, Export, Host, PathFile, Subject, UnsupportedError, first_line
 
-from . import lost_numbers
 from .links import Links
+from .lost_numbers import guard_lost_numbers
 from .run import Run
 from .runner import Runner
 from .search import find_paths
@@ -32,8 +32,7 @@ def explore(subject: Subject, capture: Callable[[Run], Captured], export: Export
             return Paths(runner.example, runner.example, export, host)
         with runner.restoring():
             tree, found = find_paths(runner)
-            for path in found:
-                path.guards = lost_numbers.guards_of(path, runner)
+            guard_lost_numbers(found, runner)
             paths = Paths(tree, runner.example, export, host)
             if paths.has_only_checks:
                 paths.example = runner.with_checks_assumed()

@@ -40,6 +40,12 @@ class Question:
 
 
 @dataclass(frozen=True)
+class LostNumber:
+    stack: Stack
+    is_from_data: bool
+
+
+@dataclass(frozen=True)
 class Plan:
     sizes: Sizes
     questions: Sequence[Question] = ()  # the first that the run will meet, with their answers
@@ -65,7 +71,8 @@ class Run:
         self.warnings: list[str] = []
         self.failed_calls: set[Hashable] = set()
         self.has_an_unknown_number = False
-        self.lost_numbers: dict[int, Stack] = {}
+        self.lost_numbers: dict[int, LostNumber] = {}
+        self.has_changed_a_number = self.has_strayed = self.has_returned = False
         self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
         self._answers: dict[Hashable, bool] = {}
         self._size_answers: list[Answer] = []
@@ -76,7 +83,9 @@ class Run:
         """Stacks end at this frame."""
         while True:
             try:
-                return capture(self)
+                captured = capture(self)
+                self.has_returned = True
+                return captured
             except Restart:
                 self._states[0].restore()
                 self._clear()
@@ -100,8 +109,9 @@ class Run:
         for state in self._states:
             state.before_write(tensor)
 
-    def link_len(self) -> None:
-        self._links.link_len()
+    def link_builtins(self) -> None:
+        if self.is_example:  # later, other runs would ask other questions than those that were planned
+            self._links.link_builtins()
 
     def note_linked_number(self) -> None:
         self._links.are_used = True
@@ -109,16 +119,19 @@ class Run:
     def note_failed_call(self) -> None:
         self.failed_calls.add(_stack().lines)
 
-    def take_number(self, number: torch.Tensor) -> tuple[torch.Tensor, Callable[[Condition], None]]:
+    def take_number(self, number: torch.Tensor, is_from_data: bool) -> tuple[torch.Tensor, Callable[[Condition], None]]:
         stack = _stack()
-        change = self.plan.changes.get(stack.lines)
+        taken = number
+        if change := self.plan.changes.get(stack.lines):
+            taken = change(number).to(number.dtype)
+            self.has_changed_a_number |= not torch.equal(taken, number)
 
         def keep(condition: Condition) -> None:
             key = -1 - len(self.lost_numbers)  # apart from the numbers of questions
-            self.lost_numbers[key] = stack
+            self.lost_numbers[key] = LostNumber(stack, is_from_data)
             condition.keep(key)
 
-        return change(number).to(number.dtype) if change else number, keep
+        return taken, keep
 
     def note_unknown_number(self) -> None:
         self.has_an_unknown_number |= self.has_followed_the_plan
@@ -140,6 +153,7 @@ class Run:
     def _planned(self, condition: Condition, number: int) -> Question:
         question = self.plan.questions[number]
         if question.stack.lines != _stack().lines:
+            self.has_strayed = True
             raise Abandoned("the model takes another way there each time that it runs")
         if question.is_open:
             self._unread.append((condition, question.answer))

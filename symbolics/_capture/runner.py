@@ -8,7 +8,7 @@ import io
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Generic, Union
 
 import torch
@@ -25,6 +25,7 @@ from .tree import Check, Gap, Path
 
 LIKELY_A_CHECK = Gap("the model most likely raises there", "Make that check outside the model", is_quiet=True)
 _NEVER_REACHED = Gap("the model fails earlier at such sizes", "Make that axis static", is_quiet=True)
+_NO_INPUT_FOUND = Gap("no input of a fair size leads there", "Give that axis a maximum", is_quiet=True)
 _NO_EMPTY_INPUT = Gap("that side, for an empty input, fails at export", "Make that axis static", is_quiet=True)
 _NEEDS_AN_EXAMPLE = "Export with an example that takes that side, or write the branch with torch.where"
 Outcome = tuple[Run, Union[Path, Check, Gap]]
@@ -39,7 +40,9 @@ class Runner(Generic[Captured]):
         self._states = [State(self._roots)]
         self._call_on = subject.call_on
         self._rehearsal: Rehearsal | None = None
+        self._known_graphs: set[Hashable] = set()
         self.example = self._run_example()
+        self._remember(self.example)
         self._states[0].replace_stand_ins()
 
     def _run_example(self, meets_only_checks: bool = False) -> Path[Captured]:
@@ -118,7 +121,9 @@ class Runner(Generic[Captured]):
         if reached:  # that side fails even on inputs that lead there
             run, end = reached[0]
             return run, _NO_EMPTY_INPUT if all(0 in sizes.values() for sizes in question.other_sizes) else end
-        return run, _NEVER_REACHED if failures and isinstance(end, Gap) else end
+        if isinstance(end, Gap):
+            return run, _NEVER_REACHED if failures else _NO_INPUT_FOUND
+        return run, end
 
     def run(self, plan: Plan) -> Outcome:
         run = Run(plan, self._axes, self._states, self._links, self.example.run)
@@ -133,7 +138,15 @@ class Runner(Generic[Captured]):
         run.warnings += [str(each.message) for each in caught if each.category is ExportWarning]
         if cause := self._flaw_in(path):
             return run, Gap(cause, _NEEDS_AN_EXAMPLE)
+        # At sizes that lead elsewhere, such a graph may assume what is false on this side.
+        if plan.forces_sizes and self._runs_on_stand_ins and path.capture.identity not in self._known_graphs:
+            return run, _NO_INPUT_FOUND
+        self._remember(path)
         return run, path
+
+    def _remember(self, path: Path[Captured]) -> None:
+        if self._runs_on_stand_ins:
+            self._known_graphs.add(path.capture.identity)
 
     def _flaw_in(self, path: Path[Captured]) -> str:
         run, example = path.run, self.example
@@ -141,8 +154,6 @@ class Runner(Generic[Captured]):
             return "the model takes another way there each time that it runs"
         if run.failed_calls - example.run.failed_calls:
             return "a call on that side fails for the example, and the model goes on"
-        if run.plan.forces_sizes and self._runs_on_stand_ins:
-            return "no small input leads there"
         if path.capture.form != example.capture.form:
             return "its results differ from the example's in number, nesting or dtype"
         return ""
@@ -151,8 +162,7 @@ class Runner(Generic[Captured]):
         last = next((question for question in reversed(run.questions) if question.is_open), None)
         askers = {code for code, _ in last.stack.lines} if last else set()
         has_new_failures = bool(run.failed_calls - self.example.run.failed_calls)
-        has_got_there = run.has_followed_the_plan or bool(run.plan.changes)
-        if has_got_there and not has_new_failures and is_raised_by_the_model(error, askers):
+        if run.has_followed_the_plan and not has_new_failures and is_raised_by_the_model(error, askers):
             # What the model did with that number may be why it raised.
             if run.has_an_unknown_number:
                 return LIKELY_A_CHECK

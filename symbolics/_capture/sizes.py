@@ -62,7 +62,7 @@ class Axes:
                 is_reachable = True
                 if sizes not in examples and self._is_affordable(sizes) and all(each.fits(sizes) for each in slow):
                     examples.append(sizes)
-                if len(examples) == _MOST_EXAMPLES:
+                if len(examples) == (1 if slow else _MOST_EXAMPLES):
                     return OtherSide(examples, is_reachable)
         return OtherSide(examples, is_reachable or self._may_be_a_rare_equality(wanted, current))
 

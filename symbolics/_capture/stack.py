@@ -9,6 +9,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
+import torch
+
 from onnxscript_ops._interface import is_ours, is_the_users
 
 _RAISE = opcode.opmap["RAISE_VARARGS"]
@@ -53,6 +55,13 @@ def line_of(error: BaseException) -> Line:
     return frame.f_code, line
 
 
+def _is_an_assertion_of_torchs(error: BaseException) -> bool:
+    """As where the user's code calls `torch._check` or `torch._assert`."""
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    callers = [file for file in files if file != torch.__file__]
+    return files[-1] == torch.__file__ and is_the_users(callers[-1])
+
+
 def is_raised_by_the_model(error: BaseException, askers: Collection[CodeType]) -> bool:
     """Whether it comes from a `raise` or an `assert` of the user's, or of a layer of torch's among the `askers`.
 
@@ -66,7 +75,7 @@ def is_raised_by_the_model(error: BaseException, askers: Collection[CodeType]) -
     if last is None:
         return False
     code = last.tb_frame.f_code
-    is_the_models = is_the_users(code.co_filename) or code in askers
+    is_the_models = is_the_users(code.co_filename) or code in askers or _is_an_assertion_of_torchs(error)
     if not is_the_models or code.co_code[last.tb_lasti] != _RAISE:
         return False
     # A handler may only have reworded a failure.

@@ -52,6 +52,11 @@ ON_SIZES = {
     "far_size": ("if x.size(1) > 50000:\n    x = x * 2", lengths(4, 50001, 18)),
     "inner_size": ("x = F.avg_pool1d(x, 4)\nif x.size(1) % 2:\n    x = x * 2", lengths(8, 12, 13, 16)),
     "same_condition_often": ("for _ in range(12):\n    x = x * 1.1 if x.size(1) > 5 else x + 1", lengths(4, 8)),
+    "kept_for_a_flag": (
+        "causal = x.size(1) > 5 and True\nq = x[None, :, :, None]\n"
+        "x = F.scaled_dot_product_attention(q, q, q, is_causal=bool(causal) if torch.jit.is_tracing() else causal)",
+        lengths(4, 8),
+    ),
     "unfit_example": (
         "if x.size(1) % 4 == 0:\n    assert x.size(1) % 2 == 0\n    x = x.view(2, -1, 4)[..., 0]",
         lengths(7, 8),
@@ -68,6 +73,7 @@ CHECKS = {
     "and": "if x.min() < -99 and x.max() > 99:\n    raise ValueError('too wide')",
     "else": "if (x < 99).all():\n    x = x + 1\nelse:\n    raise ValueError",
     "sizes": "assert len(x) > 1 and x.size(0) < 99",
+    "torchs_own": "torch._check(bool(x.max() < 99)) if hasattr(torch, '_check') else torch._assert(bool(x.max() < 99), '')",
     "exit": "if not torch.isfinite(x).all().item():\n    print('oops')\n    raise SystemExit(1)",
 }
 FIXED = {
@@ -75,6 +81,7 @@ FIXED = {
     "buffer": "for step in self.kept.long():\n    x = x + int(step) if step.item() % 2 else x.sin()",
     "parameter": "x = x[:1] if self.gain.sum() > 1 else x * 3",
     "static_size": "x = x * 2 if x.size(1) > 3 and self.kept[0] < x.size(1) else x",
+    "size_after_a_view": "y = x.view(x.size(0), 2, -1)\nif y.size(1) == 2:\n    x = y.view(y.size(0), -1).neg()\nif x.size(1) == 4:\n    x = x * 2",
     "equal_sizes": "y = self.a(x)\nx = y if y.size(0) * 4 == x.numel() else x",
 }
 
@@ -92,6 +99,8 @@ def test_a_branch_on_values(name, exporter_route):
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.smoke] * (name == "odd")) for name in ON_SIZES])
 def test_a_branch_on_sizes(name, exporter_route):
+    if name == "kept_for_a_flag" and TORCH < (2, 1):
+        pytest.skip("this torch cannot export attention")
     source, inputs = ON_SIZES[name]
     assert op_counts(check(model_with(source), inputs, exporter_route))["If"] == 1
 

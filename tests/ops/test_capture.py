@@ -98,9 +98,18 @@ def test_a_number_that_cannot_change_the_result_gives_none(source):
     check(model, tensors(*SEQUENCES), "trace")
 
 
-@pytest.mark.parametrize("source", ["x / len(x)", "x.clamp(max=x.mean().item())", "x.view(len(x), -1)[: len(x) - 1]"])
-def test_len_and_item_stay_linked(source):
-    check(source, tensors(*SEQUENCES), "trace")
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x / len(x)",
+        "x * max(x.size(0), 3) * min(x.shape[1:])",
+        "x * torch.tensor(x.max().item())",
+        "x.clamp(max=x.mean().item())",
+        "x.view(len(x), -1)[: len(x) - 1]",
+    ],
+)
+def test_len_max_and_item_stay_linked(source):
+    assert not op_counts(check(source, tensors(*SEQUENCES), "trace"))["If"]
 
 
 def test_nothing_warns_of_sizes_in_a_static_export():

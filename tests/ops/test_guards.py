@@ -99,7 +99,7 @@ LOST_NUMBERS = [
     "self.kept.copy_(x[0, :2]); x = x + int(self.kept[0])",
     "x = x / math.sqrt(x.size(0))",
     "x = sum(x[i] for i in range(len(x)))",
-    "x = x * 2 if int(x.size(0)) == 3 else x",
+    "x = x * 2 if int(x.min()) == -1 or float(x.min()) < -0.5 else x",
     "x = x * x[0].sign().tolist()[0]",
     "x = {'0': self.a, '1': self.b}[str((x.mean() > 0).long().item())](x)",
 ]
@@ -113,6 +113,14 @@ def test_a_number_that_leaves_the_trace_is_held_to_the_examples(source):
     run = runner(proto)
     assert_close(run(*inputs[0]), eager(model, inputs[0]))
     assert_stops(run, inputs[1], model)
+
+
+def test_a_loop_over_chunks_keeps_running_at_the_sizes_that_it_serves():
+    model = model_with("x = torch.cat([x[:, i : i + 64].softmax(1) for i in range(0, x.size(1), 64)], 1)")
+    inputs = lengths(8, 20)
+    proto, message = guarded(model, inputs, "trace")
+    assert place_of(model, 1) in message
+    assert_close(runner(proto)(*inputs[1]), eager(model, inputs[1]))
 
 
 def test_a_number_is_guarded_only_on_the_path_that_uses_it():

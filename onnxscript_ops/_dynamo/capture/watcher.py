@@ -39,6 +39,7 @@ class Watcher:
         self._depth, self._calls = 0, 0
         self.axes: dict[str, Axis] = {}
         self.kept: list[ExportedCondition | SettledComparison] = []
+        self._answered: dict[int, tuple[torch.SymBool, bool]] = {}  # by their ids
         self.form: Hashable = None
         self.identity: Hashable = None
 
@@ -89,6 +90,7 @@ class Watcher:
         symbols = ((private_torch.symbol_of(size), axis) for axis, size in sizes.items())
         self.axes = {symbol.name: axis for symbol, axis in symbols if symbol is not None}
         self.kept = []
+        self._answered.clear()
         self._untold: list[tuple[torch.SymBool, bool]] = []
         self._lost_number: Exception | None = None
 
@@ -123,10 +125,13 @@ class Watcher:
             return original(mode, function, types, args, kwargs)
         if function in TRUTHS and self._is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
             return TRUTHS[function](self._ask, *args, **kwargs)
+        if self._answered:  # `a and b` gives `a` itself, which a torch function may not take for a bool
+            args = tuple(self._answered.get(id(each), (None, each))[1] for each in args)
+            kwargs = {key: self._answered.get(id(each), (None, each))[1] for key, each in kwargs.items()}
         if function is torch.Tensor.__format__ and private_torch.is_stand_in(args[0]):
             args = args[0], ""  # a stand-in takes no precision
         elif function is torch.Tensor.__len__ and args[0].dim() and private_torch.is_symbolic(args[0].shape[0]):
-            self._run.link_len()
+            self._run.link_builtins()
         try:
             result = original(mode, function, types, args, kwargs)
         except Exception:
@@ -178,6 +183,7 @@ class Watcher:
         if condition.is_fixed:
             self._run.on_fix("aten::item", _FIXED, callers.where())
         if isinstance(truth, torch.SymBool):
+            self._answered[id(truth)] = truth, answer
             self._tell(truth, answer, condition)
         return answer
 

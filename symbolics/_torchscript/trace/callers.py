@@ -42,6 +42,11 @@ def place_in_the_model() -> Place:
     return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti)
 
 
+def may_be_in_max_or_min() -> bool:
+    """Those have no frame. This only spares needless runs, and decides nothing about the file."""
+    return not {"max", "min"}.isdisjoint(caller().f_code.co_names)
+
+
 def is_inside_a_function_with_a_symbolic() -> bool:
     """The `forward` of such an autograd.Function is traced, and then thrown away."""
     frames = (frame for frame, _ in traceback.walk_stack(caller()))

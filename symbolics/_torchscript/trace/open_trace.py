@@ -35,8 +35,15 @@ class OpenTrace:
             node = _node_before(node)
         if newest_first:
             self._last_probed = newest_first[0]
-            self._probe.extend(newest_first[::-1])
+            self._probe.extend(self._with_late_conversions(newest_first[::-1]))
         return self._probe
+
+    def _with_late_conversions(self, nodes: list[torch.Node]) -> list[torch.Node]:
+        """The tracer puts the `Int` of a size straight after that size, among the nodes that we have seen."""
+        makers = (raw.node() for node in nodes for raw in facts.inputs_of(node))
+        unseen = dict.fromkeys(maker for maker in makers if maker not in self._probe.positions)
+        new = set(nodes)
+        return [*(maker for maker in unseen if maker not in new and maker.kind() != "prim::Param"), *nodes]
 
     @property
     def lineage(self) -> Lineage:

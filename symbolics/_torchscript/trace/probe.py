@@ -100,7 +100,8 @@ class Probe:
 
     def number_at(self, raw: Any, sizes: Sizes) -> float | None:
         """None where the graph fails at these sizes, or the number hangs on the data."""
-        number = self._run_at(sizes, [raw]).number(raw)
+        with private_torch.not_tracing():
+            number = self._run_at(sizes, [raw]).number(raw)
         return number if isinstance(number, (int, float)) else None
 
     def varying(self, values: Iterable[Any]) -> set[Any]:

@@ -48,6 +48,11 @@ _OPERATORS: dict[str, Callable[..., float]] = {
     "reciprocal": lambda a: 1 / a,
     "pow": operator.pow,
     "abs": abs,
+    "ceil": math.ceil,
+    "floor": math.floor,
+    "trunc": math.trunc,
+    "maximum": max,
+    "minimum": min,
     "and": operator.and_,
     "or": operator.or_,
     "logical_not": operator.not_,
@@ -105,16 +110,21 @@ def _steps(trace: OpenTrace, condition: torch.Value) -> list[_Step]:
         node = raw.node()
         if raw in made:
             continue
-        if not lineage.sources(raw):
+        if not (sources := lineage.sources(raw)):
             made[raw] = _literal(probe, raw)
         elif node.kind() in facts.READS_NO_ELEMENTS:
             made[raw] = _read_size(probe, raw)
+        elif all(is_static(trace, size) for size in sources):
+            made[raw] = _literal(probe, raw)
         else:
             name = node.kind().partition("::")[2].strip("_")
+            if name == "to" and facts.read(raw).dtype == torch.int64 and not _is_widening(node):
+                name = "trunc"
             is_unchanging = name in _UNCHANGING or (name == "to" and _is_widening(node))
-            if not is_unchanging and name not in _OPERATORS:
-                raise NoArithmetic
-            operands = facts.inputs_of(node)[: 1 if is_unchanging else None]
+            if not is_unchanging and name not in _OPERATORS:  # the probe can still compute it
+                made[raw] = _probed(probe, raw)
+                continue
+            operands = facts.inputs_of(node)[: 1 if is_unchanging or name == "trunc" else None]
             if missing := [each for each in operands if each not in made]:
                 pending += [raw, *missing]
             else:
@@ -159,6 +169,15 @@ def _read_size(probe: Probe, raw: torch.Value) -> _Step:
             if formula := _fitted(factors, known):
                 return formula
     return _Step(repr(values), lambda sizes: probe.number_at(raw, sizes), axes=frozenset(axes), is_formula=False)
+
+
+def _probed(probe: Probe, raw: torch.Value) -> _Step:
+    """Any other number, which may change at sizes that no sample shows."""
+    if probe.number_at(raw, probe.sizes) is None:
+        raise NoArithmetic
+    return _Step(
+        raw.debugName(), lambda sizes: probe.number_at(raw, sizes), axes=frozenset(probe.sizes), is_formula=False
+    )
 
 
 def _is_seen_not_to_matter(axis: str, known: Sequence[tuple[Sizes, float]]) -> bool:

@@ -72,11 +72,12 @@ class Watcher(torch.overrides.TorchFunctionMode):
         place = callers.place()
         if not is_the_users(place.file) or not self._changes(tensor):
             return tensor
-        if name != "str" and DATA in self.trace.sources(tensor):
+        is_from_data = DATA in self.trace.sources(tensor)
+        if name != "str" and is_from_data:
             self._run.note_unknown_number()
         with private_torch.not_tracing():
             example = tensor.detach().clone()
-            taken, keep = self._run.take_number(example)
+            taken, keep = self._run.take_number(example, is_from_data)
         traced = tensor.clone()  # whatever is written to it later
 
         def guard() -> None:
@@ -130,6 +131,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         ):
             with private_torch.not_tracing():
                 return bool(truth)
+        if self._run.is_example and callers.may_be_in_max_or_min() and is_size(truth) and self._changes(truth):
+            self._run.link_builtins()
         return self._run.ask(TracedCondition(self.trace, truth, self.conditions))
 
     def _linked_item(self, tensor: torch.Tensor) -> object:
@@ -147,7 +150,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def _length(self, tensor: torch.Tensor) -> object:
         size = tensor.size(0)
         if is_the_users(callers.caller().f_code.co_filename) and (linked := self._linked_item(size)) is not None:
-            self._run.link_len()
+            self._run.link_builtins()
             return linked
         size = self.lose(size, "len")
         with private_torch.not_tracing():
