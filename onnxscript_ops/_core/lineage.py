@@ -73,7 +73,7 @@ def describe_tensor(tensor: torch.Tensor) -> str:
     if tensor.is_meta or tensor.is_quantized or tensor.layout != torch.strided:
         return f"tensor {id(tensor)}"
     flat = tensor.detach().cpu().resolve_conj().flatten().clone(memory_format=torch.contiguous_format)
-    elements = hashlib.sha256(flat.view(torch.uint8).numpy()).hexdigest()
+    elements = hashlib.sha256(flat.view(torch.uint8).numpy().tobytes()).hexdigest()
     return f"{tensor.dtype} {tuple(tensor.shape)} {elements}"
 
 

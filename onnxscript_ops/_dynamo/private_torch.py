@@ -291,7 +291,7 @@ def is_equality(expression: Expression, answer: bool) -> bool:
     return getattr(expression, "rel_op", "") == ("==" if answer else "!=")
 
 
-def is_narrowed(truth: torch.SymBool, expression: Expression) -> bool:
+def is_narrowed(truth: Any, expression: Expression) -> bool:
     """Whether torch.export has put something in the place of a symbol of `expression`, as it was when it was asked."""
     replaced = truth.node.shape_env.replacements
     return not expression.free_symbols or any(symbol in replaced for symbol in expression.free_symbols)

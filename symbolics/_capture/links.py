@@ -68,9 +68,7 @@ def _traced_sizes(args: Sequence[object], options: Mapping[str, object]) -> list
     tensors = [each for each in items if isinstance(each, torch.Tensor)]
     if options or not tensors or not torch.jit.is_tracing() or not all(map(_is_whole_number, items)):
         return []
-    return [
-        each if isinstance(each, torch.Tensor) else torch.full((), each, device=tensors[0].device) for each in items
-    ]
+    return [each if isinstance(each, torch.Tensor) else torch.tensor(each, device=tensors[0].device) for each in items]
 
 
 def _is_whole_number(item: object) -> bool:

@@ -135,7 +135,7 @@ class _Reader:
 
 
 def _tensor_key(tensor: ir.TensorProtocol) -> Hashable:
-    return tensor.dtype, tuple(tensor.shape), hashlib.sha256(tensor.tobytes()).digest()
+    return tensor.dtype, str(tensor.shape), hashlib.sha256(tensor.tobytes()).digest()
 
 
 def _with_inner_nodes(node: ir.Node) -> Iterator[ir.Node]:

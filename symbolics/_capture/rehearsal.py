@@ -2,8 +2,9 @@
 
 A real run has shown that a line only raises. Elsewhere a flag may switch it off, or a handler absorb it.
 
-The model runs eagerly once along a path, and the result of each torch call is put on a tape. To reach a question after
-that, only its Python runs, and each call gets its result from the tape. Unless the same line then raises, a real run decides.
+The model runs eagerly once along a path, and the result of each torch call is put on a tape. To reach a question
+after that, only its Python runs, and each call gets its result from the tape. Unless the same line then raises, a real
+run decides.
 """
 
 from __future__ import annotations

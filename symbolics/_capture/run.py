@@ -13,7 +13,7 @@ from onnxscript_ops._interface import Captured, Condition, OnData, OnSizes, Size
 
 from .links import Links, Restart
 from .sizes import Answer, Axes
-from .stack import Stack, current_stack
+from .stack import Line, Stack, current_stack
 from .state import State
 
 # A loop that is entered against the example's wish may never end.
@@ -52,7 +52,9 @@ class Plan:
     forces_sizes: bool = False  # whether `sizes` would give another answer to one of those
     refill: Change | None = None  # gives the float inputs other values
     later_answers: Mapping[Stack, Sequence[bool]] = field(default_factory=dict)  # to the open questions at a place
-    changes: Mapping[Hashable, Change] = field(default_factory=dict)  # to the numbers that Python takes at some lines
+    changes: Mapping[tuple[Line, ...], Change] = field(
+        default_factory=dict
+    )  # to the numbers that are lost there
     meets_only_checks: bool = False
 
 

@@ -13,7 +13,7 @@ from typing import Generic, Union
 
 import torch
 
-from onnxscript_ops._interface import Captured, ExportWarning, Subject, first_line
+from onnxscript_ops._interface import Captured, ExportWarning, Subject, UnsupportedError, first_line
 
 from .links import Links
 from .rehearsal import Rehearsal
@@ -27,6 +27,7 @@ LIKELY_A_CHECK = Gap("the model most likely raises there", "Make that check outs
 _NEVER_REACHED = Gap("the model fails earlier at such sizes", "Make that axis static", is_quiet=True)
 _NO_INPUT_FOUND = Gap("no input of a fair size leads there", "Give that axis a maximum", is_quiet=True)
 _NO_EMPTY_INPUT = Gap("that side, for an empty input, fails at export", "Make that axis static", is_quiet=True)
+_GOES_ON = "a call on that side fails for the example, and the model goes on"
 _NEEDS_AN_EXAMPLE = "Export with an example that takes that side, or write the branch with torch.where"
 Outcome = tuple[Run, Union[Path, Check, Gap]]
 
@@ -153,7 +154,7 @@ class Runner(Generic[Captured]):
         if not run.has_followed_the_plan:
             return "the model takes another way there each time that it runs"
         if run.failed_calls - example.run.failed_calls:
-            return "a call on that side fails for the example, and the model goes on"
+            return _GOES_ON
         if path.capture.form != example.capture.form:
             return "its results differ from the example's in number, nesting or dtype"
         return ""
@@ -167,6 +168,8 @@ class Runner(Generic[Captured]):
             if run.has_an_unknown_number:
                 return LIKELY_A_CHECK
             return Check(line_of(error) if len(run.questions) == len(run.plan.questions) else None)
+        if has_new_failures and isinstance(error, UnsupportedError):
+            return Gap(_GOES_ON, _NEEDS_AN_EXAMPLE)
         return Gap(f"that side fails at export ({first_line(error)})", _NEEDS_AN_EXAMPLE)
 
 

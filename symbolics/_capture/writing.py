@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import ChainMap
 from collections.abc import Collection, Iterable, MutableMapping
+from typing import cast
 
 import onnx_ir as ir
 import torch
@@ -77,7 +78,7 @@ class Writer:
         if not node.inputs:
             made = guards.all_clear(b)
         else:
-            answer, where = node.operator.key  # type: ignore[misc]
+            answer, where = cast(tuple[bool, str], node.operator.key)
             earlier = Value(b, values[node.terms[0]], Facts(torch.int64, ()))
             condition = Value(b, values[node.terms[1]], Facts(torch.bool, ()))
             made = guards.guard(b, earlier, condition, answer, self._node_names.new(guards.message(where)))

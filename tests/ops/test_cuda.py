@@ -3,10 +3,13 @@
 import onnxruntime
 import pytest
 import torch
+from branching import levels, model_with
 from distribution_checks import assert_fits
-from harness import assert_close, eager, export, model_of, runner, scrambled, tensors
+from harness import assert_close, eager, export, export_as_is, model_of, runner, scrambled, tensors
 from scipy import stats
 from torch import nn
+
+import symbolics
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -41,3 +44,37 @@ def test_draws_of_a_cuda_model(source, exporter_route, provider):
     inputs = on_gpu(tensors((3, 4), (400, 300), dtype=torch.half))
     run = runner(export(model_of(source).cuda(), inputs, exporter_route), provider)
     assert_fits(run(*inputs[1])[0], stats.norm())
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x = self.a(x) if x.mean() > 0 else self.b(x) / x.abs().max().item()",
+        "assert x.isfinite().all()\nx = x[:3] * len(x) if x.size(0) > 2 else self.a(x) * int(self.kept[0])",
+        "e = torch.randn_like(x) * 0\nif x.mean() + e.sum() > 0:\n    self.kept.mul_(1)\n    x = x + e.exp()",
+    ],
+    ids=["values", "sizes", "draws"],
+)
+def test_branches_of_a_cuda_model(source, exporter_route, provider):
+    model, inputs = model_with(source).cuda(), on_gpu(levels(1, -1, 2))
+    run = runner(export(model, inputs, exporter_route), provider)
+    for args in inputs:
+        assert_close(run(*args), eager(model, args))
+
+
+def test_other_sides_leave_the_cuda_generator_alone(exporter_route):
+    def next_number(exporter, test):
+        torch.manual_seed(0)
+        model = model_with(f"x = x + torch.rand_like(x)\nif {test}:\n    x = x + torch.rand_like(x)").cuda()
+        exporter(model, on_gpu(levels(1)), exporter_route)
+        return torch.rand(1, device="cuda").item()
+
+    assert next_number(export, "x.mean() < 0") == next_number(export_as_is, "False")
+
+
+def test_a_guard_in_a_cuda_model(exporter_route, provider):
+    inputs = on_gpu(levels(1, -1))
+    with pytest.warns(symbolics.ExportWarning):
+        proto = export(model_with("if x.mean() < 0:\n    return x, x").cuda(), inputs, exporter_route)
+    with pytest.raises(Exception, match="symbolics guard"):
+        runner(proto, provider)(*inputs[1])

@@ -53,6 +53,12 @@ def test_a_side_that_cannot_be_captured(name, exporter_route):
     assert_stops(run, bad, model)
 
 
+def test_a_failed_call_that_the_example_survives_is_refused():
+    model = model_with("try:\n    x = x.view(-1, 3)\nexcept RuntimeError:\n    x = x * 2")
+    with pytest.raises(symbolics.UnsupportedError, match=place_of(model, 2)):
+        export(model, levels(1, 2), "trace")
+
+
 def test_a_loop_on_the_data_holds_32_paths():
     model = model_with("while x.abs().max() > 1:\n    x = x / 2")
     inputs = levels(3, 0.1, 2**31, 2**32)

@@ -25,7 +25,7 @@ class DynamicAxes:
         self._mapped(note)
 
     def described(self, pinned: Collection[str], as_given: bool) -> object:
-        """A named `Dim` promises one graph for all its sizes, which a side need not keep. A pinned axis may be fixed."""
+        """A named `Dim` promises one graph for all its sizes, which a side need not keep. Pinned axes may be fixed."""
         if as_given and not pinned:
             return self._given
         names = {(id(axis.tensor), axis.dim): axis.name for axis in self.axes.values()}

@@ -19,7 +19,7 @@ _NUMBER = "symbolics_condition"
 
 class Surroundings(Protocol):
     graph: OpenGraph
-    axes: Mapping[str, Axis]  # by the names of their symbols
+    axes: dict[str, Axis]  # by the names of their symbols
 
     def value_of(self, node: torch.fx.Node) -> object: ...
 

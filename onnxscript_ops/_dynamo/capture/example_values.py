@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 
@@ -19,7 +20,7 @@ class ExampleValues:
 
     def __init__(self, graph: OpenGraph, real: Mapping[torch.fx.Node, object], only_constants: bool) -> None:
         self._graph, self._real, self._only_constants = graph, real, only_constants
-        self._values: dict[torch.fx.Node, object] = {}
+        self._values: dict[torch.fx.Node, Any] = {}
         self._is_stale = False  # after a write that could not be made
 
     def of(self, node: torch.fx.Node) -> object:

@@ -141,16 +141,19 @@ class Number(StandIn):
 
 def replace_numbers(given: _Nested, replacement: Callable[[Number], object]) -> _Nested:
     """In the arguments of a call."""
-    result: object = given
+    return cast(_Nested, _replaced(given, replacement))
+
+
+def _replaced(given: object, replacement: Callable[[Number], object]) -> object:
     if type(given) is Number:
-        result = replacement(given)
-    elif type(given) in (list, tuple) and isinstance(given, (list, tuple)):
-        result = type(given)(replace_numbers(each, replacement) for each in given)
-    elif type(given) is dict:
-        result = {key: replace_numbers(each, replacement) for key, each in given.items()}
-    elif type(given) is slice:
-        result = slice(*replace_numbers((given.start, given.stop, given.step), replacement))
-    return cast(_Nested, result)
+        return replacement(given)
+    if type(given) is list or type(given) is tuple:
+        return type(given)(_replaced(each, replacement) for each in given)
+    if type(given) is dict:
+        return {key: _replaced(each, replacement) for key, each in given.items()}
+    if type(given) is slice:
+        return slice(*(_replaced(each, replacement) for each in (given.start, given.stop, given.step)))
+    return given
 
 
 def as_argument(number: Number, arguments: Sequence[object]) -> torch.Tensor:

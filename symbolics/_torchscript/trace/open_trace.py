@@ -95,7 +95,7 @@ def _node_before(node: torch.Node) -> torch.Node | None:
         if node.kind() == "prim::Param":
             node = node.owningBlock().owningNode()
         elif node.kind() in _SCOPES:
-            node = next(node.blocks()).returnNode()
+            node = next(iter(node.blocks())).returnNode()
         else:
             return node
     return None

@@ -119,7 +119,7 @@ def _form(results: object) -> Hashable:
         return tuple((key, _form(each)) for key, each in results.items())
     if isinstance(results, (list, tuple)):
         return tuple(map(_form, results))
-    return results.dtype if isinstance(results, torch.Tensor) else type(results)
+    return results.dtype if isinstance(results, torch.Tensor) else type(results).__name__
 
 
 def path_file(

@@ -206,8 +206,9 @@ class _Run:
                 self._values[raw] = _blank(raw, shape)
             elif raw in probe.stored and self._is_small(raw):
                 self._values[raw] = probe.stored[raw].detach().cpu().clone()
-            elif (node := raw.node()) in probe.positions and node not in steps:
-                if raw in probe.from_sizes or self._is_small(raw):
+            elif raw in probe.from_sizes or self._is_small(raw):
+                node = raw.node()
+                if node in probe.positions and node not in steps:
                     steps.add(node)
                     pending += facts.inputs_of(node)
         return steps

@@ -10,9 +10,9 @@ import hashlib
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Optional
+from typing import Optional, cast
 
 import torch
 
@@ -75,9 +75,10 @@ class _Step:
     is_formula: bool = True
 
 
-def is_static(trace: OpenTrace, size: torch.Value) -> bool:
+def is_static(trace: OpenTrace, size: Hashable) -> bool:
+    """For one of the lineage's sources, other than the data."""
     try:
-        return not _read_size(trace.probe, size).axes
+        return not _read_size(trace.probe, cast(torch.Value, size)).axes
     except NoArithmetic:
         return False
 
@@ -144,7 +145,7 @@ def _operation(name: str, operands: Sequence[_Step]) -> _Step:
 
 def _literal(probe: Probe, raw: torch.Value) -> _Step:
     if raw.node().kind() == "prim::Constant" and not facts.is_tensor(raw):  # such as a rounding mode
-        return _constant(raw.toIValue())
+        return _constant(cast(float, raw.toIValue()))
     value = probe.number_at(raw, probe.sizes)
     if value is None:
         raise NoArithmetic

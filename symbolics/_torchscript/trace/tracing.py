@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Patches, Run, Settings, aten, is_the_users
+from onnxscript_ops._interface import Patches, Run, Settings, UnsupportedError, aten, is_the_users
 
 from .. import facts, private_torch
 from ..graph import draw_order, python_floats
@@ -45,6 +45,11 @@ def watched(
         depth -= 1
         if depth > 0 or not watcher.is_open:
             return None
+        if not private_torch.graph_being_traced():  # PyTorch would now crash the process
+            raise UnsupportedError(
+                f"a torch call in {watcher.failed_at} fails and the model goes on, after which the tracer cannot. "
+                "Test the condition with an `if`, or use dynamo=True."
+            )
         results = watcher.with_plain_numbers(results)
         watcher.close()
         draw_order.count_traced(watcher.trace.graph)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -30,6 +30,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._run, self._has_linked = run, False
         self.widest_float = torch.float32 if settings.runtime else torch.float64
         self.is_open = False  # while the model runs
+        self.failed_at = "the model"  # the place of the last call that has raised
         self.reads: Any = None
         self.conditions: dict[int, torch.Value] = {}
         self._parameters: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # by the id of their `data`, with that
@@ -96,6 +97,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
             try:
                 return self._call(func, args, kwargs)
             except Exception:
+                place = callers.place_in_the_model()
+                self.failed_at = f"{place.file}:{place.line}"
                 self._run.note_failed_call()
                 raise
 
@@ -148,7 +151,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         return Number(plain, (tensor.reshape(()) if tensor.dim() else tensor).detach().clone(), self)
 
     def _length(self, tensor: torch.Tensor) -> object:
-        size = tensor.size(0)
+        size = cast(torch.Tensor, tensor.size(0))  # in a trace
         if is_the_users(callers.caller().f_code.co_filename) and (linked := self._linked_item(size)) is not None:
             self._run.link_builtins()
             return linked

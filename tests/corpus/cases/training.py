@@ -1,4 +1,4 @@
-"""Programs from public reports: fake quantization, derivatives and vmap in forward, control-flow bodies, fused norms."""
+"""Programs from public reports: fake quantization, derivatives and vmap, control-flow bodies, fused norms."""
 
 import torch
 import torch.ao.quantization.fx._decomposed
