@@ -90,6 +90,7 @@ class DynamoHooks:
             return original(strategy, model, *inputs, **named)
         capture = functools.partial(original, strategy)
         found = paths.find_paths(capture, attempt.export, self._host, model, *inputs, **named)
+        attempt.export.open_question = ""
         if found.example.has_markers:
             conditions.drop_markers(found.example.exported, found.conditions_of(found.example))
         attempt.paths = found if found.must_be_joined else None
@@ -114,6 +115,11 @@ class DynamoHooks:
     def _prepare(self, original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
         if (attempt := self._attempt) is None:
             return original(program, **kwargs)
+        if where := attempt.export.open_question:
+            attempt.export.refuse_if_strict(
+                f"The branch in {where} cannot be exported: torch.export fails on the model, and the exporter's "
+                "fallback keeps only the example's side. Use dynamo=False."
+            )
         with programs.numbered_draws(program, attempt.export):
             return original(program, **kwargs)
 

@@ -274,6 +274,10 @@ def is_settled(truth: Any) -> bool:
     return not isinstance(truth, torch.SymBool) or not truth.node.expr.free_symbols
 
 
+def symbols_in(truth: torch.SymBool) -> set[Any]:
+    return set(truth.node.expr.free_symbols)
+
+
 def example_truth(truth: Any) -> bool:
     """Without telling torch.export."""
     return bool(truth.node.hint)

@@ -22,6 +22,13 @@ def follow_final_casts(program: Any) -> None:
             spec.arg.name = result.name
 
 
+def drop_unused_negations(program: Any) -> None:
+    """They are left of the assertions that the exporter removes, and torch 2.6 cannot translate them."""
+    for node in program.graph.find_nodes(op="call_function", target=torch.sym_not):
+        if not node.users:
+            program.graph.erase_node(node)
+
+
 def keep_float64_numbers(model: Any) -> None:
     """onnxscript makes a float32 constant of each Python float, and casts that."""
     import onnx_ir as ir

@@ -52,9 +52,7 @@ class Plan:
     forces_sizes: bool = False  # whether `sizes` would give another answer to one of those
     refill: Change | None = None  # gives the float inputs other values
     later_answers: Mapping[Stack, Sequence[bool]] = field(default_factory=dict)  # to the open questions at a place
-    changes: Mapping[tuple[Line, ...], Change] = field(
-        default_factory=dict
-    )  # to the numbers that are lost there
+    changes: Mapping[tuple[Line, ...], Change] = field(default_factory=dict)  # to the numbers that are lost there
     meets_only_checks: bool = False
 
 

@@ -55,15 +55,8 @@ def line_of(error: BaseException) -> Line:
     return frame.f_code, line
 
 
-def _is_an_assertion_of_torchs(error: BaseException) -> bool:
-    """As where the user's code calls `torch._check` or `torch._assert`."""
-    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
-    callers = [file for file in files if file != torch.__file__]
-    return files[-1] == torch.__file__ and is_the_users(callers[-1])
-
-
 def is_raised_by_the_model(error: BaseException, askers: Collection[CodeType]) -> bool:
-    """Whether it comes from a `raise` or an `assert` of the user's, or of a layer of torch's among the `askers`.
+    """Whether it comes from a `raise` or an `assert` of the user's, or of torch's among the `askers`.
 
     The type tells nothing, since Python itself raises a ValueError for `a, b = pieces`. The traceback does.
     """
@@ -75,7 +68,8 @@ def is_raised_by_the_model(error: BaseException, askers: Collection[CodeType]) -
     if last is None:
         return False
     code = last.tb_frame.f_code
-    is_the_models = is_the_users(code.co_filename) or code in askers or _is_an_assertion_of_torchs(error)
+    is_an_assertion = code.co_filename == torch.__file__ and code.co_name in ("_assert", "_check_with")
+    is_the_models = is_the_users(code.co_filename) or code in askers or is_an_assertion
     if not is_the_models or code.co_code[last.tb_lasti] != _RAISE:
         return False
     # A handler may only have reworded a failure.

@@ -47,6 +47,20 @@ def test_behaves_as_python(command, tmp_path):
 
 
 @pytest.mark.smoke
+def test_no_strict_leaves_out_guards(tmp_path):
+    options = ", dynamo=False" if TORCH >= (2, 5) else ""
+    (tmp_path / "export.py").write_text(
+        "import torch\n"
+        "class Model(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        return x + 1 if x.sum() > 0 else (x, x)\n"
+        f"torch.onnx.export(Model(), (torch.ones(2),), 'm.onnx'{options})\n"
+    )
+    result = python(tmp_path, "-m", "symbolics", "--no-strict", "export.py")
+    assert result.returncode == 0 and "strict=False leaves out guards" in result.stderr
+    assert b"symbolics guard" not in (tmp_path / "m.onnx").read_bytes()
+
+
 def test_fixes_the_export_and_reports_even_after_an_error(tmp_path):
     (tmp_path / "export.py").write_text(EXPORT)
     result = python(tmp_path, "-m", "symbolics", "--target", "cpu", "--seed", "3", "export.py")

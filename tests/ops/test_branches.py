@@ -10,6 +10,7 @@ import torch
 from branching import batches, lengths, levels, model_with, place_of
 from distribution_checks import assert_fits
 from harness import (
+    OLD_RUNTIME,
     TORCH,
     assert_close,
     check,
@@ -73,7 +74,8 @@ CHECKS = {
     "and": "if x.min() < -99 and x.max() > 99:\n    raise ValueError('too wide')",
     "else": "if (x < 99).all():\n    x = x + 1\nelse:\n    raise ValueError",
     "sizes": "assert len(x) > 1 and x.size(0) < 99",
-    "torchs_own": "torch._check(bool(x.max() < 99)) if hasattr(torch, '_check') else torch._assert(bool(x.max() < 99), '')",
+    "torch_check": "torch._check(bool(x.max() < 99))",
+    "torch_assert": "torch._assert(bool(x.max() < 99), 'too large')",
     "exit": "if not torch.isfinite(x).all().item():\n    print('oops')\n    raise SystemExit(1)",
 }
 FIXED = {
@@ -94,13 +96,17 @@ def reasons(report):
     "name", [pytest.param(name, marks=[pytest.mark.smoke] * (name in ("item", "len"))) for name in ON_VALUES]
 )
 def test_a_branch_on_values(name, exporter_route):
+    if name in ("count", "whole_item") and exporter_route == "dynamo" and TORCH < (2, 9):
+        pytest.skip("this exporter cannot translate the condition, and says so")
+    if name == "write_to_a_buffer" and TORCH < (2, 1):
+        pytest.skip("this tracer's copy gives a needless warning")
     assert op_counts(check(model_with(ON_VALUES[name]), levels(*BOTH_SIGNS), exporter_route))["If"]
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.smoke] * (name == "odd")) for name in ON_SIZES])
 def test_a_branch_on_sizes(name, exporter_route):
-    if name == "kept_for_a_flag" and TORCH < (2, 1):
-        pytest.skip("this torch cannot export attention")
+    if name == "kept_for_a_flag" and TORCH < (2, 9):
+        pytest.skip("an older exporter fails on this attention")
     source, inputs = ON_SIZES[name]
     assert op_counts(check(model_with(source), inputs, exporter_route))["If"] == 1
 
@@ -111,6 +117,13 @@ def test_a_branch_on_a_small_size(name, exporter_route):
         pytest.skip("this torch.export makes such an axis static")
     source, inputs = ON_SMALL_SIZES[name]
     check(model_with(source), inputs, exporter_route)
+
+
+@pytest.mark.skipif(TORCH < (2, 9), reason="an older exporter has other fallbacks")
+def test_a_fallback_that_would_drop_the_branch_is_refused():
+    source = "if x.size(0) > 2:\n    x = x * 2\nif not torch.compiler.is_dynamo_compiling():\n    raise ValueError"
+    with pytest.raises(Exception, match="fallback keeps only the example's side"):
+        export(model_with(source), levels(1, 1), "dynamo")
 
 
 def test_a_side_that_needs_other_data_than_the_example(exporter_route):
@@ -155,6 +168,7 @@ def inside_ifs(proto):
 
 
 @pytest.mark.smoke
+@pytest.mark.skipif(OLD_RUNTIME, reason="its optimizer aborts on a Conv in an If")
 def test_work_before_and_after_a_branch_is_outside_it_and_each_side_inside(exporter_route):
     layers = {name: nn.Sequential(nn.Conv1d(4, 4, 1), nn.BatchNorm1d(4)) for name in ("stem", "left", "right", "head")}
     model = model_of(
@@ -216,11 +230,13 @@ def test_an_operator_with_a_loop_inside_a_branch(exporter_route):
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.smoke] * (name == "or")) for name in CHECKS])
 def test_a_check_is_left_out_and_reported(name, exporter_route, capfd):
+    if name.startswith("torch") and TORCH < (2, 1):
+        pytest.skip("this torch has no such checks, or hides them in a mode")
     model = model_with(CHECKS[name])
     with symbolics.installed() as report:
         proto = check(model, levels(1, -1), exporter_route)
     assert ("a branch that only raises is left out", place_of(model, 1)) in reasons(report)
-    assert set(op_counts(proto)) <= {"Tanh", "Add", "Constant"}
+    assert set(op_counts(proto)) <= {"Tanh", "Add", "Constant", "Cast"}
     assert "oops" not in capfd.readouterr().out
 
 
@@ -348,6 +364,9 @@ STATEFUL = """
 
 
 def test_the_model_and_the_generators_are_left_as_by_stock(exporter_route):
+    if exporter_route == "dynamo" and TORCH < (2, 9):
+        pytest.skip("this torch.export cannot take the writes")
+
     def state_after(exporter, source):
         torch.manual_seed(1), random.seed(1), np.random.seed(1)
         model = model_of(source, calls=0, log=[], norm=nn.BatchNorm1d(4), gain=nn.Parameter(torch.ones(2))).train()

@@ -1,5 +1,9 @@
 """What is lost on the way into torch's graph: sizes that become plain numbers, and writes through views."""
 
+import contextlib
+import io
+
+import onnx
 import pytest
 import torch
 from harness import (
@@ -109,6 +113,8 @@ def test_a_number_that_cannot_change_the_result_gives_none(source):
     ],
 )
 def test_len_max_and_item_stay_linked(source):
+    if "[: len" in source and TORCH < (2, 1):
+        pytest.skip("this torch takes the plain number for a slice, which gets a guard")
     assert not op_counts(check(source, tensors(*SEQUENCES), "trace"))["If"]
 
 
@@ -216,3 +222,15 @@ def test_dynamo_squeezes_a_dynamic_axis_that_is_one():
     shapes = (dict.fromkeys(range(3), torch.export.Dim.AUTO),)
     proto = export(model_of("x.squeeze(-1)"), tensors((5, 2, 1)), "dynamo", dynamic_shapes=shapes)
     assert runner(proto)(torch.ones(3, 4, 1))[0].shape == (3, 4)
+
+
+@pytest.mark.parametrize("source", ["self.conv(x)", "assert x.min() > -99\nreturn F.relu(x)"])
+def test_a_traced_file_keeps_stocks_default_names(source):
+    def names(context):
+        file, options = io.BytesIO(), {"dynamo": False} if TORCH >= (2, 5) else {}
+        with context:
+            torch.onnx.export(model_of(source, conv=torch.nn.Conv1d(4, 4, 1)), (torch.ones(2, 4, 8),), file, **options)
+        graph = onnx.load_from_string(file.getvalue()).graph
+        return [each.name for each in (*graph.input, *graph.output)]
+
+    assert names(symbolics.installed()) == names(contextlib.nullcontext())

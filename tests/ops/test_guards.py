@@ -5,7 +5,7 @@ import pytest
 import torch
 from branching import lengths, levels, model_with, place_of
 from deployed import build_engine, openvino_runner
-from harness import assert_close, check, eager, export, export_warnings, model_of, op_counts, runner
+from harness import OLD_RUNTIME, TORCH, assert_close, check, eager, export, export_warnings, model_of, op_counts, runner
 
 import symbolics
 
@@ -59,6 +59,7 @@ def test_a_failed_call_that_the_example_survives_is_refused():
         export(model, levels(1, 2), "trace")
 
 
+@pytest.mark.skipif(OLD_RUNTIME, reason="its time to load doubles with each nested If")
 def test_a_loop_on_the_data_holds_32_paths():
     model = model_with("while x.abs().max() > 1:\n    x = x / 2")
     inputs = levels(3, 0.1, 2**31, 2**32)
@@ -90,6 +91,7 @@ def test_branches_that_only_count_are_not_taken_for_logging(rule):
     assert_stops(runner(guarded(model, inputs, "trace")[0]), inputs[1], model, line=3)
 
 
+@pytest.mark.skipif(OLD_RUNTIME, reason="its time to load doubles with each nested If")
 def test_a_loop_that_never_ends_on_the_other_side():
     model = model_with("n = x.new_zeros(())\nwhile n + x.sum() * 0 != 0:\n    n = n - 1")
     assert_close(runner(guarded(model, levels(1), "trace")[0])(torch.zeros(2, 4)), [torch.zeros(2, 4)])
@@ -184,6 +186,7 @@ def test_without_strict_there_is_a_warning_and_no_guard(target, exporter_route):
     assert_close(runner(proto)(*inputs[1]), eager(model, inputs[1]))
 
 
+@pytest.mark.skipif(TORCH < (2, 1), reason="this exporter has no translation to fall back on")
 def test_without_strict_a_refused_operator_is_left_to_stock():
     model = model_of("x.scatter_reduce(0, torch.zeros_like(x).long(), x, 'amax')")
     with pytest.raises(symbolics.UnsupportedError):

@@ -44,6 +44,7 @@ def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
     program_repairs.warn_of_lost_writes(program)
     prepared = original(program, **kwargs)
     program_repairs.follow_final_casts(prepared)
+    program_repairs.drop_unused_negations(prepared)
     return prepared
 
 

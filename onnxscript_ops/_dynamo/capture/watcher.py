@@ -40,6 +40,7 @@ class Watcher:
         self.axes: dict[str, Axis] = {}
         self.kept: list[ExportedCondition | SettledComparison] = []
         self._answered: dict[int, tuple[torch.SymBool, bool]] = {}  # by their ids
+        self.first_question = ""  # the place of the first that is open
         self.form: Hashable = None
         self.identity: Hashable = None
 
@@ -121,7 +122,8 @@ class Watcher:
         self, original: Callable[..., Any], mode: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if self._depth == 0 or torch.compiler.is_dynamo_compiling():
+        # A failed `torch._assert` is the model's own check.
+        if self._depth == 0 or torch.compiler.is_dynamo_compiling() or function is torch._assert:
             return original(mode, function, types, args, kwargs)
         if function in TRUTHS and self._is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
             return TRUTHS[function](self._ask, *args, **kwargs)
@@ -161,9 +163,13 @@ class Watcher:
         if not condition.can_vary or not self._is_watching:
             return truth
         answer = self._run.ask(condition)
+        self._note(condition)
+        return answer
+
+    def _note(self, condition: ExportedCondition | SettledComparison) -> None:
         if condition.number is not None:
             self.kept.append(condition)
-        return answer
+            self.first_question = self.first_question or callers.where()
 
     def _symbolic_truth(self, original: Callable[..., bool], truth: torch.SymBool) -> bool:
         if not self._is_watching or private_torch.is_settled(truth):
@@ -178,8 +184,7 @@ class Watcher:
             return bool(truth)
         condition = ExportedCondition(truth, self)
         answer = self._run.ask(condition)
-        if condition.number is not None:
-            self.kept.append(condition)
+        self._note(condition)
         if condition.is_fixed:
             self._run.on_fix("aten::item", _FIXED, callers.where())
         if isinstance(truth, torch.SymBool):
@@ -194,8 +199,8 @@ class Watcher:
                 private_torch.guard_truth(truth)
         elif private_torch.is_equality(condition.expression, answer):
             self._untold.append((truth, answer))
-        else:
-            private_torch.assume_value(truth.node, answer)
+        elif condition.is_fixed or all(symbol.is_integer for symbol in private_torch.symbols_in(truth)):
+            private_torch.assume_value(truth.node, answer)  # a whole number may be a size
 
     def _guard(self, original: Callable[..., Any], number: Any, *place: Any) -> Any:
         """torch needs the value of a symbolic number."""

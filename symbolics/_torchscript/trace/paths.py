@@ -128,16 +128,25 @@ def path_file(
     """`file` has each of the weights as an input, which spares copying them."""
     import onnx
     import onnx_ir as ir
-    from onnx_ir.tensor_adapters import TorchTensor
 
     model = ir.serde.deserialize_model(onnx.load_from_string(file))
     graph = model.graph
     for value in [each for each in graph.inputs if each.name in weights]:
         graph.inputs.remove(value)
-        value.const_value = TorchTensor(weights[value.name or ""].detach(), value.name)
+        value.const_value = _stored(weights[value.name or ""])
         graph.register_initializer(value)
     conditions = {number: graph.outputs.pop() for number in reversed(trace.condition_numbers)}
     return PathFile(model, conditions, places, stored)
+
+
+def _stored(weight: torch.Tensor) -> ir.Tensor:
+    """onnx-ir's own adapter needs a newer torch than we do."""
+    import onnx_ir as ir
+
+    weight = weight.detach().cpu()
+    if weight.dtype == torch.bfloat16:  # which numpy lacks
+        return ir.Tensor(weight.view(torch.int16).numpy().view("uint16"), ir.DataType.BFLOAT16)
+    return ir.Tensor(weight.numpy())
 
 
 def save(model: ir.Model, destination: str | os.PathLike | BinaryIO, has_weights: bool, lists_weights: bool) -> None:

@@ -92,6 +92,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         with self.unseen():
             if not self.is_open or not private_torch.graph_being_traced():
                 return func(*args, **kwargs)
+            if func is torch._assert:  # whose failure is the model's own
+                return func(*args, **kwargs)
             if self._has_linked:
                 args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
             try:
