@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 
-from .run import Run
+from .run import Run, answers_by_place
 from .runner import Runner
 from .stack import Stack
 from .tree import Check, Path
@@ -44,8 +44,7 @@ def _mixes(run: Run, places: Collection[Stack]) -> Iterator[dict[Stack, list[boo
     for first in (True, False):
         for few in range(count):
             idle_answers = iter([first] * few + [not first] * (count - few))
-            answers: dict[Stack, list[bool]] = {}
-            for question in questions:
-                answer = next(idle_answers) if question.stack in places else question.answer
-                answers.setdefault(question.stack, []).append(answer)
-            yield answers
+            yield answers_by_place(
+                dataclasses.replace(each, answer=next(idle_answers)) if each.stack in places else each
+                for each in questions
+            )

@@ -45,7 +45,7 @@ class Rehearsal:
         except Abandoned:
             return None
         except (Exception, SystemExit) as error:
-            askers = {code for code, _ in self.run.questions[number].stack.lines}
+            askers = self.run.questions[number].stack.codes
             if player.has_turned and is_raised_by_the_model(error, askers):
                 return line_of(error)
         return None

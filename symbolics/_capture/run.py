@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -37,6 +37,15 @@ class Question:
 
     def answered_otherwise(self) -> Question:
         return dataclasses.replace(self, answer=not self.answer)
+
+
+def answers_by_place(questions: Iterable[Question]) -> dict[Stack, list[bool]]:
+    """Those to the open ones, as `Plan.later_answers` takes them."""
+    answers: dict[Stack, list[bool]] = {}
+    for question in questions:
+        if question.is_open:
+            answers.setdefault(question.stack, []).append(question.answer)
+    return answers
 
 
 @dataclass(frozen=True)

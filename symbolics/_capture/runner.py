@@ -17,7 +17,7 @@ from onnxscript_ops._interface import Captured, ExportWarning, Subject, Unsuppor
 
 from .links import Links
 from .rehearsal import Rehearsal
-from .run import Abandoned, Plan, Question, Run
+from .run import Abandoned, Plan, Question, Run, answers_by_place
 from .sizes import Axes
 from .stack import Line, is_raised_by_the_model, line_of
 from .state import State
@@ -42,29 +42,42 @@ class Runner(Generic[Captured]):
         self._call_on = subject.call_on
         self._rehearsal: Rehearsal | None = None
         self._known_graphs: set[Hashable] = set()
-        self.example = self._run_example()
+        self.example = self._run_example(Plan(self._axes.example))
         self._remember(self.example)
         self._states[0].replace_stand_ins()
 
-    def _run_example(self, meets_only_checks: bool = False) -> Path[Captured]:
-        run = Run(Plan(self._axes.example, meets_only_checks=meets_only_checks), self._axes, self._states, self._links)
-        try:
-            return Path(run, run.call(self._capture))
-        except Exception:
-            if not self._links.are_used or not self._links.are_allowed:
-                raise
-        # The model may need a real int or float.
-        self._links.are_allowed = False
-        self._links.undo()
-        self._states[0].restore()
-        return self._run_example(meets_only_checks)
+    def _run_example(self, plan: Plan) -> Path[Captured]:
+        turned: set[int] = set()
+        while True:
+            run = Run(plan, self._axes, self._states, self._links)
+            try:
+                return Path(run, run.call(self._capture))
+            except Exception as error:
+                last = len(run.questions) - 1
+                if self._has_failed_a_check_of_data(run, error) and last not in turned:
+                    turned.add(last)
+                    questions = [*run.questions[:last], run.questions[last].answered_otherwise()]
+                    plan = dataclasses.replace(plan, later_answers=answers_by_place(questions))
+                elif self._links.are_used and self._links.are_allowed:  # the model may need a real int or float
+                    self._links.are_allowed = False
+                    self._links.undo()
+                else:
+                    raise
+            self._states[0].restore()
+
+    def _has_failed_a_check_of_data(self, run: Run, error: Exception) -> bool:
+        """torch.export never looks at the example's values, so people give it any, or none at all."""
+        if not self._runs_on_stand_ins or not run.questions:
+            return False
+        last = run.questions[-1]
+        return last.is_open and last.is_on_data and is_raised_by_the_model(error, last.stack.codes)
 
     def with_checks_assumed(self) -> Captured:
         """The graph that the exporter makes by itself, which takes each check of a size for granted."""
         if self._runs_on_stand_ins and any(each.is_open and each.is_on_sizes for each in self.example.run.questions):
             self._states[0].restore()
             with contextlib.suppress(Exception), _unheard():
-                return self._run_example(meets_only_checks=True).capture
+                return self._run_example(dataclasses.replace(self.example.run.plan, meets_only_checks=True)).capture
         return self.example.capture
 
     @contextlib.contextmanager
@@ -161,7 +174,7 @@ class Runner(Generic[Captured]):
 
     def _end_of_failure(self, run: Run, error: BaseException) -> Check | Gap:
         last = next((question for question in reversed(run.questions) if question.is_open), None)
-        askers = {code for code, _ in last.stack.lines} if last else set()
+        askers = last.stack.codes if last else ()
         has_new_failures = bool(run.failed_calls - self.example.run.failed_calls)
         if run.has_followed_the_plan and not has_new_failures and is_raised_by_the_model(error, askers):
             # What the model did with that number may be why it raised.

@@ -25,6 +25,10 @@ class Stack:
     instruction: int  # of the user's innermost frame, which tells the two halves of `a and b` apart
 
     @property
+    def codes(self) -> set[CodeType]:
+        return {code for code, _ in self.lines}
+
+    @property
     def users_lines(self) -> tuple[Line, ...]:
         return tuple((code, line) for code, line in self.lines if is_the_users(code.co_filename))
 
@@ -46,8 +50,10 @@ def current_stack(outermost: CodeType) -> Stack:
             break
         if not is_ours(frame.f_code.co_filename):
             frames.append(frame)
-    innermost = next((frame for frame in frames if is_the_users(frame.f_code.co_filename)), frames[0])
-    return Stack(tuple((frame.f_code, frame.f_lineno) for frame in frames), innermost.f_lasti)
+    users = [position for position, frame in enumerate(frames) if is_the_users(frame.f_code.co_filename)] or [0]
+    # The exporter's own frames, further out, differ from one run to the next.
+    lines = tuple((frame.f_code, frame.f_lineno) for frame in frames[: users[-1] + 1])
+    return Stack(lines, frames[users[0]].f_lasti)
 
 
 def line_of(error: BaseException) -> Line:

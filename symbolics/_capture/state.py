@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import types
+import weakref
 from collections import deque
 from typing import Union
 
@@ -73,7 +74,7 @@ class State:
         pending, seen = deque([(roots, 0)]), set[int]()
         while pending:
             item, depth = pending.popleft()
-            if id(item) in seen or isinstance(item, _SHARED_CODE):
+            if id(item) in seen or type(item) in weakref.ProxyTypes or isinstance(item, _SHARED_CODE):
                 continue
             seen.add(id(item))
             if isinstance(item, torch.Tensor):

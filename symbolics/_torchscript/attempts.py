@@ -53,7 +53,7 @@ class Attempt:
     given: int = 0  # how many arguments the caller has passed by position
     evaluates: bool = False  # a script
     fixes_flags: bool = False  # of a trace: keeps Python's booleans out of the graph's inputs
-    has_failed_to_trace: bool = False
+    may_trip_on_flags: bool = False  # while a model that takes booleans is traced
     path: PathConversion | None = None  # if it converts one path of several, and writes no file
     must_be_sound: bool = False
     without_weights: bytes = b""  # the file, with its large weights as inputs
@@ -110,12 +110,12 @@ def export_script(run: Callable[[Attempt], Any], new: Callable[..., Attempt], ev
     return export_once(run, new(evaluates=evaluates_first))
 
 
-def export_trace(run: Callable[[Attempt], Any], new: Callable[..., Attempt], has_flags: bool) -> Any:
+def export_trace(run: Callable[[Attempt], Any], new: Callable[..., Attempt]) -> Any:
     first = new()
     try:
         return export_once(run, first)
     except TypeError:  # a boolean has become a tensor, which a torch function does not take for one
-        if not has_flags or not first.has_failed_to_trace:
+        if not first.may_trip_on_flags:
             raise
     return export_once(run, new(fixes_flags=True))
 

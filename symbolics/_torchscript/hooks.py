@@ -80,7 +80,7 @@ class TorchScriptHooks:
         if attempts.is_script(given["model"]) and self._can_evaluate and aten.torch_version() >= (2, 0):
             # The target runtimes lack the sequences that the exporter makes of lists.
             return attempts.export_script(run, new, evaluates_first=self._host.settings().runtime is not None)
-        return attempts.export_trace(run, new, attempts.has_flags(passed))
+        return attempts.export_trace(run, new)
 
     def _finished(self, file: bytes, complete: Callable[[bytes], bytes] = bytes) -> bytes:
         import onnx
@@ -143,9 +143,9 @@ class TorchScriptHooks:
     def _only_path(
         self, capture: Callable[..., Any], model: Any, args: Sequence[Any], inputs: probe.Inputs, attempt: Attempt
     ) -> paths.Graph:
-        attempt.has_failed_to_trace = True
+        attempt.may_trip_on_flags = attempts.has_flags(args)
         found = paths.find_paths(capture, model, args, inputs, attempt.fixes_flags, attempt.export, self._listener())
-        attempt.has_failed_to_trace = False
+        attempt.may_trip_on_flags = False
         if found.must_be_joined and attempt.export.will_finish:
             raise HasBranches(found)
         if found.must_be_joined:

@@ -18,6 +18,7 @@ from .trace.paths import Trace
 def export(found: Paths[Trace], attempt: Attempt, given: Mapping[str, Any], run: Callable[..., object]) -> object:
     """`given` are the exporter's arguments. `run` calls it for an attempt, with some of those changed."""
     stored_names = private_torch.stored_names(given["model"])
+    locators: list[Callable[[str], str]] = []
 
     def convert(trace: Trace) -> PathFile:
         path, file = PathConversion(trace, found.conditions_of(trace)), io.BytesIO()
@@ -25,9 +26,11 @@ def export(found: Paths[Trace], attempt: Attempt, given: Mapping[str, Any], run:
         options = {"export_params": True, "keep_initializers_as_inputs": True, "export_modules_as_functions": False}
         with private_torch.without_graph_dumps():
             run(dataclasses.replace(attempt, path=path), f=file, verbose=False, **options)
+        locators.append(attempt.export.locate)
         return paths.path_file(trace, file.getvalue(), path.weights, path.named_places, stored_names)
 
     model = found.join(convert)
+    attempt.export.locate = locators[0]  # the example's values keep their names
     attempt.finish(model, attempt.export)
     paths.save(model, given["f"], given.get("export_params", True), bool(given.get("keep_initializers_as_inputs")))
     return found.example.captured.results

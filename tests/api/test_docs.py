@@ -26,7 +26,12 @@ SHORTENED = {
     "ruff": "-m ruff {}",
     "mypy": "-m mypy {} --follow-imports=silent --no-site-packages --disable-error-code=return-value",
 }
-QUICK = {"benchmarks/": " --seconds 0 --only randn", "corpus/run.py": " --limit 1 --routes trace"}
+QUICK = {
+    "benchmarks/branches": " --rounds 1 --only one",
+    "benchmarks/speed": " --seconds 0 --only randn",
+    "benchmarks/noise": " --seconds 0 --only randn",
+    "corpus/run.py": " --limit 1 --routes trace",
+}
 NEEDS = {
     "seeded_diffusion": ["diffusers"],
     "run.py core": ["diffusers"],

@@ -1,5 +1,8 @@
 """Files for TensorRT and OpenVINO. TensorRT builds engines without a GPU, and runs them only with one."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -213,3 +216,17 @@ def test_norms_keep_their_fused_nodes_and_do_not_overflow_in_float16(target, exp
     proto = export(model, inputs, exporter_route, 18, target=target)
     assert (op_counts(proto)["InstanceNormalization"], op_counts(proto)["LayerNormalization"]) == (2, 1)
     assert_close(ReferenceEvaluator(proto).run(None, {"in0": inputs[1][0].numpy()}), eager(model, inputs[1]))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_example_detector_keeps_its_branch(target, exporter_route):
+    model = runpy.run_path(str(Path(__file__).parents[2] / "examples/detector_with_a_branch.py"))["Detector"]().eval()
+    inputs = [(torch.rand(2, 3, 32, 32),), (torch.rand(3, 3, 32, 32) * 0.2,)]
+    proto = check(model, inputs, exporter_route, target=target)
+    assert op_counts(proto)["If"] == 1
+    if target == "tensorrt":
+        build_engine(proto, inputs)
+        return
+    run = openvino_runner(proto)
+    for args in inputs:
+        assert_close(run(*args), eager(model, args))

@@ -1,6 +1,7 @@
 """Python branches on the input become If nodes; checks and fixed conditions do not. The corpus has more."""
 
 import json
+import math
 import random
 
 import numpy as np
@@ -238,6 +239,17 @@ def test_a_check_is_left_out_and_reported(name, exporter_route, capfd):
     assert ("a branch that only raises is left out", place_of(model, 1)) in reasons(report)
     assert set(op_counts(proto)) <= {"Tanh", "Add", "Constant", "Cast"}
     assert "oops" not in capfd.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "source", ["x = x * 1", "x = torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))"], ids=["rejected", "unknown"]
+)
+def test_dynamo_passes_checks_whatever_the_examples_values(source):
+    require("dynamo")
+    model, (args,) = model_with(f"{source}\nassert x.isfinite().all()\nassert x.max() < 9"), levels(1)
+    with no_export_warning():
+        proto = export(model, [(args[0] * math.nan,)], "dynamo")
+    assert_close(runner(proto)(*args), eager(model, args))
 
 
 def test_a_line_that_is_a_check_in_some_layers_only(exporter_route):

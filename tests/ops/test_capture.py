@@ -234,3 +234,11 @@ def test_a_traced_file_keeps_stocks_default_names(source):
         return [each.name for each in (*graph.input, *graph.output)]
 
     assert names(symbolics.installed()) == names(contextlib.nullcontext())
+
+
+@pytest.mark.skipif(TORCH < (2, 1), reason="this tracer passes no defaults")
+def test_a_boolean_default_that_a_torch_function_refuses_as_a_tensor():
+    model = model_of("F.max_pool1d(x, 3, ceil_mode=up)", "x, up=True")
+    with symbolics.installed() as report:
+        check(model, tensors(*SEQUENCES), "trace")
+    assert "boolean argument" in {fix.operator for fix in report}

@@ -43,12 +43,9 @@ def find_paths(
 
     def capture_with(run: Run, pinned: Collection[str]) -> Program:
         own_args, own_kwargs = private_torch.map_tensors(run.input_for, (args, kwargs))
-        watcher = Watcher(model, private_torch.flat_arguments(own_args, own_kwargs), dynamic.axes, run)
-        try:
-            with watcher.watching():
-                exported = capture(model, own_args, own_kwargs, dynamic.described(pinned, as_given=run.is_example))
-        finally:
-            export.open_question = export.open_question or watcher.first_question
+        watcher = Watcher(model, private_torch.flat_arguments(own_args, own_kwargs), dynamic.axes, run, export)
+        with watcher.watching():
+            exported = capture(model, own_args, own_kwargs, dynamic.described(pinned, as_given=run.is_example))
         narrowed = {each.number for each in watcher.kept if each.number is not None and each.is_narrowed}
         return Program(exported, watcher.form, watcher.identity, bool(watcher.kept), narrowed)
 

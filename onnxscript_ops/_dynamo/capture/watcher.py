@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ..._core.export import Export
 from ..._core.locations import is_the_users
 from ..._core.patching import Patches
 from ..._core.questions import Axis, Run
@@ -32,15 +33,20 @@ class Watcher:
     graph: OpenGraph
 
     def __init__(
-        self, model: torch.nn.Module, inputs: Sequence[object], axes: Mapping[tuple[int, int], Axis], run: Run
+        self,
+        model: torch.nn.Module,
+        inputs: Sequence[object],
+        axes: Mapping[tuple[int, int], Axis],
+        run: Run,
+        export: Export,
     ) -> None:
         self._model, self._inputs, self._input_axes, self._run = model, inputs, axes, run
+        self._export = export
         self._stored = _stored_tensors(model)
         self._depth, self._calls = 0, 0
         self.axes: dict[str, Axis] = {}
         self.kept: list[ExportedCondition | SettledComparison] = []
         self._answered: dict[int, tuple[torch.SymBool, bool]] = {}  # by their ids
-        self.first_question = ""  # the place of the first that is open
         self.form: Hashable = None
         self.identity: Hashable = None
 
@@ -128,20 +134,24 @@ class Watcher:
         if function in TRUTHS and self._is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
             return TRUTHS[function](self._ask, *args, **kwargs)
         if self._answered:  # `a and b` gives `a` itself, which a torch function may not take for a bool
-            args = tuple(self._answered.get(id(each), (None, each))[1] for each in args)
-            kwargs = {key: self._answered.get(id(each), (None, each))[1] for key, each in kwargs.items()}
+            args = tuple(map(self._as_answered, args))
+            kwargs = {key: self._as_answered(each) for key, each in kwargs.items()}
         if function is torch.Tensor.__format__ and private_torch.is_stand_in(args[0]):
             args = args[0], ""  # a stand-in takes no precision
         elif function is torch.Tensor.__len__ and args[0].dim() and private_torch.is_symbolic(args[0].shape[0]):
             self._run.link_builtins()
         try:
-            result = original(mode, function, types, args, kwargs)
+            ours = functools.partial(original, mode, function, types, args, kwargs)
+            result = self._export.ours_or_stocks(ours, functools.partial(function, *args, **kwargs))
         except Exception:
             self._run.note_failed_call()
             raise
         if function == torch.Tensor.data.__set__ and self._is_watching:  # type: ignore[attr-defined]
             self._follow_new_data(*args)
         return result
+
+    def _as_answered(self, argument: object) -> object:
+        return self._answered[id(argument)][1] if id(argument) in self._answered else argument
 
     def _follow_new_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
         """torch.export would go on reading the old value."""
@@ -169,7 +179,7 @@ class Watcher:
     def _note(self, condition: ExportedCondition | SettledComparison) -> None:
         if condition.number is not None:
             self.kept.append(condition)
-            self.first_question = self.first_question or callers.where()
+            self._export.open_question = self._export.open_question or callers.where()
 
     def _symbolic_truth(self, original: Callable[..., bool], truth: torch.SymBool) -> bool:
         if not self._is_watching or private_torch.is_settled(truth):
