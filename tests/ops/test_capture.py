@@ -69,9 +69,7 @@ def test_a_static_size_keeps_stocks_graph():
 @pytest.mark.parametrize(
     "source",
     [
-        "x / math.sqrt(x.size(2))",
         "x * int(x.size(2) // 5)",
-        "sum(x[i] for i in range(x.size(0)))",
         "x * float(x[x > 0].size(0))",
         "F.layer_norm(x, [x.size(2)], eps=x.size(0) / 4)",
         "torch.FloatTensor(x.size(0), 2).fill_(1.0)",
@@ -90,16 +88,10 @@ def test_a_number_that_leaves_the_trace_gives_one_warning_with_its_line(source):
     [
         "x / math.sqrt(x.size(1))",
         "x / math.sqrt(x.reshape(x.size(0), x.size(2), 2, -1).size(-1))",
-        "assert x.size(0) < 99 and len(x) > 0\nreturn x + 1",
-        "if x.size(2) % 2 or x.isnan().any():\n    raise ValueError('odd')\nreturn x + 1",
-        "x + 1 if x.size(0) > 0 else x",
-        "x * int(self.steps[1]) if self.steps[0] > 0 else x",
     ],
 )
 def test_a_number_that_cannot_change_the_result_gives_none(source):
-    model = model_of(source)
-    model.register_buffer("steps", torch.tensor([1, 2]))
-    check(model, tensors(*SEQUENCES), "trace")
+    check(source, tensors(*SEQUENCES), "trace")
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,7 @@ def problem(program, route):
 
 def test_generated_programs(route, request):
     count = round(request.config.getoption("--programs") * SHARE[route])
+    problems = []
 
     @seed(request.config.getoption("--programs-seed"))
     @settings(
@@ -57,6 +58,8 @@ def test_generated_programs(route, request):
     )
     @given(programs(route))
     def check(program):
-        assert problem(program, route) is None, program.source
+        if found := problem(program, route):
+            problems.append(f"{program.source}\n{program.shapes} {program.dtype} opset {program.opset}\n{found}")
 
     check()
+    assert not problems, f"{len(problems)} of {count} programs:\n\n" + "\n\n".join(problems)

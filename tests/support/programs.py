@@ -149,14 +149,17 @@ class Program:
         quarters = (torch.randint(-12, 13, shape, generator=generator) for shape in self.shapes)
         return [((each / 4 if self.dtype.is_floating_point else each).to(self.dtype),) for each in quarters]
 
-    def on_every_path(self, tests):
-        """Itself, and a program for each mix of answers. A side on which eager fails would rightly get a guard."""
-        yield self
+    def runs_alike_on_every_path(self, tests):
+        """A side on which eager fails, or gives another dtype, would rightly get a guard."""
+        variants = [self]
         for answers in itertools.product(["True", "False"], repeat=len(tests)) if tests else ():
             source = self.source
             for test, answer in zip(tests, answers):
                 source = source.replace(f" {test}:", f" {answer}:").replace(f"assert {test}\n", f"assert {answer}\n")
-            yield replace(self, source=source)
+            variants.append(replace(self, source=source))
+        if not all(each.runs_alike() for each in variants):
+            return False
+        return len({eager(model_of(each.source), each.inputs()[0])[0].dtype for each in variants}) == 1
 
     def runs_alike(self):
         """Whether eager takes every input, and gives each a result of one rank and of moderate values."""
@@ -202,7 +205,7 @@ def programs(draw, route):
         longer = replace(program, source="\n".join([*lines, step, "return x"]))
         its_tests = [*tests, test] if kind is BRANCHES else tests
         is_safe = is_exact or "x > " not in step
-        if len(lines) < length and is_safe and all(each.runs_alike() for each in longer.on_every_path(its_tests)):
+        if len(lines) < length and is_safe and longer.runs_alike_on_every_path(its_tests):
             program, lines, tests = longer, [*lines, step], its_tests
             is_exact = is_exact and kind is not ROUNDING and "atan2" not in step
     return program
