@@ -13,9 +13,14 @@ from . import protos
 _NODE_NAME = re.compile(r"(?:node name: |Name: |name: )([^\s),]+)")
 
 
+def require_validity(survey: protos.Survey) -> None:
+    """Raises ONNX's own complaint."""
+    onnx.checker.check_model(survey.outline, full_check=True)
+
+
 def check_validity(survey: protos.Survey, export: Export) -> bool:
     try:
-        onnx.checker.check_model(survey.outline, full_check=True)
+        require_validity(survey)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         complaint = " ".join(str(error).partition("\n(op_type")[0].split())[:300]
         names = _NODE_NAME.findall(str(error))[:1]

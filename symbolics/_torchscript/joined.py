@@ -27,6 +27,8 @@ def export(found: Paths[Trace], attempt: Attempt, given: Mapping[str, Any], run:
         with private_torch.without_graph_dumps():
             run(dataclasses.replace(attempt, path=path), f=file, verbose=False, **options)
         locators.append(attempt.export.locate)
+        if trace is not found.example and attempt.export.is_standard_onnx:
+            _require_validity(file.getvalue())
         return paths.path_file(trace, file.getvalue(), path.weights, path.named_places, stored_names)
 
     model = found.join(convert)
@@ -34,3 +36,16 @@ def export(found: Paths[Trace], attempt: Attempt, given: Mapping[str, Any], run:
     attempt.finish(model, attempt.export)
     paths.save(model, given["f"], given.get("export_params", True), bool(given.get("keep_initializers_as_inputs")))
     return found.example.captured.results
+
+
+def _require_validity(file: bytes) -> None:
+    """An invalid side would keep the whole file from loading, so it is better left to a guard."""
+    import onnx
+
+    from .._finish.protos import Survey
+    from .._finish.validity import require_validity
+    from .._finish.wider_types import narrow_nodes
+
+    survey = Survey(onnx.load_from_string(file))
+    if not narrow_nodes(survey):  # which Finish will mend
+        require_validity(survey)

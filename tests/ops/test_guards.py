@@ -53,6 +53,14 @@ def test_a_side_that_cannot_be_captured(name, exporter_route):
     assert_stops(run, bad, model)
 
 
+@pytest.mark.skipif(TORCH < (2, 2), reason="eager has no float16 kernel for this on the CPU")
+def test_a_side_that_is_invalid_at_this_opset_does_not_keep_the_file_from_loading():
+    model, inputs = model_of("x.cumsum(0) if x.mean() < 0 else x + 1"), [(x.half(),) for (x,) in levels(1, -1)]
+    run = runner(guarded(model, inputs, "trace", opset=13)[0])
+    assert_close(run(*inputs[0]), eager(model, inputs[0]))
+    assert_stops(run, inputs[1], model)
+
+
 def test_a_failed_call_that_the_example_survives_is_refused():
     model = model_with("try:\n    x = x.view(-1, 3)\nexcept RuntimeError:\n    x = x * 2")
     with pytest.raises(symbolics.UnsupportedError, match=place_of(model, 2)):

@@ -151,6 +151,8 @@ class Program:
 
     def runs_alike_on_every_path(self, tests):
         """A side on which eager fails, or gives another dtype, would rightly get a guard."""
+        if tests and "math." in self.source:  # so would a lost number, on a path that no input here may take
+            return False
         variants = [self]
         for answers in itertools.product(["True", "False"], repeat=len(tests)) if tests else ():
             source = self.source
