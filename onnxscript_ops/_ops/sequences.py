@@ -99,6 +99,8 @@ def _summed_dtype(x: Value, dtype: torch.dtype | None) -> torch.dtype | None:
 def _cumsum_fault(b: Builder, self: Value, dtype: torch.dtype | None) -> str | None:
     if _summed_dtype(self, dtype) != self.dtype and (b.exporter == TORCHSCRIPT or dtype is None):
         return "stock sums in the input's dtype"
+    if self.dtype in (torch.float16, torch.bfloat16) and b.opset < 14:
+        return "CumSum takes no 16-bit floats before opset 14"
     return None
 
 

@@ -53,10 +53,19 @@ def test_a_side_that_cannot_be_captured(name, exporter_route):
     assert_stops(run, bad, model)
 
 
-@pytest.mark.skipif(TORCH < (2, 2), reason="eager has no float16 kernel for this on the CPU")
-def test_a_side_that_is_invalid_at_this_opset_does_not_keep_the_file_from_loading():
-    model, inputs = model_of("x.cumsum(0) if x.mean() < 0 else x + 1"), [(x.half(),) for (x,) in levels(1, -1)]
-    run = runner(guarded(model, inputs, "trace", opset=13)[0])
+class SineOfIntegers(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return -x
+
+    @staticmethod
+    def symbolic(g, x):
+        return g.op("Sin", g.op("Cast", x, to_i=7)).setType(x.type())
+
+
+def test_a_side_that_is_invalid_does_not_keep_the_file_from_loading():
+    model, inputs = model_of("self.odd(x) if x.mean() < 0 else x + 1", odd=SineOfIntegers.apply), levels(1, -1)
+    run = runner(guarded(model, inputs, "trace")[0])
     assert_close(run(*inputs[0]), eager(model, inputs[0]))
     assert_stops(run, inputs[1], model)
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from harness import DTYPES, ROUTES, TORCH, check, export, fixed_operators, model_of, require, tensors
+from harness import DTYPES, ROUTES, TORCH, check, export, fixed_operators, model_of, needs_cpu_half, require, tensors
 
 import symbolics
 
@@ -181,3 +181,8 @@ def test_a_traced_squeeze_of_a_dynamic_axis_that_is_not_1():
         opset=11,
     )
     check("a, b = x.squeeze(0).select(0, 1).tensor_split(2, -1)\nreturn a * 2, -b", tensors((2, 2), (6, 4)), "trace")
+
+
+@needs_cpu_half
+def test_cumsum_of_half_before_opset_14():
+    assert "cumsum" in fixed_operators("x.cumsum(1)", tensors((2, 3), (4, 5), dtype=torch.half), "trace", opset=13)
