@@ -128,13 +128,11 @@ class Runner(Generic[Captured]):
                 return run, end
             failures.append((run, end))
 
-        run, end = self.run(dataclasses.replace(forced, forces_sizes=True))
         reached = [failure for failure in failures if failure[0].has_followed_the_plan]
-        if isinstance(end, Check):
-            return run, end
         if reached:  # that side fails even on inputs that lead there
             run, end = reached[0]
             return run, _NO_EMPTY_INPUT if all(0 in sizes.values() for sizes in question.other_sizes) else end
+        run, end = self.run(dataclasses.replace(forced, forces_sizes=True))
         if isinstance(end, Gap):
             return run, _NEVER_REACHED if failures else _NO_INPUT_FOUND
         return run, end

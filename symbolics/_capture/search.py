@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Generic
@@ -16,7 +16,7 @@ from .stack import Line, Stack
 from .tree import Check, Fork, Gap, Path, Side
 
 MOST_PATHS = 32
-_MOST_CHECKS_RUN = 128  # at one place
+_MOST_CHECKS_RUN, _MOST_GAPS_RUN = 128, 8  # at one place, where a loop could offer them without end
 
 _TOO_MANY = Gap(
     f"the model has more than {MOST_PATHS} paths", "Write that branch with torch.where, or give the loop a fixed count"
@@ -54,6 +54,7 @@ class Search(Generic[Captured]):
         self._pending: list[_Pending] = []
         self._tried: set[Stack] = set()
         self._checks: Counter[Stack] = Counter()
+        self._gaps: dict[Stack, list[Gap]] = defaultdict(list)
         self._raising_lines: dict[Line, Line | None] = {}  # of each line that has been a check
         self._branching: set[Stack] = set()  # whose other side has given a path
         self._mattering: set[Stack] = set()  # whose other side has given a gap, or another graph
@@ -100,6 +101,9 @@ class Search(Generic[Captured]):
         if self._checks[stack] >= _MOST_CHECKS_RUN:
             fork.sides[answer] = LIKELY_A_CHECK
             return
+        if len(self._gaps[stack]) >= _MOST_GAPS_RUN:
+            fork.sides[answer] = self._gaps[stack][-1]
+            return
         raising_line = self._raising_lines.get(stack.line)
         if raising_line and self._runner.raises_at(raising_line, pending.run, fork.number):
             fork.sides[answer] = Check()
@@ -113,6 +117,7 @@ class Search(Generic[Captured]):
             self._checks[stack] += 1
             self._raising_lines[stack.line] = end.line
         elif isinstance(end, Gap):
+            self._gaps[stack].append(end)
             self._mattering.add(stack)
         else:
             self.paths.append(end)

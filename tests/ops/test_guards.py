@@ -114,6 +114,18 @@ def test_a_loop_that_never_ends_on_the_other_side():
     assert_close(runner(guarded(model, levels(1), "trace")[0])(torch.zeros(2, 4)), [torch.zeros(2, 4)])
 
 
+def test_a_loop_before_a_failure_is_not_tried_for_ever():
+    model = model_with("if x.mean() < 0:\n    while x.max() > 9:\n        x = x / 2\n    first, second = [x]")
+    inputs = levels(1, -1)
+    assert_stops(runner(guarded(model, inputs, "trace")[0]), inputs[1], model)
+
+
+def test_an_assert_that_fails_only_at_the_examples_size_is_no_check():
+    model = model_with("if x.size(1) == 1:\n    x = x.squeeze(1)\n    assert x.dim() == 1\n    return x, x")
+    inputs = lengths(4, 1)
+    assert_stops(runner(guarded(model, inputs, "trace")[0]), inputs[1], model)
+
+
 def test_the_guard_speaks_before_the_examples_path_fails(exporter_route):
     model = model_with("if x.size(1) % 2:\n    return x, x\nx = x.view(2, -1, 2)")
     inputs = lengths(4, 5)
