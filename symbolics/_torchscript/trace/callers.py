@@ -65,7 +65,7 @@ def variable_name(tensor: torch.Tensor) -> str:
 
 
 def _is_in_between(code: CodeType) -> bool:
-    is_dispatching = code is torch.overrides.handle_torch_function.__code__
+    is_dispatching = code.co_filename == torch.overrides.__file__
     return is_dispatching or is_ours(code.co_filename) or code.co_varnames == _CALL.co_varnames
 
 
