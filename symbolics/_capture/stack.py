@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import opcode
 import sys
 import traceback
@@ -48,12 +49,17 @@ def current_stack(outermost: CodeType) -> Stack:
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         if frame.f_code is outermost:
             break
-        if not is_ours(frame.f_code.co_filename):
+        if not is_ours(frame.f_code.co_filename) and not _is_the_exporters(frame.f_code):
             frames.append(frame)
     users = [position for position, frame in enumerate(frames) if is_the_users(frame.f_code.co_filename)] or [0]
     # The exporter's own frames, further out, differ from one run to the next.
     lines = tuple((frame.f_code, frame.f_lineno) for frame in frames[: users[-1] + 1])
     return Stack(lines, frames[users[0]].f_lasti)
+
+
+def _is_the_exporters(code: CodeType) -> bool:
+    """Its decorators, and the lambda that torch.export generates around the model, would pass for the user's."""
+    return code.co_filename == contextlib.__file__ or (code.co_filename, code.co_name) == ("<string>", "<lambda>")
 
 
 def line_of(error: BaseException) -> Line:

@@ -252,6 +252,15 @@ def test_dynamo_passes_checks_whatever_the_examples_values(source):
     assert_close(runner(proto)(*args), eager(model, args))
 
 
+def test_repeated_checks_go_through_the_exporter_once(exporter_route):
+    model, captured = model_with("for _ in range(8):\n    x = x * 2\n    assert x.max() < 1e9"), []
+    model.register_forward_pre_hook(
+        lambda _, args: captured.append(torch.jit.is_tracing() or type(args[0]) is not torch.Tensor)
+    )
+    export(model, levels(1), exporter_route)
+    assert sum(captured) == 2
+
+
 def test_a_line_that_is_a_check_in_some_layers_only(exporter_route):
     source = """
         for layer in range(4):
