@@ -9,13 +9,10 @@ import argparse
 import functools
 import gc
 import io
-import multiprocessing
 import statistics
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
-from timing import heading, interleave, ratio, row, start  # isort: skip
+from timing import heading, in_a_new_process, interleave, megabytes, ratio, row, start  # isort: skip
 
 import torch
 from torch import nn
@@ -72,21 +69,11 @@ def exporter(variant: str, dynamo: bool) -> Callable[[], object]:
     return export
 
 
-def megabytes(field: str) -> float:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
-
-
 def peak_memory(variant: str, dynamo: bool) -> float:
     """Of a new process that exports once."""
     start(quiet=True)
     exporter(variant, dynamo)()
     return megabytes("VmHWM")
-
-
-def in_a_new_process(function: Callable[..., float], *args: object) -> float:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ import torch
 
 DATA = "data"  # the source that stands for an input's elements, and for draws
 _FROM_DATA: frozenset[Hashable] = frozenset([DATA])
+_NO_SOURCES: frozenset[Hashable] = frozenset()
 
 
 @dataclass(eq=False)
@@ -41,14 +42,19 @@ class Lineage:
     ) -> None:
         """One node. `sources` are those that it adds to its inputs', and it reads no element of `shapes_only`."""
         parents = [origin for value in inputs for origin in self._current(value)]
-        read = [origin for value in inputs if value not in shapes_only for origin in self._current(value)]
+        read = parents
+        if shapes_only:
+            read = [origin for value in inputs if value not in shapes_only for origin in self._current(value)]
         step = _Origin(describe, parents, _joined([frozenset(sources), *(origin.sources for origin in read)]))
         for value in written:
             self._last_writes[self._owner(value)] = step
         for position, output in enumerate(outputs):
-            self._origins[output] = _Origin(str(position).__str__, [step], step.sources)
+            self._origins[output] = _Origin(str(position).__str__, [step], step.sources) if position else step
             if viewed is not None:
                 self._owners[output] = self._owner(viewed)
+
+    def record_constant(self, describe: Callable[[], str], value: Hashable) -> None:
+        self._origins[value] = _Origin(describe, (), _NO_SOURCES)
 
     def sources(self, value: Hashable) -> frozenset[Hashable]:
         """Empty for a value that is the same for every input."""
@@ -78,9 +84,8 @@ def describe_tensor(tensor: torch.Tensor) -> str:
 
 
 def _joined(sets: Sequence[frozenset[Hashable]]) -> frozenset[Hashable]:
-    if any(DATA in each for each in sets):  # beside which no other source matters
-        return _FROM_DATA
-    return frozenset().union(*sets)
+    joined = _NO_SOURCES.union(*sets)
+    return _FROM_DATA if DATA in joined else joined  # beside which no other source matters
 
 
 def _digest(origin: _Origin) -> bytes:

@@ -23,6 +23,7 @@ from .symbolic import LOWEST_OPSET, Symbolics
 from .trace import paths, probe, tracing
 
 _LARGEST_READ = 1024  # elements of a weight
+_SLOW_TO_PARSE = 2**22  # elements of all weights
 
 
 class TorchScriptHooks:
@@ -103,7 +104,7 @@ class TorchScriptHooks:
             path.named_places = {raw.debugName(): path.input_places.get(raw.unique(), -1) for raw in graph.inputs()}
             return original(graph, {}, *args, **kwargs)
         small = {name: each for name, each in weights.items() if each.numel() <= _LARGEST_READ}
-        if self._attempt and len(small) < len(weights):  # most files need no change, and weights are slow to parse
+        if self._attempt and sum(each.numel() for each in weights.values()) > _SLOW_TO_PARSE:
             self._attempt.without_weights = original(graph, small, *args, **kwargs)[0]
         file, *others = original(graph, weights, *args, **kwargs)
         return file if private_torch.ADDS_FUNCTIONS else self._finished(file), *others

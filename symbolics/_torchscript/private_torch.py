@@ -214,27 +214,48 @@ def argument_names(node: Any) -> list[str]:
 
 
 def returns_a_view(node: Any) -> bool:
-    text = node.schema()
+    return _returns_a_view(node.schema())
+
+
+@functools.cache
+def _returns_a_view(text: str) -> bool:
     return re.search(r"^[^(]*\(Tensor\(a( -> \*)?\) ", text) is not None and "Tensor(a)" in text.partition(") -> ")[2]
 
 
 def written_positions(node: Any) -> list[int]:
     """Of the inputs that a node writes to."""
-    schema = schema_of(node) if node.kind().startswith("aten::") else None
+    schema = schema_of(node)
     if schema is None or not schema.is_mutable:
         return []
     aliases = (each.alias_info for each in schema.arguments)
     return [position for position, alias in enumerate(aliases) if alias is not None and alias.is_write]
 
 
-def call(node: Any, arguments: list[Any]) -> Any:
-    """Run one node's operator."""
+def operator_of(node: Any) -> Callable[..., Any]:
+    """Takes the node's inputs by position. Nodes of one overload get the same object."""
+    return _operator(node.schema())
+
+
+def is_pointwise(node: Any) -> bool:
     schema = schema_of(node)
+    return schema is not None and getattr(torch.Tag, "pointwise", None) in _overload(schema).tags
+
+
+def _overload(schema: Any) -> Any:
     namespace, _, name = schema.name.partition("::")
-    overload = getattr(getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default")
-    pairs = list(zip(schema.arguments, arguments))
-    keywords = {parameter.name: each for parameter, each in pairs if parameter.kwarg_only}
-    return overload(*(each for parameter, each in pairs if not parameter.kwarg_only), **keywords)
+    return getattr(getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default")
+
+
+@functools.cache
+def _operator(text: str) -> Callable[..., Any]:
+    schema = _parse_schema(text)
+
+    def call(*arguments: Any) -> Any:
+        pairs = list(zip(schema.arguments, arguments))
+        keywords = {parameter.name: each for parameter, each in pairs if parameter.kwarg_only}
+        return _overload(schema)(*(each for parameter, each in pairs if not parameter.kwarg_only), **keywords)
+
+    return call
 
 
 def parse_graph(text: str) -> Any:

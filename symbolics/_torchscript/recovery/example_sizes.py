@@ -26,7 +26,7 @@ class ExampleSizes:
         self._copies = dict(zip(originals, copies))
         self._input_shapes = {raw: facts.shape_of(raw) for raw in graph.inputs()}  # before any axis is made dynamic
         if not can_copy:
-            assert self._probe.runs_at_every_size
+            self._probe.run_everything()
 
     @functools.cached_property
     def _probe(self) -> Probe:

@@ -11,11 +11,12 @@ import torch
 from onnxscript_ops._interface import DATA, Lineage, describe_tensor
 
 from .. import facts, private_torch
-from ..graph import draw_order
 from .probe import Inputs, Probe
+from .shape_run import Step
 
 _OPAQUE = ("prim::Call", "prim::PythonOp", "prim::fork")  # which may draw, for all we know
 _SCOPES = ("prim::TracedModuleForward", "prim::TracedFork")
+_GIVE_NUMBERS = ("aten::size", "aten::Int")  # so common that it pays not to look at their schemas
 _PASS_ON_VIEWS = ("prim::ListUnpack", "prim::TupleUnpack")
 
 
@@ -41,17 +42,17 @@ class OpenTrace:
     def _with_late_conversions(self, nodes: list[torch.Node]) -> list[torch.Node]:
         """The tracer puts the `Int` of a size straight after that size, among the nodes that we have seen."""
         makers = (raw.node() for node in nodes for raw in facts.inputs_of(node))
-        unseen = dict.fromkeys(maker for maker in makers if maker not in self._probe.positions)
+        unseen = dict.fromkeys(maker for maker in makers if maker not in self._probe.steps)
         new = set(nodes)
         return [*(maker for maker in unseen if maker not in new and maker.kind() != "prim::Param"), *nodes]
 
     @property
     def lineage(self) -> Lineage:
         """Beside `DATA`, its sources are the sizes that are read from tensors which may have a dynamic axis."""
-        nodes = self.probe.nodes
-        for node in nodes[self._recorded :]:
-            self._record(node)
-        self._recorded = len(nodes)
+        steps = self.probe.steps
+        for step in itertools.islice(steps.values(), self._recorded, None):
+            self._record(step)
+        self._recorded = len(steps)
         return self._lineage
 
     def sources(self, tensor: torch.Tensor) -> frozenset[Hashable]:
@@ -70,9 +71,12 @@ class OpenTrace:
             lineage.record(f"input {position}".__str__, [], [raw], sources=sources)
         return lineage
 
-    def _record(self, node: torch.Node) -> None:
-        kind, inputs, outputs = node.kind(), facts.inputs_of(node), facts.outputs_of(node)
-        draws = kind.startswith(_OPAQUE) or draw_order.is_drawing(node)
+    def _record(self, step: Step) -> None:
+        node, kind, inputs, outputs = step.node, step.kind, step.inputs, step.outputs
+        if kind == "prim::Constant":  # most nodes are
+            self._lineage.record_constant(functools.partial(_described, node, None), outputs[0])
+            return
+        draws = kind.startswith(_OPAQUE) or step.draws
         describe = functools.partial(_described, node, next(self._draw_numbers) if draws else None)
         sources: list[Hashable] = [DATA] if draws else []
         shapes_only = []
@@ -80,8 +84,9 @@ class OpenTrace:
             shapes_only = inputs[:1]
             if inputs[0] in self._probe.from_sizes and not kind.startswith(("aten::new_", "prim::")):
                 sources.append(outputs[0] if kind in facts.READS_NO_ELEMENTS else DATA)
-        written = [inputs[position] for position in private_torch.written_positions(node)]
-        is_view = kind in _PASS_ON_VIEWS or (kind.startswith("aten::") and private_torch.returns_a_view(node))
+        is_on_tensors = kind.startswith("aten::") and kind not in _GIVE_NUMBERS
+        written = [inputs[position] for position in private_torch.written_positions(node)] if is_on_tensors else []
+        is_view = kind in _PASS_ON_VIEWS or (is_on_tensors and private_torch.returns_a_view(node))
         viewed = inputs[0] if is_view else next(iter(written), None)
         self._lineage.record(
             describe, inputs, outputs, sources=sources, shapes_only=shapes_only, viewed=viewed, written=written

@@ -88,7 +88,7 @@ def read_condition(trace: OpenTrace, raw: torch.Value) -> OnSizes | None:
     steps = _steps(trace, raw)
     last = steps[-1]
     axes = {axis for step in steps for axis in step.axes}
-    if not axes or _has_a_fixed_gap(steps, trace.probe.samples()):
+    if not axes or _has_a_fixed_gap(steps, trace.probe.samples):
         return None
 
     def holds(sizes: Sizes) -> bool | None:
@@ -157,7 +157,9 @@ def _constant(value: float) -> _Step:
 
 
 def _read_size(probe: Probe, raw: torch.Value) -> _Step:
-    samples = probe.samples()
+    if (size := probe.static_number(raw)) is not None:
+        return _constant(size)
+    samples = probe.samples
     values = [probe.number_at(raw, sizes) for sizes in samples]
     if values[0] is None:  # it comes from the data
         raise NoArithmetic

@@ -1,0 +1,273 @@
+"""Running a traced graph on shapes alone. Sizes and small stored tensors have values; any other tensor has none."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from onnxscript_ops._interface import Sizes
+
+from .. import facts, private_torch
+from ..graph import draw_order
+from .shape_rules import rule_for
+
+UNKNOWN = object()
+_MOST_ELEMENTS = 64  # of a stored tensor whose values are followed
+_MOST_ZEROS = 2**20
+_PROPERTIES = {"prim::dtype", "prim::device", "prim::layout"}
+_OPAQUE = ("prim::Call", "prim::PythonOp", "onnx::Placeholder")
+_RECURRENT = {"aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu"}  # slow on shapes alone, step by step
+_COUNTED_ALONG_THE_FIRST_AXIS = {"aten::nonzero", "aten::argwhere", "aten::masked_select", "torchvision::nms"}
+_STRUCTURE: dict[str, Callable[..., Sequence[Any]]] = {
+    "prim::ListConstruct": lambda *items: [list(items)],
+    "prim::TupleConstruct": lambda *items: [items],
+    "prim::ListUnpack": list,
+    "prim::TupleUnpack": list,
+    "prim::NumToTensor": lambda number: [torch.tensor(number, device="cpu")],
+    "aten::size": lambda x, dim=None: [list(x.shape) if dim is None else x.size(dim)],
+    **dict.fromkeys(("aten::Int", "aten::Float", "aten::Bool", "aten::ScalarImplicit"), lambda x: [x.item()]),
+}
+
+
+@dataclass(eq=False)
+class Step:
+    """A node, read once for all runs."""
+
+    node: torch.Node
+    kind: str
+    inputs: list[torch.Value]
+    outputs: list[torch.Value]
+    position: int
+    varies: bool = False  # with a dynamic size
+    is_sized_by_data: bool = False
+    may_grow: bool = False  # whether a number that varies may set the size of its result
+
+    @functools.cached_property
+    def draws(self) -> bool:
+        return draw_order.is_drawing(self.node)
+
+    @functools.cached_property
+    def operator(self) -> Callable[..., Any]:
+        return private_torch.operator_of(self.node)
+
+
+class Program:
+    """What all runs of one graph share."""
+
+    def __init__(self, fed: Mapping[torch.Value, Mapping[int, str]], stored: Mapping[torch.Value, torch.Tensor]) -> None:
+        self.fed, self.stored = fed, stored
+        self.makers: dict[torch.Value, Step] = {}  # of the values that a run computes
+        self._fixed: dict[torch.Value, Any] = {}
+        self._tensors: dict[Hashable, torch.Tensor] = {}
+        # By operator and arguments, since layers repeat. Each keeps its arguments alive, whose ids are in its key.
+        self.results: dict[Hashable, tuple[list[Any], list[Any]]] = {}
+
+    def add(self, step: Step) -> None:
+        for raw in step.outputs:
+            if step.kind == "prim::Constant" and not facts.is_tensor(raw):
+                with contextlib.suppress(RuntimeError):  # a function has no value
+                    self._fixed[raw] = raw.toIValue()
+            elif step.varies or is_small(raw):
+                self.makers[raw] = step
+
+    def fixed(self, raw: torch.Value) -> Any:
+        """A value that no run computes."""
+        if raw not in self._fixed:
+            self._fixed[raw] = self.shared(_blank(raw))
+        return self._fixed[raw]
+
+    def shared(self, value: Any) -> Any:
+        """One object stands for all tensors of one layout, so that they are quick to compare."""
+        if isinstance(value, (list, tuple)):
+            return [self.shared(each) for each in value]
+        if not isinstance(value, torch.Tensor) or not value.is_meta:
+            return value
+        return self._tensors.setdefault((value.dtype, value.shape, value.stride()), value)
+
+
+class ShapeRun:
+    """With a `count`, a size that comes from the data is some multiple of that. Otherwise it is unknown."""
+
+    def __init__(self, program: Program, sizes: Sizes, count: int | None) -> None:
+        self._program, self._sizes, self._count = program, sizes, count
+        self._values: dict[torch.Value, Any] = {}
+        self._counted = 0
+
+    def compute(self, wanted: Iterable[torch.Value]) -> None:
+        steps = sorted(self._missing_steps(wanted), key=lambda step: step.position)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for step in steps:
+                self._values.update(zip(step.outputs, self._results(step)))
+
+    def value(self, raw: torch.Value) -> Any:
+        return self._values[raw] if raw in self._values else self._program.fixed(raw)
+
+    def number(self, raw: torch.Value) -> Any:
+        """A value in a form that can be compared. For a list of tensors, that is its length."""
+        value = self.value(raw)
+        if isinstance(value, torch.Tensor):
+            return UNKNOWN if value.is_meta else value.tolist()
+        return len(value) if isinstance(value, list) else value
+
+    def _missing_steps(self, wanted: Iterable[torch.Value]) -> set[Step]:
+        """Also fills in the inputs that those steps need."""
+        program, steps, pending = self._program, set[Step](), list(wanted)
+        while pending:
+            raw = pending.pop()
+            if raw in self._values:
+                continue
+            if step := program.makers.get(raw):
+                pending += [] if step in steps else step.inputs
+                steps.add(step)
+            elif raw in program.fed:
+                axes, example = program.fed[raw], facts.shape_of(raw) or ()
+                shape = [self._sizes[axes[axis]] if axis in axes else size for axis, size in enumerate(example)]
+                self._values[raw] = _blank(raw, shape)
+            elif raw in program.stored and is_small(raw):
+                self._values[raw] = program.stored[raw].detach().cpu().clone()
+        return steps
+
+    def _results(self, step: Step) -> list[Any]:
+        arguments = [self.value(raw) for raw in step.inputs]
+        if step.is_sized_by_data:
+            return self._with_a_count(step, arguments)
+        if step.kind in facts.CHANGES_SHAPE and isinstance(arguments[0], torch.Tensor):
+            arguments[0] = self._values[step.inputs[0]] = arguments[0].detach()  # other values may be this object
+        made = None if id(UNKNOWN) in map(id, arguments) else self._computed(step, arguments)
+        if made is not None:
+            return made
+        if not step.varies:
+            return [_blank(raw) for raw in step.outputs]
+        if not step.kind.startswith(_OPAQUE):
+            return [UNKNOWN] * len(step.outputs)
+        # A Python or scripted function cannot be looked into. Most give a tensor like one that they get.
+        like = dict(zip(map(facts.shape_of, step.inputs[::-1]), arguments[::-1]))
+        return [like.get(facts.shape_of(raw), UNKNOWN) if facts.shape_of(raw) else UNKNOWN for raw in step.outputs]
+
+    def _with_a_count(self, step: Step, arguments: list[Any]) -> list[Any]:
+        unknown = [UNKNOWN] * len(step.outputs)
+        if self._count is None or any(each is UNKNOWN for each in arguments):
+            return unknown
+        self._counted += 1
+        count = self._count * self._counted  # so that no two agree by chance
+        if step.kind in _COUNTED_ALONG_THE_FIRST_AXIS:
+            (result,) = step.outputs
+            return [_blank(result, [count, *(facts.shape_of(result) or ())[1:]])]
+        if step.kind == "aten::index":
+            x, indices = arguments
+            places = [each for index in indices for each in _as_places(index, count)]
+            return self._computed(step, [x, places]) or unknown
+        return unknown
+
+    def _computed(self, step: Step, arguments: list[Any]) -> list[Any] | None:
+        """None where the node fails."""
+        if step.kind in _STRUCTURE:
+            return _attempted(step, arguments)
+        key = step.operator, *map(_key, arguments)
+        if key in self._program.results:
+            return self._program.results[key][0]
+        has_meta = any(each.is_meta for each in _tensors(arguments))
+        if not (has_meta or step.may_grow or step.draws):
+            return _attempted(step, arguments)
+        made = _on_shapes(step, arguments, has_meta)
+        if made is None or not step.kind.startswith("aten::") or step.kind in facts.CHANGES_SHAPE:
+            return made
+        made = self._program.shared(made)
+        if all(each.is_meta for each in _tensors(made)):  # values may be written to
+            self._program.results[key] = made, arguments
+        return made
+
+
+def _on_shapes(step: Step, arguments: list[Any], has_meta: bool) -> list[Any] | None:
+    with contextlib.suppress(Exception):  # torch's own rule then decides
+        if has_meta and step.kind.startswith("aten::") and (rule := rule_for(step.node)):
+            return [torch.empty(tuple(rule(*arguments)), dtype=facts.read(step.outputs[0]).dtype, device="meta")]
+    made = _attempted(step, _to_meta(arguments, least_rank=1 if has_meta else 0))
+    if made is not None or step.draws or not has_meta:
+        return made
+    # An index tensor may have to stay where it is, and an operator may have no kernel for shapes alone.
+    made = _attempted(step, arguments)
+    if made is None and not step.may_grow:
+        made = _to_meta(_attempted(step, _to_zeros(arguments)), least_rank=0)
+    return made
+
+
+def _attempted(step: Step, arguments: list[Any]) -> list[Any] | None:
+    try:
+        made = list(_call(step, arguments))
+    except Exception:
+        return None
+    return made if len(made) == len(step.outputs) else None
+
+
+def _call(step: Step, arguments: list[Any]) -> Sequence[Any]:
+    if step.kind in _STRUCTURE:
+        return _STRUCTURE[step.kind](*arguments)
+    if step.kind == "prim::Constant":
+        return [step.node.t("value").cpu().clone()]
+    if step.kind == "prim::ConstantChunk":
+        return arguments[0].chunk(step.node.i("chunks"), step.node.i("dim"))
+    if step.kind.startswith(("prim::", "onnx::")) and step.kind not in _PROPERTIES:
+        raise NotImplementedError  # these have no kernel, and some crash if they are called
+    if step.kind in _RECURRENT and arguments[0].is_meta and isinstance(arguments[-1], bool):
+        axis = 1 if arguments[-1] else 0  # by batch_first
+        y, *states = step.operator(arguments[0].narrow(axis, 0, 1), *arguments[1:])
+        return [y.new_empty(*arguments[0].shape[:2], y.shape[2]), *states]
+    result = step.operator(*arguments)
+    return [result] if len(step.outputs) == 1 else result
+
+
+def is_small(raw: torch.Value) -> bool:
+    return math.prod(size or 0 for size in facts.shape_of(raw) or ()) <= _MOST_ELEMENTS
+
+
+def _blank(raw: torch.Value, sizes: Sequence[int | None] | None = None) -> Any:
+    dtype, shape = facts.read(raw)
+    if shape is None or None in shape:
+        return UNKNOWN
+    try:
+        return torch.empty([size or 0 for size in sizes or shape], dtype=dtype, device="meta")
+    except RuntimeError:  # more elements than an int64 counts
+        return UNKNOWN
+
+
+def _as_places(index: Any, count: int) -> list[Any]:
+    """A mask picks as one list of places for each of its axes does."""
+    if not isinstance(index, torch.Tensor) or index.dtype != torch.bool:
+        return [index]
+    return [torch.empty(count, dtype=torch.int64, device="meta")] * index.dim()
+
+
+def _key(argument: Any) -> Hashable:
+    kind = type(argument)
+    if kind is torch.Tensor:
+        return id(argument) if argument.is_meta else (argument.dtype, argument.shape, repr(argument.tolist()))
+    return tuple(map(_key, argument)) if kind is list or kind is tuple else (kind, argument)
+
+
+def _to_meta(given: Any, least_rank: int) -> Any:
+    if isinstance(given, list):
+        return [_to_meta(each, least_rank) for each in given]
+    if isinstance(given, torch.device):
+        return torch.device("meta")
+    return given.to("meta") if isinstance(given, torch.Tensor) and given.dim() >= least_rank else given
+
+
+def _to_zeros(given: Any) -> Any:
+    if isinstance(given, list):
+        return [_to_zeros(each) for each in given]
+    is_affordable = isinstance(given, torch.Tensor) and given.is_meta and given.numel() <= _MOST_ZEROS
+    return torch.zeros_like(given, device="cpu") if is_affordable else given
+
+
+def _tensors(arguments: Iterable[Any]) -> list[torch.Tensor]:
+    items = (item for each in arguments for item in (each if isinstance(each, (list, tuple)) else [each]))
+    return [item for item in items if isinstance(item, torch.Tensor)]
