@@ -1,9 +1,11 @@
 """All that `symbolics` may import from this package."""
 
-from ._core import aten, composites
+from ._core import aten, calls, composites, guards
 from ._core.builder import Builder
 from ._core.errors import ExportWarning, UnsupportedError, add_note, explain, first_line, summarize
 from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Host, Site
+from ._core.file_builder import FileBuilder
+from ._core.guards import announce as announce_guards
 from ._core.lineage import DATA, Lineage, describe_tensor
 from ._core.locations import describe, frames_in, is_ours, is_the_users
 from ._core.patching import Hook, Patches

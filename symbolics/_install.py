@@ -52,7 +52,7 @@ def install(*, seed: int | None = None, target: str = "portable", noise: str = "
             repeats the same sequence of results. The stream is not PyTorch's.
         target: "portable" keeps PyTorch's graph wherever that is right. "cpu" picks the standard
             ONNX graph that is fastest on ONNX Runtime's CPU provider. "tensorrt" and "openvino" pick
-            graphs that those runtimes get right, and warn of whatever they cannot run.
+            graphs that those runtimes get right, warn of what they cannot run, and refuse what they get wrong.
         noise: Where a file's random numbers come from. "runtime" uses the runtime's generator. "seed"
             computes them from a new input, `noise_seed`. "inputs" takes them as new inputs, `noise_0`,
             `noise_1`, ... For these two, `symbolics.replay` gives PyTorch the same noise.
@@ -144,7 +144,7 @@ class _Host:
     def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
         return explore(subject, capture, export, self)
 
-    def finish(self, model: Any, export: Export, whole: Callable[[], Any] | None = None) -> Any:
+    def finish(self, model: Any, export: Export) -> Any:
         from ._finish import finish  # onnx is slow to import
 
-        return finish(model, export, whole)
+        return finish(model, export)

@@ -70,6 +70,9 @@ class Builder(abc.ABC):
         """The module and the line in the model, for messages."""
         return ""
 
+    def name_node(self, x: Value, name: str) -> None:  # noqa: B027
+        """Name the node that made `x`, unless the exporter names all nodes itself."""
+
     # The target
 
     def has(self, op_type: str) -> bool:
@@ -120,10 +123,12 @@ class Builder(abc.ABC):
         return {}
 
     def refuse(self, cause: str, way_out: str) -> UnsupportedError:
-        return UnsupportedError(f"{self.name} cannot be exported: {cause}. {way_out}.")
+        where = f" in {place}" if (place := self.place()) else ""
+        return UnsupportedError(f"{self.name}{where} cannot be exported: {cause}. {way_out}.")
 
-    def warn(self, cause: str, way_out: str) -> None:
-        self.export.warn_once(way_out, f"{self.name}{(place := self.place()) and f' in {place}'}: {cause}. {way_out}.")
+    def refuse_if_strict(self, cause: str, way_out: str) -> None:
+        """Where the lowering can go on, and may give a wrong result."""
+        self.export.refuse_if_strict(str(self.refuse(cause, way_out)))
 
     def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
         """A standard normal or a unit uniform in the shape of `template`: a placeholder, until the file is finished."""
@@ -326,9 +331,10 @@ class Builder(abc.ABC):
         if not isinstance(lead, Value):
             return min(x, y) if op_type == "Min" else max(x, y)
         # Min and Max take no integers before opset 12.
-        if self.opset < 12 and lead.dtype == torch.int64:
-            return self.where(x < y if op_type == "Min" else x > y, x, y)
-        return self.op(op_type, x, y)
+        if self.opset >= 12 or lead.dtype is None or lead.dtype.is_floating_point:
+            return self.op(op_type, x, y)
+        x, y = (self.cast_operand(each, torch.int64) for each in (x, y))  # the only type that every Less and Where take
+        return self.cast(self.where(x < y if op_type == "Min" else x > y, x, y), lead.dtype)
 
     def sqrt(self, x: Value) -> Value:
         return self.op("Sqrt", x)

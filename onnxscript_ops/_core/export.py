@@ -86,7 +86,7 @@ class Export:
         """For a file that PyTorch alone would write. If this returns, go on as PyTorch does."""
         if self.settings.strict:
             raise UnsupportedError(refusal)
-        self.warn_once(refusal, f"{refusal} With strict=False it is left to PyTorch, and the file may be wrong.")
+        self.warn_once(refusal, f"{refusal} With strict=False the export goes on, and the file may be wrong.")
 
     def ours_or_stocks(self, ours: Callable[[], _Made], stocks: Callable[[], _Made]) -> _Made:
         """With `strict=False`, what we refuse is left to PyTorch. If that fails too, our refusal says more."""
@@ -118,8 +118,5 @@ class Host(Protocol):
     def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
         """Find the model's paths. `capture` calls it once, and is called once for each side that is tried."""
 
-    def finish(self, model: Any, export: Export, whole: Callable[[], Any] | None = None) -> Any:
-        """Finish an onnx-ir model in place; or a ModelProto, and return a new one if it changes.
-
-        A ModelProto may lack its weights if `whole` loads one that has them.
-        """
+    def finish(self, model: Any, export: Export) -> Any:
+        """Finish an onnx-ir model in place; or a ModelProto, and return a new one if it changes."""

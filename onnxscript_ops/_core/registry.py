@@ -68,8 +68,8 @@ def lowers(
 ) -> Callable[[_Function], _Function]:
     """Declare a lowering for aten overloads, written `name` or `name.overload`.
 
-    An operator of another library is written `library::name`. For dynamo, `prims::name` and Python's
-    `_operator::name` work too. Overloads that this torch lacks are skipped. `only` limits the declaration to one
+    An operator of another library is written `library::name`. For dynamo, `prims::name` works too, and so do
+    `_operator::name` and `torch::name` for arithmetic on sizes. Overloads that this torch lacks are skipped. `only` limits the declaration to one
     exporter.
     """
 

@@ -17,6 +17,8 @@ class Runtime:
     # Each with its way out. A form is an operator, one of its attributes, and a value of that.
     lacking_operators: Mapping[str, str]
     lacking_forms: Mapping[tuple[str, str, Any], str]
+    # Those of the forms that it takes, and computes otherwise than ONNX says.
+    ignored_forms: tuple[tuple[str, str, Any], ...] = ()
     lacking_dtypes: tuple[torch.dtype, ...] = ()
     constant_inputs: Mapping[tuple[str, int], str] = field(default_factory=dict)  # by position; others are ignored
     highest_ranks: Mapping[str, int] = field(default_factory=dict)
@@ -30,6 +32,7 @@ class Runtime:
 
 _OUTSIDE = "Do that step outside the exported model"
 _MASK = "Keep every element and use torch.where, so that no size depends on values"
+_FULL_TENSORRT = "or use TensorRT 10, whose documentation lists this operator"
 _LIST = "Give the list a length that is fixed at export, or export by tracing"
 _BOTH_LACK = {
     **dict.fromkeys(("Bernoulli", "Multinomial"), "Leave that operator's translation to symbolics"),
@@ -39,14 +42,16 @@ _BOTH_LACK = {
 _SEQUENCES = "SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength".split()
 
 TENSORRT = Runtime(
-    "TensorRT",
+    "TensorRT for RTX",
     {
         **_BOTH_LACK,
         **dict.fromkeys((*_SEQUENCES, "ConcatFromSequence", "SplitToSequence"), _LIST),
-        **dict.fromkeys(("NonZero", "Compress", "Unique"), _MASK),
+        **dict.fromkeys(("Compress", "Unique"), _MASK),
+        "NonZero": f"{_MASK}, {_FULL_TENSORRT}",
+        **dict.fromkeys(("DeformConv", "NonMaxSuppression", "RoiAlign"), f"{_OUTSIDE}, {_FULL_TENSORRT}"),
         **dict.fromkeys("BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor".split(), "Use booleans, or // and %"),
         **dict.fromkeys(("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"), "Use log_softmax and gather"),
-        **dict.fromkeys("AffineGrid Col2Im DFT DeformConv MaxUnpool NonMaxSuppression RoiAlign".split(), _OUTSIDE),
+        **dict.fromkeys(("AffineGrid", "Col2Im", "DFT", "MaxUnpool"), _OUTSIDE),
         **dict.fromkeys("ConvInteger DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul".split(), _OUTSIDE),
     },
     {
@@ -59,7 +64,7 @@ TENSORRT = Runtime(
         },
     },
     lacking_dtypes=(torch.uint8, torch.int16),
-    largest_top_k=3840,
+    largest_top_k=3839,
     honours_seeds=False,
     loops_change_shape=False,
     can_fail=False,
@@ -73,6 +78,7 @@ OPENVINO = Runtime(
         ("Resize", "antialias", 1): _OUTSIDE,
         ("DFT", "onesided", 1): "Take the full transform and slice it",
     },
+    ignored_forms=(("Resize", "antialias", 1),),
     constant_inputs={("Pad", 2): "Pad with a constant, and write the value in with torch.where"},
     highest_ranks={"GridSample": 4},
     exact_integer_bits=24,

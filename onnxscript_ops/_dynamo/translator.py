@@ -130,8 +130,8 @@ def _without_position(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]
 def resolve(name: str) -> Any:
     """The overload, unless this torch lacks it or torch.export rewrites it for changing its input."""
     namespace, _, name = name.rpartition("::")
-    if namespace == "_operator":
-        return getattr(importlib.import_module("operator"), name)
+    if namespace in ("_operator", "torch"):
+        return getattr(importlib.import_module(namespace), name, None)
     packet, _, overload = name.partition(".")
     found = getattr(getattr(getattr(torch.ops, namespace or "aten"), packet, None), overload or "default", None)
     return None if found is None or aten.schema_of(found).is_mutable else found

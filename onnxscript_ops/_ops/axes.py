@@ -166,7 +166,9 @@ def squeeze_several(b: Builder, self: Value, dim: Ints) -> Value:
         raise b.refuse("its axes are computed at run time", "Pass constant axes")
     axes = sorted({constant_axis(b, axis) % rank for axis in listed}) if rank else []
     example = b.example_shape(self) or self.shape or ()
-    if all(example[axis] is not None for axis in axes):
-        return b.squeeze(self, [axis for axis in axes if example[axis] == 1])
+    is_static = all(self.static_size(axis) is not None for axis in axes)
+    # The target runtimes need one rank. At another size than 1, the file then fails to run.
+    if is_static or (b.export.settings.runtime and all(example[axis] == 1 or self.static_size(axis) for axis in axes)):
+        return b.squeeze(self, [axis for axis in axes if (self.static_size(axis) or example[axis]) == 1])
     kept = b.const([axis not in axes for axis in range(rank)], torch.bool)
     return _without_ones(b, self, b.op("Shape", self), kept)

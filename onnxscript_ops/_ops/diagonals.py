@@ -19,15 +19,25 @@ def _on_a_diagonal(b: Builder, x: Value, offset: Int) -> Value:
 
 
 def _diagonal(b: Builder, x: Value, offset: Int) -> Value:
-    rows, columns = b.size(x, 0), b.size(x, 1)
+    """[..., rows, columns] to [..., n]"""
+    rows, columns = b.size(x, -2), b.size(x, -1)
     above, below = b.maximum(offset, 0), b.maximum(-offset, 0)
     steps = b.arange(b.maximum(b.minimum(rows - below, columns - above), 0))
-    return b.gather(b.reshape(x, [-1]), steps * (columns + 1) + (below * columns + above))
+    flat = b.reshape_exactly(x, b.shape(x, 0, -2), [rows * columns])
+    return b.gather(flat, steps * (columns + 1) + (below * columns + above), -1)
 
 
 @lowers("diag", only=TORCHSCRIPT)
 def diag(b: Builder, self: Value, diagonal: Int) -> Value:
     return (_on_a_diagonal if b.rank(self) == 1 else _diagonal)(b, self, diagonal)
+
+
+@lowers("diagonal", only=TORCHSCRIPT)
+def diagonal(b: Builder, self: Value, offset: Int, dim1: Int, dim2: Int) -> Value:
+    rank = b.rank(self)
+    matrix_axes = [constant_axis(b, dim) % rank for dim in (dim1, dim2)]
+    order = [*(axis for axis in range(rank) if axis not in matrix_axes), *matrix_axes]
+    return _diagonal(b, b.transpose(self, order).with_shape(tuple(map(self.static_size, order))), offset)
 
 
 @lowers("diagflat", only=TORCHSCRIPT)

@@ -1,6 +1,6 @@
 """Inverses, solutions and determinants, by Gauss-Jordan elimination with partial pivoting.
 
-A singular matrix makes eager's `inv` and `solve` raise. A file cannot, and gives infinities and NaN.
+A singular matrix makes eager's `inv` and `solve` raise. A file gives infinities and NaN.
 """
 
 from __future__ import annotations
@@ -17,10 +17,14 @@ from .promotion import known_dtype
 
 _FAULT = always("stock has no translation")
 _MOST_UNROLLED = 4
+_ROUNDING = 2.0**-30  # below what float32 resolves, and far above what float64 loses
 
 
-def _eliminate(b: Builder, matrices: Value, n: Int) -> tuple[Value, Value]:
-    """From [..., n, m] to the reduced rows as [batch, n, m], and the pivots, negated at each swap, as [batch, n]."""
+def _eliminate(b: Builder, matrices: Value, n: Int, rounding: float = 0.0) -> tuple[Value, Value]:
+    """From [..., n, m] to the reduced rows as [batch, n, m], and the pivots, negated at each swap, as [batch, n].
+
+    An element that cancels to less than `rounding` of itself becomes zero, so that it cannot serve as a pivot.
+    """
     count, rows = b.product(b.shape(matrices, 0, -2)), b.arange(n)
     start = b.reshape_exactly(b.cast(matrices, b.widest_float), [count, n, b.size(matrices, -1)])
 
@@ -34,7 +38,10 @@ def _eliminate(b: Builder, matrices: Value, n: Int) -> tuple[Value, Value]:
         pivot = b.unsqueeze(b.gather(row, k, 1), [1])
         scaled = b.unsqueeze(row / b.where(b.op("Equal", pivot, 0), b.like(1, pivot), pivot), [1])
         signed = b.where(b.op("Equal", best, k), pivot, -pivot)
-        return [b.where(b.unsqueeze(is_own, [1]), scaled, table - column * scaled), b.where(is_own, signed, pivots)]
+        reduced = table - column * scaled
+        if rounding:
+            reduced = b.where(b.op("Abs", reduced) < b.op("Abs", table) * rounding, b.like(0, table), reduced)
+        return [b.where(b.unsqueeze(is_own, [1]), scaled, reduced), b.where(is_own, signed, pivots)]
 
     carried = start.with_shape((None,) * 3), b.full([count, n], 0, b.widest_float).with_shape((None,) * 2)
     table, pivots = b.repeat(n, carried, step, _MOST_UNROLLED)
@@ -43,7 +50,8 @@ def _eliminate(b: Builder, matrices: Value, n: Int) -> tuple[Value, Value]:
 
 def _solved(b: Builder, a: Value, rhs: Value, n: Int) -> tuple[Value, Value]:
     """The solution, and LAPACK's `info` for each matrix. Both operands have the same leading sizes."""
-    table, pivots = _eliminate(b, b.concat([a, rhs], -1), n)
+    has_spare_digits = b.widest_float == torch.float64 and a.dtype not in (torch.float64, None)
+    table, pivots = _eliminate(b, b.concat([a, rhs], -1), n, _ROUNDING if has_spare_digits else 0.0)
     zeros = b.cast(b.op("Equal", pivots, 0), torch.float32)
     is_singular = b.reduce("Sum", zeros, [1]) > 0.0
     solution = b.slice(table, 2, n) / b.unsqueeze(b.cast(~is_singular, b.widest_float), [1, 2])

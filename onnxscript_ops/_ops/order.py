@@ -31,7 +31,8 @@ def _sorted(b: Builder, x: Value, descending: bool = False) -> tuple[Value, Valu
 @lowers("sort.stable", "argsort.stable")
 def sort(b: Builder, self: Value, stable: Any, dim: Int, descending: Any) -> list[Value] | Value:
     if stable is not False and stable is not None and (runtime := b.export.settings.runtime):
-        b.warn(f"{runtime.name} does not promise to keep equal elements in order", "Make the keys distinct")
+        cause = f"{runtime.name} does not promise to keep equal elements in order"
+        b.refuse_if_strict(cause, "Leave out stable=True, and make the keys distinct if their order matters")
     both = _sorted(b, to_last(b, self, dim), constant_flag(b, descending, "descending"))
     values, order = (from_last(b, each, self, dim) for each in both)
     return order if b.name == "aten::argsort" else [values, order]

@@ -9,7 +9,8 @@ import torch
 from .._core.builder import Builder, work_dtype
 from .._core.registry import DYNAMO, TORCHSCRIPT, always, lowers
 from .._core.value import Int, Operand, Value
-from .axes import constant_axis
+from .axes import constant_axis, constant_flag
+from .doubling import bit_length, power_of_two
 from .windows import with_trailing_axes
 
 # ScatterElements' name for each reduction, and the opset that it came with.
@@ -33,24 +34,31 @@ def _scatter(b: Builder, x: Value, axis: int, index: Value, updates: Value, redu
 
 
 def _sums_by_sorting(b: Builder, x: Value, axis: int, index: Value, updates: Value) -> Value:
-    """Once the updates are in the order of their indices, each sum is the difference of two running totals."""
-    order = b.top_indices(index, b.gather(b.op("Shape", index), axis), axis, largest=False)
+    """Once the updates are in the order of their indices, each run of equal indices is summed by doubling.
+
+    The difference of two running totals would lose a small value after a huge one.
+    """
+    length = b.size(index, axis)
+    order = b.top_indices(index, length, axis, largest=False)
     places, values = (b.op("GatherElements", each, order, axis=axis) for each in (index, updates))
-    is_float = x.dtype != torch.int64
-    wide = b.cast(values, b.widest_float) if is_float else values
-    # Updates that are not wanted go to one more place at the end.
-    spare, blank = b.gather(b.op("Shape", x), axis), b.expand(b.like(0, wide), b.op("Shape", x))
+    no_place = places * 0 - 1
+
+    def moved_on(along: Value, filler: Value, distance: Int) -> Value:
+        return b.slice(b.concat([b.slice(filler, axis, 0, distance), along], axis), axis, 0, length)
+
+    def step(bit: Int, sums: Value) -> list[Value]:
+        distance = power_of_two(b, bit)
+        is_in_the_run = b.op("Equal", places, moved_on(places, no_place, distance))
+        return [b.where(is_in_the_run, sums + moved_on(sums, sums, distance), sums)]
+
+    unknown_sizes = None if x.rank is None else (None,) * max(x.rank, 1)
+    (sums,) = b.repeat(bit_length(b, length), [values.with_shape(unknown_sizes)], step)
+    following = b.concat([b.slice(places, axis, 1), b.slice(no_place, axis, 0, 1)], axis)
+    # Only the end of a run has its whole sum. The others go to one more place at the end.
+    targets = b.where(b.op("Equal", places, following), b.gather(b.op("Shape", x), axis), places)
+    blank = b.expand(b.like(0, sums), b.op("Shape", x))
     blank = b.concat([blank, b.slice(blank, axis, 0, 1)], axis)
-
-    def written(where: Value, what: Value) -> Value:
-        return b.slice(b.op("ScatterElements", blank, b.where(where, places, spare), what, axis=axis), axis, 0, -1)
-
-    is_finite = b.op("Abs", wide) < (torch.inf if is_float else torch.iinfo(torch.int64).max)
-    finite, edge = b.where(is_finite, wide, 0), b.slice(places, axis, 0, 1) * 0 - 1
-    is_first = ~b.op("Equal", places, b.concat([edge, b.slice(places, axis, 0, -1)], axis))
-    is_last = ~b.op("Equal", places, b.concat([b.slice(places, axis, 1), edge], axis))
-    totals = b.op("CumSum", finite, b.const(axis))
-    return b.cast_like(written(is_last, totals) - written(is_first, totals - finite) + written(~is_finite, wide), x)
+    return b.slice(b.op("ScatterElements", blank, targets, sums, axis=axis), axis, 0, -1)
 
 
 def _reduced(b: Builder, self: Value, axis: int, index: Value, source: Value, reduce: str, include_self: Any) -> Value:
@@ -113,3 +121,48 @@ def index_reduce(
     updates = b.cast(source if source.rank else b.reshape(source, [1]), work) * b.cast_operand(alpha, work)
     column = with_trailing_axes(b, b.reshape(b.cast(index, torch.int64), [-1]), max(rank, 1) - axis - 1)
     return _reduced(b, self, axis, b.expand(column, b.op("Shape", updates)), updates, reduce, include_self)
+
+
+def _accumulation_fault(b: Builder, self: Value, accumulate: Any) -> str | None:
+    if accumulate is False:
+        return None
+    return _REPEATS if b.exporter == TORCHSCRIPT else _half_fault(b, self)
+
+
+@lowers("index_put", fault=_accumulation_fault)
+def index_put(b: Builder, self: Value, indices: list[Value | None], values: Value, accumulate: Any) -> Value:
+    if not constant_flag(b, accumulate, "accumulate"):
+        raise b.refuse("PyTorch's own translation fails on it", "Use the other exporter")
+    work, places = _work_type(self), _flat_places(b, self, indices)
+    updates = b.expand(b.cast(values, work), b.op("Shape", places))
+    x, index, updates = (b.reshape(each, [-1]).with_shape((None,)) for each in (b.cast(self, work), places, updates))
+    return b.cast_like(b.reshape_exactly(_scatter(b, x, 0, index, updates, "sum"), b.shape(self)), self)
+
+
+def _flat_places(b: Builder, x: Value, indices: list[Value | None]) -> Value:
+    """For each element of `x[indices]`, its place in the flattened `x`."""
+    sizes = b.sizes(x)
+    strides = [b.product(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    by_axis = [each for index in indices for each in _lists_of_places(b, index)]
+    indexed = {axis: index for axis, index in enumerate(by_axis) if index is not None}
+    places = b.const(0)
+    for axis, index in indexed.items():
+        places = places + b.where(index < 0, index + sizes[axis], index) * strides[axis]
+    rank = max(map(b.rank, indexed.values()))
+    # The indexed axes stay where they are if they are neighbours, and otherwise come first.
+    first = min(indexed) if max(indexed) - min(indexed) < len(indexed) else 0
+    for axis in (each for each in range(first, len(sizes)) if each not in indexed):
+        places = with_trailing_axes(b, places, 1) + b.arange(sizes[axis]) * strides[axis]
+        rank += 1
+    for axis in reversed(range(first)):
+        places = places + with_trailing_axes(b, b.arange(sizes[axis]) * strides[axis], rank)
+        rank += 1
+    return places
+
+
+def _lists_of_places(b: Builder, index: Value | None) -> list[Value | None]:
+    """A mask stands for one list for each of its axes."""
+    if index is None or index.dtype not in (torch.bool, torch.uint8):
+        return [index and b.cast(index, torch.int64)]
+    found = b.op("NonZero", index)
+    return [b.gather(found, axis).with_shape((None,)) for axis in range(b.rank(index))]

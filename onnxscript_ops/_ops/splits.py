@@ -32,10 +32,6 @@ def split(b: Builder, self: Value, split_size: Int, dim: Int) -> list[Value]:
         raise _unknown_count(b)
     axis, count = constant_axis(b, dim), len(b.results)
     starts = [split_size * i if i else 0 for i in range(count + 1)]
-    if b.is_used(count - 1) and b.opset >= 13 and count > 1:
-        # At a size that gives more pieces, this one would not be the last. Split then fails, and a slice would not.
-        last = b.minimum(b.size(self, axis) - starts[-2], split_size)
-        return b.split(self, axis, [*[split_size] * (count - 1), last])
     return [b.slice(self, axis, start, end) for start, end in zip(starts, starts[1:])]
 
 

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 import torch
 
-from onnxscript_ops._interface import Export, Facts, PathFile, UnsupportedError, Value
+from onnxscript_ops._interface import Export, Facts, PathFile, UnsupportedError, Value, guards
 
-from .._finish import guards
 from .merge import merge
 from .placement import place
 from .reading import PathTerms, read_path, shape_of

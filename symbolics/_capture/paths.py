@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Generic
 
-from onnxscript_ops._interface import Capture, Captured, Export, Host, PathFile, Subject, UnsupportedError, first_line
+from onnxscript_ops._interface import Capture, Captured, Export, Host, PathFile, Subject, announce_guards, first_line
 
 from .links import Links
 from .lost_numbers import guard_lost_numbers
@@ -121,7 +121,6 @@ class Paths(Generic[Captured]):
                 self._host.on_fix(_QUESTION, reason, where)
 
     def _tell_of_guards(self, guards: Sequence[Guard]) -> None:
-        settings = self._export.settings
         loud = [guard for guard in guards if not guard.gap.is_quiet]
         first = (loud or guards)[0]
         others = [where for where in dict.fromkeys(guard.where for guard in loud) if where != first.where]
@@ -131,16 +130,7 @@ class Paths(Generic[Captured]):
             missing = f"The branch in {first.where} has a side that the file lacks: {first.gap.cause}."
         if others:
             missing += f" More is missing in {_listed(others)}."
-        way_out = first.gap.way_out
-
-        if settings.strict and settings.runtime and not settings.runtime.can_fail:
-            raise UnsupportedError(
-                f"{missing} {settings.runtime.name} cannot be made to fail for an input that needs more. {way_out}. "
-                "If no such input will come, pass strict=False."
-            )
-        outcome = "fails at run time" if settings.strict else "gets a wrong result, as strict=False leaves out guards"
-        if loud:
-            self._export.warn_once("guards", f"{missing} An input that needs more {outcome}. {way_out}.")
+        announce_guards(self._export, missing, first.gap.way_out, is_quiet=not loud)
 
 
 def _listed(places: Sequence[str]) -> str:

@@ -10,10 +10,8 @@ from typing import cast
 import onnx_ir as ir
 import torch
 
-from onnxscript_ops._interface import Export, Facts, Value
+from onnxscript_ops._interface import guards, FileBuilder, Export, Facts, Value
 
-from .._finish import guards
-from .._finish.builder import FileBuilder
 from .placement import Block, If
 from .terms import Form, Kind, Node, Term
 

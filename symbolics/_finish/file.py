@@ -14,10 +14,9 @@ import onnx
 import onnx_ir as ir
 import torch
 
-from onnxscript_ops._interface import NORMAL, TORCH_TYPES, UNIFORM, Export, Facts, Ints, Shape, Site, Value, streams
+from onnxscript_ops._interface import NORMAL, TORCH_TYPES, UNIFORM, Export, Facts, FileBuilder, Ints, Shape, Site, Value, streams
 
 from . import protos
-from .builder import FileBuilder
 
 _KINDS = {"RandomNormal": NORMAL, "RandomNormalLike": NORMAL, "RandomUniform": UNIFORM, "RandomUniformLike": UNIFORM}
 # The attributes that move and stretch a draw, with their defaults.

@@ -15,32 +15,49 @@ from .validity import describe_node
 _Type = onnx.TensorProto
 # What nearly every file has, and every runtime runs.
 _USUAL_TYPES = {_Type.FLOAT, _Type.FLOAT16}
-_ANY_TYPE = {
-    *"Cast Concat Constant ConstantOfShape Expand Flatten Gather Identity If Loop Reshape Shape Size Slice".split(),
-    *"Split Squeeze Transpose Unsqueeze And Not Or".split(),
-}
+_MOVES = set("Cast Concat Expand Flatten Gather Identity Reshape Slice Split Squeeze Transpose Unsqueeze".split())
+_STRUCTURE = set("Constant ConstantOfShape If Loop Shape Size And Not Or".split())
+_FIRST_PATCHY_OPSET = 22  # from which even some float32 kernels are missing
+_CPU = "CPUExecutionProvider"
 _INDEX_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Mod", "Equal", "Less", "Greater", "Range", "Where", "ReduceProd"}
 
 
 def warn_of_missing_kernels(survey: protos.Survey, export: Export) -> None:
     """Asks the installed ONNX Runtime, one node of each kind at a time."""
     for node in survey.nodes:
-        if node.domain or node.op_type in _ANY_TYPE or any(name and name not in survey.types for name in node.input):
+        if node.domain or any(name and name not in survey.type_codes for name in node.input):
             continue
-        codes = tuple(survey.types[name].elem_type if name else 0 for name in node.input)
-        lead = codes[node.op_type == "Where"] if codes else _Type.FLOAT
-        if lead in (0, *_USUAL_TYPES) or (lead == _Type.INT64 and node.op_type in _INDEX_ARITHMETIC):
+        codes = tuple(survey.type_codes[name] if name else 0 for name in node.input)
+        lead = _working_type(survey, node, codes)
+        if _surely_runs(node, lead, survey.opset) or not export.claim(("kernel", node.op_type, lead, codes)):
             continue
-        if protos.is_random(node) or not export.claim(("kernel", node.op_type, codes)):
-            continue
-        if _is_missing(_alone(node, codes, survey.opset).SerializeToString()):
+        if providers := _providers_that_lack(_alone(node, codes, survey.opset).SerializeToString()):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(lead).name
+            way_out = "Cast that operator's input with .float(), and its result back"
+            if lead == _Type.FLOAT:
+                way_out = f"Export with opset_version={_FIRST_PATCHY_OPSET - 1} or lower"
             export.warn_once(
                 "kernel",
-                f"{describe_node(node, export)} computes in {dtype}, which the installed ONNX Runtime has no "
-                "kernel for, so it will not load the file. Cast that operator's input with .float(), and its "
-                "result back.",
+                f"{describe_node(node, export)} has no kernel for {dtype} at opset {survey.opset} in the installed "
+                f"ONNX Runtime ({', '.join(providers)}), which will not load the file. {way_out}.",
             )
+
+
+def _working_type(survey: protos.Survey, node: onnx.NodeProto, codes: tuple[int, ...]) -> int:
+    if protos.is_random(node) or not codes:
+        return survey.type_codes.get(node.output[0], 0)
+    return codes[node.op_type == "Where"]
+
+
+def _surely_runs(node: onnx.NodeProto, lead: int, opset: int) -> bool:
+    """Spares most exports the import of ONNX Runtime."""
+    if lead == 0 or node.op_type in _STRUCTURE:
+        return True
+    if protos.is_random(node):  # at a late opset they have a warning of their own
+        return lead in (_Type.FLOAT, _Type.DOUBLE) or opset >= _FIRST_PATCHY_OPSET
+    if opset >= _FIRST_PATCHY_OPSET or lead == _Type.BFLOAT16:
+        return False
+    return lead in _USUAL_TYPES or node.op_type in _MOVES or (lead == _Type.INT64 and node.op_type in _INDEX_ARITHMETIC)
 
 
 def _alone(node: onnx.NodeProto, codes: tuple[int, ...], opset: int) -> onnx.ModelProto:
@@ -52,15 +69,20 @@ def _alone(node: onnx.NodeProto, codes: tuple[int, ...], opset: int) -> onnx.Mod
 
 
 @functools.lru_cache(maxsize=256)
-def _is_missing(model: bytes) -> bool:
+def _providers_that_lack(model: bytes) -> tuple[str, ...]:
+    """None of them, if any has a kernel."""
     if importlib.util.find_spec("onnxruntime") is None:
-        return False
+        return ()
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    try:
-        onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    except Exception as error:
-        return "NOT_IMPLEMENTED" in str(error)
-    return False
+    others = [each for each in onnxruntime.get_available_providers() if each not in (_CPU, "AzureExecutionProvider")]
+    for provider in (_CPU, *others):
+        try:
+            onnxruntime.InferenceSession(model, options, providers=[provider])
+        except Exception as error:
+            if provider != _CPU or "NOT_IMPLEMENTED" in str(error):
+                continue
+        return ()
+    return _CPU, *others

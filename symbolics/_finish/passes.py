@@ -17,16 +17,16 @@ from .independence import separate_draws
 from .known_sequences import unpack_known_sequences
 from .late_opsets import warn_of_a_late_opset
 from .noise_inputs import take_noise_as_inputs
+from .old_opsets import LOWEST_OPSET
 from .protos import Survey
 from .record import record_draws
-from .runtime_draws import draw_in_float32, give_draws_an_axis, redraw_against_folding, warn_of_lost_seeds
+from .runtime_draws import draw_in_float32, give_draws_an_axis, redraw_against_folding, check_the_seed
 from .seed_input import compute_noise_from_a_seed
 from .seeds import seed_draws
 from .vector_extremes import lift_vector_extremes
 from .wider_types import widen
 
 Pass = Callable[[File], None]
-_LOWEST_OPSET = 11
 
 
 def run_passes(
@@ -34,7 +34,7 @@ def run_passes(
 ) -> tuple[onnx.ModelProto | None, onnx.ModelProto]:
     """Returns the new proto if one was given and has changed, and an outline of the finished file."""
     file = File(given if isinstance(given, ir.Model) else ir.serde.deserialize_model(given), export, survey)
-    for rewrite in (widen, lift_vector_extremes, unpack_known_sequences) if file.opset >= _LOWEST_OPSET else (widen,):
+    for rewrite in (widen, lift_vector_extremes, unpack_known_sequences) if file.opset >= LOWEST_OPSET else (widen,):
         rewrite(file)
     if survey.has_draws:
         keeps_calls = export.settings.noise == "runtime" and export.settings.runtime is None
@@ -50,12 +50,12 @@ def run_passes(
 def _passes(settings: Settings, opset: int) -> list[Pass]:
     if settings.noise != "runtime":
         source = compute_noise_from_a_seed if settings.noise == "seed" else take_noise_as_inputs
-        return [warn_of_lost_seeds, record_draws, source]
-    if opset < _LOWEST_OPSET:
+        return [check_the_seed, record_draws, source]
+    if opset < LOWEST_OPSET:
         return [] if settings.seed is None else [seed_draws]
     streams = separate_draws if settings.seed is None else seed_draws
     if (runtime := settings.runtime) is None:
         return [record_draws, warn_of_a_late_opset, tie_draws_to_an_input, use_box_muller, streams]
     streams = redraw_against_folding if runtime.folds_draws else streams
     forms = [draw_in_float32, give_draws_an_axis, tie_draws_to_an_input, streams]
-    return [warn_of_lost_seeds, record_draws, warn_of_a_late_opset, *forms]
+    return [check_the_seed, record_draws, warn_of_a_late_opset, *forms]

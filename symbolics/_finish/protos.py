@@ -27,7 +27,7 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
 
 
 def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy in which each large or external initializer has become an input."""
+    """A copy in which each large or external initializer, and each external constant, has become an input."""
     graph, inputs = model.graph, {each.name: each for each in model.graph.input}
     small = []
     for tensor in graph.initializer:
@@ -38,15 +38,31 @@ def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     light = onnx.helper.make_graph(
         graph.node, graph.name, list(inputs.values()), graph.output, small, value_info=graph.value_info
     )
+    light.input.extend(list(_take_external_constants(light)))
     return onnx.ModelProto(
         ir_version=model.ir_version, opset_import=model.opset_import, graph=light, functions=model.functions
     )
+
+
+def _take_external_constants(graph: onnx.GraphProto) -> Iterator[onnx.ValueInfoProto]:
+    """The checker would look for their data in the current folder."""
+    for node in list(graph.node):
+        for attribute in node.attribute:
+            if attribute.type == attribute.GRAPH:
+                yield from _take_external_constants(attribute.g)
+            elif node.op_type == "Constant" and attribute.t.data_location == onnx.TensorProto.EXTERNAL:
+                yield onnx.helper.make_tensor_value_info(node.output[0], attribute.t.data_type, attribute.t.dims)
+                graph.node.remove(node)
 
 
 def inferred_types(outline: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
     """The type of each tensor outside the functions, as far as ONNX can tell."""
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         outline = onnx.shape_inference.infer_shapes(outline, data_prop=True)
+    return _declared_types(outline)
+
+
+def _declared_types(outline: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
     graphs = [outline.graph, *(attribute.g for node in all_nodes(outline) for attribute in node.attribute)]
     stored = (
         onnx.helper.make_tensor_value_info(t.name, t.data_type, t.dims) for each in graphs for t in each.initializer
@@ -67,6 +83,20 @@ class Survey:
     @functools.cached_property
     def types(self) -> dict[str, onnx.TypeProto.Tensor]:
         return inferred_types(self.outline)
+
+    @functools.cached_property
+    def checked(self) -> onnx.ModelProto | Exception:
+        """The outline with its types, or the complaint of ONNX's full check. Most files need no other inference."""
+        try:
+            onnx.checker.check_model(self.outline)
+            return onnx.shape_inference.infer_shapes(self.outline, check_type=True, strict_mode=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as complaint:
+            return complaint.with_traceback(None)
+
+    @functools.cached_property
+    def type_codes(self) -> dict[str, int]:
+        types = self.types if isinstance(self.checked, Exception) else _declared_types(self.checked)
+        return {name: each.elem_type for name, each in types.items()}
 
     def facts(self, name: str | None) -> Facts:
         if (found := self.types.get(name or "")) is None:

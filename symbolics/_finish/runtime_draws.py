@@ -34,6 +34,6 @@ def redraw_against_folding(file: File) -> None:
         file.replace(draw.node, file.streams.unfoldable(b, draw.kind, file.template(b, draw), draw.dtype))
 
 
-def warn_of_lost_seeds(file: File) -> None:
-    if file.draws and (message := streams.lost_seed_message(file.draws[0].describe(), file.export.settings)):
-        file.export.warn_once("lost seed", message)
+def check_the_seed(file: File) -> None:
+    if file.draws:
+        streams.check_the_seed(file.draws[0].describe(), file.export)

@@ -15,7 +15,8 @@ _NODE_NAME = re.compile(r"(?:node name: |Name: |name: )([^\s),]+)")
 
 def require_validity(survey: protos.Survey) -> None:
     """Raises ONNX's own complaint."""
-    onnx.checker.check_model(survey.outline, full_check=True)
+    if isinstance(survey.checked, Exception):
+        raise survey.checked
 
 
 def check_validity(survey: protos.Survey, export: Export) -> bool:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
+
+from onnxscript_ops._interface import TORCH_TYPES, Builder, Value
 
 from .protos import Survey
 
@@ -23,7 +26,8 @@ _LACKING: dict[str, tuple[tuple[torch.dtype, ...], slice]] = {
     "Clip": ((torch.int16,), slice(None)),
     "Relu": ((torch.int16, torch.uint8, torch.int64), slice(None)),
 }
-_BOOL_REDUCTIONS_FROM, _INTEGER_RELU_FROM = 20, 14
+_INTEGERS = (torch.uint8, torch.int8, torch.int32, torch.int64)
+_BOOL_REDUCTIONS_FROM, _INTEGER_RELU_FROM, _INTEGER_EXTREMES_FROM = 20, 14, 12
 _OWN_RESULT_TYPE = ("Less", "Greater", "Arg", *_INDEXED)
 
 
@@ -34,7 +38,9 @@ def narrow_nodes(survey: Survey) -> dict[str, torch.dtype]:
         lacking, inputs = _LACKING[node.op_type]
         if node.op_type == "Relu" and survey.opset < _INTEGER_RELU_FROM:
             lacking = (*lacking, torch.int8, torch.int32)
-        dtype = survey.facts(node.input[inputs][0]).dtype
+        if node.op_type in ("Max", "Min", "Clip") and survey.opset < _INTEGER_EXTREMES_FROM:
+            lacking = (*lacking, *_INTEGERS)
+        dtype = TORCH_TYPES.get(survey.type_codes.get(node.input[inputs][0], 0))
         is_added = dtype == torch.bool and node.op_type.startswith("Reduce") and survey.opset >= _BOOL_REDUCTIONS_FROM
         if dtype is not None and dtype in lacking and not is_added:
             found[node.output[0]] = dtype
@@ -51,8 +57,20 @@ def widen(file: File) -> None:
                 x = b.cast(b.wrap(node.inputs[0]), torch.int64)
                 file.replace(node, b.cast(b.where(x > 0, x, 0), dtype))
                 continue
+            if node.op_type in ("Max", "Min", "Clip") and file.opset < _INTEGER_EXTREMES_FROM:
+                file.replace(node, b.op("Cast", _by_comparing(b, node.op_type, inputs), to=dtype))
+                continue
             inputs[own] = [
                 each and b.cast(each, torch.int64 if node.op_type in _INDEXED else torch.int32) for each in inputs[own]
             ]
             wide = b.op(node.op_type, *inputs, **{name: each.value for name, each in node.attributes.items()})
             file.replace(node, wide if node.op_type.startswith(_OWN_RESULT_TYPE) else b.op("Cast", wide, to=dtype))
+
+
+def _by_comparing(b: Builder, op_type: str, inputs: Sequence[Value | None]) -> Value:
+    result, *others = (each and b.cast(each, torch.int64) for each in inputs)
+    steps = [b.maximum, b.minimum] if op_type == "Clip" else [b.maximum if op_type == "Max" else b.minimum] * len(others)
+    for step, other in zip(steps, others):
+        result = result if other is None else step(result, other)
+    assert result is not None
+    return result

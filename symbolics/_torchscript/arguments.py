@@ -19,6 +19,7 @@ from .builder import TorchScriptBuilder
 from .conversion import Conversion
 
 _NUMBERS = {"int", "float", "bool", "number", "t"}
+_TENSOR_LISTS = ("List[Tensor]", "List[Optional[Tensor]]")
 GENERATOR = object()
 
 
@@ -85,8 +86,8 @@ def _convert(b: TorchScriptBuilder, parameter: Parameter, original: Any, raw: An
         return b.wrap(raw)
     if parameter.type == "List[float]" and original.toIValue() is not None:
         return original.toIValue()  # the converted constant is rounded to float32
-    if parameter.type == "List[Tensor]":
-        return b.tensors_in(raw)
+    if parameter.type in _TENSOR_LISTS:
+        return [None if each.raw.node().mustBeNone() else each for each in b.tensors_in(raw)]
     if parameter.type.startswith("List"):
         return int_list(b, raw)
     value = _number(b, raw)
@@ -129,6 +130,6 @@ def as_scalars(b: TorchScriptBuilder, parameters: list[Parameter], arguments: di
         given = arguments[parameter.name]
         if parameter.type in _NUMBERS:
             result[parameter.name] = scalar(given, parameter.type in ("int", "t"))
-        elif isinstance(given, list) and parameter.type != "List[Tensor]":
+        elif isinstance(given, list) and parameter.type not in _TENSOR_LISTS:
             result[parameter.name] = [scalar(item, parameter.type != "List[float]") for item in given]
     return result

@@ -19,6 +19,7 @@ from .._capture.paths import explore
 from . import facts
 from .script.evaluation import CannotEvaluate
 from .trace.paths import Trace
+from .weights import LightFile
 
 
 class Unsound(Exception):
@@ -56,7 +57,7 @@ class Attempt:
     may_trip_on_flags: bool = False  # while a model that takes booleans is traced
     path: PathConversion | None = None  # if it converts one path of several, and writes no file
     must_be_sound: bool = False
-    without_weights: bytes = b""  # the file, with its large weights as inputs
+    light_file: LightFile | None = None
     fixes: list[tuple[str, str, str]] = field(default_factory=list)
 
     def settings(self) -> Settings:
@@ -68,8 +69,8 @@ class Attempt:
     def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
         return explore(subject, capture, export, self)
 
-    def finish(self, model: Any, export: Export, whole: Callable[[], Any] | None = None) -> Any:
-        finished = self.host.finish(model, export, whole)
+    def finish(self, model: Any, export: Export) -> Any:
+        finished = self.host.finish(model, export)
         if self.must_be_sound and export.is_unsound:
             raise Unsound
         return finished

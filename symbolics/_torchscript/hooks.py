@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import inspect
@@ -21,9 +22,10 @@ from .recovery.example_sizes import ExampleSizes
 from .script import evaluation, optional_arguments, script_repairs
 from .symbolic import LOWEST_OPSET, Symbolics
 from .trace import paths, probe, tracing
+from .weights import LightFile
 
 _LARGEST_READ = 1024  # elements of a weight
-_SLOW_TO_PARSE = 2**22  # elements of all weights
+_COSTLY_TO_COPY = 2**24  # bytes of a file
 
 
 class TorchScriptHooks:
@@ -88,12 +90,17 @@ class TorchScriptHooks:
 
         if (attempt := self._attempt) is None or attempt.path or not attempt.export.will_finish:
             return complete(file)
-        proto = onnx.load_from_string(attempt.without_weights or file)
-        # Without another domain there is no function to add, and the exporter need not parse the file.
-        if any(each.domain for each in proto.opset_import):
-            proto = onnx.load_from_string(file := complete(file))
-        finished = attempt.finish(proto, attempt.export, lambda: onnx.load_from_string(file))
-        return file if finished is None else finished.SerializeToString()
+        light = attempt.light_file
+        given = light.file if light else file
+        completed = complete(given)
+        proto = onnx.load_from_string(completed)
+        if light:
+            light.add_stubs(proto)
+        finished = attempt.finish(proto, attempt.export)
+        if finished is None and completed == given:
+            return file
+        proto = proto if finished is None else finished
+        return light.whole(proto) if light else proto.SerializeToString()
 
     def _add_functions(self, original: Callable[..., Any], file: bytes, *args: Any, **kwargs: Any) -> bytes:
         return self._finished(file, lambda given: original(given, *args, **kwargs))
@@ -103,10 +110,13 @@ class TorchScriptHooks:
             path.weights = weights
             path.named_places = {raw.debugName(): path.input_places.get(raw.unique(), -1) for raw in graph.inputs()}
             return original(graph, {}, *args, **kwargs)
-        small = {name: each for name, each in weights.items() if each.numel() <= _LARGEST_READ}
-        if self._attempt and sum(each.numel() for each in weights.values()) > _SLOW_TO_PARSE:
-            self._attempt.without_weights = original(graph, small, *args, **kwargs)[0]
         file, *others = original(graph, weights, *args, **kwargs)
+        large = {name: each for name, each in weights.items() if each.numel() > _LARGEST_READ}
+        has_external_data = others[1]
+        if self._attempt and len(file) > _COSTLY_TO_COPY and not has_external_data:
+            small = {name: each for name, each in weights.items() if name not in large}
+            light = original(graph, small, *args, **kwargs)[0]
+            self._attempt.light_file = LightFile(light, large, private_torch.lists_weights(args))
         return file if private_torch.ADDS_FUNCTIONS else self._finished(file), *others
 
     def _this_attempt(self) -> Attempt:
@@ -182,12 +192,10 @@ class TorchScriptHooks:
         self._symbolics.register(private_torch.opset())
         attempt = self._this_attempt()
         conversion = self._conversion = Conversion(attempt.export, self._listener(), graph, self._traced_inputs)
-        # After a failure this stays off until the next attempt, whose start turns it on.
-        dumps = (attempt.must_be_sound or attempt.path) and private_torch.allow_graph_dumps(False)
+        may_be_discarded = attempt.must_be_sound or attempt.path
         try:
-            converted = _without_dead_loops(original(graph, *args, **kwargs))
-            if dumps:
-                private_torch.allow_graph_dumps(True)
+            with private_torch.without_graph_dumps() if may_be_discarded else contextlib.nullcontext():
+                converted = _without_dead_loops(original(graph, *args, **kwargs))
             attempt.export.locate = locations.finder(converted)
             if attempt.path:
                 attempt.path.input_places = {raw.unique(): place for place, raw in enumerate(converted.inputs())}
@@ -222,14 +230,12 @@ class TorchScriptHooks:
         outer, conversion.node = conversion.node, node
         made = original(graph, block, node, *args, **kwargs)
         conversion.node = outer  # on an error it stays, for the note
-        if private_torch.opset() >= LOWEST_OPSET:
-            new_nodes.after_symbolic(conversion, node, made if isinstance(made, Sequence) else [made])
+        new_nodes.after_symbolic(conversion, node, made if isinstance(made, Sequence) else [made])
         return made
 
     def _inside_a_symbolic(self) -> Conversion | None:
         conversion = self._conversion
-        is_covered = conversion and conversion.node is not None and private_torch.opset() >= LOWEST_OPSET
-        return conversion if is_covered else None
+        return conversion if conversion and conversion.node is not None else None
 
     def _add_node(self, original: Callable[..., Any], g: Any, op_type: str, *inputs: Any, **named: Any) -> Any:
         conversion = self._inside_a_symbolic()

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import importlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -107,6 +107,11 @@ def unsupported_operator_error(name: str, opset: int) -> Exception:
     names: list[Any] = name.split("::") if aten.torch_version() < (2, 0) else [name]
     error_type: Any = torch.onnx.errors.UnsupportedOperatorError
     return error_type(*names, opset, min(stock_symbolics(name), default=None))
+
+
+def lists_weights(serializer_arguments: Sequence[Any]) -> bool:
+    """`keep_initializers_as_inputs`, from what `SERIALIZE` gets after the graph and the weights."""
+    return bool(serializer_arguments[5])
 
 
 def opset() -> int:

@@ -119,7 +119,7 @@ def _translate(
     if reason is not None:
         if g.opset >= LOWEST_OPSET:
             return conversion.export.ours_or_stocks(lambda: lower(reason), lambda: stock(g, *inputs, **attributes))
-        conversion.export.warn_once(name, f"{name} is left to PyTorch, and the file may be wrong: {reason}. {too_old}")
+        conversion.export.refuse_if_strict(f"{name} in {b.place()} cannot be exported: {reason}. {too_old}")
     try:
         return stock(g, *inputs, **attributes)
     except Exception as error:

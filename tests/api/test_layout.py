@@ -3,7 +3,6 @@
 import ast
 import importlib.util
 import inspect
-import operator
 from pathlib import Path
 
 import pytest
@@ -34,8 +33,8 @@ def test_imports_run_one_way_through_one_interface():
 
 def argument_names(overload):
     namespace, _, name = overload.rpartition("::")
-    if namespace == "_operator":
-        schemas = [aten.schema_of(getattr(operator, name))]
+    if namespace in ("_operator", "torch"):
+        schemas = [aten.schema_of(getattr(importlib.import_module(namespace), name))]
     else:
         name, _, suffix = name.partition(".")
         found = aten.schemas(f"{namespace}::{name}" if namespace in ("prims", "torchvision") else name)

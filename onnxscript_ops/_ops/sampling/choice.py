@@ -32,8 +32,12 @@ def _by_running_total(b: Builder, weights: Value, count: Int) -> Value:
     sizes = b.vector(leading, [count]) if isinstance(leading, Value) else [*leading, count]
     share = primitives.wide_uniform(b, primitives.template_of_size(b, sizes))
     points = b.minimum(share, 1 - 4 * torch.finfo(b.widest_float).eps) * total
+    classes = b.size(weights, -1)
     if count == 1:
-        return b.reduce("Sum", b.cast(~(points < totals), torch.int64), [-1], keep=True)
-    return binary_search(
-        b, b.size(weights, -1), sizes, lambda places: ~(points < b.op("GatherElements", totals, places, axis=-1))
-    )
+        chosen = b.reduce("Sum", b.cast(~(points < totals), torch.int64), [-1], keep=True)
+    else:
+        chosen = binary_search(
+            b, classes, sizes, lambda places: ~(points < b.op("GatherElements", totals, places, axis=-1))
+        )
+    # Weights that eager rejects, such as zeros, would pass every class.
+    return b.minimum(chosen, classes - 1)

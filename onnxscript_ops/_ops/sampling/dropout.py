@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..._core.builder import Builder, work_dtype
-from ..._core.registry import TORCHSCRIPT, always, samples
+from ..._core.registry import TORCHSCRIPT, samples
 from ..._core.value import Operand, Value
 from . import primitives
 from .dtypes import draw_dtype
@@ -20,13 +20,19 @@ def _flip(b: Builder, template: Value, chance: Operand) -> Value:
     return primitives.uniform(b, template) < b.cast_operand(chance, torch.float32)
 
 
+def _bernoulli_fault(b: Builder, p: Operand | None = None) -> str | None:
+    if b.opset < 11 and p is None:  # where stock compares a uniform draw, as we would
+        return None
+    return "ONNX Runtime's Bernoulli is inverted, and optimizers merge or freeze it"
+
+
 @samples(
     "bernoulli",
     "bernoulli.Tensor",
     "bernoulli.p",
     "bernoulli_.Tensor",
     "bernoulli_.float",
-    fault=always("ONNX Runtime's Bernoulli is inverted, and optimizers merge or freeze it"),
+    fault=_bernoulli_fault,
 )
 def bernoulli(b: Builder, self: Value, p: Operand | None = None) -> Value:
     return b.cast(_flip(b, primitives.template_like(b, self), self if p is None else p), draw_dtype(b, None, self))

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..._core import guards
 from ..._core.builder import Builder
 from ..._core.registry import always, samples
 from ..._core.value import Int, Ints, Value
@@ -61,14 +62,28 @@ def _between(b: Builder, template: Value, low: Int, high: Int, dtype: torch.dtyp
     low, high = (b.cast(bound, torch.int64) if isinstance(bound, Value) else bound for bound in (low, high))
     if isinstance(low, Value) and high == _WIDEST:
         raise b.refuse("its lower bound is computed and its upper bound is left open", "Pass an upper bound")
+    span = high - low
+    if isinstance(span, Value):  # eager rejects an empty range, and the file gives its lower bound
+        span = b.maximum(span, 1)
+    return b.cast(_below(b, template, span) + _within_the_targets_reach(b, low, high), dtype)
+
+
+def _within_the_targets_reach(b: Builder, low: Int, high: Int) -> Int:
+    """`low`, tied to a guard if the bounds are computed."""
     runtime = b.export.settings.runtime
-    widest = max(abs(bound) for bound in (low, high, 0) if not isinstance(bound, Value))
-    if runtime and widest > 2**runtime.exact_integer_bits:
-        b.warn(
-            f"{runtime.name} is exact only up to 2**{runtime.exact_integer_bits}, and this range reaches {widest}",
-            "Narrow the bounds, or pass the integers in as an input",
-        )
-    return b.cast(_below(b, template, high - low) + low, dtype)
+    if runtime is None or runtime.exact_integer_bits >= 63:
+        return low
+    limit = 2**runtime.exact_integer_bits
+    for bound in (low, high):
+        if not isinstance(bound, Value) and abs(bound) > limit:
+            b.refuse_if_strict(
+                f"{runtime.name} is exact only up to 2**{runtime.exact_integer_bits}, and this range reaches {bound}",
+                "Narrow the bounds, or pass the integers in as an input",
+            )
+        elif isinstance(bound, Value) and b.export.settings.strict:
+            is_beyond = b.op("Abs", bound) > limit
+            low = low + guards.guard(b, guards.all_clear(b), is_beyond, False, guards.message(b.place()))
+    return low
 
 
 def _below(b: Builder, template: Value, span: Int) -> Value:

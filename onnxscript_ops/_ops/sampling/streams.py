@@ -18,7 +18,7 @@ from collections.abc import Callable
 import torch
 
 from ..._core.builder import Builder
-from ..._core.export import NORMAL, RANDOM_NODES, UNIFORM
+from ..._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export
 from ..._core.settings import Settings
 from ..._core.value import Ints, Shape, Value
 from . import primitives
@@ -40,12 +40,15 @@ def no_kernels_message(operator: str, opset: int) -> str:
     )
 
 
-def lost_seed_message(operator: str, settings: Settings) -> str | None:
-    runtime = settings.runtime
-    if runtime is None or (settings.noise != "seed" and (settings.seed is None or runtime.honours_seeds)):
-        return None
-    cause = 'cannot run the 64-bit arithmetic of noise="seed"' if settings.noise == "seed" else "ignores seed="
-    return f'{operator}: {runtime.name} {cause}. To control its noise, export with noise="inputs".'
+def check_the_seed(operator: str, export: Export) -> None:
+    """Whether the target runtime will use it."""
+    settings, runtime = export.settings, export.settings.runtime
+    way_out = 'To control its noise, export with noise="inputs".'
+    if runtime and settings.noise == "seed":
+        cause = f'{runtime.name} lacks the 64-bit arithmetic of noise="seed"'
+        export.refuse_if_strict(f"{operator} cannot be exported: {cause}. {way_out}")
+    elif runtime and settings.seed is not None and not runtime.honours_seeds:
+        export.warn_once("lost seed", f"{operator}: {runtime.name} ignores seed=. {way_out}")
 
 
 @functools.cache
@@ -195,8 +198,7 @@ class Unfinished:
     ) -> Value:
         if b.opset >= FIRST_OPSET_WITHOUT_KERNELS:
             b.export.warn_once("opset", no_kernels_message(b.name, b.opset))
-        if message := lost_seed_message(b.name, self._settings):
-            b.export.warn_once("lost seed", message)
+        check_the_seed(b.name, b.export)
         if dtype == torch.float64 != b.widest_float:
             return b.cast(self.draw(b, kind, template, torch.float32, in_body, fed), dtype)
         if fed and template.is_static:

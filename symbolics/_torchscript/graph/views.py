@@ -97,10 +97,9 @@ def keep_writes(graph: Any, conversion: Conversion) -> None:
         if (write := _first_lost_write(family, conversion.is_traced)) is None:
             continue
         if any(member.is_uncertain for member in family.members):
-            conversion.export.warn_once(
-                write,
-                f"{write.kind()} in {locations.of_node(write)}: it writes to a tensor that may share memory with one "
-                "that is read later, and the file will not show the write there. Write to a clone, or use dynamo=True.",
+            conversion.export.refuse_if_strict(
+                f"{write.kind()} in {locations.of_node(write)} cannot be exported: it writes to a tensor that may share "
+                "memory with one that is read later. Write to a clone, or use dynamo=True without torch.jit.script."
             )
         else:
             conversion.record(write, "stock loses a write through a view")

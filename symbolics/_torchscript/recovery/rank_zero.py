@@ -9,7 +9,7 @@ import torch
 
 from onnxscript_ops._interface import Facts
 
-from .. import facts, locations, private_torch
+from .. import facts, private_torch
 from ..builder import TorchScriptBuilder
 from ..conversion import Conversion
 
@@ -20,15 +20,7 @@ PROMOTED = {
 _COMPARISONS = {f"aten::{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _NARROW_FLOATS = torch.float16, torch.bfloat16, torch.float32
 
-# What ONNX Runtime runs in float64 too. Past any other operator, only stock's float32 may load.
 _BROADCASTING = {"add", "sub", "rsub", "mul", "div", "true_divide", "pow", "maximum", "minimum", "lerp", "where"}
-_TAKES_FLOAT64 = {
-    *_BROADCASTING,
-    *("neg", "abs", "square", "sqrt", "rsqrt", "reciprocal", "exp", "log", "sin", "tanh", "sigmoid", "relu"),
-    *("clamp", "clamp_min", "clamp_max", "min", "max", "sum", "mean"),
-    *("to", "type_as", "clone", "detach", "contiguous", "expand", "expand_as", "view", "reshape", "unsqueeze"),
-    *("squeeze", "flatten", "stack", "cat", "matmul", "linear", "ListConstruct", "TupleConstruct"),
-}
 
 
 def add_node(
@@ -63,16 +55,10 @@ def _stock_is_wrong(conversion: Conversion, b: TorchScriptBuilder, doubles: list
     gave_float64 = conversion.is_traced and any(result.dtype == torch.float64 for result in b.results)
     if not gave_float64 and not any(_comes_from_a_tensor(conversion, each) for each in doubles):
         return False
-    shows, obstacle = _follow(conversion, node)
-    if shows and obstacle:
-        conversion.export.warn_once(
-            "rank 0",
-            f"{node.kind()} in {locations.of_node(node)}: a float64 tensor of rank 0 is computed in float32, since "
-            f"the file might not load with float64 in {obstacle}. Keep one axis, or use dynamo=True.",
-        )
-    elif shows:
+    shows = _precision_shows(conversion, node)
+    if shows:
         conversion.record_once(node, "stock computes float64 tensors of rank 0 in float32")
-    return shows and not obstacle
+    return shows
 
 
 def _comes_from_a_tensor(conversion: Conversion, operand: Any) -> bool:
@@ -94,11 +80,11 @@ def _is_float64_source(raw: Any) -> bool:
     return dtype == torch.float64 and (bool(shape) or _is_input(raw))
 
 
-def _follow(conversion: Conversion, node: Any) -> tuple[bool, str | None]:
-    """Whether the precision of `node`'s result shows in an output, and what on the way may not take float64."""
+def _precision_shows(conversion: Conversion, node: Any) -> bool:
+    """Whether that of `node`'s result reaches an output."""
     if node.kind() in _COMPARISONS:
-        return True, None
-    pending, seen, shows, obstacle = facts.outputs_of(node), set(), False, None
+        return True
+    pending, seen, shows = facts.outputs_of(node), set(), False
     while pending:
         value = pending.pop()
         own = facts.read(value)
@@ -109,18 +95,16 @@ def _follow(conversion: Conversion, node: Any) -> tuple[bool, str | None]:
         for user in (use.user for use in value.uses()):
             kind, results = user.kind().partition("::")[2].removesuffix("_"), facts.outputs_of(user)
             if kind == "Return":
-                body_of = user.owningBlock().owningNode()
-                shows, obstacle = True, obstacle or (body_of and body_of.kind())
+                shows = True
             elif kind in _BROADCASTING and own.rank == 0 and facts.shape_of(results[0]):
                 shows |= facts.read(results[0]).dtype == torch.float64
             elif kind in _BROADCASTING and own.dtype is None and _meets_a_narrow_tensor(conversion, user, value):
-                return False, None  # a script's nodes have no types, but this one gives a narrower one
+                return False  # a script's nodes have no types, but this one gives a narrower one
             elif user.kind() in _COMPARISONS:
                 shows = True
             else:
-                obstacle = obstacle or (None if kind in _TAKES_FLOAT64 else user.kind())
                 pending += results
-    return shows, obstacle
+    return shows
 
 
 def _meets_a_narrow_tensor(conversion: Conversion, node: Any, value: Any) -> bool:

@@ -12,7 +12,7 @@ import torch
 
 from onnxscript_ops._interface import Facts
 
-from .. import arguments, facts, locations
+from .. import arguments, facts
 from ..builder import TorchScriptBuilder
 from ..conversion import Conversion
 from ..script import script_repairs
@@ -85,23 +85,6 @@ def _rank(conversion: Conversion, stock: Symbolic, g: Any, x: Any) -> Any:
     """A constant rank lets the exporter drop the branches for other ranks, which may not even be valid."""
     rank = facts.read(x).rank
     return stock(g, x) if rank is None else TorchScriptBuilder(g, conversion).const(rank).raw
-
-
-def _index_put(conversion: Conversion, stock: Symbolic, g: Any, *inputs: Any) -> Any:
-    """To accumulate, stock scatters into zeros and adds those, which keeps one update of a repeated index."""
-    made = stock(g, *inputs)
-    scatters = (raw.node() for raw in facts.inputs_of(made.node())[1:] if made.node().kind() == "onnx::Add")
-    for node in (each for each in scatters if each.kind() == "onnx::ScatterND" and not each.hasAttribute("reduction")):
-        if g.opset >= 16 and facts.read(made).dtype not in (torch.float16, torch.bfloat16):
-            node.s_("reduction", "add")
-            conversion.record(g.original_node, "stock keeps one update of an index that is repeated")
-        else:
-            conversion.export.warn_once(
-                "accumulate",
-                f"aten::index_put in {locations.of_node(g.original_node)}: with accumulate=True the file keeps only "
-                "one update of an index that is repeated. Use opset 16 or higher and float32, or index_add.",
-            )
-    return made
 
 
 def _repeat_interleave(conversion: Conversion, stock: Symbolic, g: Any, *inputs: Any) -> Any:
@@ -195,7 +178,6 @@ SYMBOLICS: dict[str, Symbolic] = {
     "aten::slice": _slice,
     "aten::len": _length,
     "aten::dim": _rank,
-    "aten::index_put": _index_put,
     "aten::repeat_interleave": _repeat_interleave,
     script_repairs.TRUNCATE: _truncate,
 }

@@ -22,7 +22,12 @@ def repair(graph: Any, has_float64: bool, export: Export) -> None:
         _reverse_by_slicing(graph, node)
     for kind in ("aten::reverse", "aten::sort", "aten::clear", "aten::remove"):
         for node in graph.findAllNodes(kind):
-            _warn_if_dropped(node, export)
+            _refuse_if_dropped(node, export)
+    for node in graph.findAllNodes("aten::manual_seed"):
+        export.refuse_if_strict(
+            f"torch.manual_seed in {locations.of_node(node)} cannot be exported: the file would draw afresh on every "
+            "run. Draw once in __init__, and keep the result in a buffer."
+        )
     for node in graph.findAllNodes("aten::Int"):
         _keep_truncation(graph, node)
 
@@ -56,14 +61,13 @@ def _reverse_by_slicing(graph: Any, node: Any) -> None:
         node.destroy()
 
 
-def _warn_if_dropped(node: Any, export: Export) -> None:
+def _refuse_if_dropped(node: Any, export: Export) -> None:
     if node.outputsSize() == 0:
-        message = (
-            f"{node.kind()} in {locations.of_node(node)}: the exporter drops this change to a list, so the file may "
-            "be wrong. Build a new list, or export without torch.jit.script."
-        )
         export.is_unsound = True
-        export.warn_once(message, message)
+        export.refuse_if_strict(
+            f"{node.kind()} in {locations.of_node(node)} cannot be exported: the exporter drops this change to a list. "
+            "Export without torch.jit.script."
+        )
 
 
 def _keep_truncation(graph: Any, node: Any) -> None:

@@ -1,14 +1,18 @@
-"""The builder for a finished file."""
+"""The builder for a graph that an exporter has translated. onnx-ir is slow to import, so that waits."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import onnx_ir as ir
 import torch
 
-from onnxscript_ops._interface import TORCH_TYPES, Builder, Export, Facts
+from .builder import Builder
+from .export import Export
+from .value import TORCH_TYPES, Facts, Value
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 
 class FileBuilder(Builder):
@@ -23,6 +27,8 @@ class FileBuilder(Builder):
         self.name, self.opset, self.export = "a draw", opset, export
 
     def _emit(self, op_type: str, inputs: list[Any], outputs: int, attributes: dict[str, Any]) -> Sequence[Any]:
+        import onnx_ir as ir
+
         attributes = {
             key: ir.tensor(each.numpy()) if isinstance(each, torch.Tensor) else each for key, each in attributes.items()
         }
@@ -38,6 +44,9 @@ class FileBuilder(Builder):
         else:
             self._graph.insert_before(self._place, node)
         return node.outputs
+
+    def name_node(self, x: Value, name: str) -> None:
+        x.raw.producer().name = name
 
     def _facts(self, raw: Any) -> Facts:
         shape = None if raw.shape is None else tuple(size if isinstance(size, int) else None for size in raw.shape)

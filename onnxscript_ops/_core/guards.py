@@ -11,12 +11,14 @@ of integers, or to one unknown size.
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 
 import torch
 
-from onnxscript_ops._interface import Builder, Export, UnsupportedError, Value
-
-from .protos import Survey
+from .builder import Builder
+from .errors import UnsupportedError
+from .export import Export
+from .value import Value
 
 _MESSAGE = "symbolics guard: the file does not hold what the model does for this input in"
 
@@ -35,12 +37,11 @@ def guard(b: Builder, earlier: Value, condition: Value, answer: bool, name: str)
     is_bad = b.op("Not", condition) if answer else condition
     shape = b.const([1, 1]) + b.cast(is_bad, torch.int64) + _first(b, earlier)
     square = b.op("Reshape", b.const([0.0], torch.float32), shape)
-    square.raw.producer().name = name
+    b.name_node(square, name)
     return b.cast(b.reduce("Max", square, None), torch.int64)
 
 
 def depending_on(b: Builder, status: Value, output: Value) -> Value:
-    b.export.has_guards = True
     return b.gather(b.unsqueeze(output, [0]), _first(b, status))
 
 
@@ -52,7 +53,21 @@ def _first(b: Builder, status: Value) -> Value:
     return b.op("Neg", status)
 
 
-def check_guards(survey: Survey, export: Export) -> None:
+def announce(export: Export, missing: str, way_out: str, is_quiet: bool) -> None:
+    """`missing` is a sentence that says what the file lacks, and where."""
+    settings = export.settings
+    if settings.strict and settings.runtime and not settings.runtime.can_fail:
+        raise UnsupportedError(
+            f"{missing} {settings.runtime.name} cannot be made to fail for an input that needs more. {way_out}. "
+            "If no such input will come, pass strict=False."
+        )
+    export.has_guards |= settings.strict
+    outcome = "fails at run time" if settings.strict else "gets a wrong result, as strict=False leaves out guards"
+    if not is_quiet:
+        export.warn_once("guards", f"{missing} An input that needs more {outcome}. {way_out}.")
+
+
+def require_survival(node_names: Iterable[str], export: Export) -> None:
     """The dynamo exporter optimizes the file after the guards are in it, by rules that change with each release."""
-    if export.has_guards and not any(node.name.startswith(_MESSAGE) for node in survey.nodes):
+    if export.has_guards and not any(name.startswith(_MESSAGE) for name in node_names):
         raise UnsupportedError("onnxscript's optimizer has removed the file's guards. Export with optimize=False.")
