@@ -2,7 +2,7 @@
 
 from ._core import aten, calls, composites, guards
 from ._core.builder import Builder
-from ._core.errors import ExportWarning, UnsupportedError, add_note, explain, first_line, summarize
+from ._core.errors import ExportWarning, UnsupportedError, add_note, explain, first_line, state_refusal, summarize
 from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Host, Site
 from ._core.file_builder import FileBuilder
 from ._core.guards import announce as announce_guards
@@ -10,6 +10,7 @@ from ._core.lineage import DATA, Lineage, describe_tensor
 from ._core.locations import describe, frames_in, is_ours, is_the_users
 from ._core.patching import Hook, Patches
 from ._core.questions import (
+    Assumption,
     Axis,
     Capture,
     Captured,
@@ -26,7 +27,7 @@ from ._core.questions import (
 from ._core.registry import TORCHSCRIPT, Operator, operators, sampler
 from ._core.runtimes import Runtime
 from ._core.settings import NOISE_MODES, TARGETS, Settings
-from ._core.truths import TRUTHS
+from ._core.truths import TRUTHS, as_a_number
 from ._core.value import ONNX_TYPES, TORCH_TYPES, Facts, Ints, Literal, Shape, Value
 from ._core.writes import written_tensors
 from ._dynamo.hooks import DynamoHooks

@@ -38,6 +38,10 @@ def eager_mode() -> AbstractContextManager[Any]:
     return importlib.import_module("torch.utils._python_dispatch")._disable_current_modes()
 
 
+def without_function_modes() -> AbstractContextManager[Any]:
+    return torch._C.DisableTorchFunction()
+
+
 def dispatch_mode() -> Any:
     """The base class of a mode that sees each aten call."""
     base = importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode

@@ -81,7 +81,7 @@ class Builder(abc.ABC):
 
     @property
     def widest_float(self) -> torch.dtype:
-        return torch.float32 if self.export.settings.runtime else torch.float64
+        return self.export.settings.widest_float
 
     # Nodes
 

@@ -9,21 +9,34 @@ from .aten import torch_version
 
 
 class ExportWarning(UserWarning):
-    """The export goes on, but the file may not do what the model does."""
+    """The export goes on, but the file fails to load, fails for some inputs, or draws other noise than the model."""
 
 
 class UnsupportedError(RuntimeError):
     """An operator cannot be exported right with the arguments it was given."""
 
 
+def state_refusal(what: str, where: str) -> str:
+    return (
+        f"The model cannot be exported: in {where} it changes {what}, so that a second call gives another result, and "
+        "a file keeps nothing between runs. Pass that state in as an argument, and return its new value. If it is set "
+        "only once, call the model before the export."
+    )
+
+
 def summarize(error: BaseException) -> str:
     return f"stock fails: {first_line(error)}"
 
 
-def first_line(error: BaseException) -> str:
-    """A complaint without the graph dump and the boilerplate around it."""
+def root_cause(error: BaseException) -> BaseException:
     while error.__cause__ is not None:
         error = error.__cause__
+    return error
+
+
+def first_line(error: BaseException) -> str:
+    """A complaint without the graph dump and the boilerplate around it."""
+    error = root_cause(error)
     message = re.split(r"\n|\[Caused by|Please | '%", str(error))[0]
     message = re.sub(r"^(Unsupported: )?(ONNX export of )?(operator )?", "", message).strip(" .")
     return message[:100] or type(error).__name__

@@ -43,6 +43,7 @@ class Export:
     is_standard_onnx: bool = True  # False where the user has asked for ATen operators in the file
     is_unsound: bool = False  # whether the file is known to be invalid or wrong
     has_guards: bool = False
+    is_watched: bool = False  # whether the model was captured by runs that `symbolics` has planned
     open_question: str = ""  # the place of a Python condition on the input, until the paths are known
     sites: list[Site] = field(default_factory=list)
     marks: dict[float, Mark] = field(default_factory=dict)

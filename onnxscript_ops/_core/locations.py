@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 import torch
 
@@ -16,6 +18,11 @@ _TRACEBACK_LINE = re.compile(r'File "(.+?)", line (\d+)')
 
 def is_ours(file: str) -> bool:
     return file.startswith(_OURS)
+
+
+@functools.cache
+def our_files() -> frozenset[str]:
+    return frozenset(str(file) for folder in _OURS for file in Path(folder).rglob("*.py"))
 
 
 def is_the_users(file: str) -> bool:

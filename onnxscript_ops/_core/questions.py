@@ -64,15 +64,46 @@ class Condition(Protocol):
         """Keep it in the graph under this number, since the file may have to test it."""
 
 
+@dataclass(frozen=True)
+class Assumption:
+    """Something that holds for the example, and that a graph takes for granted without Python having asked."""
+
+    condition: Condition
+    where: str
+    cause: str
+    way_out: str
+    is_in_the_translation: bool = False  # so that the file is wrong beyond it, even if torch's graph is the same
+
+
+class Signs(Protocol):
+    """Gathers signs that the model keeps state between calls, or seeds itself."""
+
+    def before_forward(self) -> None: ...
+
+    def after_forward(self) -> None: ...
+
+    def before_call(self, kwargs: Mapping[str, object]) -> None:
+        """Of a torch function."""
+
+    def note_write(self) -> None:
+        """One to a stored tensor, of a kind that may leave no trace."""
+
+
 class Run(Protocol):
+    is_trial: bool  # whether its graph is only compared, and goes into no file
     is_example: bool  # whether every answer is the example's own
     meets_only_checks: bool  # whether it is known that none of its questions is a branch
     links_numbers: bool  # whether a `StandIn` may take the place of a number
+
+    @property
+    def signs(self) -> Signs: ...
 
     def input_for(self, tensor: torch.Tensor) -> torch.Tensor:
         """What stands for one of the example's inputs in this run."""
 
     def ask(self, condition: Condition) -> bool: ...
+
+    def assume(self, assumption: Assumption) -> None: ...
 
     def pinned_axes(self) -> set[str]:
         """Those that the answers so far leave only one size."""
@@ -82,8 +113,8 @@ class Run(Protocol):
 
     def before_write(self, tensor: torch.Tensor) -> None: ...
 
-    def link_builtins(self) -> None:
-        """`len`, `max` or `min` may be at work on a size that varies. This may end the run, and begin it again."""
+    def link_builtins(self, *names: str) -> None:
+        """Those may be at work on a size that varies. This may end the run, and begin it again."""
 
     def note_linked_number(self) -> None: ...
 
@@ -101,9 +132,7 @@ class Run(Protocol):
         """Python has been given a number that need not be that of an input on this path."""
 
     def on_fix(self, operator: str, reason: str, where: str) -> None:
-        """Like `warn`, this is heard only if the run's path is in the file."""
-
-    def warn(self, message: str) -> None: ...
+        """This is heard only if the run's path is in the file."""
 
 
 class Capture(Protocol):

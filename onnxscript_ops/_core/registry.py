@@ -69,8 +69,8 @@ def lowers(
     """Declare a lowering for aten overloads, written `name` or `name.overload`.
 
     An operator of another library is written `library::name`. For dynamo, `prims::name` works too, and so do
-    `_operator::name` and `torch::name` for arithmetic on sizes. Overloads that this torch lacks are skipped. `only` limits the declaration to one
-    exporter.
+    `_operator::name` and `torch::name` for arithmetic on sizes. Overloads that this torch lacks are skipped.
+    `only` limits the declaration to one exporter.
     """
 
     def declare(lowering: _Function) -> _Function:

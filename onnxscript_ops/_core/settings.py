@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from dataclasses import dataclass
 
+import torch
+
 from .runtimes import RUNTIMES, Runtime
 
 TARGETS = ("portable", "cpu", *RUNTIMES)
@@ -22,6 +24,10 @@ class Settings:
     def runtime(self) -> Runtime | None:
         """The target, unless that is ONNX Runtime."""
         return RUNTIMES.get(self.target)
+
+    @property
+    def widest_float(self) -> torch.dtype:
+        return torch.float32 if self.runtime else torch.float64
 
     def __post_init__(self) -> None:
         for name, given, valid in (("target", self.target, TARGETS), ("noise mode", self.noise, NOISE_MODES)):

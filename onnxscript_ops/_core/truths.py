@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -37,6 +37,17 @@ def _contains(ask: Ask, input: torch.Tensor, element: torch.Tensor | float) -> b
     return ask((input == element).any())
 
 
+def as_a_number(function: object, args: Sequence[object]) -> Callable[[bool], object] | None:
+    """For `int` or `float` of a truth value, which is a question too: how to convert the answer."""
+    convert = _CONVERSIONS.get(function)
+    return convert if convert and isinstance(args[0], torch.Tensor) and args[0].dtype == torch.bool else None
+
+
+_CONVERSIONS: dict[object, Callable[[bool], object]] = {
+    torch.Tensor.__int__: int,
+    torch.Tensor.__index__: int,
+    torch.Tensor.__float__: float,
+}
 TRUTHS: dict[object, Callable[..., bool]] = {
     torch.Tensor.__bool__: _is_nonzero,
     torch.Tensor.is_nonzero: _is_nonzero,

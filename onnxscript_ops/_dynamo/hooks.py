@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from .._core.errors import explain
+from .._core.errors import UnsupportedError, explain, root_cause
 from .._core.export import Export, Host
 from .._core.patching import Patches
 from .._core.questions import PathFile, Paths
 from . import private_torch, programs
 from .capture import conditions, paths, repairs
+from .capture.habits import Habits
+
+
+class _Refused(BaseException):
+    """Carries a refusal past the exporter, which would try its other ways to capture after an `Exception`."""
 
 
 @dataclass
@@ -26,6 +31,7 @@ class _Attempt:
     translator: Any
     ours: set[Any]  # the overloads that the user's table leaves to us
     opset: int
+    habits: Habits
     paths: Paths[paths.Program] | None = None  # until they are joined
     unfinished: Any = None  # the ONNXProgram, from when it is built until it is finished
     failed: tuple[str, str] | None = None
@@ -61,6 +67,27 @@ class DynamoHooks:
         return getattr(self._thread, "attempt", None)
 
     def _export(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        first = Habits()
+        try:
+            return self._attempt_with(first, original, args, kwargs)
+        except Exception as error:
+            if not first.lost_number_at or isinstance(error, UnsupportedError):
+                raise
+        second = Habits(first.uses_squeezed_ranks, guards_every_number=True)
+        try:
+            return self._attempt_with(second, original, args, kwargs)
+        except Exception as error:
+            if not second.lost_number_at or not private_torch.is_about_data(root_cause(error)):
+                raise
+            raise UnsupportedError(
+                f"The model cannot be exported: in {second.lost_number_at}, Python needs a number that comes from the "
+                "input's values, which torch.export cannot give. Loop over every case and choose with `if` or "
+                "torch.where, or use dynamo=False."
+            ) from error
+
+    def _attempt_with(
+        self, habits: Habits, original: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         from .translator import Translator
 
         export = Export(self._host.settings(), self._can_finish)
@@ -70,12 +97,14 @@ class DynamoHooks:
         taken = {*theirs, *(getattr(key, "default", key) for key in theirs)}
         ours = {overload: entry for overload, entry in translator.table().items() if overload not in taken}
         opset = kwargs.get("opset_version") or private_torch.BASE_OPSET
-        self._thread.attempt = attempt = _Attempt(export, translator, set(ours), opset)
+        self._thread.attempt = attempt = _Attempt(export, translator, set(ours), opset, habits)
         release = repairs.export_repairs.hold()
         try:
             program = original(*args, **{**kwargs, "custom_translation_table": {**ours, **theirs}})
             self._finish(program)
             return program
+        except _Refused as refused:
+            raise refused.args[0] from None
         except Exception as error:
             explain(error, attempt.failed, attempt.untranslated, other_exporter="dynamo=False")
             raise
@@ -89,8 +118,11 @@ class DynamoHooks:
         if attempt is None or not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
             return original(strategy, model, *inputs, **named)
         capture = functools.partial(original, strategy)
-        found = paths.find_paths(capture, attempt.export, self._host, model, *inputs, **named)
-        attempt.export.open_question = ""
+        try:
+            found = paths.find_paths(capture, attempt.export, self._host, attempt.habits, model, *inputs, **named)
+        except UnsupportedError as refusal:
+            raise _Refused(refusal) from None
+        attempt.export.open_question, attempt.export.is_watched = "", True
         if found.example.has_markers:
             conditions.drop_markers(found.example.exported, found.conditions_of(found.example))
         attempt.paths = found if found.must_be_joined else None
@@ -133,7 +165,7 @@ class DynamoHooks:
             table[overload] = functools.partial(_decompose_if_right, attempt, overload, table[overload])
         return table
 
-    def _joined(self, found: Paths[paths.Program], example: Any, registry: Any) -> Any:
+    def _joined(self, found: Paths[paths.Program], example: Any, registry: Any, export: Export) -> Any:
         """`example` is decomposed already. torch optimizes the result as it would any other."""
         made = []
 
@@ -146,7 +178,7 @@ class DynamoHooks:
             program = private_torch.translate(prepared, registry)
             if path is found.example:
                 made.append(program)
-            return paths.path_file(path, program.model)
+            return paths.path_file(path, program.model, found.conditions_of(path), export)
 
         model = found.join(convert)
         made[0].model = model
@@ -155,7 +187,7 @@ class DynamoHooks:
     def _translate(self, original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
         if (attempt := self._attempt) and (found := attempt.paths):
             attempt.paths = None
-            return self._joined(found, program, kwargs["registry"])
+            return self._joined(found, program, kwargs["registry"], attempt.export)
         try:
             return original(program, **kwargs)
         except Exception as error:

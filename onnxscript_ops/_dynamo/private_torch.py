@@ -9,18 +9,23 @@ import functools
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from .._core.aten import eager_mode, schema_of, schemas
+from .._core.aten import eager_mode, schema_of, schemas, without_function_modes
+from .._core.locations import is_ours, is_the_users
 from .._core.patching import Hook
 
 _DYNAMO = "torch.onnx._internal.exporter"
 BASE_OPSET = 18
-_HOOK_MODULES = ("onnxscript_ops._core.patching", "onnxscript_ops._dynamo.capture.watcher")
+_ASKERS = "symbolics_askers"
+# The first runs Python in a strict capture, and the second indexes a ModuleList.
+_ASKERS_FOR_PYTHON = (("tensor.py", "evaluate_expr"), ("container.py", "_get_abs_string_index"))
+_CALLERS_OF_OPERATORS = ("__torch_function__", "check", "run_node")
 Expression = Any  # sympy's, which is slow to import
 ENTRY_MODULE = f"{_DYNAMO}._compat"
 
@@ -83,6 +88,12 @@ FORMATS = [
     Hook(_in("torch", name), "__format__", "self format_spec", "a check whose message shows a number gets a guard")
     for name in ("SymInt", "SymFloat")
 ]
+SKIPPED_FILES = Hook(
+    _in("torch.fx.experimental.symbolic_shapes"),
+    "uninteresting_files",
+    "",
+    "torch's errors name our hooks as the cause",
+)
 MATCH_CONSTANT = Hook(
     _in("onnxscript.rewriter._matcher", "SimplePatternMatcher"),
     "_match_constant",
@@ -189,46 +200,102 @@ def is_nonnegative(number: Any) -> bool:
     return bool(shapes.statically_known_true(number >= 0))
 
 
-def is_pinned(number: Any) -> bool:
-    """Whether a guard holds `number` to one value although the sizes that it comes from stay dynamic."""
-    if not is_symbolic(number):
-        return False
-    own = number.node.expr
-    gaps = (guard.expr.lhs - guard.expr.rhs for guard in _guards(number.node.shape_env) if guard.expr.is_Equality)
-    return any((gap - own).is_number or (gap + own).is_number for gap in gaps)
+class InputSize(NamedTuple):
+    input: str
+    dim: int
+    example: int
 
 
-def pinned_numbers(program: Any) -> set[int]:
-    """What torch.export has fixed the arguments of calls at, while the sizes that they come from stay dynamic."""
-    fakes = (node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder")
-    sizes: Any = (size for fake in fakes if isinstance(fake, torch.Tensor) for size in fake.shape)
-    known: Any = next((size.node.shape_env for size in sizes if is_symbolic(size)), None)
-    found: set[int] = set()
-    for guard in _guards(known) if known else ():
-        expr = guard.expr.xreplace(known.replacements)
-        if expr.is_Equality and "Mod" not in str(expr):
-            # Guards that an operator's own rules add, such as a split's count of pieces, come from deeper in torch.
-            frame = _frame_of(guard)
-            file, name = getattr(frame, "filename", ""), getattr(frame, "name", "")
-            if name in ("__torch_function__", "check", "run_node") or not file.startswith(
-                os.path.dirname(torch.__file__)
-            ):
-                found.update(int(side) for side in expr.args if side.is_Integer)
+class Noted(NamedTuple):
+    """An entry of torch.export's record of what it assumes."""
+
+    expression: Expression
+    python_place: str  # of the model's code, if that has asked
+    pinned_at: float | None  # the number, if it may have been taken for a call's argument
+
+
+def _fed_tensors(program: Any) -> dict[str, Any]:
+    fed = program.graph_signature.user_inputs
+    fakes = {node.name: node.meta.get("val") for node in program.graph.nodes if node.name in fed}
+    return {name: fake for name, fake in fakes.items() if isinstance(fake, torch.Tensor)}
+
+
+def input_sizes(program: Any) -> dict[Expression, InputSize]:
+    """By their symbols."""
+    found = {}
+    for name, fake in _fed_tensors(program).items():
+        insides: list[Any] = [getattr(size, "node", None) for size in fake.shape]
+        for dim, inside in enumerate(insides):
+            # torch may have put another axis' symbol in the place of its own.
+            symbols = (inside._expr, inside.expr) if inside is not None and inside.hint is not None else ()
+            found.update({symbol: InputSize(name, dim, inside.hint) for symbol in symbols if symbol.is_Symbol})
     return found
 
 
-def _guards(known: Any) -> list[Any]:
-    return [*known.guards, *known.deferred_runtime_asserts.get(None, ())]
+def noted_assumptions(program: Any) -> list[Noted]:
+    sizes: Any = (size for fake in _fed_tensors(program).values() for size in fake.shape)
+    known: Any = next(size.node.shape_env for size in sizes if isinstance(size, torch.SymInt))
+    askers = vars(known).get(_ASKERS, {})
+    entries = [(guard.expr, guard.sloc.framework_loc) for guard in known.guards]
+    entries += [(each.expr, askers.get(each.expr)) for each in known.deferred_runtime_asserts.get(None, ())]
+    return [_noted(expression.xreplace(known.replacements), asker) for expression, asker in entries]
 
 
-def _frame_of(guard: Any) -> Any:
-    if hasattr(guard, "sloc"):
-        return guard.sloc.framework_loc
-    arithmetic = (os.path.join("fx", "experimental"), torch.__file__)
-    return next(
-        (each for each in reversed(guard.stack.summary()) if not any(part in each.filename for part in arithmetic)),
-        None,
-    )
+def _noted(expression: Expression, asker: object) -> Noted:
+    file, name = (asker.filename, asker.name) if isinstance(asker, traceback.FrameSummary) else (torch.__file__, "")
+    place = ""
+    if isinstance(asker, traceback.FrameSummary) and is_the_users(file):
+        place = f"{file}:{asker.lineno}"
+    elif (os.path.basename(file), name) in _ASKERS_FOR_PYTHON:
+        place = "the model"
+    numbers = [float(side) for side in expression.args if side.is_Number] if expression.is_Equality else []
+    # A remainder of 0 is how `view` and its like check their sizes.
+    is_a_check = numbers == [0] and "Mod" in str(expression)
+    may_be_an_argument = bool(numbers) and not is_a_check and (not name or name in _CALLERS_OF_OPERATORS)
+    return Noted(expression, place, numbers[0] if may_be_an_argument else None)
+
+
+def noting_the_asker(original: Callable[..., Any], number: Any, *place: Any) -> Any:
+    """Around one of the `GUARDS`. torch forgets who has asked, for the assumptions that it defers."""
+    known = number.shape_env
+    if known is None:
+        return original(number, *place)
+    before = len(known.deferred_runtime_asserts.get(None, ()))
+    value = original(number, *place)
+    for entry in known.deferred_runtime_asserts.get(None, [])[before:]:
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        frame = next(each for each in frames if not passes_on_a_number(each))
+        asker = traceback.FrameSummary(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+        vars(known).setdefault(_ASKERS, {})[entry.expr] = asker
+    return value
+
+
+def is_left_open(program: Any, expression: Expression) -> bool:
+    """Whether some axis in it has stayed dynamic."""
+    fed, sizes = _fed_tensors(program), input_sizes(program)
+    own = [sizes[symbol] for symbol in expression.free_symbols if symbol in sizes]
+    is_dynamic = [is_symbolic(fed[each.input].shape[each.dim]) for each in own]
+    return len(own) == len(expression.free_symbols) and any(is_dynamic)
+
+
+def is_not_one(size: Expression) -> Expression:
+    return importlib.import_module("sympy").Ne(size, 1)
+
+
+def has_value(number: Any, value: float) -> Expression:
+    """`number` is the inside of a symbolic number."""
+    return importlib.import_module("sympy").Eq(number.expr, value, evaluate=False)
+
+
+def fixes_a_size(number: Any) -> bool:
+    """Whether only one size of an axis gives the example's value."""
+    expression = number.expr.args[0] if type(number.expr).__name__ == "ToFloat" else number.expr
+    return len(expression.free_symbols) == 1 and bool(expression.is_polynomial())
+
+
+def function_names(expression: Expression) -> set[str]:
+    parts = importlib.import_module("sympy").preorder_traversal(expression)
+    return {type(each).__name__ for each in parts if not each.is_Symbol and not each.is_Number}
 
 
 def assume(condition: Any) -> None:
@@ -240,14 +307,18 @@ def tensor_of_sizes(data: Any, **options: Any) -> torch.Tensor:
     return importlib.import_module("torch._refs").tensor(data, **options)
 
 
-def is_about_data(error: Exception) -> bool:
+def is_about_data(error: BaseException) -> bool:
     shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
     return isinstance(error, shapes.GuardOnDataDependentSymNode)
 
 
-def assume_value(number: Any, value: Any) -> None:
+def outside_of(number: Any) -> Any:
     """`number` is the inside of a symbolic number."""
-    outer = {bool: torch.SymBool, int: torch.SymInt, float: torch.SymFloat}[number.pytype](number)
+    return {bool: torch.SymBool, int: torch.SymInt, float: torch.SymFloat}[number.pytype](number)
+
+
+def assume_value(number: Any, value: Any) -> None:
+    outer = outside_of(number)
     assume((outer if value else torch.sym_not(outer)) if number.pytype is bool else outer == value)
 
 
@@ -257,8 +328,8 @@ def is_about_shapes(error: Exception) -> bool:
     return isinstance(error, (shapes.ConstraintViolationError, importlib.import_module("torch._dynamo.exc").UserError))
 
 
-def expression_of(truth: torch.SymBool) -> Expression:
-    return truth.node.expr
+def expression_of(number: Any) -> Expression:
+    return number.node.expr
 
 
 def comparison_for_any_size(name: str, left: torch.SymInt, right: torch.SymInt | int) -> Expression:
@@ -305,12 +376,12 @@ def literals_in(expression: Expression) -> set[int]:
     return {int(atom) for atom in expression.atoms() if atom.is_number and atom.is_finite}
 
 
-def evaluator(expression: Expression) -> Callable[[dict[Any, int]], Any]:
+def evaluator(expression: Expression) -> Callable[[Mapping[Any, int]], Any]:
     """A function from the values of its symbols, which is much faster than substituting them."""
     interpret = importlib.import_module("torch.utils._sympy.interp").sympy_interp
     analysis = importlib.import_module("torch.utils._sympy.reference").PythonReferenceAnalysis
 
-    def evaluate(values: dict[Any, int]) -> Any:
+    def evaluate(values: Mapping[Any, int]) -> Any:
         try:
             return interpret(analysis, values, expression)
         except (AttributeError, NotImplementedError):  # torch's interpreter lacks a function of torch's own
@@ -353,10 +424,6 @@ def is_plain_function(target: Any) -> bool:
     return is_pythons or getattr(target, "__name__", "").startswith(("sym_", "_sym_", "_get_data_attr"))
 
 
-def without_function_modes() -> Any:
-    return torch._C.DisableTorchFunction()
-
-
 def real_truth(value: Any) -> bool:
     with eager_mode(), without_function_modes():
         return bool(value)
@@ -364,8 +431,14 @@ def real_truth(value: Any) -> bool:
 
 def passes_on_a_truth(frame: Any) -> bool:
     """Whether a frame only hands Python's `bool` of a symbolic number on to us."""
+    is_torchs = frame.f_globals.get("__name__") == "torch" and frame.f_code.co_name == "__bool__"
+    return is_torchs or is_ours(frame.f_code.co_filename)
+
+
+def passes_on_a_number(frame: Any) -> bool:
+    """The same for `int` and `float`."""
     module = frame.f_globals.get("__name__", "")
-    return (module == "torch" and frame.f_code.co_name == "__bool__") or module.startswith(_HOOK_MODULES)
+    return module == "torch" or module.startswith("torch.fx.experimental.sym") or is_ours(frame.f_code.co_filename)
 
 
 def _pytree() -> Any:
@@ -405,10 +478,6 @@ def map_dynamic_shapes(function: Callable[[Any, Any], Any], model: Any, args: An
     if isinstance(shapes, (tuple, list)):
         inputs = type(shapes)(inputs.values())
     return module._tree_map_with_path(lambda path, given, shape: function(given, shape), inputs, shapes)
-
-
-def count_guards(number: Any) -> int:
-    return len(_guards(number.node.shape_env))
 
 
 # The dynamo exporter
@@ -460,23 +529,20 @@ def _stock_translations(opset: int, is_complex: bool) -> dict[str, list[Callable
     return found
 
 
-def register_for_complex_arguments(registry: Any, carrier: Any) -> None:
-    """A table serves real arguments only, so our entry for `carrier` brings the translations for complex ones."""
-    for overload, entry in getattr(registry.get_decomps(carrier)[0].onnx_function, "for_complex", {}).items():
+def entry_for(registry: Any, overload: Any) -> Any:
+    """The function that the exporter will call, or None."""
+    return registry.get_decomps(overload)[0].onnx_function if registry.is_registered(overload) else None
+
+
+def register_for_complex_arguments(registry: Any, table: Mapping[Any, Callable[..., Any]]) -> None:
+    """A table of the user's serves real arguments only."""
+    for overload, entry in table.items():
         registry.register_op(overload, entry, is_complex=True)
 
 
 def origin_of(node: Any) -> torch.fx.Node | None:
     """The fx node that an ONNX node was translated from."""
     return node.meta.get("node")
-
-
-def is_given_a_program() -> bool:
-    """Whether the ONNX export in progress was handed a program that is already captured."""
-    models = (
-        frame.f_locals.get("model") for frame in _frames_in(f"{_DYNAMO}._core") if frame.f_code.co_name == "export"
-    )
-    return any(isinstance(model, torch.export.ExportedProgram) for model in models)
 
 
 @dataclass(frozen=True)

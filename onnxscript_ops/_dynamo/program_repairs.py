@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy
 import torch
 
 from .._core import aten
-from .._core.errors import ExportWarning
+from .._core.export import Export
 from . import private_torch, programs
 
 
@@ -59,7 +58,7 @@ def _float64_numbers(node: torch.fx.Node) -> list[float]:
     ]
 
 
-def warn_of_lost_writes(program: Any) -> None:
+def refuse_lost_writes(program: Any, export: Export) -> None:
     """Our unfold, unlike aten's, is a copy."""
     roots: dict[Any, Any] = {}
     copies: dict[Any, list[Any]] = {}
@@ -82,8 +81,8 @@ def warn_of_lost_writes(program: Any) -> None:
     for position, node, root in writes:
         shared = (each for each in copies.get(root, ()) if max(order.get(each, -1), order.get(root, -1)) < position)
         if any(last_read.get(each, -1) > position for each in shared):
-            message = (
-                f"{programs.name_of(node)} in {programs.where(node)}: windows of a dynamic size are exported as a "
-                "copy, so this write does not reach both them and their tensor. Write to a clone, or use dynamo=False."
+            export.refuse_if_strict(
+                f"{programs.name_of(node)} in {programs.where(node)} cannot be exported: windows of a dynamic size "
+                "become a copy, so this write would not reach both them and their tensor. Write to a clone, or use "
+                "dynamo=False."
             )
-            warnings.warn(message, ExportWarning, stacklevel=2)

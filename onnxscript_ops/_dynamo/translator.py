@@ -38,21 +38,25 @@ class Translator:
         )
 
     def table(self) -> dict[Any, Callable[..., Any]]:
-        table, for_complex = (
-            {overload: self._entry(overload, operator) for overload, operator in each.items()}
-            for each in (self._operators, self._for_complex)
-        )
-        vars(table[sized_operators.operator("unfold").default]).update(for_complex=for_complex)
+        """The repairs find this translator through the entry for one of our own operators."""
+        table = {overload: self._entry(overload, operator) for overload, operator in self._operators.items()}
+        vars(table[sized_operators.operator("unfold").default]).update(translator=self)
         return table
 
+    def table_for_complex_arguments(self) -> dict[Any, Callable[..., Any]]:
+        return {overload: self._entry(overload, operator) for overload, operator in self._for_complex.items()}
+
+    def export(self) -> Export:
+        return self._export or Export(self._settings)
+
     def needs_fix(self, overload: Any, opset: int, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-        b = Inspector(overload, self._export or Export(self._settings), opset)
+        b = Inspector(overload, self.export(), opset)
         return self._operators[overload].find_fault(b, b.bind(overload, args, kwargs)) is not None
 
     def _state_of(self, model: Any) -> tuple[Export, Unfinished]:
         if getattr(self._current, "model", None) is not model:
             self._current.model = model
-            self._current.state = self._export or Export(self._settings), Unfinished(self._settings)
+            self._current.state = self.export(), Unfinished(self._settings)
         return self._current.state
 
     def _entry(self, overload: Any, operator: Operator) -> Callable[..., Any]:

@@ -25,7 +25,7 @@ def are_idle(places: Collection[Stack], paths: Sequence[Path], runner: Runner) -
         return False
     checked: set[Stack] = set()
     for path, answers in plans:
-        run, end = runner.run(dataclasses.replace(path.run.plan, questions=(), later_answers=answers))
+        run, end = runner.run(dataclasses.replace(path.run.plan, questions=(), later_answers=answers, is_trial=True))
         if not isinstance(end, Path) or end.capture.identity != path.capture.identity:
             return False
         # In `if a and b: raise`, another answer to `a` leads to one more question, which must be a check.

@@ -20,11 +20,9 @@ from .tree import Gap, Guard, Path
 
 _MOST_LITERALS = 8
 _LARGE = (2**12, 2**20)  # in this order, since the number may count the rounds of a loop
-_CAUSE = "a number that changes with the input leaves the trace as a plain Python value"
-_WAY_OUT = (
-    "Keep it a tensor (n ** 0.5 for math.sqrt(n), n.long() for int(n), torch.empty for a legacy constructor), "
-    "or use dynamo=True"
-)
+_CAUSE = "a number that changes with the input leaves the graph as a plain Python value"
+_FOR_SIZES = "Use the size itself (n ** 0.5 for math.sqrt(n), n // 2 for int(n / 2)), or make that axis static"
+_FOR_DATA = "Keep it a tensor (t.long() for int(t)), or loop over every case and choose with `if` or torch.where"
 
 
 class _Effect(enum.Enum):
@@ -53,14 +51,9 @@ def _guard_path(path: Path, runner: Runner) -> bool:
         return False
     mattering = [each for each in stacks if _matter(path, [each], runner)] if len(stacks) > 1 else []
     for stack in mattering or stacks:
-        numbers = {key: each for key, each in lost.items() if each.stack.lines == stack.lines}
-        is_size = not any(each.is_from_data for each in numbers.values())
-        if is_size and any(_effect(path, [stack], change, runner) is _Effect.NONE for change in _NEIGHBOURS):
-            # As in `range(0, n, 512)`. A guard would stop the many other sizes at which the file is right.
-            path.run.warn(f"In {stack.where}, {_CAUSE}, so the file is wrong at some other sizes. {_WAY_OUT}.")
-        else:
-            gap = Gap(_CAUSE, _WAY_OUT, is_about_a_number=True)
-            path.guards += [Guard(key, stack.where, True, gap) for key in numbers]
+        for key in (key for key, each in lost.items() if each.stack.lines == stack.lines):
+            gap = Gap(_CAUSE, _FOR_DATA if lost[key].is_from_data else _FOR_SIZES, is_about_a_number=True)
+            path.guards.append(Guard(key, stack.where, True, gap))
     return True
 
 
@@ -76,7 +69,8 @@ def _matter(path: Path, stacks: Collection[Stack], runner: Runner) -> bool:
 
 def _effect(path: Path, stacks: Collection[Stack], change: Change, runner: Runner) -> _Effect:
     changes = {stack.lines: change for stack in stacks}
-    run, end = runner.run(dataclasses.replace(path.run.plan, questions=path.run.questions, changes=changes))
+    plan = dataclasses.replace(path.run.plan, questions=path.run.questions, changes=changes, is_trial=True)
+    run, end = runner.run(plan)
     if run.has_strayed:
         return _Effect.ANOTHER_GRAPH
     if not isinstance(end, Path):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Generic
 
 from onnxscript_ops._interface import Capture, Captured, Export, Host, PathFile, Subject, announce_guards, first_line
 
+from .assumptions import guard_assumptions
 from .links import Links
 from .lost_numbers import guard_lost_numbers
 from .run import Run
@@ -26,13 +27,17 @@ _QUESTION = "aten::is_nonzero"  # as the report calls a Python condition
 def explore(subject: Subject, capture: Callable[[Run], Captured], export: Export, host: Host) -> Paths[Captured]:
     links = Links()
     try:
-        runner = Runner(subject, capture, links)
+        runner = Runner(subject, capture, links, export)
+        runner.start()
         run = runner.example.run
-        if not run.lost_numbers and not any(question.is_open for question in run.questions):
+        if not run.lost_numbers and not run.assumptions and not any(question.is_open for question in run.questions):
+            runner.check_repeats([])
             return Paths(runner.example, runner.example, export, host)
         with runner.restoring():
             tree, found = find_paths(runner)
+            runner.check_repeats(found)
             guard_lost_numbers(found, runner)
+            guard_assumptions(found, runner)
             paths = Paths(tree, runner.example, export, host)
             if paths.has_only_checks:
                 paths.example = runner.with_checks_assumed()

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 
 import torch
 
-from onnxscript_ops._interface import Captured, Condition, OnData, OnSizes, Sizes
+from onnxscript_ops._interface import Assumption, Captured, Condition, OnData, OnSizes, Sizes
 
 from .links import Links, Restart
+from .signs import Signs
 from .sizes import Answer, Axes
 from .stack import Line, Stack, current_stack
 from .state import State
@@ -55,6 +56,13 @@ class LostNumber:
 
 
 @dataclass(frozen=True)
+class Assumed:
+    assumption: Assumption
+    is_on_sizes: bool
+    other_sizes: Sequence[Sizes] = ()  # at which it is false
+
+
+@dataclass(frozen=True)
 class Plan:
     sizes: Sizes
     questions: Sequence[Question] = ()  # the first that the run will meet, with their answers
@@ -63,13 +71,14 @@ class Plan:
     later_answers: Mapping[Stack, Sequence[bool]] = field(default_factory=dict)  # to the open questions at a place
     changes: Mapping[tuple[Line, ...], Change] = field(default_factory=dict)  # to the numbers that are lost there
     meets_only_checks: bool = False
+    is_trial: bool = False
 
 
 class Run:
     def __init__(
-        self, plan: Plan, axes: Axes, states: Sequence[State], links: Links, example: Run | None = None
+        self, plan: Plan, axes: Axes, states: Sequence[State], links: Links, signs: Signs, example: Run | None = None
     ) -> None:
-        self.plan, self.is_example = plan, example is None
+        self.plan, self.signs, self.is_example, self.is_trial = plan, signs, example is None, plan.is_trial
         self.meets_only_checks, self.links_numbers = plan.meets_only_checks, links.are_allowed
         self._axes, self._states, self._links, self._example = axes, states, links, example
         self._clear()
@@ -81,6 +90,8 @@ class Run:
         self.failed_calls: set[Hashable] = set()
         self.has_an_unknown_number = False
         self.lost_numbers: dict[int, LostNumber] = {}
+        self.assumptions: dict[int, Assumed] = {}
+        self._assumed: set[Hashable] = set()
         self.has_changed_a_number = self.has_strayed = self.has_returned = False
         self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
         self._answers: dict[Hashable, bool] = {}
@@ -92,7 +103,8 @@ class Run:
         """Stacks end at this frame."""
         while True:
             try:
-                captured = capture(self)
+                with self.signs.marking_the_seed():
+                    captured = capture(self)
                 self.has_returned = True
                 return captured
             except Restart:
@@ -115,12 +127,14 @@ class Run:
         return self._axes.pinned(self._size_answers, self.plan.sizes)
 
     def before_write(self, tensor: torch.Tensor) -> None:
+        if self._states[0].holds(tensor):
+            self.signs.note_write()
         for state in self._states:
             state.before_write(tensor)
 
-    def link_builtins(self) -> None:
+    def link_builtins(self, *names: str) -> None:
         if self.is_example:  # later, other runs would ask other questions than those that were planned
-            self._links.link_builtins()
+            self._links.link_builtins(names)
 
     def note_linked_number(self) -> None:
         self._links.are_used = True
@@ -136,20 +150,37 @@ class Run:
             self.has_changed_a_number |= not torch.equal(taken, number)
 
         def keep(condition: Condition) -> None:
-            key = -1 - len(self.lost_numbers)  # apart from the numbers of questions
+            key = self._new_key()
             self.lost_numbers[key] = LostNumber(stack, is_from_data)
             condition.keep(key)
 
         return taken, keep
+
+    def _new_key(self) -> int:
+        """For a condition that is no question."""
+        return -1 - len(self.lost_numbers) - len(self.assumptions)
+
+    def assume(self, assumption: Assumption) -> None:
+        kind = None if self.is_trial else assumption.condition.read()
+        if kind is None or kind.identity in self._assumed:
+            return
+        self._assumed.add(kind.identity)
+        assumed = Assumed(assumption, is_on_sizes=False)
+        if isinstance(kind, OnSizes):
+            self._read_planned()
+            other = self._axes.find_on_both_sides(Answer(kind, False), self._size_answers, self.plan.sizes)
+            if not other.is_reachable:
+                return
+            assumed = Assumed(assumption, True, other.examples)
+        key = self._new_key()
+        self.assumptions[key] = assumed
+        assumption.condition.keep(key)
 
     def note_unknown_number(self) -> None:
         self.has_an_unknown_number |= self.has_followed_the_plan
 
     def on_fix(self, operator: str, reason: str, where: str) -> None:
         self.fixes.append((operator, reason, where))
-
-    def warn(self, message: str) -> None:
-        self.warnings.append(message)
 
     def ask(self, condition: Condition) -> bool:
         number = len(self.questions)

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import io
-import logging
-import sys
-import warnings
-from collections.abc import Callable, Hashable, Iterator
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Generic, Union
 
 import torch
 
-from onnxscript_ops._interface import Captured, ExportWarning, Subject, UnsupportedError, first_line
+from onnxscript_ops._interface import Captured, Export, ExportWarning, Sizes, Subject, UnsupportedError, first_line
 
 from .links import Links
+from .quiet import unheard
 from .rehearsal import Rehearsal
+from .repeats import Repeats
 from .run import Abandoned, Plan, Question, Run, answers_by_place
+from .signs import Signs
 from .sizes import Axes
 from .stack import Line, is_raised_by_the_model, line_of
 from .state import State
@@ -33,23 +33,48 @@ Outcome = tuple[Run, Union[Path, Check, Gap]]
 
 
 class Runner(Generic[Captured]):
-    """Starts with the run on the example. `capture` calls the model once."""
+    """`capture` calls the model once."""
 
-    def __init__(self, subject: Subject, capture: Callable[[Run], Captured], links: Links) -> None:
+    example: Path[Captured]
+
+    def __init__(self, subject: Subject, capture: Callable[[Run], Captured], links: Links, export: Export) -> None:
         self._capture, self._links, self._runs_on_stand_ins = capture, links, subject.runs_on_stand_ins
         self._roots, self._axes = (subject.model, subject.arguments), Axes(subject.axes, subject.runs_on_stand_ins)
         self._states = [State(self._roots)]
         self._call_on = subject.call_on
         self._rehearsal: Rehearsal | None = None
         self._known_graphs: set[Hashable] = set()
-        self.example = self._run_example(Plan(self._axes.example))
+        self._signs = Signs(subject.model)
+        self._repeats = Repeats(subject, self._states, self._signs, export)
+
+    def start(self) -> None:
+        """With the run on the example."""
+        try:
+            self.example = self._run_example(Plan(self._axes.example))
+        except Exception:
+            # The dynamo exporter has other ways to capture, which we do not watch.
+            self._signs.of_state |= self._runs_on_stand_ins
+            self.check_repeats([])
+            raise
         self._remember(self.example)
         self._states[0].replace_stand_ins()
+
+    def check_repeats(self, paths: Sequence[Path]) -> None:
+        if not self._signs.of_state and not self._signs.of_seeding:
+            return
+        all_sizes = [self._axes.example, *(path.run.plan.sizes for path in paths)]
+        with self.restoring():
+            for sizes in {tuple(each.items()): each for each in all_sizes}.values():
+                self._repeats.check(functools.partial(self._axes.resized, sizes=sizes))
+
+    def fails_eagerly(self, sizes: Sizes) -> bool:
+        self._states[0].restore()
+        return self._repeats.fails(functools.partial(self._axes.resized, sizes=sizes))
 
     def _run_example(self, plan: Plan) -> Path[Captured]:
         turned: set[int] = set()
         while True:
-            run = Run(plan, self._axes, self._states, self._links)
+            run = Run(plan, self._axes, self._states, self._links, self._signs)
             try:
                 return Path(run, run.call(self._capture))
             except Exception as error:
@@ -76,7 +101,7 @@ class Runner(Generic[Captured]):
         """The graph that the exporter makes by itself, which takes each check of a size for granted."""
         if self._runs_on_stand_ins and any(each.is_open and each.is_on_sizes for each in self.example.run.questions):
             self._states[0].restore()
-            with contextlib.suppress(Exception), _unheard():
+            with contextlib.suppress(Exception), unheard():
                 return self._run_example(dataclasses.replace(self.example.run.plan, meets_only_checks=True)).capture
         return self.example.capture
 
@@ -89,6 +114,7 @@ class Runner(Generic[Captured]):
             yield
         finally:
             after_the_example.restore()
+            self._states.pop()
 
     def raises_at(self, line: Line, parent: Run, number: int) -> bool:
         """Whether the other side of a question does. Far quicker than `other_side`, for several questions of a run."""
@@ -101,7 +127,7 @@ class Runner(Generic[Captured]):
 
         if self._rehearsal is None or self._rehearsal.run is not parent:
             self._rehearsal = Rehearsal(parent, prepare)
-        with _unheard():
+        with unheard():
             return self._rehearsal.line_of_raise(number) == line
 
     def other_side(self, parent: Run, number: int) -> Outcome:
@@ -131,17 +157,20 @@ class Runner(Generic[Captured]):
         reached = [failure for failure in failures if failure[0].has_followed_the_plan]
         if reached:  # that side fails even on inputs that lead there
             run, end = reached[0]
-            return run, _NO_EMPTY_INPUT if all(0 in sizes.values() for sizes in question.other_sizes) else end
+            if all(0 in sizes.values() for sizes in question.other_sizes):
+                return run, _NO_EMPTY_INPUT
+            has_failed = not any(each.has_returned for each, _ in reached)
+            return run, LIKELY_A_CHECK if has_failed and all(map(self.fails_eagerly, question.other_sizes)) else end
         run, end = self.run(dataclasses.replace(forced, forces_sizes=True))
         if isinstance(end, Gap):
             return run, _NEVER_REACHED if failures else _NO_INPUT_FOUND
         return run, end
 
     def run(self, plan: Plan) -> Outcome:
-        run = Run(plan, self._axes, self._states, self._links, self.example.run)
+        run = Run(plan, self._axes, self._states, self._links, self._signs, self.example.run)
         self._states[0].restore()
         try:
-            with _unheard() as caught:
+            with unheard() as caught:
                 path = Path(run, run.call(self._capture))
         except Abandoned as error:
             return run, Gap(str(error), _NEEDS_AN_EXAMPLE)
@@ -187,18 +216,3 @@ class Runner(Generic[Captured]):
 def _spread(tensor: torch.Tensor) -> torch.Tensor:
     """Values of both signs, well beyond the usual range."""
     return 8 * torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0)).to(tensor)
-
-
-@contextlib.contextmanager
-def _unheard() -> Iterator[list[warnings.WarningMessage]]:
-    """What a side prints, logs or warns is about an input that nobody has given. A debugger there finds no input."""
-    with contextlib.ExitStack() as undo:
-        undo.enter_context(contextlib.redirect_stdout(io.StringIO()))
-        undo.enter_context(contextlib.redirect_stderr(io.StringIO()))
-        undo.callback(setattr, sys, "stdin", sys.stdin)
-        sys.stdin = io.StringIO()
-        undo.callback(logging.disable, logging.root.manager.disable)
-        logging.disable(logging.CRITICAL)
-        caught = undo.enter_context(warnings.catch_warnings(record=True))
-        warnings.simplefilter("always")
-        yield caught

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -66,6 +66,15 @@ class Axes:
                     return OtherSide(examples, is_reachable)
         return OtherSide(examples, is_reachable or self._may_be_a_rare_equality(wanted, current))
 
+    def find_on_both_sides(self, wanted: Answer, earlier: Sequence[Answer], current: Sizes) -> OtherSide:
+        """As `find`, but one example is larger than `current` and one smaller, where there are such."""
+        found = self.find(wanted, earlier, current)
+        smaller = [{**current, name: size} for name in wanted.condition.axes for size in _smaller_sizes(current[name])]
+        smaller += [dict.fromkeys(current, size) for size in _smaller_sizes(min(current.values()))]
+        fitting = (each for each in smaller if self._is_allowed(each) and wanted.fits(each))
+        examples = [*found.examples[:1], *itertools.islice(filter(_fitting_all(earlier), fitting), 1)]
+        return OtherSide([each for at, each in enumerate(examples) if each not in examples[:at]], found.is_reachable)
+
     def pinned(self, answers: Sequence[Answer], current: Sizes) -> set[str]:
         """The axes that can have no other size than now."""
         formulas = [answer for answer in answers if answer.condition.is_formula]
@@ -126,6 +135,14 @@ def _likely_sizes(size: int, literals: set[int]) -> list[int]:
     powers = [2**power + step for power in range(10, 32) for step in (0, -1)]
     likely = [each for each in (*multiples, *nearby, *parts) if each > 1]
     return list(dict.fromkeys([*likely, 1, 16 * size, *near_literals, *range(_EVERY_SIZE_UP_TO), *powers]))
+
+
+def _smaller_sizes(size: int) -> list[int]:
+    return [each for each in dict.fromkeys((size // 4, size // 2, size - 1, 2, 1)) if 0 < each < size]
+
+
+def _fitting_all(answers: Sequence[Answer]) -> Callable[[Sizes], bool]:
+    return lambda sizes: all(answer.fits(sizes) for answer in answers)
 
 
 def _with_length(tensor: torch.Tensor, dim: int, length: int) -> torch.Tensor:

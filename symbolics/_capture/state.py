@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import types
 import weakref
 from collections import deque
 from typing import Union
@@ -13,10 +12,10 @@ import torch
 
 from onnxscript_ops._interface import StandIn
 
+from .holdings import CONTAINERS, is_plain, walk
+
 _Container = Union[dict, list, set, deque]
 _SMALL = 2**16  # elements. Running statistics are small, and are written to by calls that do not look like writes.
-_MOST_NESTED_OBJECTS = 2  # further from a module lie trainers, loggers and data sets, which are not the model's
-_SHARED_CODE = (type, types.ModuleType, types.FunctionType, types.MethodType)
 
 
 class State:
@@ -27,11 +26,12 @@ class State:
         self._tensors: list[tuple[torch.Tensor, torch.Tensor]] = []  # each with the memory that it shows
         self._unsaved: dict[int, list[torch.Tensor]] = {}  # by the address of their storage
         self._saved: list[tuple[torch.Tensor, torch.Tensor]] = []  # memory, and a copy of it
-        self._generators = [(each, each.get_state()) for each in _default_generators()]
+        self._generators = [(each, each.get_state()) for each in default_generators()]
         self._python_random, self._numpy_random = random.getstate(), np.random.get_state()
         # A trace that fails leaves these switched.
         self._has_grad, self._caches_casts = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
         self._collect(roots)
+        self._addresses = {_address(memory) for _, memory in self._tensors}
 
     def later(self, roots: object) -> State:
         """A snapshot of now, which can be returned to after this one has been restored."""
@@ -41,10 +41,22 @@ class State:
         return state
 
     def before_write(self, tensor: torch.Tensor) -> None:
-        for memory in self._unsaved.pop(_address(tensor), ()) if _is_plain(tensor) else ():
+        for memory in self._unsaved.pop(_address(tensor), ()) if is_plain(tensor) else ():
             self._saved.append((memory, memory.clone()))
 
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return is_plain(tensor) and _address(tensor) in self._addresses
+
     def restore(self) -> None:
+        self.restore_objects()
+        for generator, state in self._generators:
+            generator.set_state(state)
+        random.setstate(self._python_random)
+        np.random.set_state(self._numpy_random)
+        torch.set_grad_enabled(self._has_grad)
+        torch.set_autocast_cache_enabled(self._caches_casts)
+
+    def restore_objects(self) -> None:
         for container, contents in self._contents:
             if not _holds_the_same(container, contents):
                 _refill(container, contents)
@@ -54,12 +66,6 @@ class State:
         for memory, saved in self._saved:
             if not torch.equal(memory, saved):  # a needless write would spoil a pending backward pass
                 memory.copy_(saved)
-        for generator, state in self._generators:
-            generator.set_state(state)
-        random.setstate(self._python_random)
-        np.random.set_state(self._numpy_random)
-        torch.set_grad_enabled(self._has_grad)
-        torch.set_autocast_cache_enabled(self._caches_casts)
 
     def replace_stand_ins(self) -> None:
         for container, _ in self._contents:
@@ -71,27 +77,18 @@ class State:
                     container[key] = item.plain
 
     def _collect(self, roots: object) -> None:
-        pending, seen = deque([(roots, 0)]), set[int]()
-        while pending:
-            item, depth = pending.popleft()
-            if id(item) in seen or type(item) in weakref.ProxyTypes or isinstance(item, _SHARED_CODE):
+        for item in {id(each.item): each.item for each in walk(roots)}.values():
+            if type(item) in weakref.ProxyTypes:
                 continue
-            seen.add(id(item))
             if isinstance(item, torch.Tensor):
                 self._add_tensor(item)
             elif isinstance(item, torch.Generator):
                 self._generators.append((item, item.get_state()))
-            elif isinstance(item, torch.nn.Module):
-                pending.append((vars(item), 0))
-            elif isinstance(item, (dict, list, set, deque, tuple)):
-                if not isinstance(item, tuple):
-                    self._contents.append((item, _shallow_copy(item)))
-                pending.extend((each, depth) for each in (item.values() if isinstance(item, dict) else item))
-            elif depth < _MOST_NESTED_OBJECTS and hasattr(item, "__dict__"):
-                pending.append((vars(item), depth + 1))
+            elif isinstance(item, CONTAINERS):
+                self._contents.append((item, _shallow_copy(item)))
 
     def _add_tensor(self, tensor: torch.Tensor) -> None:
-        if not _is_plain(tensor):
+        if not is_plain(tensor):
             return
         memory = tensor.detach()
         self._tensors.append((tensor, memory))
@@ -101,14 +98,9 @@ class State:
             self._unsaved.setdefault(_address(memory), []).append(memory)
 
 
-def _default_generators() -> list[torch.Generator]:
+def default_generators() -> list[torch.Generator]:
     on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
     return [torch.default_generator, *on_gpus]
-
-
-def _is_plain(tensor: torch.Tensor) -> bool:
-    is_dense = tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_meta
-    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and is_dense
 
 
 def _address(tensor: torch.Tensor) -> int:

@@ -10,7 +10,7 @@ from typing import cast
 import onnx_ir as ir
 import torch
 
-from onnxscript_ops._interface import guards, FileBuilder, Export, Facts, Value
+from onnxscript_ops._interface import Export, Facts, FileBuilder, Value, guards
 
 from .placement import Block, If
 from .terms import Form, Kind, Node, Term

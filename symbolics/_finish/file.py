@@ -14,7 +14,19 @@ import onnx
 import onnx_ir as ir
 import torch
 
-from onnxscript_ops._interface import NORMAL, TORCH_TYPES, UNIFORM, Export, Facts, FileBuilder, Ints, Shape, Site, Value, streams
+from onnxscript_ops._interface import (
+    NORMAL,
+    TORCH_TYPES,
+    UNIFORM,
+    Export,
+    Facts,
+    FileBuilder,
+    Ints,
+    Shape,
+    Site,
+    Value,
+    streams,
+)
 
 from . import protos
 

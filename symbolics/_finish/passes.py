@@ -20,7 +20,7 @@ from .noise_inputs import take_noise_as_inputs
 from .old_opsets import LOWEST_OPSET
 from .protos import Survey
 from .record import record_draws
-from .runtime_draws import draw_in_float32, give_draws_an_axis, redraw_against_folding, check_the_seed
+from .runtime_draws import check_the_seed, draw_in_float32, give_draws_an_axis, redraw_against_folding
 from .seed_input import compute_noise_from_a_seed
 from .seeds import seed_draws
 from .vector_extremes import lift_vector_extremes

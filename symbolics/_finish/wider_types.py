@@ -69,7 +69,8 @@ def widen(file: File) -> None:
 
 def _by_comparing(b: Builder, op_type: str, inputs: Sequence[Value | None]) -> Value:
     result, *others = (each and b.cast(each, torch.int64) for each in inputs)
-    steps = [b.maximum, b.minimum] if op_type == "Clip" else [b.maximum if op_type == "Max" else b.minimum] * len(others)
+    extreme = b.maximum if op_type == "Max" else b.minimum
+    steps = [b.maximum, b.minimum] if op_type == "Clip" else [extreme] * len(others)
     for step, other in zip(steps, others):
         result = result if other is None else step(result, other)
     assert result is not None

@@ -57,6 +57,8 @@ class Attempt:
     may_trip_on_flags: bool = False  # while a model that takes booleans is traced
     path: PathConversion | None = None  # if it converts one path of several, and writes no file
     must_be_sound: bool = False
+    training_layers: list[torch.nn.Module] = field(default_factory=list)  # of a model in eval mode
+    muting: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # of the exporter's log
     light_file: LightFile | None = None
     fixes: list[tuple[str, str, str]] = field(default_factory=list)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import gc
 import inspect
@@ -13,13 +12,13 @@ import torch
 
 from onnxscript_ops._interface import Export, Host, Patches, aten, explain
 
-from . import attempts, facts, joined, locations, new_nodes, private_torch
+from . import attempts, facts, joined, locations, modes, new_nodes, private_torch
 from .attempts import Attempt, HasBranches
 from .conversion import Conversion
 from .graph import draw_order, in_place_operators, python_floats, views
 from .recovery import rank_zero
 from .recovery.example_sizes import ExampleSizes
-from .script import evaluation, optional_arguments, script_repairs
+from .script import evaluation, optional_arguments, script_repairs, state
 from .symbolic import LOWEST_OPSET, Symbolics
 from .trace import paths, probe, tracing
 from .weights import LightFile
@@ -64,10 +63,12 @@ class TorchScriptHooks:
         passed = given["args"] if isinstance(given["args"], (tuple, list)) else [given["args"]]
         count = len(passed) - bool(passed and isinstance(passed[-1], dict))  # the last dict holds keywords
 
+        training_layers = modes.layers_left_training(given["model"])
+
         def new(**options: Any) -> Attempt:
             export = Export(self._host.settings(), self._can_finish, is_standard)
             inputs = given.get("input_names") or (), given.get("dynamic_axes") or {}
-            return Attempt(self._host, export, *inputs, count, **options)  # type: ignore[arg-type]
+            return Attempt(self._host, export, *inputs, count, training_layers=training_layers, **options)  # type: ignore[arg-type]
 
         def run(attempt: Attempt, **changed: object) -> Any:
             outer, self._attempt = self._attempt, attempt
@@ -77,6 +78,8 @@ class TorchScriptHooks:
                 found_paths = found.paths
             finally:
                 self._attempt = outer
+                attempt.muting.close()
+                modes.keep_training(training_layers)
             return joined.export(found_paths, attempt, given, run)
 
         # torch 1.13 crashes on a copy of a graph that is made after a failed export.
@@ -134,7 +137,9 @@ class TorchScriptHooks:
     def _capture_graph(self, original: Callable[..., Any], model: Any, args: Sequence[Any]) -> Any:
         self._traced_inputs = None
         attempt = self._this_attempt()
+        modes.keep_training(attempt.training_layers)
         if attempts.is_script(model):
+            state.refuse_state(model, args, attempt.export)
             self._is_float64_script = python_floats.is_float64_model(model, args)
             private_torch.compile_script(model)
             if attempt.evaluates:
@@ -192,10 +197,11 @@ class TorchScriptHooks:
         self._symbolics.register(private_torch.opset())
         attempt = self._this_attempt()
         conversion = self._conversion = Conversion(attempt.export, self._listener(), graph, self._traced_inputs)
-        may_be_discarded = attempt.must_be_sound or attempt.path
+        if attempt.must_be_sound or attempt.path:  # whose failure, and the graph printed after it, may be discarded
+            attempt.muting.enter_context(private_torch.without_graph_dumps())
         try:
-            with private_torch.without_graph_dumps() if may_be_discarded else contextlib.nullcontext():
-                converted = _without_dead_loops(original(graph, *args, **kwargs))
+            converted = _without_dead_loops(original(graph, *args, **kwargs))
+            attempt.muting.close()
             attempt.export.locate = locations.finder(converted)
             if attempt.path:
                 attempt.path.input_places = {raw.unique(): place for place, raw in enumerate(converted.inputs())}

@@ -277,6 +277,12 @@ def set_traced_value(x: torch.Tensor, raw: Any) -> None:
     module("_C")._set_value_trace(x, raw)
 
 
+def replace_by_constant(graph: Any, raw: Any, tensor: torch.Tensor) -> None:
+    constant = graph.create("prim::Constant").t_("value", tensor).insertBefore(raw.node())
+    constant.copyMetadata(raw.node())
+    raw.replaceAllUsesWith(constant.output().setType(raw.type()))
+
+
 def remove_dead_nodes(graph: Any) -> None:
     torch._C._jit_pass_dce(graph)
 
@@ -290,20 +296,15 @@ def state_of(model: torch.nn.Module) -> list[torch.Tensor]:
     return list(torch.jit._unique_state_dict(model).values())
 
 
-def allow_graph_dumps(allowed: bool) -> bool:
-    """The exporter prints the whole graph when it fails. Returns the setting as it was."""
-    was_allowed = module("_C")._jit_is_onnx_log_enabled()
-    module("_C")._jit_set_onnx_log_enabled(allowed)
-    return bool(was_allowed)
-
-
 @contextlib.contextmanager
 def without_graph_dumps() -> Iterator[None]:
-    was_allowed = allow_graph_dumps(False)
+    """The exporter prints the whole graph when it fails."""
+    was_allowed = module("_C")._jit_is_onnx_log_enabled()
+    module("_C")._jit_set_onnx_log_enabled(False)
     try:
         yield
     finally:
-        allow_graph_dumps(was_allowed)
+        module("_C")._jit_set_onnx_log_enabled(was_allowed)
 
 
 @contextlib.contextmanager
@@ -323,10 +324,6 @@ def without_dispatch_mode(mode: Any) -> contextlib.AbstractContextManager[Any]:
         if modes and modes._get_current_dispatch_mode() is mode
         else contextlib.nullcontext()
     )
-
-
-def without_function_modes() -> contextlib.AbstractContextManager[Any]:
-    return torch._C.DisableTorchFunction()
 
 
 def read_scalar() -> Any:

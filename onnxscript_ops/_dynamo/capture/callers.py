@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import traceback
+from types import CodeType
 
 import torch
 
@@ -18,6 +19,12 @@ def asking_file() -> str:
     """That of the code which wants the truth of a symbolic number."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
     return next(frame for frame in frames if not private_torch.passes_on_a_truth(frame)).f_code.co_filename
+
+
+def taking_code() -> CodeType:
+    """That which wants the plain value of a symbolic number."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next(frame for frame in frames if not private_torch.passes_on_a_number(frame)).f_code
 
 
 def is_a_layer(file: str) -> bool:

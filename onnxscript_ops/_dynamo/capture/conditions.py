@@ -92,6 +92,25 @@ class SettledComparison:
         return _on_sizes(self._expression, self._axes)
 
 
+class SizeFormula:
+    """A condition that holds for the example. It is tested on the file's inputs, so the program needs no marker."""
+
+    def __init__(
+        self, expression: private_torch.Expression, axes: Mapping[str, Axis], kept: dict[int, private_torch.Expression]
+    ) -> None:
+        self._expression, self._axes, self._kept = expression, axes, kept
+
+    def keep(self, number: int) -> None:
+        self._kept[number] = self._expression
+
+    def answer_for_example(self) -> bool:
+        return True
+
+    def read(self) -> OnSizes | None:
+        is_on_axes = all(symbol.name in self._axes for symbol in self._expression.free_symbols)
+        return _on_sizes(self._expression, self._axes) if is_on_axes else None
+
+
 def _on_sizes(expression: private_torch.Expression, axes: Mapping[str, Axis]) -> OnSizes | None:
     own = {symbol: axes[symbol.name] for symbol in expression.free_symbols}
     if not own:

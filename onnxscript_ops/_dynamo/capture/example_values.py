@@ -25,7 +25,7 @@ class ExampleValues:
 
     def of(self, node: torch.fx.Node) -> object:
         missing = self._graph.nodes()[len(self._values) :]
-        with aten.eager_mode(), private_torch.without_function_modes(), torch.no_grad(), _own_generators():
+        with aten.eager_mode(), aten.without_function_modes(), torch.no_grad(), _own_generators():
             for each in missing:
                 self._values[each] = self._computed(each)
         return UNKNOWN if self._is_stale else self._values[node]

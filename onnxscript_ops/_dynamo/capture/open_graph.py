@@ -67,7 +67,7 @@ class OpenGraph:
 
 def describe_constant(constant: object) -> str:
     if isinstance(constant, torch.Tensor) and not private_torch.is_stand_in(constant):
-        with aten.eager_mode(), private_torch.without_function_modes():
+        with aten.eager_mode(), aten.without_function_modes():
             return describe_tensor(constant)
     return f"object {id(constant)}"
 

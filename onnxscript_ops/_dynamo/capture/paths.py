@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,8 +12,11 @@ import torch
 from ..._core.export import Export, Host
 from ..._core.questions import PathFile, Paths, Run, Subject
 from .. import private_torch
+from ..size_guards import SizeTests
 from . import conditions
 from .axes import DynamicAxes
+from .habits import Habits
+from .squeezes import RankIsUsed
 from .watcher import PinsAnAxis, Watcher
 
 if TYPE_CHECKING:
@@ -27,12 +30,14 @@ class Program:
     identity: Hashable
     has_markers: bool
     narrowed: Collection[int]  # the conditions that torch.export has since simplified, by what holds on this path
+    formulas: Mapping[int, private_torch.Expression]  # the conditions that have no marker
 
 
 def find_paths(
     capture: Callable[..., torch.export.ExportedProgram],
     export: Export,
     host: Host,
+    habits: Habits,
     model: torch.nn.Module,
     args: tuple,
     kwargs: dict[str, object],
@@ -43,11 +48,17 @@ def find_paths(
 
     def capture_with(run: Run, pinned: Collection[str]) -> Program:
         own_args, own_kwargs = private_torch.map_tensors(run.input_for, (args, kwargs))
-        watcher = Watcher(model, private_torch.flat_arguments(own_args, own_kwargs), dynamic.axes, run, export)
-        with watcher.watching():
-            exported = capture(model, own_args, own_kwargs, dynamic.described(pinned, as_given=run.is_example))
+        watcher = Watcher(model, private_torch.flat_arguments(own_args, own_kwargs), dynamic.axes, run, export, habits)
+        try:
+            with watcher.watching():
+                exported = capture(model, own_args, own_kwargs, dynamic.described(pinned, as_given=run.is_example))
+        except RankIsUsed:
+            habits.uses_squeezed_ranks = True
+            run.start_again()
+            return capture_with(run, pinned)
+        watcher.assume_for(exported)
         narrowed = {each.number for each in watcher.kept if each.number is not None and each.is_narrowed}
-        return Program(exported, watcher.form, watcher.identity, bool(watcher.kept), narrowed)
+        return Program(exported, watcher.form, watcher.identity, bool(watcher.kept), narrowed, watcher.formulas)
 
     def capture_path(run: Run) -> Program:
         try:
@@ -67,10 +78,13 @@ def find_paths(
     return host.explore(subject, capture_path, export)
 
 
-def path_file(program: Program, model: ir.Model) -> PathFile:
+def path_file(program: Program, model: ir.Model, wanted: Collection[int], export: Export) -> PathFile:
+    """`wanted` are the numbers of the conditions that the file tests."""
     numbered = ((conditions.number_of(private_torch.origin_of(node)), node) for node in model.graph)
     kept = {number: node.outputs[0] for number, node in numbered if number is not None}
     places = {each.name or "": place for place, each in enumerate(model.graph.inputs)}
     signature = program.exported.graph_signature
     usable = {number: value for number, value in kept.items() if number not in program.narrowed}
+    tests = SizeTests(program.exported, model, export)
+    usable.update({number: tests.holds(each).raw for number, each in program.formulas.items() if number in wanted})
     return PathFile(model, usable, places, {*signature.parameters, *signature.buffers})

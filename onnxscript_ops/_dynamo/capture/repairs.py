@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from ..._core.aten import torch_version
+from ..._core.locations import our_files
 from ..._core.patching import Patches, SharedPatches
-from .. import private_torch, program_repairs
-from . import pinned_sizes, sized_calls, sized_operators
+from .. import private_torch, program_repairs, program_state, size_guards
+from . import sized_calls, sized_operators
+
+if TYPE_CHECKING:
+    from ..translator import Translator
+
+_GUARDS = "symbolics_guards"  # what adds them, from when a program is decomposed until it is translated
 
 
 @SharedPatches
@@ -26,33 +32,50 @@ def kernel_repairs(patches: Patches) -> None:
 def export_repairs(patches: Patches) -> None:
     """Apart from the others, because these import torch.export, which a TorchScript export should not wait for."""
     patches.hook(private_torch.CAPTURED_CALL, _captured_call)
+    patches.hook(private_torch.SKIPPED_FILES, _skip_our_files)
+    for hook in private_torch.GUARDS:
+        patches.hook(hook, private_torch.noting_the_asker)
     patches.hook(private_torch.PREPARE, _prepare)
     patches.hook(private_torch.TRANSLATION, _translate)
     patches.hook(private_torch.MATCH_CONSTANT, _match_exactly)
     patches.hook(private_torch.MATCH_SCATTER, _match_only_overwrites)
 
 
-def _has_our_table(registry: Any) -> bool:
-    return bool(registry.is_registered(sized_operators.operator("unfold").default))
+def _our_translator(registry: Any) -> Translator | None:
+    entry = private_torch.entry_for(registry, sized_operators.operator("unfold").default)
+    return getattr(entry, "translator", None)
 
 
 def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
-    if not _has_our_table(kwargs["registry"]):
+    if (translator := _our_translator(kwargs["registry"])) is None:
         return original(program, **kwargs)
-    private_torch.register_for_complex_arguments(kwargs["registry"], sized_operators.operator("unfold").default)
-    pinned_sizes.warn_of_dropped_guards(program, was_watched=not private_torch.is_given_a_program())
-    program_repairs.warn_of_lost_writes(program)
+    private_torch.register_for_complex_arguments(kwargs["registry"], translator.table_for_complex_arguments())
+    export = translator.export()
+    program_repairs.refuse_lost_writes(program, export)
+    findings = [] if export.is_watched else size_guards.announced_findings(program, export)
     prepared = original(program, **kwargs)
+    if not export.is_watched:
+        program_state.refuse_state(prepared, export)
     program_repairs.follow_final_casts(prepared)
     program_repairs.drop_unused_negations(prepared)
+    if findings:
+        prepared.graph_module.meta[_GUARDS] = functools.partial(size_guards.add_guards, findings, program, export)
     return prepared
 
 
 def _translate(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
     translated = original(program, **kwargs)
-    if _has_our_table(kwargs["registry"]):
+    if _our_translator(kwargs["registry"]):
         program_repairs.keep_float64_numbers(translated.model)
+    if add_guards := program.graph_module.meta.pop(_GUARDS, None):
+        add_guards(translated.model)
     return translated
+
+
+@functools.cache
+def _skip_our_files(original: Callable[[], set[str]]) -> frozenset[str]:
+    """torch names the innermost frame of any other file as the cause of an assumption."""
+    return our_files() | original()
 
 
 def _match_exactly(original: Callable[..., Any], matcher: Any, pattern: Any, value: Any) -> Any:

@@ -14,11 +14,11 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from ..._core import composites
+from ..._core import calls, composites
 from ..._core.errors import UnsupportedError
 from .. import private_torch
-from . import pinned_sizes
 from .sized_operators import AXES, operator, per_axis, window
+from .squeezes import listed_axes
 
 _SQUEEZES = (torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_, torch.squeeze_copy)
 _POOLS_1D = (functional.max_pool1d, torch.max_pool1d)
@@ -28,42 +28,45 @@ _SEQUENCES = (list, tuple, torch.Size)
 
 def reroute(call: Callable[[], Any], function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Make one call of the model's. `call` makes it as torch.export would."""
-    sizes = _symbolic_numbers(*args, *kwargs.values())
-    is_area_1d = function is functional.interpolate and kwargs.get("mode") == "area" and args[0].dim() == 3
-    if is_area_1d:
-        sizes = sizes or _symbolic_numbers(args[0].shape[-1] if kwargs.get("scale_factor") else None)
-    if function in _POOLS_1D and args:
-        sizes = sizes or _symbolic_numbers(args[0].shape[-1])
-    if function in _SQUEEZES:
-        sizes = _squeezed_sizes(*args, **kwargs)
-    if not sizes or not private_torch.is_capturing_for_translation_of(operator("unfold").default):
+    stand_in = _stand_ins().get(function)
+    if stand_in is None and function not in (functional.interpolate, *_SQUEEZES):
         return call()
-    if stand_in := _interpolate_area_1d if is_area_1d else _stand_ins().get(function):
-        return stand_in(*args, **kwargs)
+    arguments = calls.bind(function, args, kwargs)
+    if arguments is None or not _meets_a_dynamic_size(function, arguments):
+        return call()
+    if not private_torch.is_capturing_for_translation_of(operator("unfold").default):
+        return call()
 
-    if function is functional.interpolate and _scales_by_a_size(**kwargs):
+    if function in _SQUEEZES:
+        # The exporter takes no dynamic size for 1, and would keep the axis even for the example.
+        for size in _squeezed_sizes(arguments):
+            private_torch.assume(size == 1)
+    elif _is_area_1d(function, arguments):
+        stand_in = _interpolate_area_1d
+    elif function is functional.interpolate and _scales_by_a_size(**arguments):
         raise UnsupportedError(
             f"interpolate cannot be exported: its scale comes from a dynamic size. {composites.SCALE_WAY_OUT}."
         )
-    if function in _SQUEEZES:
-        # The exporter takes no dynamic size for 1, and would keep the axis even for the example.
-        for size in sizes:
-            private_torch.assume(size == 1)
-        return call()
+    return stand_in(**arguments) if stand_in and calls.takes(stand_in, arguments) else call()
 
-    guards_before = private_torch.count_guards(sizes[0])
-    result = call()
-    if private_torch.count_guards(sizes[0]) > guards_before and any(map(private_torch.is_pinned, sizes)):
-        pinned_sizes.warn_of_pinned_argument(function.__name__)
-    return result
+
+def _meets_a_dynamic_size(function: Any, arguments: calls.Arguments) -> bool:
+    if function in _SQUEEZES:
+        return bool(_squeezed_sizes(arguments))
+    reads_the_length = function in _POOLS_1D or (_is_area_1d(function, arguments) and arguments.get("scale_factor"))
+    return bool(_symbolic_numbers(*arguments.values(), arguments["input"].shape[-1:] if reads_the_length else None))
+
+
+def _is_area_1d(function: Any, arguments: calls.Arguments) -> bool:
+    return function is functional.interpolate and arguments.get("mode") == "area" and arguments["input"].dim() == 3
 
 
 def _scales_by_a_size(scale_factor: Any = None, recompute_scale_factor: Any = None, **_: Any) -> bool:
     return bool(_symbolic_numbers(scale_factor)) and not recompute_scale_factor
 
 
-def _squeezed_sizes(input: torch.Tensor, dim: Any = ()) -> list[Any]:
-    sizes = [input.shape[axis] for axis in (dim if isinstance(dim, _SEQUENCES) else [dim]) if input.dim()]
+def _squeezed_sizes(arguments: calls.Arguments) -> list[Any]:
+    sizes = [arguments["input"].shape[axis] for axis in listed_axes(arguments) if "dim" in arguments]
     return [size for size in _symbolic_numbers(sizes) if private_torch.example_value(size) == 1]
 
 
@@ -74,7 +77,7 @@ def _symbolic_numbers(*arguments: Any) -> list[Any]:
     return found + [item for each in arguments if type(each) in _SEQUENCES for item in _symbolic_numbers(*each)]
 
 
-# What the model's calls become. The parameters are named as in torch.
+# What the model's calls become. The parameters are named as `calls.bind` names them.
 
 
 @functools.cache
@@ -87,8 +90,8 @@ def _stand_ins() -> dict[Any, Callable[..., Any]]:
         torch.istft: _istft,
         torch.linspace: _linspace,
         torch.as_tensor: _as_tensor,
-        torch.Tensor.new_tensor: lambda x, data, dtype=None, device=None: _as_tensor(
-            data, dtype or x.dtype, device or x.device
+        torch.Tensor.new_tensor: lambda input, data, dtype=None, device=None: _as_tensor(
+            data, dtype or input.dtype, device or input.device
         ),
         torch.affine_grid_generator: _affine_grid,
         functional.affine_grid: _affine_grid,
@@ -177,12 +180,8 @@ def _one_hot(input: torch.Tensor, num_classes: Any) -> Any:
     return (input.unsqueeze(-1) == torch.arange(num_classes, device=input.device)).long()
 
 
-def _istft(input: torch.Tensor, n_fft: int, *args: Any, **kwargs: Any) -> Any:
-    given = {
-        **dict(zip(("hop_length", "win_length", "window", "center", "normalized", "onesided", "length"), args)),
-        **kwargs,
-    }
-    length, start = given.pop("length", None), n_fft // 2 if given.get("center", True) else 0
+def _istft(input: torch.Tensor, n_fft: int, length: Any = None, **given: Any) -> Any:
+    start = n_fft // 2 if given.get("center", True) else 0
     if length is None:
         return torch.istft(input, n_fft, **given)
     whole = torch.istft(input, n_fft, **{**given, "center": False})

@@ -9,15 +9,19 @@ from typing import Any
 
 import torch
 
+from ..._core import aten, calls
 from ..._core.export import Export
 from ..._core.locations import is_the_users
 from ..._core.patching import Patches
-from ..._core.questions import Axis, Run
-from ..._core.truths import TRUTHS
-from .. import private_torch, programs
-from . import callers
-from .conditions import ExportedCondition, SettledComparison
+from ..._core.questions import Assumption, Axis, Run
+from ..._core.truths import TRUTHS, as_a_number
+from .. import private_torch
+from . import callers, squeezes
+from .assumptions import Record
+from .conditions import ExportedCondition, SettledComparison, SizeFormula
 from .example_values import UNKNOWN, ExampleValues
+from .habits import Habits
+from .numbers import Numbers
 from .open_graph import OpenGraph, describe_constant
 
 _FIXED = "a number that follows from stored tensors is fixed at export"
@@ -31,6 +35,8 @@ class Watcher:
     """`inputs` are the model's arguments as a flat list, and `axes` are by the position in that and the dimension."""
 
     graph: OpenGraph
+    constants: ExampleValues
+    example: ExampleValues
 
     def __init__(
         self,
@@ -39,14 +45,17 @@ class Watcher:
         axes: Mapping[tuple[int, int], Axis],
         run: Run,
         export: Export,
+        habits: Habits,
     ) -> None:
         self._model, self._inputs, self._input_axes, self._run = model, inputs, axes, run
-        self._export = export
+        self._export, self._habits = export, habits
         self._stored = _stored_tensors(model)
         self._depth, self._calls = 0, 0
         self.axes: dict[str, Axis] = {}
         self.kept: list[ExportedCondition | SettledComparison] = []
+        self.formulas: dict[int, private_torch.Expression] = {}  # the conditions that are kept without a marker
         self._answered: dict[int, tuple[torch.SymBool, bool]] = {}  # by their ids
+        self._unasked_squeezes: dict[int, object] = {}  # their results, by their ids
         self.form: Hashable = None
         self.identity: Hashable = None
 
@@ -84,6 +93,7 @@ class Watcher:
             if self._run.pinned_axes():
                 raise PinsAnAxis
             self._run.start_again()
+        self._unasked_squeezes.clear()
         tracer, stand_ins = private_torch.current_tracer(), private_torch.flat_arguments(args, kwargs)
         fed = _by_node(tracer, zip(stand_ins, self._inputs))
         stored = _by_node(
@@ -91,8 +101,8 @@ class Watcher:
         )
         numbers = [node for node in tracer.graph.nodes if isinstance(node.meta.get("val"), torch.SymInt)]
         self.graph = OpenGraph(tracer, {*fed, *numbers})
-        self._constants = ExampleValues(self.graph, {**stored, **fed}, only_constants=True)
-        self._example = ExampleValues(self.graph, {**stored, **fed}, only_constants=False)
+        self.constants = ExampleValues(self.graph, {**stored, **fed}, only_constants=True)
+        self.example = ExampleValues(self.graph, {**stored, **fed}, only_constants=False)
         sizes = {axis: stand_ins[position].shape[dim] for (position, dim), axis in self._input_axes.items()}
         symbols = ((private_torch.symbol_of(size), axis) for axis, size in sizes.items())
         self.axes = {symbol.name: axis for symbol, axis in symbols if symbol is not None}
@@ -100,11 +110,17 @@ class Watcher:
         self._answered.clear()
         self._untold: list[tuple[torch.SymBool, bool]] = []
         self._lost_number: Exception | None = None
+        self.formulas = {}
+        self._numbers = Numbers(self, self._run, self._habits, self._export.settings.widest_float)
+        self._run.signs.before_forward()
 
     def _leave(self, _: object, args: object, results: object) -> None:
         if self._depth == 1 and self._lost_number:
             raise self._lost_number
-        if self._depth == 1 and self.kept:
+        if self._depth == 1:
+            self._unasked_squeezes.clear()
+            self._run.signs.after_forward()
+        if self._depth == 1 and (self.kept or self.axes):
             leaves, nesting = private_torch.flat_results(results)
             self.form = nesting, tuple(each.dtype if isinstance(each, torch.Tensor) else None for each in leaves)
             self.identity = tuple(map(self._identity_of, leaves))
@@ -121,8 +137,8 @@ class Watcher:
     def value_of(self, node: torch.fx.Node) -> object:
         """Only the example's own run is computed in full. On another, any answer will do."""
         if not self.graph.varies(node):
-            return self._constants.of(node)
-        return self._example.of(node) if self._run.is_example else UNKNOWN
+            return self.constants.of(node)
+        return self.example.of(node) if self._run.is_example else UNKNOWN
 
     def _call(
         self, original: Callable[..., Any], mode: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -131,17 +147,26 @@ class Watcher:
         # A failed `torch._assert` is the model's own check.
         if self._depth == 0 or torch.compiler.is_dynamo_compiling() or function is torch._assert:
             return original(mode, function, types, args, kwargs)
+        self._run.signs.before_call(kwargs)
+        if self._unasked_squeezes and self._uses_a_squeeze(args, kwargs):
+            raise squeezes.RankIsUsed
         if function in TRUTHS and self._is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
             return TRUTHS[function](self._ask, *args, **kwargs)
+        if (convert := as_a_number(function, args)) and self._is_watching and private_torch.is_stand_in(args[0]):
+            return convert(self._ask(args[0]))
         if self._answered:  # `a and b` gives `a` itself, which a torch function may not take for a bool
             args = tuple(map(self._as_answered, args))
             kwargs = {key: self._as_answered(each) for key, each in kwargs.items()}
         if function is torch.Tensor.__format__ and private_torch.is_stand_in(args[0]):
             args = args[0], ""  # a stand-in takes no precision
         elif function is torch.Tensor.__len__ and args[0].dim() and private_torch.is_symbolic(args[0].shape[0]):
-            self._run.link_builtins()
+            self._run.link_builtins("len", "max", "min")
         try:
             ours = functools.partial(original, mode, function, types, args, kwargs)
+            if function in squeezes.SQUEEZES:
+                ours = functools.partial(self._squeeze, calls.bind(function, args, kwargs), ours)
+            elif function in (torch.unbind, torch.Tensor.unbind) and self._is_watching:
+                ours = functools.partial(self._numbers.unbind, calls.bind(function, args, kwargs), ours)
             result = self._export.ours_or_stocks(ours, functools.partial(function, *args, **kwargs))
         except Exception:
             self._run.note_failed_call()
@@ -150,11 +175,26 @@ class Watcher:
             self._follow_new_data(*args)
         return result
 
+    def _squeeze(self, arguments: calls.Arguments | None, as_called: Callable[[], object]) -> object:
+        # Older versions cannot capture a dynamic axis at 1, and the target runtimes take no If with two ranks.
+        can_branch = aten.torch_version() >= (2, 9) and self._export.settings.runtime is None
+        if arguments is None or not can_branch or not self._is_watching or not squeezes.open_axes(arguments):
+            return as_called()
+        if "dim" in arguments or self._habits.uses_squeezed_ranks:
+            return squeezes.squeezed(arguments, self._ask, as_called)
+        result = as_called()  # which is right at every size if the model only returns it
+        self._unasked_squeezes[id(result)] = result
+        return result
+
+    def _uses_a_squeeze(self, args: Sequence[object], kwargs: dict[str, object]) -> bool:
+        return any(id(each) in self._unasked_squeezes for each in private_torch.flat_arguments(args, kwargs))
+
     def _as_answered(self, argument: object) -> object:
         return self._answered[id(argument)][1] if id(argument) in self._answered else argument
 
     def _follow_new_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
         """torch.export would go on reading the old value."""
+        self._run.signs.note_write()
         node = private_torch.node_of(self.graph.tracer, data)
         if node is not None and self.graph.varies(node):
             private_torch.trace_as(self.graph.tracer, tensor, data)
@@ -173,10 +213,10 @@ class Watcher:
         if not condition.can_vary or not self._is_watching:
             return truth
         answer = self._run.ask(condition)
-        self._note(condition)
+        self.note(condition)
         return answer
 
-    def _note(self, condition: ExportedCondition | SettledComparison) -> None:
+    def note(self, condition: ExportedCondition | SettledComparison) -> None:
         if condition.number is not None:
             self.kept.append(condition)
             self._export.open_question = self._export.open_question or callers.where()
@@ -194,7 +234,7 @@ class Watcher:
             return bool(truth)
         condition = ExportedCondition(truth, self)
         answer = self._run.ask(condition)
-        self._note(condition)
+        self.note(condition)
         if condition.is_fixed:
             self._run.on_fix("aten::item", _FIXED, callers.where())
         if isinstance(truth, torch.SymBool):
@@ -214,6 +254,9 @@ class Watcher:
 
     def _guard(self, original: Callable[..., Any], number: Any, *place: Any) -> Any:
         """torch needs the value of a symbolic number."""
+        is_size = number.pytype is not bool and number.hint is not None and number.expr.free_symbols
+        if is_size and self._is_watching:
+            return self._numbers.of_sizes(number, functools.partial(original, number, *place))
         try:
             return original(number, *place)
         except Exception as error:
@@ -223,32 +266,37 @@ class Watcher:
                 truth, answer = self._untold.pop()
                 private_torch.assume_value(truth.node, answer)
                 return self._guard(original, number, *place)
-            if not self._is_watching:
+            if (value := self._from_data(number, error)) is None:
                 raise
-            if (value := self._stored_value(number)) is not None:
-                self._run.on_fix("aten::item", _FIXED, callers.where())
-                private_torch.assume_value(number, value)
-                return value
-            if self._run.is_example or number.pytype is bool:
-                raise
-            # It may be wanted only for a check's message. If the model returns after all, the error stands.
-            self._lost_number = error
-            self._run.note_unknown_number()
-            return number.pytype(1)
+            return value
 
-    def _stored_value(self, number: Any) -> bool | int | float | None:
-        reads: dict[object, torch.fx.Node] = {}
-        for node in self.graph.nodes():
-            if programs.name_of(node) in ("aten::item", "aten::_local_scalar_dense"):
-                reads.setdefault(private_torch.symbol_of(node.meta.get("val")), node)
-        values = {}
-        for symbol in number.expr.free_symbols:
-            if symbol not in reads or self.graph.varies(reads[symbol]):
-                return None
-            values[symbol] = self._constants.of(reads[symbol])
-        if any(each is UNKNOWN for each in values.values()):
+    def _from_data(self, number: Any, error: Exception) -> bool | int | float | None:
+        if self._is_watching and (value := self._numbers.of_stored_tensors(number)) is not None:
+            self._run.on_fix("aten::item", _FIXED, callers.where())
+            private_torch.assume_value(number, value)
+            return value
+        if number.pytype is bool:
             return None
-        return number.pytype(number.expr.subs({symbol: each + 0 for symbol, each in values.items()}))  # type: ignore[operator]
+        if not self._is_watching:  # an operator needs it
+            self._habits.lost_number_at = callers.where()
+            return None
+        value = self._numbers.of_data(number)
+        if value is not None or self._run.is_example:
+            return value
+        # It may be wanted only for a check's message. If the model returns after all, the error stands.
+        self._lost_number = error
+        self._run.note_unknown_number()
+        return number.pytype(1)
+
+    def assume_for(self, program: torch.export.ExportedProgram) -> None:
+        """Tell the run what the captured program takes for granted."""
+        if self._run.is_trial or not self.axes:
+            return
+        record = Record(program)
+        for each in (*self._numbers.taken_by_torch, *record.mispredictions(), *record.pinned_in_bodies()):
+            formula = SizeFormula(each.expression, self.axes, self.formulas)
+            if private_torch.is_left_open(program, each.expression):
+                self._run.assume(Assumption(formula, each.where, each.cause, each.way_out, each.is_about_rank))
 
 
 def _stored_tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:

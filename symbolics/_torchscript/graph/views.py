@@ -98,8 +98,8 @@ def keep_writes(graph: Any, conversion: Conversion) -> None:
             continue
         if any(member.is_uncertain for member in family.members):
             conversion.export.refuse_if_strict(
-                f"{write.kind()} in {locations.of_node(write)} cannot be exported: it writes to a tensor that may share "
-                "memory with one that is read later. Write to a clone, or use dynamo=True without torch.jit.script."
+                f"{write.kind()} in {locations.of_node(write)} cannot be exported: it writes to a tensor that may "
+                "share memory with one that is read later. Write to a clone, or use dynamo=True on the plain module."
             )
         else:
             conversion.record(write, "stock loses a write through a view")

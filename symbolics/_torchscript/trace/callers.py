@@ -17,7 +17,8 @@ from onnxscript_ops._interface import is_ours, is_the_users
 from .traced_sizes import Place
 
 _TORCH = os.path.dirname(torch.__file__)
-_PLUMBING = tuple(os.path.join(_TORCH, each) for each in ("overrides.py", "_tensor.py", "utils"))
+_CONTAINERS = os.path.join("nn", "modules", "container.py")  # which take a tensor for an index
+_PLUMBING = tuple(os.path.join(_TORCH, each) for each in ("overrides.py", "_tensor.py", "utils", _CONTAINERS))
 _AUTOGRAD_FUNCTIONS = os.path.join(_TORCH, "autograd", "function.py")
 _CALL = (lambda watched_function, args, kwargs: watched_function(*args, **kwargs)).__code__
 
@@ -42,9 +43,9 @@ def place_in_the_model() -> Place:
     return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti)
 
 
-def may_be_in_max_or_min() -> bool:
+def may_be_in(*builtins: str) -> bool:
     """Those have no frame. This only spares needless runs, and decides nothing about the file."""
-    return not {"max", "min"}.isdisjoint(caller().f_code.co_names)
+    return not set(builtins).isdisjoint(caller().f_code.co_names)
 
 
 def is_inside_a_function_with_a_symbolic() -> bool:

@@ -5,8 +5,11 @@ A tensor cannot stand in for it: `n += 1` would write to it, and it has no `roun
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar, Union, cast
 
@@ -101,6 +104,17 @@ class Number(StandIn):
     def __abs__(self) -> object:
         return self.apply(operator.abs, self)
 
+    def __ceil__(self) -> object:
+        return self._rounded(math.ceil, torch.ceil)
+
+    def __floor__(self) -> object:
+        return self._rounded(math.floor, torch.floor)
+
+    def _rounded(self, plain: Callable[[float], int], traced: Callable[[torch.Tensor], torch.Tensor]) -> object:
+        if isinstance(self.plain, int) or not self._tracer.is_open:
+            return self if self._tracer.is_open else plain(self.plain)
+        return Number(plain(self.plain), traced(self.tensor).long(), self._tracer)
+
     def __pos__(self) -> object:
         return self
 
@@ -137,6 +151,21 @@ class Number(StandIn):
     __int__, __float__ = _conversion(int, "int"), _conversion(float, "float")
     __index__, __round__ = _conversion(operator.index, "__index__"), _conversion(round, "round")
     __hash__ = _conversion(hash, "hash")  # type: ignore[assignment]
+
+
+@contextlib.contextmanager
+def rounding_as_items() -> Iterator[None]:
+    """A tensor has no `__ceil__`, so `math.ceil(n / 8)` would take a plain float, which few sizes share."""
+    methods = {"__ceil__": torch.ceil, "__floor__": torch.floor}
+    with contextlib.ExitStack() as undo:
+        for name in (each for each in methods if not hasattr(torch.Tensor, each)):
+            setattr(torch.Tensor, name, functools.partialmethod(_rounded_item, methods[name]))
+            undo.callback(delattr, torch.Tensor, name)
+        yield
+
+
+def _rounded_item(tensor: torch.Tensor, rounded: Callable[[torch.Tensor], torch.Tensor]) -> object:
+    return (rounded(tensor) if tensor.is_floating_point() else tensor).long().item()
 
 
 def replace_numbers(given: _Nested, replacement: Callable[[Number], object]) -> _Nested:

@@ -61,12 +61,18 @@ def _require(holds: bool) -> None:
         raise ValueError("the shapes do not fit")
 
 
+_KEEP_THE_SHAPE = [
+    *"softmax log_softmax dropout gelu silu triu tril cumsum".split(),
+    *"layer_norm group_norm instance_norm batch_norm rms_norm".split(),
+]
 _RULES: dict[str, Rule] = {
-    **dict.fromkeys("softmax log_softmax dropout gelu silu triu tril cumsum".split(), _like_the_input),
-    **dict.fromkeys("layer_norm group_norm instance_norm batch_norm rms_norm".split(), _like_the_input),
-    **dict.fromkeys(("masked_fill", "rsub"), _broadcast),
-    **dict.fromkeys(("matmul", "bmm", "mm"), _matmul),
+    "masked_fill": _broadcast,
+    "rsub": _broadcast,
+    "matmul": _matmul,
+    "bmm": _matmul,
+    "mm": _matmul,
     "linear": _linear,
     "scaled_dot_product_attention": _attention,
     "cat": _cat,
 }
+_RULES.update(dict.fromkeys(_KEEP_THE_SHAPE, _like_the_input))

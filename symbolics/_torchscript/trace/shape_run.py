@@ -61,7 +61,9 @@ class Step:
 class Program:
     """What all runs of one graph share."""
 
-    def __init__(self, fed: Mapping[torch.Value, Mapping[int, str]], stored: Mapping[torch.Value, torch.Tensor]) -> None:
+    def __init__(
+        self, fed: Mapping[torch.Value, Mapping[int, str]], stored: Mapping[torch.Value, torch.Tensor]
+    ) -> None:
         self.fed, self.stored = fed, stored
         self.makers: dict[torch.Value, Step] = {}  # of the values that a run computes
         self._fixed: dict[torch.Value, Any] = {}
@@ -246,7 +248,7 @@ def _as_places(index: Any, count: int) -> list[Any]:
     return [torch.empty(count, dtype=torch.int64, device="meta")] * index.dim()
 
 
-def _key(argument: Any) -> Hashable:
+def _key(argument: Any) -> object:
     kind = type(argument)
     if kind is torch.Tensor:
         return id(argument) if argument.is_meta else (argument.dtype, argument.shape, repr(argument.tolist()))

@@ -1,7 +1,7 @@
 """Sizes that reach the tracer as plain numbers, and would stay at the example's.
 
 In a trace, a size is an integer tensor of rank 0. Each call that gets one is watched. If the tracer has written down
-only its number, the size is linked in afterwards where we can lower that, and reported where we cannot.
+only its number, the size is linked in afterwards where we can lower that, and guarded where we cannot.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import add_note, aten, composites
+from onnxscript_ops._interface import add_note, calls, composites
 
 from .. import facts, private_torch
 
@@ -23,7 +23,7 @@ _PIN_MEMORY = 4  # torch.empty always gives this argument, and the legacy constr
 _LINKABLE = re.compile(r"(avg|max)_pool[123]d(_with_indices)?|conv(_transpose)?[123]d|pad|split|roll")
 _ARITHMETIC = re.compile(r"r?(add|sub|mul|(true)?div|pow)")
 _WINDOW = ("kernel_size", "stride", "padding", "dilation", "output_padding", "shifts")
-_ALIASES = {"split_size_or_sections": "split_size"}
+_FROM_LISTS = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ class Loss:
     place: Place
     relink: Callable[[], None] | None = None
     guard: Callable[[], None] | None = None  # keeps the condition that the value is the example's
+    numbers: Sequence[torch.Tensor] = ()  # the values, where neither of those is given
+    way_out: str = "Pass a constant, or make that axis static"
 
 
 def is_number(given: Any) -> bool:
@@ -75,33 +77,32 @@ class Losses:
         """C++ code that is no torch function has taken the number out of a tensor."""
         self.forget_type_checks(lambda: place)
         if (raw := private_torch.traced_value(x)) is not None:
-            self.found.append(Loss([raw], "a size", place))
+            self.found.append(Loss([raw], "a constructor", place, numbers=[x], way_out="Use torch.empty in its place"))
             marker = self.graph.insertNode(self.graph.create("aten::Int", [raw]))
             marker.output().setType(torch.IntType.get())
             self._indices[marker] = self.found[-1], private_torch.read_scalar()(x)
 
     def call(
-        self, name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], place: Callable[[], Place]
+        self, called: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], place: Callable[[], Place]
     ) -> Any:
-        """Make a call whose arguments hold tensors of rank 0."""
-        if name == "new" and (len(args) > 2 or isinstance(args[1], torch.Size)):
-            return args[0].new_empty(args[1:] if len(args) > 2 else args[1], **kwargs)
-        if name in ("tensor", "as_tensor", "new_tensor") and isinstance(args[name == "new_tensor"], (list, tuple)):
-            return self._from_list(function(*args, **kwargs), args[name == "new_tensor"], place())
-
-        if found := re.fullmatch(r"lp_pool(\d)d", name):
-            pool = f"avg_pool{found[1]}d"
-
-            def average(*own: Any) -> Any:
-                return self.call(pool, getattr(torch.nn.functional, pool), own, {}, place)
-
-            return composites.lp_pool(int(found[1]), average, *args, **kwargs)
+        """Make a call whose arguments hold tensors of rank 0. `function` makes it as the model has."""
+        name = getattr(called, "__name__", "")
+        is_followed = name == "new" or called in _FROM_LISTS or name.startswith("lp_pool") or _LINKABLE.fullmatch(name)
+        named = (calls.bind(called, args, kwargs) if is_followed else None) or {}
+        if name == "new" and (sizes := _sizes_for_new(named)) is not None:
+            return named["input"].new_empty(sizes, device=named.get("device"))
+        if called in _FROM_LISTS and isinstance(named.get("data"), (list, tuple)):
+            return self._from_list(function(*args, **kwargs), named["data"], place())
+        if named and (found := re.fullmatch(r"lp_pool(\d)d", name)):
+            pool = getattr(torch.nn.functional, f"avg_pool{found[1]}d")
+            return composites.lp_pool(int(found[1]), lambda *own: self.call(pool, pool, own, {}, place), **named)
 
         given = numbers_in(
             [*args[1:], *kwargs.values()] if is_number(args[0] if args else None) else [*args, *kwargs.values()]
         )
-        uses = {raw: len(raw.uses()) for raw in map(private_torch.traced_value, given) if raw is not None}
-        named = _named(name, args, kwargs) if _LINKABLE.fullmatch(name) else {}
+        numbers = {raw: each for each in given if (raw := private_torch.traced_value(each)) is not None}
+        uses = {raw: len(raw.uses()) for raw in numbers}
+        named = named if _LINKABLE.fullmatch(name) else {}
         if named:  # older tracers refuse a bare size
             bare = {id(each) for key, each in named.items() if key in _WINDOW and is_number(each)}
             with private_torch.not_tracing():
@@ -129,7 +130,7 @@ class Losses:
             linked = self._link_arguments(first, named, place()) if named else set()
             lost = [raw for raw, count in uses.items() if len(raw.uses()) == count and raw not in linked]
             if lost:
-                self.found.append(Loss(lost, name, place()))
+                self.found.append(Loss(lost, name, place(), numbers=[numbers[raw] for raw in lost]))
         return result
 
     def _link_arguments(self, result: torch.Tensor, named: Mapping[str, Any], place: Place) -> set[Any]:
@@ -215,6 +216,9 @@ def is_size(given: Any) -> bool:
     return bool(seen) and node.kind() != "prim::Param"
 
 
-def _named(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    names = [each.name for each in aten.schemas(name)[0].arguments]
-    return {**dict(zip(names, args)), **{_ALIASES.get(key, key): each for key, each in kwargs.items()}}
+def _sizes_for_new(named: calls.Arguments) -> Sequence[Any] | None:
+    """None where `new` is given elements, or one tensor, which may be a size or the elements."""
+    contents = named.get("contents", ())
+    if len(contents) == 1 and isinstance(contents[0], torch.Size):
+        return contents[0]
+    return contents if len(contents) > 1 else named.get("size")

@@ -8,19 +8,16 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Patches, Run, Settings, UnsupportedError, aten, is_the_users
+from onnxscript_ops._interface import Assumption, Patches, Run, Settings, UnsupportedError, aten, is_the_users
 
 from .. import facts, private_torch
 from ..graph import draw_order, python_floats
 from . import callers, probe
+from .conditions import TracedCondition, has_the_value
+from .numbers import rounding_as_items
 from .open_trace import OpenTrace
-from .traced_sizes import Loss, Losses
+from .traced_sizes import Losses
 from .watcher import Watcher, reads_mode
-
-_WAY_OUT = (
-    "Keep it a tensor (n ** 0.5 for math.sqrt(n), n.long() for int(n), and torch.empty for a legacy constructor), "
-    "or use dynamo=True."
-)
 
 
 @contextlib.contextmanager
@@ -34,6 +31,7 @@ def watched(
         nonlocal depth
         depth += 1
         if depth == 1 and (graph := private_torch.graph_being_traced()):
+            run.signs.before_forward()
             watcher.open(OpenTrace(graph, inputs), Losses(graph, python_floats.is_float64_model(model, args)))
             if fixes_flags:
                 run.on_fix("boolean argument", "the tracer makes a tensor of it, which a torch function refuses", "")
@@ -52,9 +50,10 @@ def watched(
             )
         results = watcher.with_plain_numbers(results)
         watcher.close()
+        run.signs.after_forward()
         draw_order.count_traced(watcher.trace.graph)
         with watcher.unseen():
-            _settle(watcher.losses, watcher.trace, run)
+            _settle(watcher, run)
         for raw in watcher.conditions.values():
             watcher.trace.graph.registerOutput(raw)
         return results
@@ -69,6 +68,7 @@ def watched(
             watcher.reads = stack.enter_context(reads_mode()(watcher))
             if aten.torch_version() < (2, 2):
                 patches.hook(private_torch.NEW_TENSOR, watcher.new_tensor)
+        stack.enter_context(rounding_as_items())
         stack.enter_context(watcher)
         yield watcher.conditions
 
@@ -90,14 +90,14 @@ def describe_inputs(model: Any, args: Sequence[Any], names: Sequence[str], dynam
     return probe.Inputs(fed, stored)
 
 
-def _settle(losses: Losses, trace: OpenTrace, run: Run) -> None:
+def _settle(watcher: Watcher, run: Run) -> None:
+    losses, trace = watcher.losses, watcher.trace
     losses.match_constructors()
     # torch's own layers read sizes only to check them, or pass them on in a way that the tracer follows.
     relevant = [each for each in losses.found if each.relink or is_the_users(each.place.file)]
     values = [raw for each in relevant if not each.guard for raw in each.values]
     with private_torch.not_tracing():
         varying = trace.probe.varying(values) if values else set()
-    messages: dict[str, str] = {}
     for loss in (each for each in relevant if each.guard or varying.intersection(each.values)):
         where = f"{loss.place.file}:{loss.place.line}"
         if loss.guard:
@@ -106,13 +106,10 @@ def _settle(losses: Losses, trace: OpenTrace, run: Run) -> None:
             loss.relink()
             run.on_fix(loss.operator, "the tracer fixes this size at the example's", where)
         else:
-            messages.setdefault(where, _message(loss, where))
-    for message in messages.values():
-        run.warn(message)
-
-
-def _message(loss: Loss, where: str) -> str:
-    return (
-        f"{loss.operator} in {where}: a number that changes with the input leaves the trace as a plain Python value, "
-        f"so the file keeps the example's. {_WAY_OUT}"
-    )
+            for number in loss.numbers:
+                with private_torch.not_tracing():
+                    example = number.detach().clone()
+                condition = TracedCondition(trace, has_the_value(number, example), watcher.conditions)
+                cause = f"{loss.operator} takes a number that changes with the input as a plain Python value"
+                run.assume(Assumption(condition, where, cause, loss.way_out))
+    watcher.fix_stored_data()

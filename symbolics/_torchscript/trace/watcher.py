@@ -9,10 +9,21 @@ from typing import Any, cast
 
 import torch
 
-from onnxscript_ops._interface import DATA, TRUTHS, Run, Settings, aten, is_the_users, written_tensors
+from onnxscript_ops._interface import (
+    DATA,
+    TRUTHS,
+    Assumption,
+    Run,
+    Settings,
+    as_a_number,
+    aten,
+    calls,
+    is_the_users,
+    written_tensors,
+)
 
-from .. import facts, private_torch
-from . import callers, size_conditions
+from .. import private_torch
+from . import callers, pieces, size_conditions
 from .conditions import TracedCondition, has_the_value
 from .numbers import Number, as_argument, replace_numbers
 from .open_trace import OpenTrace
@@ -28,18 +39,25 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def __init__(self, run: Run, settings: Settings) -> None:
         super().__init__()
         self._run, self._has_linked = run, False
-        self.widest_float = torch.float32 if settings.runtime else torch.float64
+        self.widest_float = settings.widest_float
         self.is_open = False  # while the model runs
         self.failed_at = "the model"  # the place of the last call that has raised
         self.reads: Any = None
         self.conditions: dict[int, torch.Value] = {}
-        self._parameters: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # by the id of their `data`, with that
+        self._data_reads: list[tuple[torch.Tensor, torch.Value]] = []  # of stored tensors, each with its `detach`
 
     def open(self, trace: OpenTrace, losses: Losses) -> None:
         self.trace, self.losses, self.is_open = trace, losses, True
 
     def close(self) -> None:
         self.is_open = False
+
+    def fix_stored_data(self) -> None:
+        """`weight.data` is a constant, as the tracer would have it, unless the input has been written to it."""
+        for tensor, detached in self._data_reads:
+            if not self._changes(tensor):
+                with private_torch.not_tracing():
+                    private_torch.replace_by_constant(self.trace.graph, detached, tensor.detach())
 
     def unseen(self) -> contextlib.AbstractContextManager[Any]:
         """Operators pick other kernels under a dispatch mode, so that one is on only between the model's calls."""
@@ -73,9 +91,11 @@ class Watcher(torch.overrides.TorchFunctionMode):
         place = callers.place()
         if not is_the_users(place.file) or not self._changes(tensor):
             return tensor
-        is_from_data = DATA in self.trace.sources(tensor)
-        if name != "str" and is_from_data:
+        if name != "str" and DATA in self.trace.sources(tensor):
             self._run.note_unknown_number()
+        if name in ("__int__", "int") and tensor.is_floating_point():  # many values give this number
+            tensor = tensor.long()
+        is_from_data = self._hangs_on_data(tensor)
         with private_torch.not_tracing():
             example = tensor.detach().clone()
             taken, keep = self._run.take_number(example, is_from_data)
@@ -94,6 +114,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
                 return func(*args, **kwargs)
             if func is torch._assert:  # whose failure is the model's own
                 return func(*args, **kwargs)
+            self._run.signs.before_call(kwargs)
             if self._has_linked:
                 args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
             try:
@@ -108,6 +129,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if func in TRUTHS:
             return TRUTHS[func](self._ask, *args, **kwargs)
+        if convert := as_a_number(func, args):
+            return convert(self._ask(args[0]))
         if name in ("__get__", "__set__") and func.__self__ is torch.Tensor.data:
             return self._get_data(args[0]) if name == "__get__" else self._set_data(*args)
         if name == "item" and (linked := self._linked_item(args[0])) is not None:
@@ -115,14 +138,42 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if name == "__len__" and args[0].dim():
             return self._length(args[0])
         if name in _CONVERSIONS:
+            if name == "__index__" and callers.may_be_in("range") and self._changes(args[0]):
+                self._run.link_builtins("range")
             taken = self.lose(args[0], name)
             with private_torch.not_tracing():
                 return func(taken, *args[1:], **kwargs)
-        args = self._before_writes(name, args, kwargs)
+        for target in written_tensors(name, args, kwargs):
+            with private_torch.not_tracing():
+                self._run.before_write(target)
         if numbers_in([*args, *kwargs.values()]):
             self.losses.forget_type_checks(callers.place)
-            return self.losses.call(name, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
-        return callers.as_the_caller(func)(*args, **kwargs)
+            result = self.losses.call(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
+        else:
+            result = callers.as_the_caller(func)(*args, **kwargs)
+        if name in pieces.CUTTERS and (cut := pieces.cut_of(calls.bind(func, args, kwargs))):
+            return self._with_count_watched(name, cut, result)
+        return result
+
+    def _with_count_watched(self, name: str, cut: pieces.Cut, result: Sequence[torch.Tensor]) -> object:
+        if not any(map(self._changes, cut.numbers())):
+            return result
+        count = cut.count()
+        if self._hangs_on_data(count):
+            taken = self.lose(count, name)
+            with private_torch.not_tracing():
+                other_count = int(taken)
+            return result if taken is count else cut.with_other_count(result, other_count)
+        place = callers.place_in_the_model()
+        assumption = Assumption(
+            TracedCondition(self.trace, count == len(result), self.conditions),
+            f"{place.file}:{place.line}",
+            "Python gets a number of pieces that changes with the input",
+            "Work on the whole tensor, or make that axis static",
+            is_in_the_translation=cut.drops_the_axis,  # PyTorch's Split fails for any other count
+        )
+        self._run.assume(assumption)
+        return result
 
     def _ask(self, truth: object) -> bool:
         if not isinstance(truth, torch.Tensor):
@@ -136,8 +187,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         ):
             with private_torch.not_tracing():
                 return bool(truth)
-        if self._run.is_example and callers.may_be_in_max_or_min() and is_size(truth) and self._changes(truth):
-            self._run.link_builtins()
+        if self._run.is_example and callers.may_be_in("max", "min") and is_size(truth) and self._changes(truth):
+            self._run.link_builtins("len", "max", "min")
         return self._run.ask(TracedCondition(self.trace, truth, self.conditions))
 
     def _linked_item(self, tensor: torch.Tensor) -> object:
@@ -155,7 +206,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def _length(self, tensor: torch.Tensor) -> object:
         size = cast(torch.Tensor, tensor.size(0))  # in a trace
         if is_the_users(callers.caller().f_code.co_filename) and (linked := self._linked_item(size)) is not None:
-            self._run.link_builtins()
+            self._run.link_builtins("len", "max", "min")
             return linked
         size = self.lose(size, "len")
         with private_torch.not_tracing():
@@ -166,33 +217,26 @@ class Watcher(torch.overrides.TorchFunctionMode):
         with private_torch.not_tracing():
             return DATA in sources or not all(size_conditions.is_static(self.trace, size) for size in sources)
 
+    def _hangs_on_data(self, tensor: torch.Tensor) -> bool:
+        """Also through a count, such as that of the elements under a mask."""
+        sources, probe = self.trace.sources(tensor), self.trace.probe
+        return DATA in sources or any(probe.number_at(size, probe.sizes) is None for size in sources)
+
     def _get_data(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The tracer takes `x.data` for a constant, which is right only for a parameter that is merely read."""
-        if not isinstance(tensor, torch.nn.Parameter):
-            return tensor.detach()
-        data = tensor.data
-        self._parameters[id(data)] = tensor, data
+        """The tracer would take it for a constant, whatever is written to it."""
+        data, raw = tensor.detach(), private_torch.traced_value(tensor)
+        if raw is not None and raw.node().kind() == "prim::Param" and not self._changes(tensor):
+            self._data_reads.append((tensor, private_torch.traced_value(data)))
         return data
 
     def _set_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
         """The tracer would go on reading the old value."""
         changes = self._changes(data)
+        with private_torch.not_tracing():
+            self._run.before_write(tensor)
         tensor.data = data
         if changes:
             private_torch.set_traced_value(tensor, private_torch.traced_value(data))
-
-    def _before_writes(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
-        """Returns the arguments to call with."""
-        written = written_tensors(name, args, kwargs)
-        if not written:
-            return args
-        with private_torch.not_tracing():
-            for target in written:
-                self._run.before_write(target)
-        sources = (each for each in facts.leaves(args[1:]) if isinstance(each, torch.Tensor))
-        if args and args[0] is written[0] and id(args[0]) in self._parameters and any(map(self._changes, sources)):
-            return [self._parameters[id(args[0])][0].detach(), *args[1:]]
-        return args
 
 
 @functools.cache
@@ -205,7 +249,7 @@ def reads_mode() -> Callable[[Watcher], Any]:
             self._watcher = watcher
 
         def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            with private_torch.without_function_modes():
+            with aten.without_function_modes():
                 is_watched = self._watcher.is_open and private_torch.graph_being_traced()
                 if is_watched and func is private_torch.read_scalar():
                     self._watcher.losses.read(args[0], callers.place())

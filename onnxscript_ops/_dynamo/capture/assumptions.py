@@ -1,0 +1,130 @@
+"""Finding, in torch.export's record of what it has assumed about sizes, the assumptions that a file may rely on.
+
+The ONNX exporter drops the record. Most of it is harmless: that a size is not 1, say, only picks a memory layout. An
+assumption counts if Python has got a number or a truth from it, or if some operator, run on shapes alone at sizes that
+break it, gives another rank, size or number of results than the program says.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ..._core import aten
+from .. import private_torch, programs
+from ..private_torch import Expression
+from .predictions import Miss, Predictions, Values
+
+STATIC = "Make that axis static"
+PINNED_ARGUMENT = "torch.export takes an argument that is computed from a dynamic size as a plain number"
+_BY_PYTHON = "torch.export gives Python the example's answer about a dynamic size"
+
+
+@dataclass(frozen=True)
+class Finding:
+    expression: Expression
+    where: str
+    cause: str
+    way_out: str = STATIC
+    is_about_rank: bool = False
+
+
+_CAUSES = {
+    Miss.COUNT: ("Python gets a number of pieces that changes with the input", "Work on the whole tensor"),
+    Miss.RANK: ("a tensor's rank changes with the input", "In place of squeeze, index the axis with 0 or leave it"),
+    Miss.SIZE: ("torch.export fixes a size that changes with the input", "Give that axis a minimum"),
+}
+
+
+class Record:
+    def __init__(self, program: torch.export.ExportedProgram) -> None:
+        self._program = program
+        self._example: Values = {symbol: size.example for symbol, size in private_torch.input_sizes(program).items()}
+        noted = private_torch.noted_assumptions(program) if self._example else []
+        self._noted = [each for each in noted if set() < each.expression.free_symbols <= self._example.keys()]
+
+    def is_false_nearby(self, expression: Expression) -> bool:
+        """At twice or four times some size of the example, and so not only for small or odd ones."""
+        larger = ({**self._example, each: self._example[each] * n} for each in expression.free_symbols for n in (2, 4))
+        return any(_is_false(expression, values) for values in larger)
+
+    def mispredictions(self) -> list[Finding]:
+        """torch also takes each size to be more than 1, without noting that."""
+        predictions = Predictions(self._program)
+        sizes = (size for size in predictions.sizes() if size.free_symbols <= self._example.keys())
+        implied = [private_torch.is_not_one(size) for size in sizes]
+        breaking = {each: self._breaking(each) for each in (*(noted.expression for noted in self._noted), *implied)}
+        findings: dict[Expression, Finding] = {}
+        for values in _distinct([each for tries in breaking.values() for each in (*tries[:1], *tries[-1:])]):
+            for node, miss in predictions.misses(values):
+                if any(_is_false(known, values) for known in findings):
+                    break
+                # One that is false only where this node is wrong stops no input for which the file is right.
+                blamed = [
+                    each
+                    for each, tries in breaking.items()
+                    if _is_false(each, values) and not any(predictions.is_right(node, other) for other in tries)
+                ]
+                if blamed:
+                    widest = max(blamed, key=lambda each: len(breaking[each]))
+                    cause, way_out = _CAUSES[miss]
+                    way_out = f"{way_out}, or make that axis static"
+                    findings[widest] = Finding(widest, programs.where(node), cause, way_out, miss is Miss.RANK)
+        return list(findings.values())
+
+    def _breaking(self, expression: Expression) -> list[Values]:
+        """Sizes near the example's at which it is false, from the smallest."""
+        literals = private_torch.literals_in(expression)
+        tries = (
+            {**self._example, symbol: size}
+            for symbol in sorted(expression.free_symbols, key=str)
+            for size in _sizes_near(self._example[symbol], literals)
+        )
+        return [values for values in tries if _is_false(expression, values)]
+
+    def unwatched_findings(self) -> Iterator[Finding]:
+        """What has reached Python, in a program whose capture we have not watched."""
+        for noted in self._noted:
+            if noted.python_place:
+                yield Finding(noted.expression, noted.python_place, _BY_PYTHON)
+        yield from self._pinned_arguments(list(programs.calls(self._program.graph_module)))
+
+    def pinned_in_bodies(self) -> Iterator[Finding]:
+        """The body of a torch.cond is never watched."""
+        return self._pinned_arguments([call for call in programs.calls(self._program.graph_module) if call.body])
+
+    def _pinned_arguments(self, calls: Sequence[programs.Call]) -> Iterator[Finding]:
+        for noted in (each for each in self._noted if each.pinned_at is not None):
+            takers = (call.node for call in calls if noted.pinned_at in list(_plain_numbers(call.node)))
+            if taker := next(takers, None):
+                yield Finding(noted.expression, programs.where(taker), PINNED_ARGUMENT)
+
+
+def _plain_numbers(node: torch.fx.Node) -> Iterator[float]:
+    """Those given for arguments that cannot be symbolic, other than axes."""
+    if not programs.is_operator(node):
+        return
+    given = aten.named_arguments(node.target, node.args, node.kwargs)
+    for parameter in aten.schema_of(node.target).arguments:
+        if str(parameter.real_type) in ("int", "List[int]", "float") and "dim" not in parameter.name:
+            items = given[parameter.name]
+            yield from items if isinstance(items, (list, tuple)) else [items]
+
+
+def _sizes_near(size: int, literals: set[int]) -> list[int]:
+    near_literals = [abs(number) + step for number in literals if abs(number) <= 2**20 for step in (-1, 0, 1)]
+    return sorted({each for each in (1, size // 2, size - 1, size + 1, 2 * size, 4 * size, *near_literals) if each > 0})
+
+
+def _distinct(samples: Sequence[Values]) -> list[Values]:
+    """The largest first, since at size 1 many assumptions are false at once."""
+    return sorted({tuple(each.values()): each for each in samples}.values(), key=lambda each: -sum(each.values()))
+
+
+def _is_false(expression: Expression, values: Values) -> bool:
+    try:
+        return not private_torch.evaluator(expression)(values)
+    except ArithmeticError:
+        return False

@@ -1,0 +1,108 @@
+"""Giving Python the plain value of a symbolic number, during one run under torch.export."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol, Union
+
+import torch
+
+from ..._core import aten
+from ..._core.calls import Arguments
+from ..._core.locations import is_the_users
+from ..._core.questions import Condition, Run
+from .. import private_torch, programs
+from . import callers
+from .assumptions import PINNED_ARGUMENT, Finding
+from .conditions import ExportedCondition, SizeFormula, Surroundings
+from .example_values import UNKNOWN, ExampleValues
+from .habits import Habits
+
+_Plain = Union[bool, int, float]
+_MOST_PIECES_TRIED = 256
+
+
+class Watched(Surroundings, Protocol):
+    constants: ExampleValues
+    example: ExampleValues
+    formulas: dict[int, private_torch.Expression]
+
+    def note(self, condition: ExportedCondition) -> None: ...
+
+
+class Numbers:
+    """A `number` here is the inside of a SymInt or a SymFloat."""
+
+    def __init__(self, watched: Watched, run: Run, habits: Habits, widest_float: torch.dtype) -> None:
+        self._watched, self._run, self._habits, self._widest_float = watched, run, habits, widest_float
+        self.taken_by_torch: list[Finding] = []
+
+    def of_sizes(self, number: Any, tell_torch: Callable[[], _Plain]) -> _Plain:
+        expression = private_torch.has_value(number, number.hint)
+        if not all(symbol.name in self._watched.axes for symbol in expression.free_symbols):
+            return tell_torch()
+        taker = callers.taking_code()
+        if not is_the_users(taker.co_filename):
+            self.taken_by_torch.append(Finding(expression, callers.where(), PINNED_ARGUMENT))
+            return tell_torch()
+        if "range" in taker.co_names:  # which only spares needless runs
+            self._run.link_builtins("range")
+        if private_torch.fixes_a_size(number) and not self._habits.guards_every_number:
+            self._habits.lost_number_at = callers.where()
+            return tell_torch()
+        taken, keep = self._take(number.pytype(number.hint), is_from_data=False)
+        keep(SizeFormula(expression, self._watched.axes, self._watched.formulas))
+        return taken
+
+    def of_data(self, number: Any) -> _Plain | None:
+        """None where it is not to be had."""
+        self._habits.lost_number_at = callers.where()
+        if not self._habits.guards_every_number:
+            return None
+        dtype = self._widest_float if number.pytype is float else torch.int64
+        tensor = torch.scalar_tensor(private_torch.outside_of(number), dtype=dtype)
+        value = self._watched.example.of(private_torch.node_of(self._watched.graph.tracer, tensor))
+        if not isinstance(value, torch.Tensor):
+            return None
+        with aten.eager_mode(), aten.without_function_modes():
+            plain = value.item()
+        self._run.note_unknown_number()
+        taken, keep = self._take(plain, is_from_data=True)
+        keep(condition := ExportedCondition(tensor == plain, self._watched))
+        self._watched.note(condition)
+        return taken
+
+    def unbind(self, arguments: Arguments | None, as_called: Callable[[], object]) -> object:
+        """As in a loop over `nonzero()`."""
+        if arguments is None or not arguments["input"].dim():
+            return as_called()
+        x, dim = arguments["input"], arguments.get("dim", 0)
+        length = x.shape[dim]
+        is_from_data = private_torch.is_symbolic(length) and private_torch.example_value(length) is None
+        if not is_from_data or (count := self.of_data(length.node)) is None:
+            return as_called()
+        if self._run.is_trial:  # a huge count would show no more
+            count = min(count, _MOST_PIECES_TRIED)
+        places = (torch.full([1], place, device=x.device) for place in range(int(count)))
+        return tuple(x.index_select(dim, place).squeeze(dim) for place in places)  # `select` would ask for the length
+
+    def _take(self, plain: _Plain, is_from_data: bool) -> tuple[_Plain, Callable[[Condition], None]]:
+        with aten.eager_mode(), aten.without_function_modes():
+            example = torch.tensor(plain, dtype=torch.float64 if isinstance(plain, float) else torch.int64)
+            taken, keep = self._run.take_number(example, is_from_data)
+            return taken.item(), keep
+
+    def of_stored_tensors(self, number: Any) -> _Plain | None:
+        """None unless it follows from those alone."""
+        graph, reads = self._watched.graph, dict[object, torch.fx.Node]()
+        for node in graph.nodes():
+            if programs.name_of(node) in ("aten::item", "aten::_local_scalar_dense"):
+                reads.setdefault(private_torch.symbol_of(node.meta.get("val")), node)
+        values = {}
+        for symbol in number.expr.free_symbols:
+            if symbol not in reads or graph.varies(reads[symbol]):
+                return None
+            values[symbol] = self._watched.constants.of(reads[symbol])
+        if any(each is UNKNOWN for each in values.values()):
+            return None
+        return number.pytype(number.expr.subs({symbol: each + 0 for symbol, each in values.items()}))  # type: ignore[operator]

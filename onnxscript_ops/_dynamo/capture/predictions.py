@@ -1,0 +1,115 @@
+"""Whether each operator of a program gives, at other sizes, the shapes that the program has written down for it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from .. import private_torch, programs
+from ..private_torch import Expression
+
+Values = Mapping[Expression, int]  # of the symbols for the inputs' sizes
+_Shapes = list[tuple[int, ...]]
+
+
+class Miss(enum.Enum):
+    COUNT = enum.auto()
+    RANK = enum.auto()
+    SIZE = enum.auto()
+
+
+class Predictions:
+    def __init__(self, program: torch.export.ExportedProgram) -> None:
+        # Layers repeat, so one node stands for all that are alike.
+        alike: dict[Hashable, torch.fx.Node] = {}
+        for node in (call.node for call in programs.calls(program.graph_module)):
+            if _may_miss(node):
+                alike.setdefault((node.target, repr(torch.fx.map_arg((node.args, node.kwargs), _described))), node)
+        self._nodes = list(alike.values())
+
+    def sizes(self) -> list[Expression]:
+        """The dynamic ones of those operators' inputs."""
+        fakes = (each.meta.get("val") for node in self._nodes for each in node.all_input_nodes)
+        sizes = (size for fake in fakes if isinstance(fake, torch.Tensor) for size in fake.shape)
+        return list(dict.fromkeys(map(private_torch.expression_of, filter(private_torch.is_symbolic, sizes))))
+
+    def misses(self, values: Values) -> Iterator[tuple[torch.fx.Node, Miss]]:
+        for node in self._nodes:
+            if (shapes := _predicted_and_real(node, values)) and (miss := _compare(*shapes)):
+                yield node, miss
+
+    def is_right(self, node: torch.fx.Node, values: Values) -> bool:
+        shapes = _predicted_and_real(node, values)
+        return shapes is not None and _compare(*shapes) is None
+
+
+def _may_miss(node: torch.fx.Node) -> bool:
+    if not programs.is_operator(node) or _is_pointwise(node):
+        return False
+    # Without axes, ONNX's Squeeze finds them at run time too.
+    if node.target is torch.ops.aten.squeeze.default and _ends_pointwise(node):
+        return False
+    fakes = (each.meta.get("val") for each in node.all_input_nodes)
+    return any(isinstance(fake, torch.Tensor) and any(map(private_torch.is_symbolic, fake.shape)) for fake in fakes)
+
+
+def _is_pointwise(node: torch.fx.Node) -> bool:
+    return programs.is_operator(node) and torch.Tag.pointwise in node.target.tags  # type: ignore[union-attr]
+
+
+def _ends_pointwise(node: torch.fx.Node) -> bool:
+    reached = dict.fromkeys(node.users)
+    for user in (pending := list(reached)):
+        if user.op != "output" and not _is_pointwise(user):
+            return False
+        pending += [each for each in user.users if each not in reached]
+        reached.update(dict.fromkeys(user.users))
+    return True
+
+
+def _described(node: torch.fx.Node) -> str:
+    fake = node.meta.get("val")
+    return repr((fake.dtype, *fake.shape) if isinstance(fake, torch.Tensor) else fake)
+
+
+def _predicted_and_real(node: torch.fx.Node, values: Values) -> tuple[_Shapes, _Shapes] | None:
+    """None where the operator fails, as the model then does, or where a size comes from the data."""
+
+    def on_shapes_alone(given: Any) -> Any:
+        given = given.meta["val"] if isinstance(given, torch.fx.Node) else given
+        if isinstance(given, torch.Tensor):
+            return torch.empty(_shape(given, values), dtype=given.dtype, device="meta")
+        return torch.device("meta") if isinstance(given, torch.device) else _number(given, values)
+
+    try:
+        args, kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), on_shapes_alone)
+        return _shapes(node.meta["val"], values), _shapes(node.target(*args, **kwargs), values)  # type: ignore[operator]
+    except Exception:
+        return None
+
+
+def _number(given: Any, values: Values) -> Any:
+    if not isinstance(given, (torch.SymInt, torch.SymFloat)):
+        return given
+    number = private_torch.evaluator(private_torch.expression_of(given))(values)
+    return int(number) if isinstance(given, torch.SymInt) else float(number)
+
+
+def _shape(tensor: torch.Tensor, values: Values) -> tuple[int, ...]:
+    return tuple(_number(size, values) for size in tensor.shape)
+
+
+def _shapes(results: object, values: Values) -> _Shapes:
+    items = results if isinstance(results, (list, tuple)) else [results]
+    return [_shape(each, values) for each in items if isinstance(each, torch.Tensor)]
+
+
+def _compare(predicted: _Shapes, real: _Shapes) -> Miss | None:
+    if len(predicted) != len(real):
+        return Miss.COUNT
+    if list(map(len, predicted)) != list(map(len, real)):
+        return Miss.RANK
+    return Miss.SIZE if predicted != real else None

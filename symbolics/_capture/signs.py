@@ -1,0 +1,63 @@
+"""Cheap signs, gathered while a model is captured, that it may keep state or seed itself. `repeats.py` then decides."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+
+from onnxscript_ops._interface import aten
+
+from .holdings import Snapshot
+
+_MARK = 0x5EED_5EED_5EED_5EED  # as no model seeds itself
+_SEED_BYTES = 8  # with which the generator's state begins. They are only for show, and do not enter its numbers.
+
+
+class Signs:
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._model = model
+        self.of_state = self.of_seeding = False
+
+    @contextlib.contextmanager
+    def marking_the_seed(self) -> Iterator[None]:
+        """Otherwise seeding with the seed that is in force would not show."""
+        seed = torch.initial_seed()
+        _relabel(_MARK)
+        try:
+            yield
+        finally:
+            if torch.initial_seed() == _MARK:
+                _relabel(seed)
+
+    def before_forward(self) -> None:
+        """While torch.export runs, the model holds stand-ins, and afterwards all is put back."""
+        with aten.without_function_modes():
+            self._snapshot, self._pythons_generators = Snapshot(self._model), pythons_generators()
+
+    def after_forward(self) -> None:
+        with aten.without_function_modes():
+            self.of_state = self.of_state or bool(self._snapshot.changes())
+        self.of_state |= self._pythons_generators != pythons_generators()
+        del self._snapshot
+
+    def before_call(self, kwargs: Mapping[str, object]) -> None:
+        if torch.initial_seed() != _MARK or kwargs.get("generator") is not None:
+            self.of_seeding = True
+
+    def note_write(self) -> None:
+        self.of_state = True
+
+
+def _relabel(seed: int) -> None:
+    state = torch.get_rng_state()
+    state[:_SEED_BYTES] = torch.from_numpy(np.array([seed], np.uint64).view(np.uint8))
+    torch.set_rng_state(state)
+
+
+def pythons_generators() -> object:
+    _, words, position, *_ = np.random.get_state()
+    return random.getstate(), bytes(words), position  # type: ignore[arg-type]

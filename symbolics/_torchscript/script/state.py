@@ -1,0 +1,50 @@
+"""Refusing a script that keeps state between calls. Its attributes are not Python's, so copies of it are compared."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Callable, Sequence
+
+import torch
+
+from onnxscript_ops._interface import Export, state_refusal
+
+from ..._capture.repeats import are_close, like_an_image, tensors_in, unlike_the_example
+from .. import facts, locations, private_torch
+
+
+def refuse_state(model: object, args: Sequence[object], export: Export) -> None:
+    if not isinstance(model, torch.jit.ScriptModule):
+        return
+    writes = (node for node in facts.all_nodes(private_torch.inlined_graph(model)) if _attribute_written_by(node))
+    # torch's own layers keep statistics that their results do not depend on.
+    write = next((node for node in writes if ":" in locations.of_node(node)), None)
+    if write is not None and _differs_once_used(model, args):
+        export.refuse_if_strict(state_refusal(f"`{_attribute_written_by(write)}`", locations.of_node(write)))
+
+
+def _differs_once_used(model: torch.nn.Module, args: Sequence[object]) -> bool:
+    def results(own: torch.nn.Module, refill: Callable[[torch.Tensor], torch.Tensor]) -> list[torch.Tensor]:
+        with torch.no_grad(), torch.random.fork_rng([]):
+            return tensors_in(own(*(refill(each) if isinstance(each, torch.Tensor) else each for each in args)))
+
+    # An example of zeros would hide the state, but the script may reject other values.
+    for refill, other in ((like_an_image, unlike_the_example), (torch.clone, torch.clone)):
+        with contextlib.suppress(Exception):
+            first, used = results(copy.deepcopy(model), refill), copy.deepcopy(model)
+            results(used, other)
+            return not are_close(first, results(used, refill))
+    return False
+
+
+def _attribute_written_by(node: torch.Node) -> str:
+    if node.kind() == "prim::SetAttr":
+        return node.s("name")
+    for position in private_torch.written_positions(node) if node.kind().startswith("aten::") else ():
+        source = node.inputsAt(position).node()
+        while source.kind().startswith("aten::") and private_torch.returns_a_view(source):
+            source = source.inputsAt(0).node()
+        if source.kind() == "prim::GetAttr":
+            return source.s("name")
+    return ""

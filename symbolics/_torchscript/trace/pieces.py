@@ -1,0 +1,57 @@
+"""The calls that give Python a tuple whose length follows a size. The trace keeps the example's length."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from onnxscript_ops._interface import calls
+
+CUTTERS = {"split", "unsafe_split", "chunk", "unsafe_chunk", "unbind"}
+
+
+@dataclass(frozen=True)
+class Cut:
+    """One such call. Its numbers are traced tensors."""
+
+    whole: torch.Tensor
+    dim: int
+    length: torch.Tensor
+    piece_size: torch.Tensor | int | None
+    chunks: torch.Tensor | int | None
+
+    @property
+    def drops_the_axis(self) -> bool:
+        return self.piece_size is None and self.chunks is None
+
+    def numbers(self) -> list[torch.Tensor]:
+        return [each for each in (self.length, self.piece_size, self.chunks) if isinstance(each, torch.Tensor)]
+
+    def count(self) -> torch.Tensor:
+        if self.drops_the_axis:
+            return self.length
+        length = torch.maximum(self.length, torch.tensor(1))  # an empty axis is one piece
+        return _divided_up(length, self.piece_size if self.chunks is None else _divided_up(length, self.chunks))
+
+    def with_other_count(self, pieces: Sequence[torch.Tensor], count: int) -> tuple[torch.Tensor, ...]:
+        """For a run that shows whether the count matters. One more piece is enough for that."""
+        if count <= len(pieces):
+            return tuple(pieces[: max(count, 0)])
+        return *pieces, pieces[-1].clone() if pieces else self.whole.sum(self.dim).to(self.whole.dtype)
+
+
+def cut_of(arguments: calls.Arguments | None) -> Cut | None:
+    """None where the caller has listed the pieces."""
+    if arguments is None or isinstance(arguments.get("split_size"), (list, tuple)):
+        return None
+    whole, dim = arguments["input"], arguments.get("dim", 0)
+    if not isinstance(dim, int):
+        return None
+    return Cut(whole, dim, whole.size(dim), arguments.get("split_size"), arguments.get("chunks"))
+
+
+def _divided_up(length: torch.Tensor, divisor: torch.Tensor | int | None) -> torch.Tensor:
+    assert divisor is not None
+    return torch.div(length + divisor - 1, divisor, rounding_mode="floor")
