@@ -2,7 +2,16 @@
 
 from ._core import aten, calls, composites, guards
 from ._core.builder import Builder
-from ._core.errors import ExportWarning, UnsupportedError, add_note, explain, first_line, state_refusal, summarize
+from ._core.errors import (
+    ExportWarning,
+    UnsupportedError,
+    add_note,
+    explain,
+    first_line,
+    seeding_refusal,
+    state_refusal,
+    summarize,
+)
 from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Host, Site
 from ._core.file_builder import FileBuilder
 from ._core.guards import announce as announce_guards

@@ -28,6 +28,13 @@ def summarize(error: BaseException) -> str:
     return f"stock fails: {first_line(error)}"
 
 
+def seeding_refusal(where: str) -> str:
+    return (
+        f"The draw in {where} cannot be exported: the model seeds its generator, and so gets the same noise on every "
+        "call, while a file draws afresh. Draw once in __init__ and keep that in a buffer, or leave out the seeding."
+    )
+
+
 def root_cause(error: BaseException) -> BaseException:
     while error.__cause__ is not None:
         error = error.__cause__

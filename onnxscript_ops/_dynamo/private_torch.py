@@ -17,15 +17,13 @@ from typing import Any, NamedTuple
 import torch
 
 from .._core.aten import eager_mode, schema_of, schemas, without_function_modes
-from .._core.locations import is_ours, is_the_users
+from .._core.locations import is_ours
 from .._core.patching import Hook
 
 _DYNAMO = "torch.onnx._internal.exporter"
 BASE_OPSET = 18
-_ASKERS = "symbolics_askers"
-# The first runs Python in a strict capture, and the second indexes a ModuleList.
+_OWN_RECORD = "symbolics_assumptions"  # an attribute that we give torch's shape environment
 _ASKERS_FOR_PYTHON = (("tensor.py", "evaluate_expr"), ("container.py", "_get_abs_string_index"))
-_CALLERS_OF_OPERATORS = ("__torch_function__", "check", "run_node")
 Expression = Any  # sympy's, which is slow to import
 ENTRY_MODULE = f"{_DYNAMO}._compat"
 
@@ -204,87 +202,79 @@ class InputSize(NamedTuple):
     input: str
     dim: int
     example: int
+    is_dynamic: bool  # in the end
 
 
-class Noted(NamedTuple):
-    """An entry of torch.export's record of what it assumes."""
-
-    expression: Expression
-    python_place: str  # of the model's code, if that has asked
-    pinned_at: float | None  # the number, if it may have been taken for a call's argument
-
-
-def _fed_tensors(program: Any) -> dict[str, Any]:
-    fed = program.graph_signature.user_inputs
-    fakes = {node.name: node.meta.get("val") for node in program.graph.nodes if node.name in fed}
-    return {name: fake for name, fake in fakes.items() if isinstance(fake, torch.Tensor)}
+def _fed_sizes(program: Any) -> Iterator[tuple[str, int, Any]]:
+    """The name of each input, each of its axes that began as dynamic, and the inside of that size."""
+    for node in program.graph.nodes:
+        fake: Any = node.meta.get("val") if node.name in program.graph_signature.user_inputs else None
+        for dim, size in enumerate(fake.shape if isinstance(fake, torch.Tensor) else ()):
+            inside: Any = getattr(size, "node", None)
+            if inside is not None and inside.hint is not None:
+                yield node.name, dim, inside
 
 
 def input_sizes(program: Any) -> dict[Expression, InputSize]:
-    """By their symbols."""
-    found = {}
-    for name, fake in _fed_tensors(program).items():
-        insides: list[Any] = [getattr(size, "node", None) for size in fake.shape]
-        for dim, inside in enumerate(insides):
-            # torch may have put another axis' symbol in the place of its own.
-            symbols = (inside._expr, inside.expr) if inside is not None and inside.hint is not None else ()
-            found.update({symbol: InputSize(name, dim, inside.hint) for symbol in symbols if symbol.is_Symbol})
-    return found
+    """By their symbols. torch may have put another axis' symbol in the place of a size's own."""
+    return {
+        symbol: InputSize(name, dim, inside.hint, not inside.expr.is_number)
+        for name, dim, inside in _fed_sizes(program)
+        for symbol in (inside._expr, inside.expr)
+        if symbol.is_Symbol
+    }
 
 
-def noted_assumptions(program: Any) -> list[Noted]:
-    sizes: Any = (size for fake in _fed_tensors(program).values() for size in fake.shape)
-    known: Any = next(size.node.shape_env for size in sizes if isinstance(size, torch.SymInt))
-    askers = vars(known).get(_ASKERS, {})
+def noted_assumptions(program: Any) -> list[tuple[Expression, traceback.FrameSummary | None]]:
+    """torch.export's record of what it assumes, each with the frame that has asked, if that is known."""
+    known = next(_fed_sizes(program))[2].shape_env
     entries = [(guard.expr, guard.sloc.framework_loc) for guard in known.guards]
-    entries += [(each.expr, askers.get(each.expr)) for each in known.deferred_runtime_asserts.get(None, ())]
-    return [_noted(expression.xreplace(known.replacements), asker) for expression, asker in entries]
-
-
-def _noted(expression: Expression, asker: object) -> Noted:
-    file, name = (asker.filename, asker.name) if isinstance(asker, traceback.FrameSummary) else (torch.__file__, "")
-    place = ""
-    if isinstance(asker, traceback.FrameSummary) and is_the_users(file):
-        place = f"{file}:{asker.lineno}"
-    elif (os.path.basename(file), name) in _ASKERS_FOR_PYTHON:
-        place = "the model"
-    numbers = [float(side) for side in expression.args if side.is_Number] if expression.is_Equality else []
-    # A remainder of 0 is how `view` and its like check their sizes.
-    is_a_check = numbers == [0] and "Mod" in str(expression)
-    may_be_an_argument = bool(numbers) and not is_a_check and (not name or name in _CALLERS_OF_OPERATORS)
-    return Noted(expression, place, numbers[0] if may_be_an_argument else None)
+    entries += [(each.expr, None) for each in known.deferred_runtime_asserts.get(None, ())]
+    entries += vars(known).get(_OWN_RECORD, [])
+    return [
+        (expression.xreplace(known.replacements), asker if isinstance(asker, traceback.FrameSummary) else None)
+        for expression, asker in entries
+    ]
 
 
 def noting_the_asker(original: Callable[..., Any], number: Any, *place: Any) -> Any:
-    """Around one of the `GUARDS`. torch forgets who has asked, for the assumptions that it defers."""
-    known = number.shape_env
-    if known is None:
+    """Around one of the `GUARDS`. Where torch defers an assumption, it forgets the asker, or only narrows a range."""
+    known, expression = number.shape_env, number.expr
+    if known is None or not expression.free_symbols:
         return original(number, *place)
-    before = len(known.deferred_runtime_asserts.get(None, ()))
-    value = original(number, *place)
-    for entry in known.deferred_runtime_asserts.get(None, [])[before:]:
+
+    def assumed() -> object:
+        ranges = [known.var_to_range.get(symbol) for symbol in expression.free_symbols]
+        return len(known.deferred_runtime_asserts.get(None, ())), ranges
+
+    before, value = assumed(), original(number, *place)
+    if assumed() != before:
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
         frame = next(each for each in frames if not passes_on_a_number(each))
         asker = traceback.FrameSummary(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
-        vars(known).setdefault(_ASKERS, {})[entry.expr] = asker
+        vars(known).setdefault(_OWN_RECORD, []).append((has_value(expression, value), asker))
     return value
 
 
-def is_left_open(program: Any, expression: Expression) -> bool:
-    """Whether some axis in it has stayed dynamic."""
-    fed, sizes = _fed_tensors(program), input_sizes(program)
-    own = [sizes[symbol] for symbol in expression.free_symbols if symbol in sizes]
-    is_dynamic = [is_symbolic(fed[each.input].shape[each.dim]) for each in own]
-    return len(own) == len(expression.free_symbols) and any(is_dynamic)
+def runs_python(asker: traceback.FrameSummary) -> bool:
+    """Whether a frame of torch's asks on the model's behalf: in a strict capture, or to index a ModuleList."""
+    return (os.path.basename(asker.filename), asker.name) in _ASKERS_FOR_PYTHON
+
+
+def calls_operators(asker: traceback.FrameSummary) -> bool:
+    """The generated code of a body does, too."""
+    return asker.name in ("__torch_function__", "check", "run_node") or asker.filename.startswith("<")
 
 
 def is_not_one(size: Expression) -> Expression:
     return importlib.import_module("sympy").Ne(size, 1)
 
 
-def has_value(number: Any, value: float) -> Expression:
-    """`number` is the inside of a symbolic number."""
-    return importlib.import_module("sympy").Eq(number.expr, value, evaluate=False)
+def has_value(expression: Expression, value: float) -> Expression:
+    sympy = importlib.import_module("sympy")
+    if isinstance(value, bool):
+        return expression if value else sympy.Not(expression)
+    return sympy.Eq(expression, value, evaluate=False)
 
 
 def fixes_a_size(number: Any) -> bool:

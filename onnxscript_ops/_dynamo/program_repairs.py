@@ -58,6 +58,19 @@ def _float64_numbers(node: torch.fx.Node) -> list[float]:
     ]
 
 
+def refuse_float64(program: Any, export: Export) -> None:
+    """For a table used alone, whose file is not checked against the target runtime."""
+    if (runtime := export.settings.runtime) is None or export.will_finish:
+        return
+    for node, _, _ in programs.calls(program.graph_module):
+        if getattr(node.meta.get("val"), "dtype", None) == torch.float64:
+            export.refuse_if_strict(
+                f"{programs.name_of(node)} in {programs.where(node)} cannot be exported: {runtime.name} computes "
+                "float64 in float32. Compute in float32, or use ONNX Runtime and the default target."
+            )
+            return
+
+
 def refuse_lost_writes(program: Any, export: Export) -> None:
     """Our unfold, unlike aten's, is a copy."""
     roots: dict[Any, Any] = {}

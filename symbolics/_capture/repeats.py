@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Export, Subject, state_refusal, written_tensors
+from onnxscript_ops._interface import Export, Subject, seeding_refusal, state_refusal, written_tensors
 
 from .holdings import Snapshot, walk
 from .quiet import unheard
@@ -64,11 +64,7 @@ class Repeats:
         if self._first_that_runs(eager, input_for, (unlike_the_example, torch.clone)) is None:
             return ""
         if repeated := [where for state, where in eager.draws.items() if state in first_draws]:
-            return (
-                f"The draw in {repeated[0]} cannot be exported: the model seeds its generator, and so gets the same "
-                "noise on every call, while a file draws afresh. Draw once in __init__ and keep the result in a "
-                "buffer, or leave out the seeding."
-            )
+            return seeding_refusal(repeated[0])
         eager.rewind()
         if not self._signs.of_state or (eager.runs(call()) and are_close(first, eager.results)):
             return ""

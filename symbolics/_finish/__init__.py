@@ -12,6 +12,7 @@ from . import protos
 from .kernels import warn_of_missing_kernels
 from .known_sequences import has_sequences
 from .old_opsets import refuse_at_an_old_opset
+from .padded_pools import padded_pools
 from .runtime_limits import check_runtime_limits
 from .validity import check_validity
 from .vector_extremes import vector_extremes
@@ -29,7 +30,7 @@ def finish(model: Any, export: Export) -> onnx.ModelProto | None:
     survey, finished = protos.Survey(outline), None
     guards.require_survival((node.name for node in survey.nodes), export)
     refuse_at_an_old_opset(survey, export)
-    if survey.has_draws or has_sequences(survey) or narrow_nodes(survey) or vector_extremes(survey):
+    if survey.has_draws or any(finds(survey) for finds in (has_sequences, narrow_nodes, vector_extremes, padded_pools)):
         from .passes import run_passes  # onnx-ir takes a second to import, which most TorchScript exports are spared
 
         finished, outline = run_passes(model, export, survey)

@@ -18,6 +18,7 @@ from .known_sequences import unpack_known_sequences
 from .late_opsets import warn_of_a_late_opset
 from .noise_inputs import take_noise_as_inputs
 from .old_opsets import LOWEST_OPSET
+from .padded_pools import count_the_padding
 from .protos import Survey
 from .record import record_draws
 from .runtime_draws import check_the_seed, draw_in_float32, give_draws_an_axis, redraw_against_folding
@@ -34,7 +35,8 @@ def run_passes(
 ) -> tuple[onnx.ModelProto | None, onnx.ModelProto]:
     """Returns the new proto if one was given and has changed, and an outline of the finished file."""
     file = File(given if isinstance(given, ir.Model) else ir.serde.deserialize_model(given), export, survey)
-    for rewrite in (widen, lift_vector_extremes, unpack_known_sequences) if file.opset >= LOWEST_OPSET else (widen,):
+    from_opset_11 = (lift_vector_extremes, unpack_known_sequences) if file.opset >= LOWEST_OPSET else ()
+    for rewrite in (widen, count_the_padding, *from_opset_11):
         rewrite(file)
     if survey.has_draws:
         keeps_calls = export.settings.noise == "runtime" and export.settings.runtime is None

@@ -273,6 +273,10 @@ def traced_value(x: torch.Tensor) -> Any:
         return module("_C")._get_value_trace(x)
 
 
+def was_written_to(x: torch.Tensor) -> bool:
+    return not x.is_inference() and x._version > 0
+
+
 def set_traced_value(x: torch.Tensor, raw: Any) -> None:
     module("_C")._set_value_trace(x, raw)
 

@@ -3,15 +3,30 @@
 import io
 
 import onnx
+import onnxruntime
 import pytest
 import torch
-from harness import TORCH, check, export, export_as_is, export_warnings, model_of, op_counts, require, runner, tensors
+from harness import (
+    OLD_RUNTIME,
+    TORCH,
+    check,
+    export,
+    export_as_is,
+    export_warnings,
+    model_of,
+    no_export_warning,
+    op_counts,
+    require,
+    runner,
+    tensors,
+)
 
 import symbolics
 from onnxscript_ops._interface import Export, Settings
 from symbolics._finish import finish
 
 pytestmark = pytest.mark.smoke
+TYPE = onnx.TensorProto
 
 
 def test_external_weights_are_left_unread(tmp_path):
@@ -71,3 +86,66 @@ def test_narrow_types_are_widened(route):
     return torch.where(a, b, ~b), torch.maximum(a, b), torch.where(a, n, n.flip([0])), (x * 2**40).long().relu()
     """
     check(source, tensors((2, 3), (4, 5)), route, opset=17 if route != "dynamo" else None)
+
+
+@pytest.mark.skipif(TORCH < (2, 1), reason="this exporter cannot convert it")
+def test_a_move_of_bfloat16_without_a_kernel_gives_a_warning_that_names_the_provider():
+    with pytest.warns(symbolics.ExportWarning, match=r"Expand node .* bfloat16 .*CPUExecutionProvider"):
+        export(model_of("x.bfloat16().expand(2, -1).float()"), tensors((3,), (4,)), "trace")
+
+
+def file_of_one_node(op_type, opset, inputs, **attributes):
+    make = onnx.helper
+    fed = [make.make_tensor_value_info(f"in{at}", *each) for at, each in enumerate(inputs)]
+    node = make.make_node(op_type, [each.name for each in fed], ["y"], name="only", **attributes)
+    graph = make.make_graph([node], "g", fed, [make.make_tensor_value_info("y", inputs[0][0], [None] * 4)])
+    return make.make_model_gen_version(graph, opset_imports=[make.make_opsetid("", opset)])
+
+
+IMAGE = [1, 1, 4, 4]
+ONE_NODE = {
+    "late_opset": ("RoiAlign", 22, [(TYPE.FLOAT, IMAGE), (TYPE.FLOAT, [1, 4]), (TYPE.INT64, [1])], {}),
+    "half_draw": ("RandomNormalLike", 18, [(TYPE.FLOAT16, IMAGE)], {"seed": 1.0}),
+}
+
+
+@pytest.mark.skipif(OLD_RUNTIME, reason="this runtime has no opset 22")
+@pytest.mark.parametrize("name", ONE_NODE)
+def test_the_warning_about_a_kernel_agrees_with_the_runtime(name):
+    *arguments, attributes = ONE_NODE[name]
+    proto = file_of_one_node(*arguments, **attributes)
+    with export_warnings() as messages:
+        finish(proto, Export(Settings()))
+    try:
+        runner(proto)
+        assert not messages
+    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+        assert len(messages) == 1 and arguments[0] in messages[0]
+
+
+def test_no_warning_where_another_installed_provider_has_the_kernel(monkeypatch):
+    real = onnxruntime.InferenceSession
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["Other", "CPUExecutionProvider"])
+    monkeypatch.setattr(
+        onnxruntime, "InferenceSession", lambda *args, providers: providers == ["Other"] or real(*args, providers)
+    )
+    with no_export_warning():
+        finish(file_of_one_node("Acosh", 17, [(TYPE.DOUBLE, IMAGE)]), Export(Settings()))
+
+
+def test_a_constant_whose_data_is_external_gives_no_warning(tmp_path):
+    model, inputs = model_of("x + self.table", table=torch.randn(64, 64)), tensors((64, 64))
+    options = {"save_as_external_data": True, "convert_attribute": True}
+    onnx.save(export_as_is(model, inputs, "trace"), tmp_path / "m.onnx", **options)
+    with no_export_warning():
+        finish(onnx.load(tmp_path / "m.onnx", load_external_data=False), Export(Settings()))
+
+
+@pytest.mark.parametrize("lists_weights", [False, True])
+def test_large_weights_come_through_whole(lists_weights):
+    source = "self.layer(x) + torch.randn_like(x) * 0, self.kept * x[0, 0]"
+    model = model_of(source, layer=torch.nn.Linear(2304, 2304))
+    model.register_buffer("kept", torch.randn(40, 50).half().T)
+    options = {"keep_initializers_as_inputs": lists_weights, "do_constant_folding": False}
+    proto = check(model, tensors((2, 2304), (3, 2304)), "trace", seed=1, tolerance=1e-2, **options)
+    assert {each.name for each in proto.graph.input} == {"in0", *(model.state_dict() if lists_weights else ())}

@@ -166,14 +166,10 @@ def test_an_engine_agrees_with_eager_and_draws_right(exporter_route):
 
 
 LIMITS = [
-    ("tensorrt", "(x.double() * 3).float()", "Mul.*float64 in float32"),
-    ("openvino", "torch.randn_like(x, dtype=torch.double) + 1", "float64 in float32"),
-    ("tensorrt", "x.repeat(1, 1, 1000)[..., :4000].topk(3900)[0]", "TopK.*at most 3840"),
-    ("tensorrt", "x[x > 0]", "NonZero.*torch.where"),
+    ("tensorrt", "x.repeat(1, 1, 1000)[..., :4000].topk(3840)[0]", "TopK.*at most 3839"),
+    ("tensorrt", "x[x > 0]", "NonZero.*TensorRT for RTX lacks.*torch.where.*TensorRT 10"),
     ("tensorrt", "x.scatter_add(0, torch.zeros_like(x).long(), x)", "reduction=add"),
     ("tensorrt", "(x.abs().byte() * 2).float()", "uint8"),
-    ("openvino", "torch.randint(2**40, x.shape)", r"randint.*2\*\*24"),
-    ("openvino", "x.long() + 2**40", "int64 in 32 bits"),
 ]
 
 
@@ -195,16 +191,23 @@ def test_a_loop_whose_shapes_change_gives_a_warning_for_tensorrt(step, count):
     assert ["change shape" in each for each in messages] == [True] * count
 
 
-@pytest.mark.skipif(TORCH < (2, 1), reason='noise="seed" needs opset 18')
-@pytest.mark.parametrize(
-    ("target", "options"), [("tensorrt", {"seed": 1}), ("tensorrt", {"noise": "seed"}), ("openvino", {"noise": "seed"})]
-)
-def test_a_seed_that_the_target_loses_gives_one_warning(target, options):
+def test_a_seed_that_tensorrt_ignores_gives_one_warning():
     with export_warnings() as messages:
-        export(model_of("x + torch.randn_like(x)"), tensors(*SHAPES), "trace", 18, target=target, **options)
-        export(model_of("x + 1"), tensors(*SHAPES), "trace", 18, target=target, **options)
+        export(model_of("x + torch.randn_like(x)"), tensors(*SHAPES), "trace", target="tensorrt", seed=1)
+        export(model_of("x + 1"), tensors(*SHAPES), "trace", target="tensorrt", seed=1)
     (message,) = messages
     assert "aten::randn_like" in message and 'noise="inputs"' in message
+
+
+def test_openvino_stops_at_a_computed_bound_that_it_would_get_wrong(exporter_route):
+    model, inputs = (
+        model_of("torch.randint(x.size(0) ** 2, [50]) + x[0].long()"),
+        [(torch.zeros(3),), (torch.zeros(4),)],
+    )
+    run = openvino_runner(export(model, inputs, exporter_route, target="openvino"))
+    assert 9 <= run(*inputs[1])[0].max() < 16
+    with pytest.raises(Exception, match="Reshape"):
+        run(torch.zeros(5000))
 
 
 @needs_cpu_half

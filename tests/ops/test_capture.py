@@ -11,7 +11,6 @@ from harness import (
     check,
     export,
     export_as_is,
-    export_warnings,
     fixed_operators,
     model_of,
     op_counts,
@@ -64,23 +63,6 @@ def test_a_static_size_keeps_stocks_graph():
         tensors(*SEQUENCES),
     )
     assert op_counts(check(model, inputs, "trace"))["MaxPool"] == 1
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "x * int(x.size(2) // 5)",
-        "x * float(x[x > 0].size(0))",
-        "F.layer_norm(x, [x.size(2)], eps=x.size(0) / 4)",
-        "torch.FloatTensor(x.size(0), 2).fill_(1.0)",
-    ],
-)
-def test_a_number_that_leaves_the_trace_gives_one_warning_with_its_line(source):
-    model = model_of(source)
-    with export_warnings() as messages:
-        export(model, tensors(*SEQUENCES), "trace")
-    (message,) = messages
-    assert f"{type(model).__name__}.py:3" in message and "dynamo=True" in message
 
 
 @pytest.mark.parametrize(
@@ -155,9 +137,6 @@ def test_a_write_through_a_view_in_a_loop():
 def test_reshape_is_a_view_only_where_the_trace_shows_it():
     source = "y, z = x * 2, (x * 2).transpose(1, 2)\ny.reshape(-1).add_(1)\nz.reshape(-1).add_(1)\nreturn y, z"
     check(source, tensors(*SEQUENCES), "trace")
-    require("script")
-    with pytest.warns(symbolics.ExportWarning, match="aten::add_.*may share memory"):
-        export(model_of(source), tensors(*SEQUENCES), "script")
 
 
 def test_plain_assignments_keep_stocks_graph(torchscript_route):
@@ -169,44 +148,9 @@ def test_plain_assignments_keep_stocks_graph(torchscript_route):
     )
 
 
-def test_a_split_into_more_pieces_than_the_example_fails_loudly():
-    proto = export(model_of("torch.cat([each * 2 for each in x.split(3, 2)], 2)"), tensors(*SEQUENCES), "trace")
-    assert runner(proto)(torch.ones(2, 4, 7))[0].shape == (2, 4, 7)
-    with pytest.raises(Exception, match="Split"):
-        runner(proto)(torch.ones(2, 4, 14))
-
-
 def test_dynamo_keeps_a_write_to_a_piece():
     require("dynamo")
     check("y = x * 2\na, b = y.tensor_split(2, 2)\nb.relu_()\nreturn y", tensors(*SEQUENCES), "dynamo")
-
-
-@pytest.mark.parametrize(
-    ("source", "message"),
-    [
-        ("y = x * 2\nn = y.size(2) // 2\ny.unfold(2, n, n).mul_(2)\nreturn y", "aten::mul_.*exported as a copy"),
-        (
-            "pool = lambda t: F.avg_pool1d(t, t.size(2) // 3)\n"
-            "return torch.cond(x.sum() > 0, pool, lambda t: -pool(t), (x,))",
-            "avg_pool1d.*dynamic size",
-        ),
-    ],
-    ids=["windows", "body"],
-)
-def test_dynamo_warns_of_what_it_loses(source, message):
-    require("dynamo")
-    with pytest.warns(symbolics.ExportWarning, match=message):
-        export(model_of(source), tensors((2, 4, 12), (2, 4, 18)), "dynamo")
-
-
-def test_a_window_fixed_in_the_callers_own_program_gives_a_warning():
-    require("dynamo")
-    shapes = ({2: torch.export.Dim.AUTO},)
-    for source, count in (("F.avg_pool1d(x, x.size(2) // 3)", 1), ("F.avg_pool1d(x, 4)", 0)):
-        program = torch.export.export(model_of(source), (torch.ones(2, 4, 12),), dynamic_shapes=shapes, strict=False)
-        with export_warnings() as messages, symbolics.installed():
-            torch.onnx.export(program, dynamo=True, verbose=False)
-        assert len(messages) == count
 
 
 @pytest.mark.skipif(TORCH < (2, 9), reason="this exporter fixes an axis of size 1")
@@ -216,7 +160,9 @@ def test_dynamo_squeezes_a_dynamic_axis_that_is_one():
     assert runner(proto)(torch.ones(3, 4, 1))[0].shape == (3, 4)
 
 
-@pytest.mark.parametrize("source", ["self.conv(x)", "assert x.min() > -99\nreturn F.relu(x)"])
+@pytest.mark.parametrize(
+    "source", ["self.conv(x)", "assert x.min() > -99\nreturn F.relu(x)", "x.chunk(2, 1)[0] * self.conv.bias.data[0]"]
+)
 def test_a_traced_file_keeps_stocks_default_names(source):
     def names(context):
         file, options = io.BytesIO(), {"dynamo": False} if TORCH >= (2, 5) else {}

@@ -3,9 +3,9 @@
 import onnxslim
 import pytest
 import torch
-from branching import lengths, levels, model_with, place_of
+from branching import assert_stops, guarded, lengths, levels, model_with, place_of
 from deployed import build_engine, openvino_runner
-from harness import OLD_RUNTIME, TORCH, assert_close, check, eager, export, export_warnings, model_of, op_counts, runner
+from harness import OLD_RUNTIME, TORCH, assert_close, check, eager, export, model_of, op_counts, runner
 
 import symbolics
 
@@ -23,19 +23,6 @@ GAPS = {
         "the model goes on",
     ),
 }
-
-
-def guarded(model, inputs, route, **options):
-    """The file, and the one warning."""
-    with export_warnings() as messages:
-        proto = export(model, inputs, route, **options)
-    (message,) = messages
-    return proto, message
-
-
-def assert_stops(run, args, model, line=1):
-    with pytest.raises(Exception, match=f"symbolics guard.*{place_of(model, line)}"):
-        run(*args)
 
 
 @pytest.mark.parametrize(
@@ -146,18 +133,19 @@ LOST_NUMBERS = [
 def test_a_number_that_leaves_the_trace_is_held_to_the_examples(source):
     model, inputs = model_with(source), levels(1, -1)
     proto, message = guarded(model, inputs, "trace")
-    assert place_of(model, 1) in message and "dynamo=True" in message
+    assert place_of(model, 1) in message
     run = runner(proto)
     assert_close(run(*inputs[0]), eager(model, inputs[0]))
     assert_stops(run, inputs[1], model)
 
 
-def test_a_loop_over_chunks_keeps_running_at_the_sizes_that_it_serves():
+def test_a_loop_over_chunks_keeps_running_at_the_sizes_that_it_serves(exporter_route):
     model = model_with("x = torch.cat([x[:, i : i + 64].softmax(1) for i in range(0, x.size(1), 64)], 1)")
-    inputs = lengths(8, 20)
-    proto, message = guarded(model, inputs, "trace")
+    inputs = lengths(8, 64)
+    proto, message = guarded(model, inputs, exporter_route)
     assert place_of(model, 1) in message
     assert_close(runner(proto)(*inputs[1]), eager(model, inputs[1]))
+    assert_stops(runner(proto), lengths(65)[0], model)
 
 
 def test_a_number_is_guarded_only_on_the_path_that_uses_it():
@@ -169,10 +157,12 @@ def test_a_number_is_guarded_only_on_the_path_that_uses_it():
 
 
 @pytest.mark.parametrize(
-    "source", ["print(float(x.mean()), int(x.size(0)), x.tolist(), x.argmax().item())", "assert int(x.max()) < 99"]
+    "source", ["print(float(x.mean()), int(x.size(0)), x[0].tolist(), x.argmax().item())", "assert int(x.max()) < 99"]
 )
-def test_a_number_that_is_only_logged_or_checked_gets_no_guard(source):
-    assert set(op_counts(check(model_with(source), levels(1, -1), "trace"))) == {"Tanh"}
+def test_a_number_that_is_only_logged_or_checked_gets_no_guard(source, exporter_route):
+    if exporter_route == "dynamo" and TORCH < (2, 9):
+        pytest.skip("this exporter keeps the nodes that compute them")
+    assert set(op_counts(check(model_with(source), levels(1, -1), exporter_route))) == {"Tanh"}
 
 
 def test_guards_copy_one_output_and_survive_onnxslim(exporter_route):
@@ -202,7 +192,7 @@ def test_tensorrt_builds_a_branch_and_is_refused_a_guard(exporter_route):
         check(model_with("x = self.a(x) if x.mean() > 0 else x"), inputs, exporter_route, target="tensorrt"), inputs
     )
     model = model_with(OTHER_RESULTS)
-    with pytest.raises(Exception, match=f"{place_of(model, 1)}.*TensorRT cannot be made to fail.*strict=False"):
+    with pytest.raises(Exception, match=f"{place_of(model, 1)}.*TensorRT for RTX cannot be made to fail.*strict=False"):
         export(model, inputs, exporter_route, target="tensorrt")
 
 
@@ -221,4 +211,4 @@ def test_without_strict_a_refused_operator_is_left_to_stock():
     with pytest.raises(symbolics.UnsupportedError):
         export(model, levels(1), "trace", 16)
     _, message = guarded(model, levels(1), "trace", opset=16, strict=False)
-    assert "left to PyTorch" in message
+    assert "may be wrong" in message

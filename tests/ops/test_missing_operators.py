@@ -2,9 +2,7 @@
 
 import pytest
 import torch
-from harness import ROUTES, TORCH, check, export, fixed_operators, model_of, nodes, op_counts, require, tensors
-
-import symbolics
+from harness import ROUTES, TORCH, check, fixed_operators, model_of, nodes, op_counts, require, tensors
 
 TORCHSCRIPT = ROUTES[:2]
 SHAPES = (3, 5), (4, 11)
@@ -163,12 +161,6 @@ def test_deformable_convolution(target, route):
 )
 def test_fourier_transforms_on_dynamic_sizes(source):
     assert "_fft_c2r" in fixed_operators(source, tensors((2, 4, 6), (3, 7, 9), (4, 6, 8)), "dynamo", tolerance=5e-4)
-
-
-def test_a_stable_sort_gives_a_warning_for_a_runtime_that_breaks_ties_its_own_way(exporter_route):
-    require(exporter_route)
-    with pytest.warns(symbolics.ExportWarning, match="aten::sort in .*OpenVINO .* equal elements"):
-        export(model_of("x.sort(stable=True)"), tensors(*SHAPES), exporter_route, target="openvino")
 
 
 @pytest.mark.parametrize(

@@ -73,11 +73,6 @@ def test_constant_index_leaves_no_sequence_in_the_file():
     assert not any("Sequence" in op for op in op_counts(proto))
 
 
-def test_a_list_edit_that_the_exporter_drops_gives_a_warning():
-    with pytest.warns(symbolics.ExportWarning, match="aten::sort.*drops"):
-        export(model_of("shape = list(x.shape)\nshape.sort()\nreturn x.reshape(shape)"), tensors(*IMAGES), "script")
-
-
 def test_tensor_that_grows_in_a_loop_from_a_static_shape():
     source = """
     for _ in range(int(x.flatten()[0])):

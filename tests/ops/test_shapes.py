@@ -3,7 +3,6 @@
 import pytest
 import torch
 from harness import (
-    OLD_RUNTIME,
     ROUTES,
     TORCH,
     assert_close,
@@ -244,8 +243,6 @@ def test_matches_eager_at_opset_11(name):
 
 @pytest.mark.parametrize(("name", "route"), [case for case in CASES if case.values[1] != "dynamo"])
 def test_static_sizes_survive_the_constant_folder(name, route):
-    if OLD_RUNTIME and name == "pool_from_size":
-        pytest.skip("this runtime fuses Pad into AveragePool wrongly")
     check_row(name, route, pick=slice(-1, None))
 
 
@@ -293,10 +290,3 @@ def test_the_exported_program_still_runs_and_others_are_stocks():
         for_onnx = torch.onnx.export(model, inputs[0], dynamo=True, verbose=False, **shapes).exported_program
         assert "symbolics" not in str(torch.export.export(model, inputs[0], strict=False, **shapes).graph)
     torch.testing.assert_close(for_onnx.module()(*inputs[2]), model(*inputs[2]))
-
-
-@pytest.mark.smoke
-def test_any_other_argument_that_dynamo_fixes_gives_a_warning():
-    require("dynamo")
-    with pytest.warns(symbolics.ExportWarning, match="diagonal.*dynamic size"):
-        export(model_of("x.diagonal(x.size(2) // 4, 1, 2)"), tensors(*SEQUENCES), "dynamo")

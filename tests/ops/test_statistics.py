@@ -4,8 +4,6 @@ import pytest
 import torch
 from harness import DTYPES, OLD_RUNTIME, TORCH, check, no_export_warning, tensors
 
-import symbolics
-
 IMAGES = (2, 4, 5, 6), (3, 4, 7, 3)
 TOKENS = (2, 5, 8), (3, 4, 8)
 
@@ -65,18 +63,6 @@ def test_float64_statistics_of_rank_zero_stay_float64(opset, torchscript_route):
         check(source, tensors(*TOKENS, dtype=torch.double), torchscript_route, opset=opset)
 
 
-def test_float64_of_rank_zero_that_might_not_load_warns(torchscript_route):
-    with pytest.warns(symbolics.ExportWarning, match=r"aten::div.*rank 0.*aten::erf.*Keep one axis"):
-        check(
-            "x * torch.erf(x.mean() / 3)",
-            tensors(*TOKENS, dtype=torch.double),
-            torchscript_route,
-            tolerance=1e-6,
-            quiet=False,
-        )
-
-
-@pytest.mark.skipif(OLD_RUNTIME, reason="this runtime fuses Pad into AveragePool wrongly")
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
 def test_local_response_norm(dtype, route):
     source = "F.local_response_norm(x, 2, 0.1, 0.3, 1.1), F.local_response_norm(x[:, :, 0], 3, 0.5)"

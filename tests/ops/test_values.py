@@ -1,10 +1,23 @@
 """Operators on which stock's file gives wrong values. Each row names the lowerings that it must reach."""
 
+import math
+
 import pytest
 import torch
-from harness import DTYPES, ROUTES, TORCH, check, export, fixed_operators, model_of, needs_cpu_half, require, tensors
-
-import symbolics
+from harness import (
+    DTYPES,
+    ROUTES,
+    TORCH,
+    check,
+    export,
+    fixed_operators,
+    model_of,
+    needs_cpu_half,
+    op_counts,
+    require,
+    runner,
+    tensors,
+)
 
 ROWS_OF = (2, 5), (3, 8)
 TORCHSCRIPT = ROUTES[:2]
@@ -110,11 +123,80 @@ def test_integer_relu_before_opset_14():
     check("(x * 9).int().relu()", tensors(*ROWS_OF), "trace", opset=13)
 
 
-def test_index_put_accumulates(torchscript_route):
-    source = GROUPS + "x.index_put([index], x, accumulate=True)"
-    check(source, tensors(*ROWS_OF), torchscript_route, opset=16)
-    with pytest.warns(symbolics.ExportWarning, match="aten::index_put.*opset 16"):
-        export(model_of(source), tensors(*ROWS_OF), torchscript_route, opset=13)
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x.index_put([torch.tensor([0, 0, -1])], x[:3], accumulate=True)",
+        "x.index_put([torch.tensor([[0], [0]]), torch.tensor([1, 1, -1])], x[0, 0], accumulate=True)",
+        "x.index_put([x[:, :, 0] > 1], x[0, 0], accumulate=True)",
+    ],
+)
+@pytest.mark.parametrize(("opset", "dtype"), [(11, torch.float32), (15, torch.int64), (None, torch.float16)], ids=str)
+def test_index_put_accumulates(source, opset, dtype, route):
+    if (route == "dynamo" and opset) or (dtype == torch.float16 and TORCH < (2, 2)):
+        pytest.skip("dynamo has no old opsets, and older versions no float16 kernel")
+    assert "index_put" in " ".join(
+        fixed_operators(source, tensors((3, 4, 5), (5, 4, 6), dtype=dtype), route, opset=opset)
+    )
+
+
+@pytest.mark.parametrize("indices", ["[None, rows]", "[rows, None, rows]"])
+def test_index_put_accumulates_beside_whole_axes(indices):
+    source = f"rows = torch.tensor([1, 1])\nreturn torch.ops.aten.index_put(x, {indices}, x[0, 0, 0], True)"
+    assert "index_put" in fixed_operators(source, tensors((3, 4, 5), (5, 4, 6)), "trace")
+
+
+def test_a_sum_before_opset_16_keeps_a_small_value_beside_a_huge_one():
+    inputs = [(torch.tensor(each),) for each in ([-1e30, 0.0, 1.0, 2.0], [1e30, 0.0, 1.0, 2.0, math.inf, 3.0])]
+    source = "torch.zeros(3).index_add(0, torch.arange(x.size(0)) // 2, x)"
+    assert "index_add" in fixed_operators(source, inputs, "trace", opset=14)
+
+
+@pytest.mark.parametrize("dtype", ["int", "byte", "long"])
+def test_integer_extremes_at_opset_11(dtype):
+    source = (
+        f"n = (x.abs() * 9).{dtype}()\nreturn torch.maximum(n, n.flip([0])), torch.minimum(n, n.flip([1])).clamp(2, 9)"
+    )
+    assert not {"Max", "Min", "Clip"} & set(op_counts(check(source, tensors(*ROWS_OF), "trace", opset=11)))
+
+
+def test_a_diagonal_whose_offset_comes_from_a_size():
+    source = "x.diagonal(x.size(0) // 2, 2, 0), x.diagonal(1 - x.size(0) // 2, 1, 2)"
+    assert "diagonal" in fixed_operators(source, tensors((3, 4, 5), (6, 4, 9)), "trace")
+
+
+@pytest.mark.skipif(TORCH < (2, 9), reason="this exporter cannot capture them")
+def test_math_on_a_size_on_dynamo():
+    assert fixed_operators("x / math.sqrt(x.size(0)) * float(x.size(1))", tensors(*ROWS_OF), "dynamo")
+
+
+def test_every_convolution_that_is_grouped_by_the_batch(exporter_route):
+    source = """
+    kernels = x[:, :, None, :3, :3].expand(-1, -1, 4, -1, -1).flatten(0, 1) * 0.1
+    for _ in range(3):
+        x = F.conv2d(x.flatten(0, 1)[None], kernels, padding=1, groups=x.size(0)).view(x.shape)
+    return x
+    """
+    assert not op_counts(check(source, tensors((2, 4, 5, 5), (3, 4, 5, 5)), exporter_route, tolerance=1e-3))["Conv"]
+
+
+def test_a_singular_matrix_has_no_finite_inverse(exporter_route):
+    run = runner(export(model_of("torch.linalg.inv(x)"), tensors((2, 3, 3), (3, 4, 4)), exporter_route))
+    for size in (3, 4, 8):
+        singular = torch.randint(-9, 9, (200, size, size - 1)) @ torch.randint(-9, 9, (200, size - 1, size))
+        assert not torch.from_numpy(run(singular.float())[0]).isfinite().flatten(1).all(1).any()
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_multinomial_of_weights_that_eager_rejects_gives_a_class(count, exporter_route):
+    run = runner(export(model_of(f"x.multinomial({count}, True)"), [(torch.rand(2, 4),)], exporter_route))
+    (classes,) = run(torch.tensor([[0.0] * 4, [math.nan] * 4]))
+    assert classes.min() >= 0 and classes.max() < 4
+
+
+def test_randint_of_an_empty_range_gives_its_lower_bound(exporter_route):
+    run = runner(export(model_of("torch.randint(3, x.size(0), [50])"), tensors((9,), (5,)), exporter_route))
+    assert set(run(torch.ones(1))[0]) == {3} and set(run(torch.ones(5))[0]) == {3, 4}
 
 
 @pytest.mark.skipif(TORCH < (2, 1), reason="eager cannot resize bytes")

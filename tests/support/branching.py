@@ -1,7 +1,8 @@
 """Models with Python branches, and inputs that take each side."""
 
+import pytest
 import torch
-from harness import model_of
+from harness import export, export_warnings, model_of
 from torch import nn
 
 
@@ -30,3 +31,16 @@ def model_with(source, arguments="x"):
 def place_of(model, line):
     """Of a line of the source, counted from 1."""
     return f"{type(model).__name__}.py:{line + 2}"
+
+
+def guarded(model, inputs, route, **options):
+    """The file, and the one warning."""
+    with export_warnings() as messages:
+        proto = export(model, inputs, route, **options)
+    (message,) = messages
+    return proto, message
+
+
+def assert_stops(run, args, model, line=1):
+    with pytest.raises(Exception, match=f"symbolics guard.*{place_of(model, line)}"):
+        run(*args)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import torch
 
 from ..._core import aten
+from ..._core.locations import is_the_users
 from .. import private_torch, programs
 from ..private_torch import Expression
 from .predictions import Miss, Predictions, Values
@@ -41,9 +42,15 @@ _CAUSES = {
 class Record:
     def __init__(self, program: torch.export.ExportedProgram) -> None:
         self._program = program
-        self._example: Values = {symbol: size.example for symbol, size in private_torch.input_sizes(program).items()}
-        noted = private_torch.noted_assumptions(program) if self._example else []
-        self._noted = [each for each in noted if set() < each.expression.free_symbols <= self._example.keys()]
+        self._sizes = private_torch.input_sizes(program)
+        self._example: Values = {symbol: size.example for symbol, size in self._sizes.items()}
+        noted = private_torch.noted_assumptions(program) if self._sizes else []
+        self._noted = [(expression, asker) for expression, asker in noted if self.is_open(expression)]
+
+    def is_open(self, expression: Expression) -> bool:
+        """Whether it is about the inputs' sizes alone, and some of those have stayed dynamic."""
+        symbols = expression.free_symbols
+        return symbols <= self._sizes.keys() and any(self._sizes[each].is_dynamic for each in symbols)
 
     def is_false_nearby(self, expression: Expression) -> bool:
         """At twice or four times some size of the example, and so not only for small or odd ones."""
@@ -55,7 +62,8 @@ class Record:
         predictions = Predictions(self._program)
         sizes = (size for size in predictions.sizes() if size.free_symbols <= self._example.keys())
         implied = [private_torch.is_not_one(size) for size in sizes]
-        breaking = {each: self._breaking(each) for each in (*(noted.expression for noted in self._noted), *implied)}
+        noted = [expression for expression, _ in self._noted]
+        breaking = {each: self._breaking(each) for each in dict.fromkeys([*noted, *implied])}
         findings: dict[Expression, Finding] = {}
         for values in _distinct([each for tries in breaking.values() for each in (*tries[:1], *tries[-1:])]):
             for node, miss in predictions.misses(values):
@@ -86,20 +94,37 @@ class Record:
 
     def unwatched_findings(self) -> Iterator[Finding]:
         """What has reached Python, in a program whose capture we have not watched."""
-        for noted in self._noted:
-            if noted.python_place:
-                yield Finding(noted.expression, noted.python_place, _BY_PYTHON)
+        for expression, asker in self._noted:
+            if asker and is_the_users(asker.filename):
+                yield Finding(expression, f"{asker.filename}:{asker.lineno}", _BY_PYTHON)
+        yield from self._by_torch_for_python()
         yield from self._pinned_arguments(list(programs.calls(self._program.graph_module)))
 
-    def pinned_in_bodies(self) -> Iterator[Finding]:
+    def findings_in_bodies(self) -> Iterator[Finding]:
         """The body of a torch.cond is never watched."""
-        return self._pinned_arguments([call for call in programs.calls(self._program.graph_module) if call.body])
+        if calls := [call for call in programs.calls(self._program.graph_module) if call.body]:
+            yield from self._pinned_arguments(calls)
+            yield from self._by_torch_for_python()
+
+    def _by_torch_for_python(self) -> Iterator[Finding]:
+        for expression, asker in self._noted:
+            if asker and private_torch.runs_python(asker):
+                yield Finding(expression, "the model", _BY_PYTHON)
 
     def _pinned_arguments(self, calls: Sequence[programs.Call]) -> Iterator[Finding]:
-        for noted in (each for each in self._noted if each.pinned_at is not None):
-            takers = (call.node for call in calls if noted.pinned_at in list(_plain_numbers(call.node)))
-            if taker := next(takers, None):
-                yield Finding(noted.expression, programs.where(taker), PINNED_ARGUMENT)
+        for expression, asker in self._noted:
+            number = _pinned_number(expression)
+            if number is not None and (asker is None or private_torch.calls_operators(asker)):
+                takers = (call.node for call in calls if number in list(_plain_numbers(call.node)))
+                if taker := next(takers, None):
+                    yield Finding(expression, programs.where(taker), PINNED_ARGUMENT)
+
+
+def _pinned_number(expression: Expression) -> float | None:
+    numbers = [float(side) for side in expression.args if side.is_Number] if expression.is_Equality else []
+    # A remainder of 0 is how `view` and its like check their sizes.
+    is_a_check = numbers == [0] and "Mod" in str(expression)
+    return numbers[0] if numbers and not is_a_check else None
 
 
 def _plain_numbers(node: torch.fx.Node) -> Iterator[float]:

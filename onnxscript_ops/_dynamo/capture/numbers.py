@@ -38,7 +38,7 @@ class Numbers:
         self.taken_by_torch: list[Finding] = []
 
     def of_sizes(self, number: Any, tell_torch: Callable[[], _Plain]) -> _Plain:
-        expression = private_torch.has_value(number, number.hint)
+        expression = private_torch.has_value(number.expr, number.pytype(number.hint))
         if not all(symbol.name in self._watched.axes for symbol in expression.free_symbols):
             return tell_torch()
         taker = callers.taking_code()

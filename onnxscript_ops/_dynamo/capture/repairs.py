@@ -52,6 +52,7 @@ def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
     private_torch.register_for_complex_arguments(kwargs["registry"], translator.table_for_complex_arguments())
     export = translator.export()
     program_repairs.refuse_lost_writes(program, export)
+    program_repairs.refuse_float64(program, export)
     findings = [] if export.is_watched else size_guards.announced_findings(program, export)
     prepared = original(program, **kwargs)
     if not export.is_watched:

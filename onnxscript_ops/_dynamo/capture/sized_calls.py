@@ -29,6 +29,8 @@ _SEQUENCES = (list, tuple, torch.Size)
 def reroute(call: Callable[[], Any], function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Make one call of the model's. `call` makes it as torch.export would."""
     stand_in = _stand_ins().get(function)
+    if function is torch.tensor and not args:  # torch.export looks for `data` by position
+        stand_in = _as_tensor
     if stand_in is None and function not in (functional.interpolate, *_SQUEEZES):
         return call()
     arguments = calls.bind(function, args, kwargs)

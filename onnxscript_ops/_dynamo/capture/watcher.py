@@ -293,9 +293,9 @@ class Watcher:
         if self._run.is_trial or not self.axes:
             return
         record = Record(program)
-        for each in (*self._numbers.taken_by_torch, *record.mispredictions(), *record.pinned_in_bodies()):
-            formula = SizeFormula(each.expression, self.axes, self.formulas)
-            if private_torch.is_left_open(program, each.expression):
+        for each in (*self._numbers.taken_by_torch, *record.mispredictions(), *record.findings_in_bodies()):
+            if record.is_open(each.expression):
+                formula = SizeFormula(each.expression, self.axes, self.formulas)
                 self._run.assume(Assumption(formula, each.where, each.cause, each.way_out, each.is_about_rank))
 
 

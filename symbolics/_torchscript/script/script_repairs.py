@@ -23,11 +23,6 @@ def repair(graph: Any, has_float64: bool, export: Export) -> None:
     for kind in ("aten::reverse", "aten::sort", "aten::clear", "aten::remove"):
         for node in graph.findAllNodes(kind):
             _refuse_if_dropped(node, export)
-    for node in graph.findAllNodes("aten::manual_seed"):
-        export.refuse_if_strict(
-            f"torch.manual_seed in {locations.of_node(node)} cannot be exported: the file would draw afresh on every "
-            "run. Draw once in __init__, and keep the result in a buffer."
-        )
     for node in graph.findAllNodes("aten::Int"):
         _keep_truncation(graph, node)
 

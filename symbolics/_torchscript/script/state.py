@@ -1,27 +1,37 @@
-"""Refusing a script that keeps state between calls. Its attributes are not Python's, so copies of it are compared."""
+"""Refusing a script that keeps state or seeds itself. Its attributes are not Python's, so copies of it are compared."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Export, state_refusal
+from onnxscript_ops._interface import Export, seeding_refusal, state_refusal
 
 from ..._capture.repeats import are_close, like_an_image, tensors_in, unlike_the_example
 from .. import facts, locations, private_torch
+from ..graph import draw_order
 
 
-def refuse_state(model: object, args: Sequence[object], export: Export) -> None:
-    if not isinstance(model, torch.jit.ScriptModule):
-        return
-    writes = (node for node in facts.all_nodes(private_torch.inlined_graph(model)) if _attribute_written_by(node))
+def refuse_state(model: Any, args: Sequence[object], export: Export) -> None:
+    graph = getattr(model, "forward", model).inlined_graph
+    nodes = list(facts.all_nodes(graph))
+    for node in nodes:
+        if node.kind() == "aten::manual_seed" and any(map(draw_order.is_drawing, nodes)):
+            export.refuse_if_strict(seeding_refusal(locations.of_node(node)))
+    writes = (node for node in nodes if _attribute_written_by(node))
     # torch's own layers keep statistics that their results do not depend on.
-    write = next((node for node in writes if ":" in locations.of_node(node)), None)
+    write = next((node for node in writes if ":" in _place_of(node)), None)
     if write is not None and _differs_once_used(model, args):
-        export.refuse_if_strict(state_refusal(f"`{_attribute_written_by(write)}`", locations.of_node(write)))
+        export.refuse_if_strict(state_refusal(f"`{_attribute_written_by(write)}`", _place_of(write)))
+
+
+def _place_of(write: torch.Node) -> str:
+    """An assignment has none, but its value may."""
+    return locations.of_node(write) or locations.of_node(write.inputsAt(write.inputsSize() - 1).node())
 
 
 def _differs_once_used(model: torch.nn.Module, args: Sequence[object]) -> bool:

@@ -32,6 +32,9 @@ class Tracer(Protocol):
 
     def unwatched(self) -> AbstractContextManager[object]: ...
 
+    def as_in_python(self, number: torch.Tensor) -> torch.Tensor:
+        """In float64, if it is arithmetic on sizes."""
+
     def lose(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
         """Python takes the number out of this tensor, or out of the one that is returned in its place."""
 
@@ -154,17 +157,18 @@ class Number(StandIn):
 
 
 @contextlib.contextmanager
-def rounding_as_items() -> Iterator[None]:
+def rounding_as_items(tracer: Tracer) -> Iterator[None]:
     """A tensor has no `__ceil__`, so `math.ceil(n / 8)` would take a plain float, which few sizes share."""
     methods = {"__ceil__": torch.ceil, "__floor__": torch.floor}
     with contextlib.ExitStack() as undo:
         for name in (each for each in methods if not hasattr(torch.Tensor, each)):
-            setattr(torch.Tensor, name, functools.partialmethod(_rounded_item, methods[name]))
+            setattr(torch.Tensor, name, functools.partialmethod(_rounded_item, tracer, methods[name]))
             undo.callback(delattr, torch.Tensor, name)
         yield
 
 
-def _rounded_item(tensor: torch.Tensor, rounded: Callable[[torch.Tensor], torch.Tensor]) -> object:
+def _rounded_item(tensor: torch.Tensor, tracer: Tracer, rounded: Callable[[torch.Tensor], torch.Tensor]) -> object:
+    tensor = tracer.as_in_python(tensor)
     return (rounded(tensor) if tensor.is_floating_point() else tensor).long().item()
 
 

@@ -62,6 +62,16 @@ class Losses:
     has_float64: bool
     found: list[Loss] = field(default_factory=list)
     _indices: dict[Any, tuple[Loss, int]] = field(default_factory=dict)  # by a node that marks when it happened
+    _in_float64: dict[int, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict)  # by the first one's id
+
+    def as_in_python(self, number: torch.Tensor) -> torch.Tensor:
+        """The tracer computes `0.7 * size` in float32, which `int` or `math.ceil` may round to another number."""
+        is_unchanged = id(number) in self._in_float64 and not private_torch.was_written_to(number)
+        return self._in_float64[id(number)][1] if is_unchanged else number
+
+    def _is_arithmetic_on_sizes(self, name: str, args: Sequence[Any]) -> bool:
+        are_sizes = (is_size(each) or id(each) in self._in_float64 for each in args)
+        return _ARITHMETIC.fullmatch(name.strip("_")) is not None and all(are_sizes)
 
     def converted(self, x: torch.Tensor, operator: str, place: Place, guard: Callable[[], None] | None) -> None:
         """Python has taken the number out of a tensor."""
@@ -116,14 +126,12 @@ class Losses:
                     error, f"symbolics: interpolate takes no scale that comes from a size. {composites.SCALE_WAY_OUT}."
                 )
             raise
-        if (
-            self.has_float64
-            and is_number(result)
-            and result.dtype == torch.float32
-            and _is_arithmetic_on_sizes(name, args)
-        ):
-            # Python would have computed this in float64.
-            return function(*(each.double() if is_number(each) else each for each in args), **kwargs)
+        is_new_float = is_number(result) and result.dtype == torch.float32 and all(result is not each for each in args)
+        if is_new_float and self._is_arithmetic_on_sizes(name, args):
+            wide = function(*(self.as_in_python(each).double() if is_number(each) else each for each in args), **kwargs)
+            if self.has_float64:
+                return wide
+            self._in_float64[id(result)] = result, wide
 
         first = result[0] if isinstance(result, (list, tuple)) and result else result
         if isinstance(first, torch.Tensor) and name != "to":
@@ -197,10 +205,6 @@ def _stacked(item: Any, like: torch.Tensor) -> torch.Tensor:
     if isinstance(item, (list, tuple)):
         return torch.stack([_stacked(each, like) for each in item])
     return (item if is_number(item) else torch.tensor(item, dtype=like.dtype)).to(like.device, like.dtype)
-
-
-def _is_arithmetic_on_sizes(name: str, args: Sequence[Any]) -> bool:
-    return _ARITHMETIC.fullmatch(name.strip("_")) is not None and all(map(is_size, args))
 
 
 def is_size(given: Any) -> bool:

@@ -68,7 +68,7 @@ def watched(
             watcher.reads = stack.enter_context(reads_mode()(watcher))
             if aten.torch_version() < (2, 2):
                 patches.hook(private_torch.NEW_TENSOR, watcher.new_tensor)
-        stack.enter_context(rounding_as_items())
+        stack.enter_context(rounding_as_items(watcher))
         stack.enter_context(watcher)
         yield watcher.conditions
 

@@ -80,6 +80,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
         with self.unseen():
             return original(cls, *args, **kwargs)
 
+    def as_in_python(self, number: torch.Tensor) -> torch.Tensor:
+        return self.losses.as_in_python(number) if self.is_open and self.widest_float == torch.float64 else number
+
     def with_plain_numbers(self, results: object) -> object:
         """The tracer takes nothing else for a number that the model returns."""
         if not self._has_linked:
@@ -133,6 +136,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return convert(self._ask(args[0]))
         if name in ("__get__", "__set__") and func.__self__ is torch.Tensor.data:
             return self._get_data(args[0]) if name == "__get__" else self._set_data(*args)
+        if name in _CONVERSIONS:
+            args = [self.as_in_python(args[0]), *args[1:]]
         if name == "item" and (linked := self._linked_item(args[0])) is not None:
             return linked
         if name == "__len__" and args[0].dim():

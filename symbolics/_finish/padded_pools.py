@@ -1,0 +1,45 @@
+"""Keeping ONNX Runtime 1.19 from spoiling an AveragePool that follows a Pad.
+
+It moves the padding into the pool, which then leaves the zeros out of its count. On a pool without padding of its own,
+`count_include_pad=1` changes nothing, and stays right after that move. Later versions need no help, and Python 3.9 has
+none of them, so the file changes only where that version is the installed one.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+from typing import TYPE_CHECKING
+
+from .protos import Survey
+
+if TYPE_CHECKING:
+    from .file import File
+
+
+def padded_pools(survey: Survey) -> set[str]:
+    """The names of their outputs."""
+    found = set()
+    for node in (each for each in survey.nodes if each.op_type == "AveragePool"):
+        settings = {each.name: each.i or any(each.ints) for each in node.attribute}
+        source = survey.makers.get(node.input[0])
+        is_plain = not any(settings.get(name) for name in ("pads", "ceil_mode", "count_include_pad"))
+        if is_plain and source is not None and source.op_type == "Pad" and _runtime_fuses_wrongly():
+            found.add(node.output[0])
+    return found
+
+
+def count_the_padding(file: File) -> None:
+    import onnx_ir as ir
+
+    names = padded_pools(file.survey)
+    for node in (each for each, _ in file.nodes() if each.outputs and each.outputs[0].name in names):
+        node.attributes["count_include_pad"] = ir.AttrInt64("count_include_pad", 1)
+        file.has_changed = True
+
+
+@functools.cache
+def _runtime_fuses_wrongly() -> bool:
+    names = ("onnxruntime", "onnxruntime-gpu")
+    installed = (each for name in names for each in importlib.metadata.distributions(name=name))
+    return any(each.version.startswith("1.19.") for each in installed)
