@@ -56,6 +56,10 @@ class Lineage:
     def record_constant(self, describe: Callable[[], str], value: Hashable) -> None:
         self._origins[value] = _Origin(describe, (), _NO_SOURCES)
 
+    def record_alias(self, value: Hashable, of: Hashable) -> None:
+        """A step that changes no element, and that a graph has at some sizes only."""
+        self._origins[value], self._owners[value] = self._current(of)[0], self._owner(of)
+
     def sources(self, value: Hashable) -> frozenset[Hashable]:
         """Empty for a value that is the same for every input."""
         return _joined([origin.sources for origin in self._current(value)])

@@ -73,7 +73,7 @@ class DynamoHooks:
         except Exception as error:
             if not first.lost_number_at or isinstance(error, UnsupportedError):
                 raise
-        second = Habits(first.uses_squeezed_ranks, guards_every_number=True)
+        second = Habits(guards_every_number=True)
         try:
             return self._attempt_with(second, original, args, kwargs)
         except Exception as error:

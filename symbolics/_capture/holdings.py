@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 import types
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -30,58 +31,89 @@ class Holding(NamedTuple):
         return ".".join(str(step) for step in self.path if step not in _REGISTRIES)
 
 
-def walk(root: object) -> Iterator[Holding]:
-    """An object's attributes come as one dict, under the object's own path."""
+def _parts(item: object, depth: int) -> tuple[Collection[object], int]:
+    """What an item holds, and how many plain objects those lie in. An object holds one dict, of its attributes."""
+    if type(item) in weakref.ProxyTypes or isinstance(item, _OPAQUE):
+        return (), depth
+    if isinstance(item, (*CONTAINERS, tuple)):
+        return item.values() if isinstance(item, dict) else item, depth
+    if isinstance(item, torch.nn.Module):
+        return [vars(item)], 0
+    return [vars(item)] if depth < _MOST_NESTED_OBJECTS and hasattr(item, "__dict__") else (), depth + 1
+
+
+def held(root: object) -> Iterator[object]:
+    """Each object once, but for numbers and strings. Every export needs this, so it makes no names."""
+    pending, seen = deque([(root, 0)]), set[int]()
+    while pending:
+        item, depth = pending.popleft()
+        if id(item) not in seen and type(item) not in weakref.ProxyTypes:
+            seen.add(id(item))
+            yield item
+            parts, depth = _parts(item, depth)
+            pending += [(each, depth) for each in parts if type(each) not in _PLAIN]
+
+
+def leaves(root: object) -> Iterator[Holding]:
+    """All that holds nothing more, numbers and strings too."""
     pending, seen = deque([(Holding((), root), 0)]), set[int]()
     while pending:
         holding, depth = pending.popleft()
         path, item = holding
-        yield holding
-        if type(item) in _PLAIN or type(item) in weakref.ProxyTypes or id(item) in seen:
-            continue
-        seen.add(id(item))
-        if isinstance(item, (*CONTAINERS, tuple)):
-            entries = item.items() if isinstance(item, dict) else enumerate(item)
-            pending.extend((Holding((*path, key), each), depth) for key, each in entries)
-        elif isinstance(item, torch.nn.Module):
-            pending.append((Holding(path, vars(item)), 0))
-        elif depth < _MOST_NESTED_OBJECTS and not isinstance(item, _OPAQUE) and hasattr(item, "__dict__"):
-            pending.append((Holding(path, vars(item)), depth + 1))
+        parts, depth = _parts(item, depth)
+        is_container = type(item) not in weakref.ProxyTypes and isinstance(item, (*CONTAINERS, tuple))
+        if not parts and not is_container:
+            yield holding
+        elif id(item) not in seen:
+            seen.add(id(item))
+            keys = item if isinstance(item, dict) else range(len(parts))
+            paths = [(*path, key) for key in keys] if is_container else [path]
+            pending += [(Holding(*each), depth) for each in zip(paths, parts)]
+
+
+class Fingerprint:
+    """Tells quickly whether anything has been replaced or written to since. It misses a write through `.data`."""
+
+    def __init__(self, root: object) -> None:
+        items = list(held(root))
+        self._containers = [each for each in items if isinstance(each, CONTAINERS)]
+        self._tensors = [each for each in items if isinstance(each, torch.Tensor) and not each.is_inference()]
+        self._before = self._now()
+
+    def _now(self) -> tuple[list[object], list[int]]:
+        filled = [each for each in self._containers if each]
+        parts = [part for each in filled for part in (each.values() if isinstance(each, dict) else each)]
+        return parts, [each._version for each in self._tensors]
+
+    def has_changed(self) -> bool:
+        (parts, versions), (old_parts, old_versions) = self._now(), self._before
+        return versions != old_versions or len(parts) != len(old_parts) or any(map(operator.is_not, parts, old_parts))
 
 
 class Snapshot:
-    """Tells what has been replaced or written to since. It misses a write through `.data`, unless it `reads_values`."""
+    """Tells what has another value since, and where that has happened."""
 
-    def __init__(self, root: object, reads_values: bool = False) -> None:
-        self._root, self._reads_values = root, reads_values
+    def __init__(self, root: object) -> None:
+        self._root = root
         # The holdings keep their items alive, so no id is used twice.
-        self._marks = {each.path: (each, self._mark(each.item)) for each in walk(root) if _is_a_leaf(each.item)}
+        self._marks = {each.path: (each, _mark(each.item)) for each in leaves(root)}
 
     def changes(self) -> list[Holding]:
-        now = {each.path: each for each in walk(self._root) if _is_a_leaf(each.item)}
+        now = {each.path: each for each in leaves(self._root)}
         gone = [holding for path, (holding, _) in self._marks.items() if path not in now]
-        return [each for each in now.values() if self._differs(each.path, each.item)] + gone
+        return [each for each in now.values() if self._differs(each)] + gone
 
-    def _differs(self, path: tuple[Hashable, ...], item: object) -> bool:
-        return path not in self._marks or self._marks[path][1] != self._mark(item)
-
-    def _mark(self, item: object) -> Hashable:
-        if type(item) in _PLAIN:
-            return repr(item)
-        if type(item) in weakref.ProxyTypes or not isinstance(item, torch.Tensor):
-            return id(item)
-        if self._reads_values and is_plain(item):
-            return item.shape, repr(item.detach().sum().item())
-        return id(item), None if item.is_inference() else item._version
+    def _differs(self, holding: Holding) -> bool:
+        return holding.path not in self._marks or self._marks[holding.path][1] != _mark(holding.item)
 
     def line_that_changes(self, path: tuple[Hashable, ...], call: Callable[[], object]) -> str:
         """The line of the user's after which `call` has first changed what lies at `path`, if one is found."""
-        before, lines, found = self._mark(_at(self._root, path)), list[str](), list[str]()
+        before, lines, found = _mark(_at(self._root, path)), list[str](), list[str]()
 
         def trace(frame: types.FrameType, event: str, _: object) -> Callable[..., object] | None:
             if found or len(lines) > _MOST_LINES_WATCHED or not _is_the_models(frame):
                 return None
-            if lines and self._mark(_at(self._root, path)) != before:
+            if lines and _mark(_at(self._root, path)) != before:
                 found.append(lines[-1])
             elif event == "line":
                 lines.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
@@ -103,8 +135,12 @@ def _is_the_models(frame: types.FrameType) -> bool:
     return is_the_users(frame.f_code.co_filename) and not (frame.f_back and is_ours(frame.f_back.f_code.co_filename))
 
 
-def _is_a_leaf(item: object) -> bool:
-    return type(item) in weakref.ProxyTypes or not isinstance(item, (*CONTAINERS, tuple))
+def _mark(item: object) -> Hashable:
+    if type(item) in _PLAIN:
+        return repr(item)
+    if type(item) not in weakref.ProxyTypes and isinstance(item, torch.Tensor) and is_plain(item):
+        return item.shape, repr(item.detach().sum().item())
+    return id(item)
 
 
 def _at(root: object, path: tuple[Hashable, ...]) -> object:

@@ -20,7 +20,7 @@ import torch
 
 from onnxscript_ops._interface import Export, Subject, seeding_refusal, state_refusal, written_tensors
 
-from .holdings import Snapshot, walk
+from .holdings import Snapshot, leaves
 from .quiet import unheard
 from .run import Change
 from .signs import Signs, pythons_generators
@@ -87,7 +87,7 @@ class Repeats:
     def _describe_state(self, eager: _Eager, call: Callable[[], Callable[[], object]]) -> str:
         self._states[0].restore()
         generators_before = pythons_generators()
-        snapshot = Snapshot(self._subject.model, reads_values=True)
+        snapshot = Snapshot(self._subject.model)
         eager.runs(call())
         changes = snapshot.changes()
         if not changes and generators_before != pythons_generators():
@@ -142,7 +142,7 @@ class _Eager(torch.overrides.TorchFunctionMode):
 
 def tensors_in(results: object) -> list[torch.Tensor]:
     """Copies, since a result may be the state itself."""
-    items = (each.item for each in walk(results))
+    items = (each.item for each in leaves(results))
     return [torch.as_tensor(each).clone() for each in items if isinstance(each, (torch.Tensor, int, float))]
 
 

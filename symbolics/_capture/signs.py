@@ -11,7 +11,7 @@ import torch
 
 from onnxscript_ops._interface import aten
 
-from .holdings import Snapshot
+from .holdings import Fingerprint
 
 _MARK = 0x5EED_5EED_5EED_5EED  # as no model seeds itself
 _SEED_BYTES = 8  # with which the generator's state begins. They are only for show, and do not enter its numbers.
@@ -36,13 +36,13 @@ class Signs:
     def before_forward(self) -> None:
         """While torch.export runs, the model holds stand-ins, and afterwards all is put back."""
         with aten.without_function_modes():
-            self._snapshot, self._pythons_generators = Snapshot(self._model), pythons_generators()
+            self._fingerprint, self._pythons_generators = Fingerprint(self._model), pythons_generators()
 
     def after_forward(self) -> None:
         with aten.without_function_modes():
-            self.of_state = self.of_state or bool(self._snapshot.changes())
+            self.of_state |= self._fingerprint.has_changed()
         self.of_state |= self._pythons_generators != pythons_generators()
-        del self._snapshot
+        del self._fingerprint
 
     def before_call(self, kwargs: Mapping[str, object]) -> None:
         if torch.initial_seed() != _MARK or kwargs.get("generator") is not None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import weakref
 from collections import deque
 from typing import Union
 
@@ -12,7 +11,7 @@ import torch
 
 from onnxscript_ops._interface import StandIn
 
-from .holdings import CONTAINERS, is_plain, walk
+from .holdings import CONTAINERS, held, is_plain
 
 _Container = Union[dict, list, set, deque]
 _SMALL = 2**16  # elements. Running statistics are small, and are written to by calls that do not look like writes.
@@ -77,9 +76,7 @@ class State:
                     container[key] = item.plain
 
     def _collect(self, roots: object) -> None:
-        for item in {id(each.item): each.item for each in walk(roots)}.values():
-            if type(item) in weakref.ProxyTypes:
-                continue
+        for item in held(roots):
             if isinstance(item, torch.Tensor):
                 self._add_tensor(item)
             elif isinstance(item, torch.Generator):

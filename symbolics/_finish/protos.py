@@ -12,6 +12,7 @@ import onnx
 
 from onnxscript_ops._interface import TORCH_TYPES, Facts
 
+_WITH_BODIES = {"If", "Loop", "Scan", "SequenceMap"}
 LARGEST_KEPT = 1024  # elements: shape inference reads the small initializers
 
 
@@ -23,11 +24,18 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     pending = [node for graph in (model.graph, *model.functions) for node in graph.node]
     for node in pending:
         yield node
-        pending.extend(inner for attribute in node.attribute for inner in attribute.g.node)
+        pending.extend(inner for body in _bodies(node) for inner in body.node)
+
+
+def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    """Reading every node's attributes would be a good part of an export's time."""
+    if node.op_type not in _WITH_BODIES:
+        return []
+    return [attribute.g for attribute in node.attribute if attribute.type == attribute.GRAPH]
 
 
 def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy in which each large or external initializer, and each external constant, has become an input."""
+    """A copy in which each large or external initializer has become an input."""
     graph, inputs = model.graph, {each.name: each for each in model.graph.input}
     small = []
     for tensor in graph.initializer:
@@ -38,7 +46,6 @@ def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     light = onnx.helper.make_graph(
         graph.node, graph.name, list(inputs.values()), graph.output, small, value_info=graph.value_info
     )
-    light.input.extend(list(_take_external_constants(light)))
     return onnx.ModelProto(
         ir_version=model.ir_version, opset_import=model.opset_import, graph=light, functions=model.functions
     )
@@ -47,12 +54,11 @@ def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
 def _take_external_constants(graph: onnx.GraphProto) -> Iterator[onnx.ValueInfoProto]:
     """The checker would look for their data in the current folder."""
     for node in list(graph.node):
-        for attribute in node.attribute:
-            if attribute.type == attribute.GRAPH:
-                yield from _take_external_constants(attribute.g)
-            elif node.op_type == "Constant" and attribute.t.data_location == onnx.TensorProto.EXTERNAL:
-                yield onnx.helper.make_tensor_value_info(node.output[0], attribute.t.data_type, attribute.t.dims)
-                graph.node.remove(node)
+        for body in _bodies(node):
+            yield from _take_external_constants(body)
+        if node.op_type == "Constant" and (tensor := node.attribute[0].t).data_location == tensor.EXTERNAL:
+            yield onnx.helper.make_tensor_value_info(node.output[0], tensor.data_type, tensor.dims)
+            graph.node.remove(node)
 
 
 def inferred_types(outline: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
@@ -63,12 +69,20 @@ def inferred_types(outline: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]
 
 
 def _declared_types(outline: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
-    graphs = [outline.graph, *(attribute.g for node in all_nodes(outline) for attribute in node.attribute)]
+    graphs = [outline.graph, *(body for node in all_nodes(outline) for body in _bodies(node))]
     stored = (
         onnx.helper.make_tensor_value_info(t.name, t.data_type, t.dims) for each in graphs for t in each.initializer
     )
     described = (info for each in graphs for info in (*each.input, *each.value_info, *each.output))
     return {info.name: info.type.tensor_type for info in (*stored, *described)}
+
+
+def _checked(outline: onnx.ModelProto) -> onnx.ModelProto | Exception:
+    try:
+        onnx.checker.check_model(outline)
+        return onnx.shape_inference.infer_shapes(outline, check_type=True, strict_mode=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as complaint:
+        return complaint.with_traceback(None)
 
 
 class Survey:
@@ -87,11 +101,11 @@ class Survey:
     @functools.cached_property
     def checked(self) -> onnx.ModelProto | Exception:
         """The outline with its types, or the complaint of ONNX's full check. Most files need no other inference."""
-        try:
-            onnx.checker.check_model(self.outline)
-            return onnx.shape_inference.infer_shapes(self.outline, check_type=True, strict_mode=True)
-        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as complaint:
-            return complaint.with_traceback(None)
+        checked = _checked(self.outline)
+        if isinstance(checked, Exception) and (constants := list(_take_external_constants(self.outline.graph))):
+            self.outline.graph.input.extend(constants)
+            return _checked(self.outline)
+        return checked
 
     @functools.cached_property
     def type_codes(self) -> dict[str, int]:

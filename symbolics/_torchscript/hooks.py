@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -73,7 +74,8 @@ class TorchScriptHooks:
         def run(attempt: Attempt, **changed: object) -> Any:
             outer, self._attempt = self._attempt, attempt
             try:
-                return original(**{**given, **changed})
+                with _sparing_older_objects():
+                    return original(**{**given, **changed})
             except HasBranches as found:
                 found_paths = found.paths
             finally:
@@ -95,8 +97,10 @@ class TorchScriptHooks:
             return complete(file)
         light = attempt.light_file
         given = light.file if light else file
-        completed = complete(given)
-        proto = onnx.load_from_string(completed)
+        completed, proto = given, onnx.load_from_string(given)
+        if any(each.domain for each in proto.opset_import):  # otherwise there is no function to add
+            completed = complete(given)
+            proto = onnx.load_from_string(completed)
         if light:
             light.add_stubs(proto)
         finished = attempt.finish(proto, attempt.export)
@@ -256,6 +260,19 @@ class TorchScriptHooks:
         if conversion := self._inside_a_symbolic():
             new_nodes.after_creation(conversion, node)
         return node
+
+
+@contextlib.contextmanager
+def _sparing_older_objects() -> Iterator[None]:
+    """Our many small objects would set off full collections, each a tenth of a small export's time."""
+    if gc.get_freeze_count() or aten.torch_version() < (2, 0):  # there, `_convert_graph` needs a full one
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _without_dead_loops(graph: Any) -> Any:

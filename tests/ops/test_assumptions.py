@@ -253,3 +253,15 @@ def test_a_size_times_a_float_is_rounded_as_python_rounds_it():
     """In float32, 0.7 * 90 is 63 and 0.1 * 3 * 10 is 3."""
     check("x * math.floor(0.7 * x.size(0)) + math.ceil(0.1 * 3 * x.size(0))", batches(4, 90, 10), "trace")
     assert_guarded(model_with("x = x * int(0.7 * x.size(0))"), "trace", batches(90, 89), *batches(91))
+
+
+@pytest.mark.parametrize("sizes", [(5, 1), (1, 5)], ids=str)
+def test_attention_that_is_causal_unless_it_has_one_query(sizes, exporter_route):
+    if TORCH < (2, 9):
+        pytest.skip("this torch cannot capture a dynamic axis at 1")
+    source = """
+    is_causal = x.size(2) > 1 and x.dim() == 4
+    is_causal = bool(is_causal) if torch.jit.is_tracing() else is_causal
+    return F.scaled_dot_product_attention(x, x.cos(), x.sin(), is_causal=is_causal)
+    """
+    check(source, tensors(*((2, 2, size, 4) for size in sizes)), exporter_route)

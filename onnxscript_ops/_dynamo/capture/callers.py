@@ -12,13 +12,19 @@ import torch
 from ..._core.locations import describe
 from .. import private_torch
 
+Place = tuple[CodeType, int]  # with the instruction
 _LAYERS = tuple(os.path.join(os.path.dirname(torch.__file__), each, "") for each in ("distributions", "nn"))
 
 
-def asking_file() -> str:
-    """That of the code which wants the truth of a symbolic number."""
+def asking_place() -> Place:
+    """Of the code which compares symbolic numbers, or wants the truth of one."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    return next(frame for frame in frames if not private_torch.passes_on_a_truth(frame)).f_code.co_filename
+    frame = next(frame for frame in frames if not private_torch.passes_on_a_truth(frame))
+    return frame.f_code, frame.f_lasti
+
+
+def asking_file() -> str:
+    return asking_place()[0].co_filename
 
 
 def taking_code() -> CodeType:

@@ -42,6 +42,9 @@ class OpenGraph:
 
     def _record(self, node: torch.fx.Node) -> None:
         name, inputs = programs.name_of(node), node.all_input_nodes
+        if name == "aten::contiguous":
+            self._lineage.record_alias(node, of=inputs[0])
+            return
         draws = _may_draw(node)
         is_new_like = name.endswith("_like") or name.startswith("aten::new_")
         fake = node.meta.get("val")

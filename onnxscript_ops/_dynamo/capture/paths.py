@@ -56,6 +56,12 @@ def find_paths(
             habits.uses_squeezed_ranks = True
             run.start_again()
             return capture_with(run, pinned)
+        except TypeError:
+            if watcher.false_comparisons <= habits.plain_comparisons:
+                raise
+            habits.plain_comparisons |= watcher.false_comparisons
+            run.start_again()
+            return capture_with(run, pinned)
         watcher.assume_for(exported)
         narrowed = {each.number for each in watcher.kept if each.number is not None and each.is_narrowed}
         return Program(exported, watcher.form, watcher.identity, bool(watcher.kept), narrowed, watcher.formulas)

@@ -54,7 +54,8 @@ class Watcher:
         self.axes: dict[str, Axis] = {}
         self.kept: list[ExportedCondition | SettledComparison] = []
         self.formulas: dict[int, private_torch.Expression] = {}  # the conditions that are kept without a marker
-        self._answered: dict[int, tuple[torch.SymBool, bool]] = {}  # by their ids
+        self._last_comparison: tuple[object, callers.Place] | None = None
+        self.false_comparisons: set[callers.Place] = set()  # whose truth Python has asked for at once
         self._unasked_squeezes: dict[int, object] = {}  # their results, by their ids
         self.form: Hashable = None
         self.identity: Hashable = None
@@ -107,7 +108,6 @@ class Watcher:
         symbols = ((private_torch.symbol_of(size), axis) for axis, size in sizes.items())
         self.axes = {symbol.name: axis for symbol, axis in symbols if symbol is not None}
         self.kept = []
-        self._answered.clear()
         self._untold: list[tuple[torch.SymBool, bool]] = []
         self._lost_number: Exception | None = None
         self.formulas = {}
@@ -154,9 +154,6 @@ class Watcher:
             return TRUTHS[function](self._ask, *args, **kwargs)
         if (convert := as_a_number(function, args)) and self._is_watching and private_torch.is_stand_in(args[0]):
             return convert(self._ask(args[0]))
-        if self._answered:  # `a and b` gives `a` itself, which a torch function may not take for a bool
-            args = tuple(map(self._as_answered, args))
-            kwargs = {key: self._as_answered(each) for key, each in kwargs.items()}
         if function is torch.Tensor.__format__ and private_torch.is_stand_in(args[0]):
             args = args[0], ""  # a stand-in takes no precision
         elif function is torch.Tensor.__len__ and args[0].dim() and private_torch.is_symbolic(args[0].shape[0]):
@@ -189,9 +186,6 @@ class Watcher:
     def _uses_a_squeeze(self, args: Sequence[object], kwargs: dict[str, object]) -> bool:
         return any(id(each) in self._unasked_squeezes for each in private_torch.flat_arguments(args, kwargs))
 
-    def _as_answered(self, argument: object) -> object:
-        return self._answered[id(argument)][1] if id(argument) in self._answered else argument
-
     def _follow_new_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
         """torch.export would go on reading the old value."""
         self._run.signs.note_write()
@@ -205,6 +199,10 @@ class Watcher:
 
     def _compare(self, name: str, original: Callable[..., object], left: torch.SymInt, right: object) -> object:
         truth = original(left, right)
+        if self._depth > 0 and isinstance(truth, torch.SymBool):
+            self._last_comparison = truth, callers.asking_place()
+            if self._last_comparison[1] in self._habits.plain_comparisons and not private_torch.is_settled(truth):
+                return bool(truth)
         is_on_sizes = self._depth > 0 and truth is not NotImplemented and isinstance(right, (int, torch.SymInt))
         if not is_on_sizes or not private_torch.is_settled(truth) or not is_the_users(callers.asking_file()):
             return truth
@@ -227,7 +225,12 @@ class Watcher:
         file = callers.asking_file()
         # torch's own layers compare sizes only to check them.
         is_asked_by_the_model = is_the_users(file) or (callers.is_a_layer(file) and private_torch.is_from_data(truth))
-        return self._ask(truth) if is_asked_by_the_model else original(truth)
+        if not is_asked_by_the_model:
+            return original(truth)
+        comparison, answer = self._last_comparison, self._ask(truth)
+        if not answer and comparison and comparison[0] is truth:
+            self.false_comparisons.add(comparison[1])
+        return answer
 
     def _ask(self, truth: object) -> bool:
         if not isinstance(truth, (torch.Tensor, torch.SymBool)):
@@ -238,7 +241,6 @@ class Watcher:
         if condition.is_fixed:
             self._run.on_fix("aten::item", _FIXED, callers.where())
         if isinstance(truth, torch.SymBool):
-            self._answered[id(truth)] = truth, answer
             self._tell(truth, answer, condition)
         return answer
 

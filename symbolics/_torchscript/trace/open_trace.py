@@ -41,7 +41,8 @@ class OpenTrace:
 
     def _with_late_conversions(self, nodes: list[torch.Node]) -> list[torch.Node]:
         """The tracer puts the `Int` of a size straight after that size, among the nodes that we have seen."""
-        makers = (raw.node() for node in nodes for raw in facts.inputs_of(node))
+        takers = (node for node in nodes if node.kind() != "prim::Constant")
+        makers = (raw.node() for node in takers for raw in facts.inputs_of(node))
         unseen = dict.fromkeys(maker for maker in makers if maker not in self._probe.steps)
         new = set(nodes)
         return [*(maker for maker in unseen if maker not in new and maker.kind() != "prim::Param"), *nodes]
@@ -97,9 +98,10 @@ def _node_before(node: torch.Node) -> torch.Node | None:
     """In program order. An open trace has the nodes of each module's call in a block."""
     while node is not None:
         node = node.prev()
-        if node.kind() == "prim::Param":
+        kind = node.kind()
+        if kind == "prim::Param":
             node = node.owningBlock().owningNode()
-        elif node.kind() in _SCOPES:
+        elif kind in _SCOPES:
             node = next(iter(node.blocks())).returnNode()
         else:
             return node

@@ -47,7 +47,11 @@ class Probe:
 
     def extend(self, nodes: Sequence[Any]) -> None:
         for node in nodes:
-            step = Step(node, node.kind(), facts.inputs_of(node), facts.outputs_of(node), len(self.steps))
+            kind = node.kind()
+            if kind == "prim::Constant":  # most nodes are
+                step = Step(node, kind, [], [node.output()], len(self.steps))
+            else:
+                step = Step(node, kind, facts.inputs_of(node), facts.outputs_of(node), len(self.steps))
             self.steps[node] = step
             if step.inputs:
                 self._follow(step)
