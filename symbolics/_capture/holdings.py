@@ -6,7 +6,7 @@ import operator
 import sys
 import types
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import NamedTuple
 
@@ -17,7 +17,8 @@ from onnxscript_ops._interface import is_ours, is_the_users
 CONTAINERS = (dict, list, set, deque)
 _MOST_NESTED_OBJECTS = 2  # further from a module lie trainers, loggers and data sets, which are not the model's
 _OPAQUE = (torch.Tensor, type, types.ModuleType, types.FunctionType, types.MethodType)
-_PLAIN = (int, float, bool, str, type(None))
+_PLAIN = {int, float, bool, str, type(None)}
+_MOSTLY_EMPTY = {OrderedDict, dict, set}  # a module has a dozen, for its hooks
 _REGISTRIES = ("_modules", "_parameters", "_buffers")  # whose entries a module shows as its attributes
 _MOST_LINES_WATCHED = 100_000
 
@@ -50,8 +51,9 @@ def held(root: object) -> Iterator[object]:
         if id(item) not in seen and type(item) not in weakref.ProxyTypes:
             seen.add(id(item))
             yield item
-            parts, depth = _parts(item, depth)
-            pending += [(each, depth) for each in parts if type(each) not in _PLAIN]
+            if type(item) not in _MOSTLY_EMPTY or item:
+                parts, depth = _parts(item, depth)
+                pending += [(each, depth) for each in parts if type(each) not in _PLAIN]
 
 
 def leaves(root: object) -> Iterator[Holding]:

@@ -25,11 +25,13 @@ _INDEX_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Mod", "Equal", "Less", "Greate
 def warn_of_missing_kernels(survey: protos.Survey, export: Export) -> None:
     """Asks the installed ONNX Runtime, one node of each kind at a time."""
     for node in survey.nodes:
-        if node.domain or any(name and name not in survey.type_codes for name in node.input):
+        if node.op_type in _STRUCTURE or node.domain:
+            continue
+        lead = _working_type(survey, node)
+        if _surely_runs(node, lead, survey.opset) or any(name and name not in survey.type_codes for name in node.input):
             continue
         codes = tuple(survey.type_codes[name] if name else 0 for name in node.input)
-        lead = _working_type(survey, node, codes)
-        if _surely_runs(node, lead, survey.opset) or not export.claim(("kernel", node.op_type, lead, codes)):
+        if not export.claim(("kernel", node.op_type, lead, codes)):
             continue
         if providers := _providers_that_lack(_alone(node, codes, survey.opset).SerializeToString()):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(lead).name
@@ -43,15 +45,15 @@ def warn_of_missing_kernels(survey: protos.Survey, export: Export) -> None:
             )
 
 
-def _working_type(survey: protos.Survey, node: onnx.NodeProto, codes: tuple[int, ...]) -> int:
-    if protos.is_random(node) or not codes:
+def _working_type(survey: protos.Survey, node: onnx.NodeProto) -> int:
+    if protos.is_random(node) or not node.input:
         return survey.type_codes.get(node.output[0], 0)
-    return codes[node.op_type == "Where"]
+    return survey.type_codes.get(node.input[node.op_type == "Where"], 0)
 
 
 def _surely_runs(node: onnx.NodeProto, lead: int, opset: int) -> bool:
     """Spares most exports the import of ONNX Runtime."""
-    if lead == 0 or node.op_type in _STRUCTURE:
+    if lead == 0:
         return True
     if protos.is_random(node):  # at a late opset they have a warning of their own
         return lead in (_Type.FLOAT, _Type.DOUBLE) or opset >= _FIRST_PATCHY_OPSET

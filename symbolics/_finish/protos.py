@@ -17,14 +17,15 @@ LARGEST_KEPT = 1024  # elements: shape inference reads the small initializers
 
 
 def is_random(node: Any) -> bool:
-    return node.domain == "" and node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
+    return node.op_type.startswith(("Random", "Bernoulli", "Multinomial")) and node.domain == ""
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     pending = [node for graph in (model.graph, *model.functions) for node in graph.node]
     for node in pending:
         yield node
-        pending.extend(inner for body in _bodies(node) for inner in body.node)
+        for body in _bodies(node):
+            pending += body.node
 
 
 def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -43,12 +44,13 @@ def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
             small.append(tensor)
         elif tensor.name not in inputs:
             inputs[tensor.name] = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-    light = onnx.helper.make_graph(
-        graph.node, graph.name, list(inputs.values()), graph.output, small, value_info=graph.value_info
-    )
-    return onnx.ModelProto(
-        ir_version=model.ir_version, opset_import=model.opset_import, graph=light, functions=model.functions
-    )
+    light = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
+    light.graph.name = graph.name
+    light.graph.input.extend(inputs.values())
+    light.graph.initializer.extend(small)
+    for field in ("node", "output", "value_info"):
+        getattr(light.graph, field).MergeFrom(getattr(graph, field))
+    return light
 
 
 def _take_external_constants(graph: onnx.GraphProto) -> Iterator[onnx.ValueInfoProto]:

@@ -27,7 +27,10 @@ def without_negative_axes(g: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def after_creation(conversion: Conversion, node: Any) -> None:
-    if node.kind().startswith("onnx::Random") and conversion.export.will_finish:
+    kind = node.kind()
+    if kind == "onnx::Constant":  # half of all nodes, of which the exporter knows everything
+        return
+    if kind.startswith("onnx::Random") and conversion.export.will_finish:
         _mark_draw(conversion, node)
     found = inference.infer(conversion.known, node)
     for output in filter(facts.is_tensor, facts.outputs_of(node)):
@@ -44,6 +47,8 @@ def _mark_draw(conversion: Conversion, node: Any) -> None:
 
 
 def after_symbolic(conversion: Conversion, node: Any, made: Sequence[Any]) -> None:
+    if node.kind() == "onnx::Constant" and facts.is_tensor(node.output()):
+        return
     if conversion.example_sizes and len(made) == 1 and made[0] is None:  # the exporter copies the node, with its types
         for old in filter(facts.is_tensor, facts.outputs_of(node)):
             facts.write(old, conversion.example_sizes.lasting_facts(old))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,10 +13,11 @@ from .. import facts, locations, private_torch
 
 _TRACED, _ORDER = "traced_draw", "draw"
 _BLANKS = ("aten::empty", "aten::new_", "aten::zeros", "aten::ones", "aten::clone")
+_sampler = functools.cache(sampler)
 
 
 def is_drawing(node: Any) -> bool:
-    operator = sampler(node.kind())
+    operator = _sampler(node.kind())
     if operator is None:
         return False
     names = private_torch.argument_names(node)

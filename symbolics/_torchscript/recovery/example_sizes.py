@@ -8,6 +8,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import torch
+
 from onnxscript_ops._interface import Facts, Shape, aten
 
 from .. import facts
@@ -20,13 +22,15 @@ class ExampleSizes:
         # torch 1.13 may free a copy at once, after any failed export; there the graph is run right away.
         can_copy = aten.torch_version() >= (2, 0)
         self._copy, self._inputs = graph.copy() if can_copy else graph, inputs
-        originals, copies = (
-            [raw for node in facts.all_nodes(each) for raw in facts.outputs_of(node)] for each in (graph, self._copy)
-        )
-        self._copies = dict(zip(originals, copies))
+        self._originals = _values_in(graph)
         self._input_shapes = {raw: facts.shape_of(raw) for raw in graph.inputs()}  # before any axis is made dynamic
         if not can_copy:
+            assert self._copies is not None
             self._probe.run_everything()
+
+    @functools.cached_property
+    def _copies(self) -> dict[torch.Value, torch.Value]:
+        return dict(zip(self._originals, _values_in(self._copy)))
 
     @functools.cached_property
     def _probe(self) -> Probe:
@@ -43,3 +47,7 @@ class ExampleSizes:
         if traced not in self._copies:
             return Facts(dtype, (None,) * len(example))
         return Facts(dtype, self._probe.static_sizes(self._copies[traced], example))
+
+
+def _values_in(graph: torch.Graph) -> list[torch.Value]:
+    return [raw for node in facts.all_nodes(graph) for raw in facts.outputs_of(node)]

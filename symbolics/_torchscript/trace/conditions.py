@@ -30,6 +30,8 @@ class TracedCondition:
 
     def read(self) -> OnData | OnSizes | None:
         with private_torch.not_tracing():
+            if size_conditions.is_plainly_static(self._trace, self._raw):
+                return None
             sources = self._trace.lineage.sources(self._raw)
             if DATA not in sources:
                 try:

@@ -108,9 +108,16 @@ class Probe:
 
     def static_number(self, raw: Any) -> float | None:
         """A quick answer for most sizes, from the fewest runs that give one. None if it takes more."""
-        huge = [{**self.sizes, name: _far_beyond(size) + 1} for name, size in self.sizes.items()]
-        numbers = {self.number_at(raw, sizes) for sizes in (self.sizes, dict.fromkeys(self.sizes, 2), *huge)}
-        return numbers.pop() if len(numbers) == 1 else None
+        example = _size_in_the_example(raw.node())
+        is_static = example is not None and all(self.number_at(raw, sizes) == example for sizes in self._extremes)
+        return example if is_static else None
+
+    @functools.cached_property
+    def _extremes(self) -> list[Sizes]:
+        """Each axis is huge in one of them, and small in another."""
+        small = dict.fromkeys(self.sizes, 2)
+        huge = [{**small, name: _far_beyond(size) + 1} for name, size in self.sizes.items()]
+        return huge if len(huge) > 1 else [*huge, small]
 
     def _change_every_axis(self, samples: Collection[Sizes]) -> bool:
         """A run in which an axis has the example's size says nothing about that axis."""
@@ -152,6 +159,13 @@ class Probe:
 def _far_beyond(size: int) -> int:
     """Past any length at which a model cuts its input."""
     return 2**16 * max(size, 1)
+
+
+def _size_in_the_example(node: torch.Node) -> int | None:
+    if node.kind() != "aten::size" or node.inputsSize() != 2:
+        return None
+    shape, axis = facts.shape_of(node.inputsAt(0)), node.inputsAt(1).toIValue()
+    return shape[axis] if shape and isinstance(axis, int) else None
 
 
 def _is_a_size_argument(raw: torch.Value) -> bool:

@@ -30,7 +30,7 @@ _STRUCTURE: dict[str, Callable[..., Sequence[Any]]] = {
     "prim::TupleConstruct": lambda *items: [items],
     "prim::ListUnpack": list,
     "prim::TupleUnpack": list,
-    "prim::NumToTensor": lambda number: [torch.tensor(number, device="cpu")],
+    "prim::NumToTensor": lambda number: [torch.full((), number, device="cpu")],
     "aten::size": lambda x, dim=None: [list(x.shape) if dim is None else x.size(dim)],
     **dict.fromkeys(("aten::Int", "aten::Float", "aten::Bool", "aten::ScalarImplicit"), lambda x: [x.item()]),
 }
@@ -104,10 +104,8 @@ class ShapeRun:
 
     def compute(self, wanted: Iterable[torch.Value]) -> None:
         steps = sorted(self._missing_steps(wanted), key=lambda step: step.position)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            for step in steps:
-                self._values.update(zip(step.outputs, self._results(step)))
+        for step in steps:
+            self._values.update(zip(step.outputs, self._results(step)))
 
     def value(self, raw: torch.Value) -> Any:
         return self._values[raw] if raw in self._values else self._program.fixed(raw)
@@ -138,7 +136,8 @@ class ShapeRun:
         return steps
 
     def _results(self, step: Step) -> list[Any]:
-        arguments = [self.value(raw) for raw in step.inputs]
+        values, fixed = self._values, self._program.fixed
+        arguments = [values[raw] if raw in values else fixed(raw) for raw in step.inputs]
         if step.is_sized_by_data:
             return self._with_a_count(step, arguments)
         if step.kind in facts.CHANGES_SHAPE and isinstance(arguments[0], torch.Tensor):
@@ -223,7 +222,9 @@ def _call(step: Step, arguments: list[Any]) -> Sequence[Any]:
         axis = 1 if arguments[-1] else 0  # by batch_first
         y, *states = step.operator(arguments[0].narrow(axis, 0, 1), *arguments[1:])
         return [y.new_empty(*arguments[0].shape[:2], y.shape[2]), *states]
-    result = step.operator(*arguments)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        result = step.operator(*arguments)
     return [result] if len(step.outputs) == 1 else result
 
 

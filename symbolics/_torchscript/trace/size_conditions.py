@@ -75,6 +75,25 @@ class _Step:
     is_formula: bool = True
 
 
+def is_plainly_static(trace: OpenTrace, raw: torch.Value) -> bool:
+    """Whether a number is arithmetic on static sizes. Most are, and this spares them the lineage."""
+    pending, seen = [raw], set[torch.Value]()
+    while pending:
+        value = pending.pop()
+        name = value.node().kind().partition("::")[2]
+        if name == "size":
+            if trace.probe.static_number(value) is None:
+                return False
+        elif name != "Constant" and name not in _OPERATORS and name not in _UNCHANGING:
+            return False
+        elif value not in seen:
+            seen.add(value)
+            pending += facts.inputs_of(value.node())
+            if facts.shape_of(value):  # a tensor with axes may be written to through a view
+                return False
+    return True
+
+
 def is_static(trace: OpenTrace, size: Hashable) -> bool:
     """For one of the lineage's sources, other than the data."""
     try:

@@ -218,8 +218,11 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return int(size)
 
     def _changes(self, tensor: torch.Tensor) -> bool:
-        sources = self.trace.sources(tensor)
+        raw = private_torch.traced_value(tensor)
         with private_torch.not_tracing():
+            if raw is None or size_conditions.is_plainly_static(self.trace, raw):
+                return False
+            sources = self.trace.lineage.sources(raw)
             return DATA in sources or not all(size_conditions.is_static(self.trace, size) for size in sources)
 
     def _hangs_on_data(self, tensor: torch.Tensor) -> bool:
