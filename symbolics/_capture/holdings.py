@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 import sys
 import types
 import weakref
@@ -133,8 +134,10 @@ class Snapshot:
 
 
 def _is_the_models(frame: types.FrameType) -> bool:
-    """Not the standard library, where our own code calls it."""
-    return is_the_users(frame.f_code.co_filename) and not (frame.f_back and is_ours(frame.f_back.f_code.co_filename))
+    """Not the standard library, nor code that it has generated for us."""
+    file, caller = frame.f_code.co_filename, frame.f_back
+    is_pythons = os.path.dirname(file) == os.path.dirname(os.__file__)
+    return is_the_users(file) and not is_pythons and not (caller and is_ours(caller.f_code.co_filename))
 
 
 def _mark(item: object) -> Hashable:

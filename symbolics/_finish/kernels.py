@@ -7,7 +7,7 @@ import importlib.util
 
 import onnx
 
-from onnxscript_ops._interface import Export
+from onnxscript_ops._interface import TORCH_TYPES, Export
 
 from . import protos
 from .validity import describe_node
@@ -34,7 +34,7 @@ def warn_of_missing_kernels(survey: protos.Survey, export: Export) -> None:
         if not export.claim(("kernel", node.op_type, lead, codes)):
             continue
         if providers := _providers_that_lack(_alone(node, codes, survey.opset).SerializeToString()):
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(lead).name
+            dtype = str(TORCH_TYPES.get(lead, _Type.DataType.Name(lead))).removeprefix("torch.")
             way_out = "Cast that operator's input with .float(), and its result back"
             if lead == _Type.FLOAT:
                 way_out = f"Export with opset_version={_FIRST_PATCHY_OPSET - 1} or lower"

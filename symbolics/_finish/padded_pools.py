@@ -22,11 +22,18 @@ def padded_pools(survey: Survey) -> set[str]:
     found = set()
     for node in (each for each in survey.nodes if each.op_type == "AveragePool"):
         settings = {each.name: each.i or any(each.ints) for each in node.attribute}
-        source = survey.makers.get(node.input[0])
         is_plain = not any(settings.get(name) for name in ("pads", "ceil_mode", "count_include_pad"))
-        if is_plain and source is not None and source.op_type == "Pad" and _runtime_fuses_wrongly():
+        if is_plain and _may_be_padded(survey, node.input[0]) and _runtime_fuses_wrongly():
             found.add(node.output[0])
     return found
+
+
+def _may_be_padded(survey: Survey, name: str) -> bool:
+    source = survey.makers.get(name)
+    if source is None or source.op_type != "Pad":
+        return False
+    widths = survey.integers(source.input[1]) if len(source.input) > 1 else []
+    return not widths or any(widths)
 
 
 def count_the_padding(file: File) -> None:

@@ -163,6 +163,16 @@ def inlined_graph(model: Any) -> Any:
     return graph
 
 
+def graphs_of(model: Any) -> list[Any]:
+    """Graphs that have all of a script's nodes, or on torch 1.13, which may crash on a copy, those of its modules."""
+    if aten.torch_version() >= (2, 0):
+        return [getattr(model, "forward", model).inlined_graph]
+    if not isinstance(model, torch.nn.Module):
+        return [model.graph]
+    insides = [each._c for each in model.modules()]
+    return [inside._get_method(name).graph for inside in insides for name in inside._method_names()]
+
+
 def parameters_of(model: Any) -> list[Any]:
     """Those of a script's schema, less `self`."""
     return getattr(model, "forward", model).schema.arguments[isinstance(model, torch.nn.Module) :]

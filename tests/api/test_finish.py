@@ -143,7 +143,7 @@ def test_a_constant_whose_data_is_external_gives_no_warning(tmp_path):
 
 @pytest.mark.parametrize("lists_weights", [False, True])
 def test_large_weights_come_through_whole(lists_weights):
-    source = "self.layer(x) + torch.randn_like(x) * 0, self.kept * x[0, 0]"
+    source = "self.layer(x) + torch.randn_like(x) * 0, self.kept * x[:1, :1].half()"
     model = model_of(source, layer=torch.nn.Linear(2304, 2304))
     model.register_buffer("kept", torch.randn(40, 50).half().T)
     options = {"keep_initializers_as_inputs": lists_weights, "do_constant_folding": False}

@@ -17,8 +17,8 @@ from ..graph import draw_order
 
 
 def refuse_state(model: Any, args: Sequence[object], export: Export) -> None:
-    graph = getattr(model, "forward", model).inlined_graph
-    nodes = list(facts.all_nodes(graph))
+    graphs = private_torch.graphs_of(model)
+    nodes = [node for graph in graphs for node in facts.all_nodes(graph)]
     for node in nodes:
         if node.kind() == "aten::manual_seed" and any(map(draw_order.is_drawing, nodes)):
             export.refuse_if_strict(seeding_refusal(locations.of_node(node)))
