@@ -40,7 +40,7 @@ class Repeats:
     def check(self, input_for: Change) -> None:
         """On the inputs of one path. A model that cannot run eagerly gives no evidence."""
         self._states[0].restore()
-        eager = _Eager(self._states)
+        eager = _Eager(self._states, State(self._subject.arguments))
         try:
             with unheard(), torch.no_grad():
                 refusal = self._refusal(eager, input_for)
@@ -53,7 +53,7 @@ class Repeats:
         """Whether the model raises on these inputs."""
         call = self._subject.call_on(lambda tensor: input_for(tensor).detach().clone())
         with unheard(), torch.no_grad():
-            return not _Eager(self._states).runs(call)
+            return not _Eager(self._states, State(())).runs(call)
 
     def _refusal(self, eager: _Eager, input_for: Change) -> str:
         call = self._first_that_runs(eager, input_for, (like_an_image, torch.clone))
@@ -104,9 +104,9 @@ class Repeats:
 class _Eager(torch.overrides.TorchFunctionMode):
     """Calls the model, and notes the state of the generator at each draw."""
 
-    def __init__(self, states: Sequence[State]) -> None:
+    def __init__(self, states: Sequence[State], arguments: State) -> None:
         super().__init__()
-        self._states = states
+        self._states, self._arguments = [*states, arguments], arguments
         self._at_first: dict[torch.Generator, torch.Tensor] = {}
         self.draws: dict[bytes, str] = {}  # of the last call, each with its place
         self.results: list[torch.Tensor] = []
@@ -114,6 +114,7 @@ class _Eager(torch.overrides.TorchFunctionMode):
     def runs(self, call: Callable[[], object]) -> bool:
         """Stacks end at this frame."""
         self.draws = {}
+        self._arguments.restore_objects()  # a change to those is no hidden state
         with contextlib.suppress(Exception, SystemExit):
             with self:
                 results = call()

@@ -76,8 +76,7 @@ import sys, torch
 from torch.onnx import export
 class Model(torch.nn.Sequential):
     def forward(self, x):
-        self.calls = getattr(self, "calls", 0) + DRIFT
-        return self[0](x) + torch.randn_like(x) + min(self.calls, 2)
+        return self[0](x) + torch.randn_like(x) + DRIFT * torch.jit.is_tracing()
 x = torch.ones(2, 3)
 export(Model(torch.nn.Dropout()), x, "m.onnx"{", dynamo=False" if TORCH >= (2, 5) else ""})
 sys.exit(0)

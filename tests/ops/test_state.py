@@ -1,6 +1,7 @@
 """A file keeps nothing between runs, and draws afresh on each. A model that does otherwise is refused."""
 
 import random
+import types
 
 import numpy as np
 import pytest
@@ -149,3 +150,11 @@ def test_batch_norm_left_in_training_mode_uses_the_batch(exporter_route):
     model = model_of("self.norm(self.conv(x))", conv=nn.Conv1d(4, 4, 1), norm=nn.BatchNorm1d(4))
     model.norm.train()
     check(model, [(torch.randn(size, 4, 5),) for size in (2, 3)], exporter_route)
+
+
+def test_a_change_to_an_argument_is_no_state():
+    """torch.export rejects this object, and that error must stand."""
+    require("dynamo")
+    model = model_of("cache.keys.append(x)\nreturn sum(cache.keys)", "x, cache")
+    with symbolics.installed(), pytest.raises(torch.onnx.OnnxExporterError):
+        torch.onnx.export(model, (torch.ones(2), types.SimpleNamespace(keys=[])), dynamo=True, verbose=False)

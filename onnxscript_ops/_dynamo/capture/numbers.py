@@ -20,12 +20,16 @@ from .habits import Habits
 
 _Plain = Union[bool, int, float]
 _MOST_PIECES_TRIED = 256
+FIXED = "a number that follows from stored tensors is fixed at export"
 
 
 class Watched(Surroundings, Protocol):
     constants: ExampleValues
     example: ExampleValues
     formulas: dict[int, private_torch.Expression]
+
+    @property
+    def is_watching(self) -> bool: ...
 
     def note(self, condition: ExportedCondition) -> None: ...
 
@@ -36,8 +40,46 @@ class Numbers:
     def __init__(self, watched: Watched, run: Run, habits: Habits, widest_float: torch.dtype) -> None:
         self._watched, self._run, self._habits, self._widest_float = watched, run, habits, widest_float
         self.taken_by_torch: list[Finding] = []
+        self.untold: list[tuple[torch.SymBool, bool]] = []  # answers that torch.export gets only if it needs them
+        self.failure: Exception | None = None  # that stands if the model returns
 
-    def of_sizes(self, number: Any, tell_torch: Callable[[], _Plain]) -> _Plain:
+    def value_of(self, number: Any, tell_torch: Callable[[], _Plain]) -> _Plain:
+        """`tell_torch` is torch's own way, which assumes the example's value."""
+        is_size = number.pytype is not bool and number.hint is not None and number.expr.free_symbols
+        if is_size and self._watched.is_watching:
+            return self._of_sizes(number, tell_torch)
+        try:
+            return tell_torch()
+        except Exception as error:
+            if not private_torch.is_about_data(error):
+                raise
+            if self.untold:
+                truth, answer = self.untold.pop()
+                private_torch.assume_value(truth.node, answer)
+                return self.value_of(number, tell_torch)
+            if (value := self._unknown_to_torch(number, error)) is None:
+                raise
+            return value
+
+    def _unknown_to_torch(self, number: Any, error: Exception) -> _Plain | None:
+        if self._watched.is_watching and (value := self._of_stored_tensors(number)) is not None:
+            self._run.on_fix("aten::item", FIXED, callers.where())
+            private_torch.assume_value(number, value)
+            return value
+        if number.pytype is bool:
+            return None
+        if not self._watched.is_watching:  # an operator needs it
+            self._habits.lost_number_at = callers.where()
+            return None
+        value = self._of_data(number)
+        if value is not None or self._run.is_example:
+            return value
+        # It may be wanted only for a check's message.
+        self.failure = error
+        self._run.note_unknown_number()
+        return number.pytype(1)
+
+    def _of_sizes(self, number: Any, tell_torch: Callable[[], _Plain]) -> _Plain:
         expression = private_torch.has_value(number.expr, number.pytype(number.hint))
         if not all(symbol.name in self._watched.axes for symbol in expression.free_symbols):
             return tell_torch()
@@ -54,7 +96,7 @@ class Numbers:
         keep(SizeFormula(expression, self._watched.axes, self._watched.formulas))
         return taken
 
-    def of_data(self, number: Any) -> _Plain | None:
+    def _of_data(self, number: Any) -> _Plain | None:
         """None where it is not to be had."""
         self._habits.lost_number_at = callers.where()
         if not self._habits.guards_every_number:
@@ -79,7 +121,7 @@ class Numbers:
         x, dim = arguments["input"], arguments.get("dim", 0)
         length = x.shape[dim]
         is_from_data = private_torch.is_symbolic(length) and private_torch.example_value(length) is None
-        if not is_from_data or (count := self.of_data(length.node)) is None:
+        if not is_from_data or (count := self._of_data(length.node)) is None:
             return as_called()
         if self._run.is_trial:  # a huge count would show no more
             count = min(count, _MOST_PIECES_TRIED)
@@ -92,7 +134,7 @@ class Numbers:
             taken, keep = self._run.take_number(example, is_from_data)
             return taken.item(), keep
 
-    def of_stored_tensors(self, number: Any) -> _Plain | None:
+    def _of_stored_tensors(self, number: Any) -> _Plain | None:
         """None unless it follows from those alone."""
         graph, reads = self._watched.graph, dict[object, torch.fx.Node]()
         for node in graph.nodes():

@@ -56,10 +56,11 @@ def find_paths(
             habits.uses_squeezed_ranks = True
             run.start_again()
             return capture_with(run, pinned)
-        except TypeError:
-            if watcher.false_comparisons <= habits.plain_comparisons:
+        except TypeError as error:
+            suspects = [each for each in watcher.asked_comparisons if each not in habits.plain_comparisons]
+            if not suspects or "SymBool" not in str(error):
                 raise
-            habits.plain_comparisons |= watcher.false_comparisons
+            habits.plain_comparisons.add(suspects[-1])
             run.start_again()
             return capture_with(run, pinned)
         watcher.assume_for(exported)

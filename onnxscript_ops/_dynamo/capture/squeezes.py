@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
+from ..._core.aten import torch_version
 from ..._core.calls import Arguments
+from ..._core.settings import Settings
 from .. import private_torch
+from .habits import Habits
 
 SQUEEZES = (torch.squeeze, torch.Tensor.squeeze)
 
@@ -17,25 +20,49 @@ class RankIsUsed(BaseException):
 
 
 def listed_axes(arguments: Arguments) -> list[int]:
+    """From the last."""
     rank, dim = arguments["input"].dim(), arguments.get("dim")
     listed = range(rank) if dim is None else dim if isinstance(dim, (list, tuple)) else [dim]
     return sorted({axis % rank for axis in listed if isinstance(axis, int) and -rank <= axis < rank}, reverse=True)
 
 
-def open_axes(arguments: Arguments) -> list[int]:
-    """Of a `squeeze()` without axes, those that the data sets are left to ONNX's Squeeze."""
+class Squeezes:
+    """Those of one run."""
+
+    def __init__(self, ask: Callable[[object], bool], habits: Habits, settings: Settings) -> None:
+        self._ask, self._habits = ask, habits
+        # Older versions cannot capture a dynamic axis at 1, and the target runtimes take no If with two ranks.
+        self._can_branch = torch_version() >= (2, 9) and settings.runtime is None
+        self._unasked: dict[int, object] = {}  # their results, by their ids
+
+    def call(self, arguments: Arguments | None, as_called: Callable[[], object]) -> object:
+        dynamic = _open_axes(arguments) if arguments and self._can_branch else []
+        if not arguments or not dynamic:
+            return as_called()
+        if "dim" not in arguments and not self._habits.uses_squeezed_ranks:
+            result = as_called()  # which is right at every size if the model only returns it
+            self._unasked[id(result)] = result
+            return result
+        x = arguments["input"]
+        ones = [axis for axis in listed_axes(arguments) if self._ask(x.shape[axis] == 1)]
+        if "dim" not in arguments and set(dynamic).isdisjoint(ones):
+            return as_called()
+        for axis in ones:
+            x = x.select(axis, 0) if axis in dynamic else x.squeeze(axis)
+        return x if ones else torch.ops.aten.alias(x)
+
+    def before_call(self, args: Sequence[object], kwargs: dict[str, object]) -> None:
+        if self._unasked and any(id(each) in self._unasked for each in private_torch.flat_arguments(args, kwargs)):
+            raise RankIsUsed
+
+    def forget(self) -> None:
+        self._unasked.clear()
+
+
+def _open_axes(arguments: Arguments) -> list[int]:
+    """Without axes, a `squeeze` of sizes that come from the data is left to ONNX's Squeeze."""
     sizes = {axis: arguments["input"].shape[axis] for axis in listed_axes(arguments)}
     dynamic = [axis for axis, size in sizes.items() if private_torch.is_symbolic(size)]
     if "dim" not in arguments and any(private_torch.example_value(sizes[axis]) is None for axis in dynamic):
         return []
     return dynamic
-
-
-def squeezed(arguments: Arguments, ask: Callable[[object], bool], as_called: Callable[[], object]) -> object:
-    x, dynamic = arguments["input"], open_axes(arguments)
-    is_one = {axis: ask(x.shape[axis] == 1) for axis in listed_axes(arguments)}
-    if "dim" not in arguments and not any(is_one[axis] for axis in dynamic):
-        return as_called()
-    for axis in (each for each in is_one if is_one[each]):
-        x = x.select(axis, 0) if axis in dynamic else x.squeeze(axis)
-    return torch.ops.aten.alias(x) if x is arguments["input"] else x

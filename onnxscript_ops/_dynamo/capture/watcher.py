@@ -9,22 +9,21 @@ from typing import Any
 
 import torch
 
-from ..._core import aten, calls
+from ..._core import calls
 from ..._core.export import Export
 from ..._core.locations import is_the_users
 from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, Run
 from ..._core.truths import TRUTHS, as_a_number
 from .. import private_torch
-from . import callers, squeezes
+from . import callers
 from .assumptions import Record
 from .conditions import ExportedCondition, SettledComparison, SizeFormula
 from .example_values import UNKNOWN, ExampleValues
 from .habits import Habits
-from .numbers import Numbers
+from .numbers import FIXED, Numbers
 from .open_graph import OpenGraph, describe_constant
-
-_FIXED = "a number that follows from stored tensors is fixed at export"
+from .squeezes import SQUEEZES, Squeezes
 
 
 class PinsAnAxis(Exception):
@@ -55,10 +54,15 @@ class Watcher:
         self.kept: list[ExportedCondition | SettledComparison] = []
         self.formulas: dict[int, private_torch.Expression] = {}  # the conditions that are kept without a marker
         self._last_comparison: tuple[object, callers.Place] | None = None
-        self.false_comparisons: set[callers.Place] = set()  # whose truth Python has asked for at once
-        self._unasked_squeezes: dict[int, object] = {}  # their results, by their ids
+        self.asked_comparisons: list[callers.Place] = []  # whose truth Python has asked for at once
+        self._start_a_call()
         self.form: Hashable = None
         self.identity: Hashable = None
+
+    def _start_a_call(self) -> None:
+        self.kept, self.formulas = [], {}
+        self._numbers = Numbers(self, self._run, self._habits, self._export.settings.widest_float)
+        self._squeezes = Squeezes(self._ask, self._habits, self._export.settings)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -80,7 +84,7 @@ class Watcher:
             patches.undo()
 
     @property
-    def _is_watching(self) -> bool:
+    def is_watching(self) -> bool:
         """Not in another thread, nor in the body of a torch.cond."""
         is_running = self._depth > 0 and not torch.compiler.is_dynamo_compiling()
         return is_running and private_torch.current_tracer() is self.graph.tracer
@@ -94,7 +98,7 @@ class Watcher:
             if self._run.pinned_axes():
                 raise PinsAnAxis
             self._run.start_again()
-        self._unasked_squeezes.clear()
+        self._start_a_call()
         tracer, stand_ins = private_torch.current_tracer(), private_torch.flat_arguments(args, kwargs)
         fed = _by_node(tracer, zip(stand_ins, self._inputs))
         stored = _by_node(
@@ -107,18 +111,13 @@ class Watcher:
         sizes = {axis: stand_ins[position].shape[dim] for (position, dim), axis in self._input_axes.items()}
         symbols = ((private_torch.symbol_of(size), axis) for axis, size in sizes.items())
         self.axes = {symbol.name: axis for symbol, axis in symbols if symbol is not None}
-        self.kept = []
-        self._untold: list[tuple[torch.SymBool, bool]] = []
-        self._lost_number: Exception | None = None
-        self.formulas = {}
-        self._numbers = Numbers(self, self._run, self._habits, self._export.settings.widest_float)
         self._run.signs.before_forward()
 
     def _leave(self, _: object, args: object, results: object) -> None:
-        if self._depth == 1 and self._lost_number:
-            raise self._lost_number
+        if self._depth == 1 and self._numbers.failure:
+            raise self._numbers.failure
         if self._depth == 1:
-            self._unasked_squeezes.clear()
+            self._squeezes.forget()
             self._run.signs.after_forward()
         if self._depth == 1 and (self.kept or self.axes):
             leaves, nesting = private_torch.flat_results(results)
@@ -148,11 +147,10 @@ class Watcher:
         if self._depth == 0 or torch.compiler.is_dynamo_compiling() or function is torch._assert:
             return original(mode, function, types, args, kwargs)
         self._run.signs.before_call(kwargs)
-        if self._unasked_squeezes and self._uses_a_squeeze(args, kwargs):
-            raise squeezes.RankIsUsed
-        if function in TRUTHS and self._is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
+        self._squeezes.before_call(args, kwargs)
+        if function in TRUTHS and self.is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
             return TRUTHS[function](self._ask, *args, **kwargs)
-        if (convert := as_a_number(function, args)) and self._is_watching and private_torch.is_stand_in(args[0]):
+        if (convert := as_a_number(function, args)) and self.is_watching and private_torch.is_stand_in(args[0]):
             return convert(self._ask(args[0]))
         if function is torch.Tensor.__format__ and private_torch.is_stand_in(args[0]):
             args = args[0], ""  # a stand-in takes no precision
@@ -160,31 +158,17 @@ class Watcher:
             self._run.link_builtins("len", "max", "min")
         try:
             ours = functools.partial(original, mode, function, types, args, kwargs)
-            if function in squeezes.SQUEEZES:
-                ours = functools.partial(self._squeeze, calls.bind(function, args, kwargs), ours)
-            elif function in (torch.unbind, torch.Tensor.unbind) and self._is_watching:
+            if function in SQUEEZES and self.is_watching:
+                ours = functools.partial(self._squeezes.call, calls.bind(function, args, kwargs), ours)
+            elif function in (torch.unbind, torch.Tensor.unbind) and self.is_watching:
                 ours = functools.partial(self._numbers.unbind, calls.bind(function, args, kwargs), ours)
             result = self._export.ours_or_stocks(ours, functools.partial(function, *args, **kwargs))
         except Exception:
             self._run.note_failed_call()
             raise
-        if function == torch.Tensor.data.__set__ and self._is_watching:  # type: ignore[attr-defined]
+        if function == torch.Tensor.data.__set__ and self.is_watching:  # type: ignore[attr-defined]
             self._follow_new_data(*args)
         return result
-
-    def _squeeze(self, arguments: calls.Arguments | None, as_called: Callable[[], object]) -> object:
-        # Older versions cannot capture a dynamic axis at 1, and the target runtimes take no If with two ranks.
-        can_branch = aten.torch_version() >= (2, 9) and self._export.settings.runtime is None
-        if arguments is None or not can_branch or not self._is_watching or not squeezes.open_axes(arguments):
-            return as_called()
-        if "dim" in arguments or self._habits.uses_squeezed_ranks:
-            return squeezes.squeezed(arguments, self._ask, as_called)
-        result = as_called()  # which is right at every size if the model only returns it
-        self._unasked_squeezes[id(result)] = result
-        return result
-
-    def _uses_a_squeeze(self, args: Sequence[object], kwargs: dict[str, object]) -> bool:
-        return any(id(each) in self._unasked_squeezes for each in private_torch.flat_arguments(args, kwargs))
 
     def _follow_new_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
         """torch.export would go on reading the old value."""
@@ -195,7 +179,7 @@ class Watcher:
 
     def _format(self, original: Callable[..., str], number: object, spec: str) -> str:
         """A symbolic number takes no precision, and a check's message must not hide the check."""
-        return original(number, "" if self._is_watching else spec)
+        return original(number, "" if self.is_watching else spec)
 
     def _compare(self, name: str, original: Callable[..., object], left: torch.SymInt, right: object) -> object:
         truth = original(left, right)
@@ -208,7 +192,7 @@ class Watcher:
             return truth
         answer = truth if isinstance(truth, bool) else private_torch.example_truth(truth)
         condition = SettledComparison(name, [left, right], answer, self.axes)  # type: ignore[list-item]
-        if not condition.can_vary or not self._is_watching:
+        if not condition.can_vary or not self.is_watching:
             return truth
         answer = self._run.ask(condition)
         self.note(condition)
@@ -220,7 +204,7 @@ class Watcher:
             self._export.open_question = self._export.open_question or callers.where()
 
     def _symbolic_truth(self, original: Callable[..., bool], truth: torch.SymBool) -> bool:
-        if not self._is_watching or private_torch.is_settled(truth):
+        if not self.is_watching or private_torch.is_settled(truth):
             return original(truth)
         file = callers.asking_file()
         # torch's own layers compare sizes only to check them.
@@ -228,8 +212,8 @@ class Watcher:
         if not is_asked_by_the_model:
             return original(truth)
         comparison, answer = self._last_comparison, self._ask(truth)
-        if not answer and comparison and comparison[0] is truth:
-            self.false_comparisons.add(comparison[1])
+        if comparison and comparison[0] is truth:
+            self.asked_comparisons.append(comparison[1])
         return answer
 
     def _ask(self, truth: object) -> bool:
@@ -239,7 +223,7 @@ class Watcher:
         answer = self._run.ask(condition)
         self.note(condition)
         if condition.is_fixed:
-            self._run.on_fix("aten::item", _FIXED, callers.where())
+            self._run.on_fix("aten::item", FIXED, callers.where())
         if isinstance(truth, torch.SymBool):
             self._tell(truth, answer, condition)
         return answer
@@ -250,45 +234,14 @@ class Watcher:
             if self._run.meets_only_checks or not any(each.is_on_sizes for each in self.kept):
                 private_torch.guard_truth(truth)
         elif private_torch.is_equality(condition.expression, answer):
-            self._untold.append((truth, answer))
+            self._numbers.untold.append((truth, answer))
         elif condition.is_fixed or all(symbol.is_integer for symbol in private_torch.symbols_in(truth)):
             private_torch.assume_value(truth.node, answer)  # a whole number may be a size
 
     def _guard(self, original: Callable[..., Any], number: Any, *place: Any) -> Any:
         """torch needs the value of a symbolic number."""
-        is_size = number.pytype is not bool and number.hint is not None and number.expr.free_symbols
-        if is_size and self._is_watching:
-            return self._numbers.of_sizes(number, functools.partial(original, number, *place))
-        try:
-            return original(number, *place)
-        except Exception as error:
-            if self._depth == 0 or not private_torch.is_about_data(error):
-                raise
-            if self._untold:
-                truth, answer = self._untold.pop()
-                private_torch.assume_value(truth.node, answer)
-                return self._guard(original, number, *place)
-            if (value := self._from_data(number, error)) is None:
-                raise
-            return value
-
-    def _from_data(self, number: Any, error: Exception) -> bool | int | float | None:
-        if self._is_watching and (value := self._numbers.of_stored_tensors(number)) is not None:
-            self._run.on_fix("aten::item", _FIXED, callers.where())
-            private_torch.assume_value(number, value)
-            return value
-        if number.pytype is bool:
-            return None
-        if not self._is_watching:  # an operator needs it
-            self._habits.lost_number_at = callers.where()
-            return None
-        value = self._numbers.of_data(number)
-        if value is not None or self._run.is_example:
-            return value
-        # It may be wanted only for a check's message. If the model returns after all, the error stands.
-        self._lost_number = error
-        self._run.note_unknown_number()
-        return number.pytype(1)
+        tell_torch = functools.partial(original, number, *place)
+        return self._numbers.value_of(number, tell_torch) if self._depth else tell_torch()
 
     def assume_for(self, program: torch.export.ExportedProgram) -> None:
         """Tell the run what the captured program takes for granted."""
