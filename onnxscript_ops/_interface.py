@@ -33,7 +33,7 @@ from ._core.questions import (
     StandIn,
     Subject,
 )
-from ._core.registry import TORCHSCRIPT, Operator, operators, sampler
+from ._core.registry import TORCHSCRIPT, Harmless, Operator, operators, sampler
 from ._core.runtimes import Runtime
 from ._core.settings import NOISE_MODES, TARGETS, Settings
 from ._core.truths import TRUTHS, as_a_number

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from contextlib import AbstractContextManager
 from typing import Any
@@ -35,6 +36,8 @@ def named_arguments(overload: Any, args: Any, kwargs: Any) -> dict[str, Any]:
 
 def eager_mode() -> AbstractContextManager[Any]:
     """Compute with real tensors, even in the middle of torch.export."""
+    if torch_version() < (2, 1):
+        return contextlib.nullcontext()
     return importlib.import_module("torch.utils._python_dispatch")._disable_current_modes()
 
 

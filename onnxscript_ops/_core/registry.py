@@ -94,6 +94,10 @@ def lowers_sized(*names: str) -> Callable[[_Function], _Function]:
     return lowers(*(f"symbolics::{name}" for name in names), fault=fault, only=DYNAMO)
 
 
+class Harmless(str):
+    """A fault where stock's graph is right or fails loudly. It stays, at an opset too old for our lowerings."""
+
+
 def always(reason: str) -> Callable[[Builder], str]:
     """The fault of an operator for which stock's graph is never kept."""
     return lambda b: reason

@@ -9,7 +9,7 @@ import torch
 
 from .._core.aten import torch_version
 from .._core.builder import Builder
-from .._core.registry import TORCHSCRIPT, lowers
+from .._core.registry import TORCHSCRIPT, Harmless, lowers
 from .._core.value import Int, Ints, Operand, Value
 from .axes import constant_flag
 from .promotion import known_dtype
@@ -25,7 +25,7 @@ def _fault(b: Builder, self: Value, pad: Ints | None = None, mode: str = "consta
         return "older versions of stock wrap around the wrong elements"
     if self.rank is None or mode not in _ONNX_MODES:
         return None
-    return "stock computes the amounts in the graph, which hides every size after it"
+    return Harmless("stock computes the amounts in the graph, which hides every size after it")
 
 
 @lowers("pad", "constant_pad_nd", fault=_fault, only=TORCHSCRIPT)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from .._core.builder import Builder
-from .._core.registry import TORCHSCRIPT, lowers
+from .._core.registry import TORCHSCRIPT, Harmless, lowers
 from .._core.value import Operand, Value
 
 _WIDER = {
@@ -17,7 +17,7 @@ _WIDER = {
 def _fault(b: Builder, dtype: torch.dtype | None) -> str | None:
     if dtype in (torch.int16, torch.int32):
         return "the constant folder turns the range into int64" if b.exporter == TORCHSCRIPT else None
-    return "ONNX's Range takes neither 16-bit floats nor bytes" if dtype in _WIDER else None
+    return Harmless("ONNX's Range takes neither 16-bit floats nor bytes") if dtype in _WIDER else None
 
 
 @lowers("arange", "arange.start", "arange.start_step", fault=_fault)

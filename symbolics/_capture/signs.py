@@ -53,9 +53,10 @@ class Signs:
 
 
 def _relabel(seed: int) -> None:
-    state = torch.get_rng_state()
-    state[:_SEED_BYTES] = torch.from_numpy(np.array([seed], np.uint64).view(np.uint8))
-    torch.set_rng_state(state)
+    with aten.eager_mode():  # the caller may export stand-ins
+        state = torch.get_rng_state()
+        state[:_SEED_BYTES] = torch.from_numpy(np.array([seed], np.uint64).view(np.uint8))
+        torch.set_rng_state(state)
 
 
 def pythons_generators() -> object:

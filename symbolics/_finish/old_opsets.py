@@ -1,4 +1,4 @@
-"""Refusing what PyTorch gets wrong below opset 11, where our lowerings and the forms of our draws are not to be had."""
+"""Refusing what PyTorch gets wrong below opset 11, and no lowering can mend."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from .protos import Survey, is_random
 from .validity import describe_node
 
 LOWEST_OPSET = 11
+_SEPARATE_DRAWS_FROM = 10
 _WAY_OUT = f"Export with opset_version={LOWEST_OPSET} or higher."
 
 
@@ -22,7 +23,7 @@ def refuse_at_an_old_opset(survey: Survey, export: Export) -> None:
             f"otherwise than PyTorch. {_WAY_OUT}"
         )
     draws = [node for node in survey.nodes if is_random(node)]
-    if len(draws) > 1 and export.settings.seed is None:
+    if len(draws) > 1 and survey.opset < _SEPARATE_DRAWS_FROM and export.settings.seed is None:
         export.refuse_if_strict(
             f"{describe_node(draws[1], export)} cannot be exported: at opset {survey.opset} its noise would depend on "
             f"another draw's. {_WAY_OUT}"

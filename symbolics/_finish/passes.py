@@ -54,7 +54,7 @@ def _passes(settings: Settings, opset: int) -> list[Pass]:
         source = compute_noise_from_a_seed if settings.noise == "seed" else take_noise_as_inputs
         return [check_the_seed, record_draws, source]
     if opset < LOWEST_OPSET:
-        return [] if settings.seed is None else [seed_draws]
+        return [separate_draws] if settings.seed is None else [seed_draws]
     streams = separate_draws if settings.seed is None else seed_draws
     if (runtime := settings.runtime) is None:
         return [record_draws, warn_of_a_late_opset, tie_draws_to_an_input, use_box_muller, streams]

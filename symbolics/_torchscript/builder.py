@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import TORCHSCRIPT, Builder, Facts, Shape, Value
+from onnxscript_ops._interface import ONNX_TYPES, TORCHSCRIPT, Builder, Facts, Shape, Value
 
 from . import facts, locations, private_torch
 from .conversion import Conversion
 from .recovery import tensor_lists
 
+LOWEST_OPSET = 11  # that every lowering is written for
 _ATTRIBUTE_SUFFIXES = {torch.Tensor: "t", str: "s", float: "f"}
 
 
@@ -30,9 +31,23 @@ class TorchScriptBuilder(Builder):
         self.unpacks_results = self._outputs == [] or self._outputs[0].type().kind() != "ListType"
 
     def _emit(self, op_type: str, inputs: list[Any], outputs: int, attributes: dict[str, Any]) -> Sequence[Any]:
+        if self.opset < LOWEST_OPSET and not self._has_form(op_type, inputs, attributes):
+            raise self.refuse(f"opset {self.opset} lacks this {op_type}", f"Use opset_version={LOWEST_OPSET} or higher")
         named = {f"{key}_{_ATTRIBUTE_SUFFIXES.get(type(each), 'i')}": each for key, each in attributes.items()}
         made = self._g.op(op_type, *(self.none() if raw is None else raw for raw in inputs), outputs=outputs, **named)
         return made if outputs > 1 else [made]
+
+    def _has_form(self, op_type: str, inputs: list[Any], attributes: dict[str, Any]) -> bool:
+        """Lowerings are written for later opsets, but many need nothing new."""
+        import onnx
+
+        try:
+            schema = onnx.defs.get_schema(op_type, self.opset)
+        except onnx.defs.SchemaError:
+            return False
+        code = ONNX_TYPES.get(facts.read(inputs[0]).dtype) if inputs else None  # type: ignore[arg-type]
+        takes_the_type = not code or f"tensor({onnx.TensorProto.DataType.Name(code).lower()})" in schema.inputs[0].types
+        return takes_the_type and len(inputs) <= schema.max_input and attributes.keys() <= schema.attributes.keys()
 
     def _emit_loop(self, limits: Any, carried: Sequence[Value], body: Callable[..., list[Any]]) -> Sequence[Any]:
         outer, kinds = self._g, [Facts(each.dtype, each.shape and (None,) * len(each.shape)) for each in carried]

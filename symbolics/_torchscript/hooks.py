@@ -15,12 +15,13 @@ from onnxscript_ops._interface import Export, Host, Patches, aten, explain
 
 from . import attempts, facts, joined, locations, modes, new_nodes, private_torch
 from .attempts import Attempt, HasBranches
+from .builder import LOWEST_OPSET
 from .conversion import Conversion
 from .graph import draw_order, in_place_operators, python_floats, views
 from .recovery import rank_zero
 from .recovery.example_sizes import ExampleSizes
 from .script import evaluation, optional_arguments, script_repairs, state
-from .symbolic import LOWEST_OPSET, Symbolics
+from .symbolic import Symbolics
 from .trace import paths, probe, tracing
 from .weights import LightFile
 

@@ -10,7 +10,7 @@ import torch
 
 def layers_left_training(model: object) -> list[torch.nn.Module]:
     """None of a model in training mode, which the user has merely not switched."""
-    if not isinstance(model, torch.nn.Module) or model.training:
+    if not isinstance(model, torch.nn.Module) or getattr(model, "training", True):  # a frozen script has no mode
         return []
     return [each for each in model.modules() if getattr(each, "training", False)]
 

@@ -8,15 +8,14 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import TORCHSCRIPT, Operator, UnsupportedError, add_note, operators, summarize
+from onnxscript_ops._interface import TORCHSCRIPT, Harmless, Operator, UnsupportedError, add_note, operators, summarize
 
 from . import arguments, private_torch
 from .arguments import Parameter
-from .builder import TorchScriptBuilder
+from .builder import LOWEST_OPSET, TorchScriptBuilder
 from .conversion import Conversion
 from .recovery import structure
 
-LOWEST_OPSET = 11
 _BASE_OPSET = 9
 
 
@@ -119,7 +118,11 @@ def _translate(
     if reason is not None:
         if g.opset >= LOWEST_OPSET:
             return conversion.export.ours_or_stocks(lambda: lower(reason), lambda: stock(g, *inputs, **attributes))
-        conversion.export.refuse_if_strict(f"{name} in {b.place()} cannot be exported: {reason}. {too_old}")
+        if not isinstance(reason, Harmless):
+            try:
+                return lower(reason)
+            except UnsupportedError:
+                b.refuse_if_strict(reason, too_old.removesuffix("."))
     try:
         return stock(g, *inputs, **attributes)
     except Exception as error:

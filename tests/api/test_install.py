@@ -250,8 +250,8 @@ def test_an_untested_torch_gives_a_warning(monkeypatch):
 
 
 def test_below_opset_11_nothing_is_fixed_in_silence():
-    with pytest.raises(symbolics.UnsupportedError, match=r"aten::randn_like.*opset_version=11"):
-        export(model_of("torch.randn_like(x)"), tensors((2,), dtype=torch.half), "trace", opset=9)
+    with pytest.raises(symbolics.UnsupportedError, match=r"aten::index_add.*opset_version=11"):
+        export(model_of("x.index_add(0, torch.tensor([0, 0]), x)"), tensors((2,)), "trace", opset=9)
     with pytest.raises(Exception, match="opset_version=11"):
         export(NEEDS_A_FIX, tensors((2, 3, 4), (2, 5, 4)), "trace", opset=10)
 

@@ -80,8 +80,8 @@ ROWS = {
         {},
         [{"route": "trace"}],
     ),
-    "old_division": Row(
-        "torch.div(x, 2, rounding_mode='floor') + x // 2",
+    "old_scatter": Row(
+        "x.index_add(0, torch.zeros_like(x[:, 0]).long(), x)",
         ("trace",),
         "opset_version=11",
         {"opset": 10},
@@ -98,7 +98,7 @@ ROWS = {
         "x + 0 * torch.rand_like(x) * torch.randn_like(x)",
         ("trace",),
         "opset_version=11",
-        {"opset": 10},
+        {"opset": 9},
         [{"opset": 11}],
     ),
     "float64": Row(
@@ -166,8 +166,16 @@ def test_the_way_out_works(name, route):
         check(options.pop("source"), tensors(*options.pop("shapes")), options.pop("route"), **options)
 
 
-def test_bernoulli_is_right_at_opset_10():
-    check("torch.bernoulli((x > 0).float())", tensors((2, 3), (4, 3)), "trace", opset=10)
+@pytest.mark.parametrize(
+    "source",
+    [
+        "torch.bernoulli((x > 0).float())",
+        "F.group_norm(F.pad(x, [1, 1]), 2)",
+        "x.var(dim=None, keepdim=True) + 0 * torch.rand_like(x) * torch.randn_like(x)",
+    ],
+)
+def test_opset_10_is_not_refused_where_it_can_be_right(source):
+    check(source, tensors((2, 4, 3), (4, 4, 3)), "trace", opset=10)
 
 
 def test_ctrl_c_leaves_the_exporters_log_on():

@@ -30,6 +30,7 @@ GUARDED = {
     "last_piece": ("x = x.split(4)[-1]", 7, 16),
     "fewer_pieces": ("x = torch.cat([each.softmax(0) for each in torch.split(x, split_size_or_sections=4)])", 5, 4),
     "chunks": ("x = torch.cat([each * at for at, each in enumerate(x.chunk(3))])", 16, 4),
+    "sections": ("x = torch.cat(x.tensor_split(x.size(0) // 4)[::-1])", 8, 12),
     "rounded": ("x = x * sum(range(math.ceil(x.size(0) / 4)))", 5, 9),
     "truncated": ("x = x * int(x.size(0) / 4)", 11, 12),
     "layer": ("x = self.layers[x.size(0) % 2](x)", 4, 7),
@@ -147,6 +148,10 @@ def test_squeeze_is_right_at_every_size(source, sizes):
 @pytest.mark.skipif(TORCH < (2, 1), reason="eager takes one axis")
 def test_squeeze_of_several_axes_in_a_trace():
     check("x[None].squeeze((0, 1))", batches(3, 1), "trace")
+
+
+def test_python_reads_the_rank_after_a_squeeze_in_a_trace():
+    check("y = x.sum(1).squeeze()\nreturn y[None] if y.ndim == 0 else y * y.dim() * 2", batches(3, 1), "trace")
 
 
 def test_a_squeeze_that_is_only_returned_keeps_stocks_graph():

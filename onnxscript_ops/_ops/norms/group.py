@@ -9,7 +9,7 @@ import torch
 
 from ..._core.aten import torch_version
 from ..._core.builder import Builder
-from ..._core.registry import DYNAMO, lowers, lowers_sized
+from ..._core.registry import DYNAMO, Harmless, lowers, lowers_sized
 from ..._core.value import Int, Operand, Value
 from . import core, group_cpu
 from .batch import with_running_statistics
@@ -26,7 +26,7 @@ def _group_fault(b: Builder, input: Value, weight: Value | None, bias: Value | N
         return "ONNX Runtime's GroupNormalization is inexact on inputs with a large mean"
     if input.rank is None:
         return "the input's rank is not known"
-    return None if input.static_size(0) else "stock's graph fails on an empty batch"
+    return None if input.static_size(0) else Harmless("stock's graph fails on an empty batch")
 
 
 @lowers("group_norm", fault=_group_fault)
@@ -96,7 +96,7 @@ def _instance_fault(
     b: Builder, input: Value, weight: Value | None, bias: Value | None, running_mean: Value | None, use_input_stats: Any
 ) -> str | None:
     if running_mean and use_input_stats is not False and b.exporter != DYNAMO:
-        return "stock's graph for running statistics in train mode is invalid"
+        return Harmless("stock's graph for running statistics in train mode is invalid")
     if use_input_stats is False and not input.static_size(0):
         return "stock folds the batch into the channels, which fails when it is dynamic or empty"
     if use_input_stats is False and b.exporter == DYNAMO and torch_version() < (2, 7):

@@ -120,7 +120,7 @@ class Streams:
 
 def anchor(b: Builder, source: Value) -> Value:
     """A scalar that no optimizer can fold unless it can fold `source`, and that costs next to nothing."""
-    if source.rank is None:
+    if source.rank is None or b.opset < 11:  # whose Slice is inferred to keep a dynamic size
         source = b.reshape(source, [-1]).with_shape((None,))
     if source.rank:
         source = b.op("Slice", source, b.const([0] * source.rank), b.const([1] * source.rank))

@@ -9,7 +9,7 @@ import torch
 
 from onnxscript_ops._interface import calls
 
-CUTTERS = {"split", "unsafe_split", "chunk", "unsafe_chunk", "unbind"}
+CUTTERS = {"split", "unsafe_split", "chunk", "unsafe_chunk", "unbind", "tensor_split"}
 
 
 @dataclass(frozen=True)
@@ -18,19 +18,19 @@ class Cut:
 
     whole: torch.Tensor
     dim: int
-    length: torch.Tensor
+    length: torch.Tensor  # of the axis; or the count itself, where neither of the next two is given
     piece_size: torch.Tensor | int | None
     chunks: torch.Tensor | int | None
 
     @property
-    def drops_the_axis(self) -> bool:
+    def has_a_given_count(self) -> bool:
         return self.piece_size is None and self.chunks is None
 
     def numbers(self) -> list[torch.Tensor]:
         return [each for each in (self.length, self.piece_size, self.chunks) if isinstance(each, torch.Tensor)]
 
     def count(self) -> torch.Tensor:
-        if self.drops_the_axis:
+        if self.has_a_given_count:
             return self.length
         length = torch.maximum(self.length, torch.tensor(1))  # an empty axis is one piece
         return _divided_up(length, self.piece_size if self.chunks is None else _divided_up(length, self.chunks))
@@ -42,13 +42,16 @@ class Cut:
         return *pieces, pieces[-1].clone() if pieces else self.whole.sum(self.dim).to(self.whole.dtype)
 
 
-def cut_of(arguments: calls.Arguments | None) -> Cut | None:
+def cut_of(name: str, arguments: calls.Arguments | None) -> Cut | None:
     """None where the caller has listed the pieces."""
     if arguments is None or isinstance(arguments.get("split_size"), (list, tuple)):
         return None
     whole, dim = arguments["input"], arguments.get("dim", 0)
     if not isinstance(dim, int):
         return None
+    if name == "tensor_split":
+        count = next(each for key, each in arguments.items() if key not in ("input", "dim"))
+        return Cut(whole, dim, count, None, None) if isinstance(count, torch.Tensor) and count.dim() == 0 else None
     return Cut(whole, dim, whole.size(dim), arguments.get("split_size"), arguments.get("chunks"))
 
 

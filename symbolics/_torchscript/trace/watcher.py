@@ -23,7 +23,7 @@ from onnxscript_ops._interface import (
 )
 
 from .. import private_torch
-from . import callers, pieces, size_conditions
+from . import callers, pieces, ranks, size_conditions
 from .conditions import TracedCondition, has_the_value
 from .numbers import Number, as_argument, replace_numbers
 from .open_trace import OpenTrace
@@ -44,6 +44,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self.failed_at = "the model"  # the place of the last call that has raised
         self.reads: Any = None
         self.conditions: dict[int, torch.Value] = {}
+        self._may_branch_on_ranks = settings.runtime is None
+        self._squeezes: dict[int, tuple[torch.Tensor, calls.Arguments]] = {}  # by the id of their result, with that
         self._data_reads: list[tuple[torch.Tensor, torch.Value]] = []  # of stored tensors, each with its `detach`
 
     def open(self, trace: OpenTrace, losses: Losses) -> None:
@@ -130,6 +132,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
 
     def _call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         name = getattr(func, "__name__", "")
+        if args and id(args[0]) in self._squeezes and ranks.reads_the_rank(func, args, kwargs):
+            self._ask_about_the_rank(args[0])
         if func in TRUTHS:
             return TRUTHS[func](self._ask, *args, **kwargs)
         if convert := as_a_number(func, args):
@@ -156,9 +160,18 @@ class Watcher(torch.overrides.TorchFunctionMode):
             result = self.losses.call(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
         else:
             result = callers.as_the_caller(func)(*args, **kwargs)
-        if name in pieces.CUTTERS and (cut := pieces.cut_of(calls.bind(func, args, kwargs))):
+        if func in ranks.SQUEEZES and self._may_branch_on_ranks and (arguments := calls.bind(func, args, kwargs)):
+            self._squeezes[id(result)] = result, arguments
+        if name in pieces.CUTTERS and (cut := pieces.cut_of(name, calls.bind(func, args, kwargs))):
             return self._with_count_watched(name, cut, result)
         return result
+
+    def _ask_about_the_rank(self, squeezed: torch.Tensor) -> None:
+        if is_the_users(callers.caller().f_code.co_filename):
+            _, arguments = self._squeezes.pop(id(squeezed))
+            for size in filter(self._changes, ranks.squeezed_sizes(arguments)):
+                if not self._hangs_on_data(size):  # that side could not be run
+                    self._run.ask(TracedCondition(self.trace, size == 1, self.conditions))
 
     def _with_count_watched(self, name: str, cut: pieces.Cut, result: Sequence[torch.Tensor]) -> object:
         if not any(map(self._changes, cut.numbers())):
@@ -175,7 +188,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             f"{place.file}:{place.line}",
             "Python gets a number of pieces that changes with the input",
             "Work on the whole tensor, or make that axis static",
-            is_in_the_translation=cut.drops_the_axis,  # PyTorch's Split fails for any other count
+            is_in_the_translation=cut.has_a_given_count,  # PyTorch's Split fails for any other count
         )
         self._run.assume(assumption)
         return result

@@ -1,0 +1,23 @@
+"""Python reading the rank that a `squeeze` has left, which hangs on whether a dynamic axis is 1."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from onnxscript_ops._interface import calls
+
+SQUEEZES = (torch.squeeze, torch.Tensor.squeeze)
+
+
+def reads_the_rank(function: object, args: Sequence[object], kwargs: object) -> bool:
+    if getattr(function, "__self__", None) in (torch.Tensor.ndim, torch.Tensor.shape):
+        return True
+    return function in (torch.Tensor.dim, torch.Tensor.size) and len(args) == 1 and not kwargs
+
+
+def squeezed_sizes(arguments: calls.Arguments) -> list[torch.Tensor]:
+    x, dim = arguments["input"], arguments.get("dim")
+    axes = range(x.dim()) if dim is None else dim if isinstance(dim, (list, tuple)) else [dim]
+    return [x.size(axis) for axis in axes if x.dim() and isinstance(axis, int)]
