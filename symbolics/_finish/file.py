@@ -40,7 +40,8 @@ def outline_of(model: ir.Model) -> onnx.ModelProto:
     with contextlib.ExitStack() as undo:
         for value in model.graph.initializers.values():
             tensor: Any = value.const_value
-            if tensor is not None and tensor.size > protos.LARGEST_KEPT:
+            has_no_data = getattr(getattr(tensor, "raw", None), "is_meta", False)
+            if tensor is not None and (tensor.size > protos.LARGEST_KEPT or has_no_data):
                 undo.callback(setattr, value, "const_value", tensor)
                 value.const_value = ir.ExternalTensor(
                     "", None, None, tensor.dtype, shape=tensor.shape, name=value.name or ""

@@ -169,7 +169,7 @@ def graphs_of(model: Any) -> list[Any]:
         return [getattr(model, "forward", model).inlined_graph]
     if not isinstance(model, torch.nn.Module):
         return [model.graph]
-    insides = [each._c for each in model.modules()]
+    insides: list[Any] = [each._c for each in model.modules()]
     return [inside._get_method(name).graph for inside in insides for name in inside._method_names()]
 
 

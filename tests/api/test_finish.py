@@ -149,3 +149,11 @@ def test_large_weights_come_through_whole(lists_weights):
     options = {"keep_initializers_as_inputs": lists_weights, "do_constant_folding": False}
     proto = check(model, tensors((2, 2304), (3, 2304)), "trace", seed=1, tolerance=1e-2, **options)
     assert {each.name for each in proto.graph.input} == {"in0", *(model.state_dict() if lists_weights else ())}
+
+
+@pytest.mark.skipif(TORCH < (2, 9), reason="this exporter needs the weights")
+def test_a_model_without_weights_exports():
+    model, x = torch.nn.Linear(3, 3, device="meta").eval(), torch.ones(2, 3, device="meta")
+    with symbolics.installed(), no_export_warning():
+        program = torch.onnx.export(model, (x,), dynamo=True, verbose=False, optimize=False)
+    assert set(program.model.graph.initializers) == {"weight", "bias"}

@@ -116,7 +116,7 @@ class Probe:
     def _extremes(self) -> list[Sizes]:
         """Each axis is huge in one of them, and small in another."""
         small = dict.fromkeys(self.sizes, 2)
-        huge = [{**small, name: _far_beyond(size) + 1} for name, size in self.sizes.items()]
+        huge: list[Sizes] = [{**small, name: _far_beyond(size) + 1} for name, size in self.sizes.items()]
         return huge if len(huge) > 1 else [*huge, small]
 
     def _change_every_axis(self, samples: Collection[Sizes]) -> bool:
