@@ -50,7 +50,7 @@ def _may_miss(node: torch.fx.Node) -> bool:
     if not programs.is_operator(node) or _is_pointwise(node):
         return False
     # Without axes, ONNX's Squeeze finds them at run time too.
-    if node.target is torch.ops.aten.squeeze.default and _ends_pointwise(node):
+    if node.target in (torch.ops.aten.squeeze.default, torch.ops.aten.squeeze_copy.default) and _ends_pointwise(node):
         return False
     fakes = (each.meta.get("val") for each in node.all_input_nodes)
     return any(isinstance(fake, torch.Tensor) and any(map(private_torch.is_symbolic, fake.shape)) for fake in fakes)
