@@ -13,7 +13,7 @@ from onnxscript_ops._interface import Sizes
 
 from .run import Assumed
 from .runner import Runner
-from .tree import Check, Gap, Guard, Path
+from .tree import Gap, Guard, Path
 
 
 def guard_assumptions(paths: Sequence[Path], runner: Runner) -> None:
@@ -29,10 +29,7 @@ def guard_assumptions(paths: Sequence[Path], runner: Runner) -> None:
 
 def _is_wrong(path: Path, assumed: Assumed, sizes: Sizes, runner: Runner) -> bool:
     plan = dataclasses.replace(path.run.plan, sizes=sizes, questions=path.run.questions, is_trial=True)
-    if not assumed.assumption.is_in_the_translation:
-        _, end = runner.run(plan)
-        if isinstance(end, Path):
-            return bool(end.capture.identity != path.capture.identity)
-        if isinstance(end, Check):
-            return False
-    return not runner.fails_eagerly(sizes)
+    run, end = runner.run(plan)
+    if not isinstance(end, Path):
+        return not run.has_failed_in_the_model
+    return assumed.assumption.is_in_the_translation or bool(end.capture.identity != path.capture.identity)

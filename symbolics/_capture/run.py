@@ -92,7 +92,7 @@ class Run:
         self.lost_numbers: dict[int, LostNumber] = {}
         self.assumptions: dict[int, Assumed] = {}
         self._assumed: set[Hashable] = set()
-        self.has_changed_a_number = self.has_strayed = self.has_returned = False
+        self.has_changed_a_number = self.has_strayed = self.has_returned = self.has_failed_in_the_model = False
         self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
         self._answers: dict[Hashable, bool] = {}
         self._size_answers: list[Answer] = []

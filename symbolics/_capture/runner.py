@@ -10,7 +10,16 @@ from typing import Generic, Union
 
 import torch
 
-from onnxscript_ops._interface import Captured, Export, ExportWarning, Sizes, Subject, UnsupportedError, first_line
+from onnxscript_ops._interface import (
+    Captured,
+    Export,
+    ExportWarning,
+    Sizes,
+    Subject,
+    UnsupportedError,
+    first_line,
+    is_the_users,
+)
 
 from .links import Links
 from .quiet import unheard
@@ -67,7 +76,7 @@ class Runner(Generic[Captured]):
             for sizes in {tuple(each.items()): each for each in all_sizes}.values():
                 self._repeats.check(functools.partial(self._axes.resized, sizes=sizes))
 
-    def fails_eagerly(self, sizes: Sizes) -> bool:
+    def _fails_eagerly(self, sizes: Sizes) -> bool:
         self._states[0].restore()
         return self._repeats.fails(functools.partial(self._axes.resized, sizes=sizes))
 
@@ -160,7 +169,7 @@ class Runner(Generic[Captured]):
             if all(0 in sizes.values() for sizes in question.other_sizes):
                 return run, _NO_EMPTY_INPUT
             has_failed = not any(each.has_returned for each, _ in reached)
-            return run, LIKELY_A_CHECK if has_failed and all(map(self.fails_eagerly, question.other_sizes)) else end
+            return run, LIKELY_A_CHECK if has_failed and all(map(self._fails_eagerly, question.other_sizes)) else end
         run, end = self.run(dataclasses.replace(forced, forces_sizes=True))
         if isinstance(end, Gap):
             return run, _NEVER_REACHED if failures else _NO_INPUT_FOUND
@@ -203,6 +212,8 @@ class Runner(Generic[Captured]):
         last = next((question for question in reversed(run.questions) if question.is_open), None)
         askers = last.stack.codes if last else ()
         has_new_failures = bool(run.failed_calls - self.example.run.failed_calls)
+        is_raised = is_the_users(line_of(error)[0].co_filename) or is_raised_by_the_model(error, askers)
+        run.has_failed_in_the_model = has_new_failures or is_raised
         if run.has_followed_the_plan and not has_new_failures and is_raised_by_the_model(error, askers):
             # What the model did with that number may be why it raised.
             if run.has_an_unknown_number:
