@@ -88,7 +88,7 @@ def peak_memory(name: str, is_installed: bool) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="how often to time each export")
+    parser.add_argument("--rounds", type=int, default=9, help="how often to time each export")
     parser.add_argument("--only", default="", help="only the models whose name contains this")
     options = parser.parse_args()
     start()

@@ -1,7 +1,7 @@
 """All that `symbolics` may import from this package."""
 
 from ._core import aten, calls, composites, guards
-from ._core.builder import Builder
+from ._core.builder import LOWEST_OPSET, Builder
 from ._core.errors import (
     ExportWarning,
     UnsupportedError,
@@ -33,7 +33,7 @@ from ._core.questions import (
     StandIn,
     Subject,
 )
-from ._core.registry import TORCHSCRIPT, Harmless, Operator, operators, sampler
+from ._core.registry import TORCHSCRIPT, Harmless, Operator, operators, sampler, sampler_names
 from ._core.runtimes import Runtime
 from ._core.settings import NOISE_MODES, TARGETS, Settings
 from ._core.truths import TRUTHS, as_a_number

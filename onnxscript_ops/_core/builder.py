@@ -15,6 +15,7 @@ from .export import RANDOM_NODES, Export
 from .value import ONNX_TYPES, Facts, Int, Ints, Operand, Shape, Value
 
 END = 2**63 - 1
+LOWEST_OPSET = 11  # that every lowering is written for
 _BOOLEAN_RESULTS = {"Less", "Greater", "Equal", "IsNaN", "IsInf"}
 _INDEX_RESULTS = {"Shape", "Size", "ArgMax", "NonZero"}
 

@@ -116,10 +116,15 @@ def _import_lowerings() -> None:
         importlib.import_module(module.name)
 
 
+@functools.cache
 def sampler(name: str, overload: str = "") -> Operator | None:
     """The sampler for a name such as `aten::normal_`: that of the overload if it is declared, else of any."""
     declared = _samplers().get(name.removeprefix("aten::"), {})
     return declared.get(overload) or next(iter(declared.values()), None)
+
+
+def sampler_names() -> list[str]:
+    return [f"aten::{name}" for name in _samplers()]
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import importlib.util
 
 import onnx
 
-from onnxscript_ops._interface import TORCH_TYPES, Export
+from onnxscript_ops._interface import TORCH_TYPES, Export, streams
 
 from . import protos
 from .validity import describe_node
@@ -17,7 +17,6 @@ _Type = onnx.TensorProto
 _USUAL_TYPES = {_Type.FLOAT, _Type.FLOAT16}
 _MOVES = set("Cast Concat Expand Flatten Gather Identity Reshape Slice Split Squeeze Transpose Unsqueeze".split())
 _STRUCTURE = set("Constant ConstantOfShape If Loop Shape Size And Not Or".split())
-_FIRST_PATCHY_OPSET = 22  # from which even some float32 kernels are missing
 _CPU = "CPUExecutionProvider"
 _INDEX_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Mod", "Equal", "Less", "Greater", "Range", "Where", "ReduceProd"}
 
@@ -37,7 +36,7 @@ def warn_of_missing_kernels(survey: protos.Survey, export: Export) -> None:
             dtype = str(TORCH_TYPES.get(lead, _Type.DataType.Name(lead))).removeprefix("torch.")
             way_out = "Cast that operator's input with .float(), and its result back"
             if lead == _Type.FLOAT:
-                way_out = f"Export with opset_version={_FIRST_PATCHY_OPSET - 1} or lower"
+                way_out = f"Export with opset_version={streams.FIRST_OPSET_WITHOUT_KERNELS - 1} or lower"
             export.warn_once(
                 "kernel",
                 f"{describe_node(node, export)} has no kernel for {dtype} at opset {survey.opset} in the installed "
@@ -56,8 +55,8 @@ def _surely_runs(node: onnx.NodeProto, lead: int, opset: int) -> bool:
     if lead == 0:
         return True
     if protos.is_random(node):  # at a late opset they have a warning of their own
-        return lead in (_Type.FLOAT, _Type.DOUBLE) or opset >= _FIRST_PATCHY_OPSET
-    if opset >= _FIRST_PATCHY_OPSET or lead == _Type.BFLOAT16:
+        return lead in (_Type.FLOAT, _Type.DOUBLE) or opset >= streams.FIRST_OPSET_WITHOUT_KERNELS
+    if opset >= streams.FIRST_OPSET_WITHOUT_KERNELS or lead == _Type.BFLOAT16:
         return False
     return lead in _USUAL_TYPES or node.op_type in _MOVES or (lead == _Type.INT64 and node.op_type in _INDEX_ARITHMETIC)
 

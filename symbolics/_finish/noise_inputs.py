@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxscript_ops._interface import ONNX_TYPES, UnsupportedError
+from onnxscript_ops._interface import LOWEST_OPSET, ONNX_TYPES, UnsupportedError
 
 from .._replay.stream import input_name
 from .file import Draw, File, outline_of
@@ -15,11 +15,9 @@ from .numbering import number_draws
 from .protos import inferred_types
 from .record import entries
 
-_LOWEST_OPSET = 11
-
 
 def take_noise_as_inputs(file: File) -> None:
-    require_opset(file, _LOWEST_OPSET)
+    require_opset(file, LOWEST_OPSET)
     check_draws(file)
     for draw in file.draws:
         if draw.scope.in_body or isinstance(draw.number, ir.Value):

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import onnx
 
-from onnxscript_ops._interface import Export
+from onnxscript_ops._interface import LOWEST_OPSET, Export
 
 from .protos import Survey, is_random
 from .validity import describe_node
 
-LOWEST_OPSET = 11
 _SEPARATE_DRAWS_FROM = 10
 _WAY_OUT = f"Export with opset_version={LOWEST_OPSET} or higher."
 

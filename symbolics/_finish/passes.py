@@ -7,7 +7,7 @@ from collections.abc import Callable
 import onnx
 import onnx_ir as ir
 
-from onnxscript_ops._interface import Export, Settings
+from onnxscript_ops._interface import LOWEST_OPSET, Export, Settings
 
 from .anchors import tie_draws_to_an_input
 from .fast_normal import use_box_muller
@@ -17,7 +17,6 @@ from .independence import separate_draws
 from .known_sequences import unpack_known_sequences
 from .late_opsets import warn_of_a_late_opset
 from .noise_inputs import take_noise_as_inputs
-from .old_opsets import LOWEST_OPSET
 from .padded_pools import count_the_padding
 from .protos import Survey
 from .record import record_draws

@@ -7,13 +7,12 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import ONNX_TYPES, TORCHSCRIPT, Builder, Facts, Shape, Value
+from onnxscript_ops._interface import LOWEST_OPSET, ONNX_TYPES, TORCHSCRIPT, Builder, Facts, Shape, Value
 
 from . import facts, locations, private_torch
 from .conversion import Conversion
 from .recovery import tensor_lists
 
-LOWEST_OPSET = 11  # that every lowering is written for
 _ATTRIBUTE_SUFFIXES = {torch.Tensor: "t", str: "s", float: "f"}
 
 

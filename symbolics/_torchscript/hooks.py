@@ -11,11 +11,10 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Export, Host, Patches, aten, explain
+from onnxscript_ops._interface import LOWEST_OPSET, Export, Host, Patches, aten, explain
 
 from . import attempts, facts, joined, locations, modes, new_nodes, private_torch
 from .attempts import Attempt, HasBranches
-from .builder import LOWEST_OPSET
 from .conversion import Conversion
 from .graph import draw_order, in_place_operators, python_floats, views
 from .recovery import rank_zero
@@ -119,9 +118,9 @@ class TorchScriptHooks:
             path.named_places = {raw.debugName(): path.input_places.get(raw.unique(), -1) for raw in graph.inputs()}
             return original(graph, {}, *args, **kwargs)
         file, *others = original(graph, weights, *args, **kwargs)
-        large = {name: each for name, each in weights.items() if each.numel() > _LARGEST_READ}
         has_external_data = others[1]
         if self._attempt and len(file) > _COSTLY_TO_COPY and not has_external_data:
+            large = {name: each for name, each in weights.items() if each.numel() > _LARGEST_READ}
             small = {name: each for name, each in weights.items() if name not in large}
             light = original(graph, small, *args, **kwargs)[0]
             self._attempt.light_file = LightFile(light, large, private_torch.lists_weights(args))

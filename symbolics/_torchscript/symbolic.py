@@ -8,11 +8,20 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import TORCHSCRIPT, Harmless, Operator, UnsupportedError, add_note, operators, summarize
+from onnxscript_ops._interface import (
+    LOWEST_OPSET,
+    TORCHSCRIPT,
+    Harmless,
+    Operator,
+    UnsupportedError,
+    add_note,
+    operators,
+    summarize,
+)
 
 from . import arguments, private_torch
 from .arguments import Parameter
-from .builder import LOWEST_OPSET, TorchScriptBuilder
+from .builder import TorchScriptBuilder
 from .conversion import Conversion
 from .recovery import structure
 

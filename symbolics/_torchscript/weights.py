@@ -5,6 +5,7 @@ protobuf would copy them when it parses the file, and twice more when it writes 
 
 from __future__ import annotations
 
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Union
@@ -14,7 +15,7 @@ import torch
 if TYPE_CHECKING:
     import onnx
 
-_Piece = Union[bytes, memoryview]
+_Piece = Union[bytes, torch.Tensor]
 
 
 @dataclass
@@ -40,12 +41,24 @@ class LightFile:
         graph, stored = model.graph, []
         for stub in [each for each in graph.initializer if each.name in self.weights]:
             header = type(stub)(name=stub.name, dims=stub.dims, data_type=stub.data_type).SerializeToString()
-            data = _field(stub.RAW_DATA_FIELD_NUMBER, [_memory_of(self.weights[stub.name])])
+            data = _field(stub.RAW_DATA_FIELD_NUMBER, [self.weights[stub.name]])
             stored += _field(graph.INITIALIZER_FIELD_NUMBER, [header, *data])
             graph.initializer.remove(stub)
         graph_field = _field(model.GRAPH_FIELD_NUMBER, [graph.SerializeToString(), *stored])
         model.ClearField("graph")
-        return b"".join([model.SerializeToString(), *graph_field])
+        return _joined([model.SerializeToString(), *graph_field])
+
+
+def _joined(pieces: Sequence[_Piece]) -> bytes:
+    """A transposed weight must be copied to be written, so only one is at a time."""
+    file = io.BytesIO()
+    for piece in pieces:
+        file.write(piece if isinstance(piece, bytes) else _memory_of(piece))
+    return file.getvalue()
+
+
+def _length_of(piece: _Piece) -> int:
+    return len(piece) if isinstance(piece, bytes) else piece.numel() * piece.element_size()
 
 
 def _memory_of(weight: torch.Tensor) -> memoryview:
@@ -57,4 +70,4 @@ def _field(number: int, pieces: Sequence[_Piece]) -> list[_Piece]:
     from google.protobuf.internal import encoder, wire_format
 
     tag = encoder.TagBytes(number, wire_format.WIRETYPE_LENGTH_DELIMITED)
-    return [tag, encoder._VarintBytes(sum(map(len, pieces))), *pieces]
+    return [tag, encoder._VarintBytes(sum(map(_length_of, pieces))), *pieces]

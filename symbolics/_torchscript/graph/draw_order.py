@@ -3,33 +3,42 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from typing import Any
 
-from onnxscript_ops._interface import Export, Site, sampler
+import torch
+
+from onnxscript_ops._interface import Export, Site, sampler, sampler_names
 
 from .. import facts, locations, private_torch
 
 _TRACED, _ORDER = "traced_draw", "draw"
 _BLANKS = ("aten::empty", "aten::new_", "aten::zeros", "aten::ones", "aten::clone")
-_sampler = functools.cache(sampler)
 
 
 def is_drawing(node: Any) -> bool:
-    operator = _sampler(node.kind())
+    operator = sampler(node.kind())
     if operator is None:
         return False
     names = private_torch.argument_names(node)
     return operator.is_drawing({name: each.toIValue() for name, each in zip(names, facts.inputs_of(node))})
 
 
+def _may_draw(graph: torch.Graph) -> bool:
+    """Most graphs do not, and torch's own search is far quicker than a walk in Python."""
+    return any(graph.findNode(name) is not None for name in sampler_names())
+
+
 def _draws(graph: Any) -> list[Any]:
+    if not _may_draw(graph):
+        return []
     return [node for node in facts.all_nodes(graph) if is_drawing(node)]
 
 
 def count_traced(graph: Any) -> None:
     """While the trace is still open, which is the last time that it has its unused draws."""
+    if not _may_draw(graph):
+        return
     number = 0
     for node in facts.all_nodes(graph):
         if node.kind() == "prim::PythonOp" and node.hasAttribute("Subgraph"):

@@ -65,6 +65,7 @@ def variable_name(tensor: torch.Tensor) -> str:
     return "" if (name := next(names, "")) == "self" else name
 
 
+@functools.lru_cache(maxsize=4096)
 def _is_in_between(code: CodeType) -> bool:
     is_dispatching = code.co_filename == torch.overrides.__file__
     return is_dispatching or is_ours(code.co_filename) or code.co_varnames == _CALL.co_varnames

@@ -63,11 +63,10 @@ class Probe:
             self._from_data.update(step.outputs)
         step.is_sized_by_data = reads_data and self._is_sized_by_data(step)
         self._has_counts |= step.is_sized_by_data
-        varying = self.from_sizes.intersection(step.inputs)
-        step.varies = step.is_sized_by_data or bool(varying)
+        step.varying_inputs = self.from_sizes.intersection(step.inputs)
+        step.varies = step.is_sized_by_data or bool(step.varying_inputs)
         if step.varies:
             self.from_sizes.update(step.outputs)
-            step.may_grow = step.kind.startswith("aten::") and any(map(_is_a_size_argument, varying))
 
     def _is_sized_by_data(self, step: Step) -> bool:
         kind, inputs = step.kind, step.inputs
@@ -166,7 +165,3 @@ def _size_in_the_example(node: torch.Node) -> int | None:
         return None
     shape, axis = facts.shape_of(node.inputsAt(0)), node.inputsAt(1).toIValue()
     return shape[axis] if shape and isinstance(axis, int) else None
-
-
-def _is_a_size_argument(raw: torch.Value) -> bool:
-    return raw.type().kind() in ("IntType", "NumberType", "FloatType") or facts.is_int_list(raw.type())

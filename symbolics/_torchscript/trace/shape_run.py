@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +47,12 @@ class Step:
     position: int
     varies: bool = False  # with a dynamic size
     is_sized_by_data: bool = False
-    may_grow: bool = False  # whether a number that varies may set the size of its result
+    varying_inputs: Collection[torch.Value] = ()
+
+    @functools.cached_property
+    def may_grow(self) -> bool:
+        """Whether a number that varies may set the size of its result."""
+        return self.kind.startswith("aten::") and any(map(_is_a_size_argument, self.varying_inputs))
 
     @functools.cached_property
     def draws(self) -> bool:
@@ -226,6 +231,10 @@ def _call(step: Step, arguments: list[Any]) -> Sequence[Any]:
         warnings.simplefilter("ignore")
         result = step.operator(*arguments)
     return [result] if len(step.outputs) == 1 else result
+
+
+def _is_a_size_argument(raw: torch.Value) -> bool:
+    return raw.type().kind() in ("IntType", "NumberType", "FloatType") or facts.is_int_list(raw.type())
 
 
 def is_small(raw: torch.Value) -> bool:
