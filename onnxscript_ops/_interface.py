@@ -14,6 +14,7 @@ from ._core.errors import (
 )
 from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Host, Site
 from ._core.file_builder import FileBuilder
+from ._core.generators import RandomState, default_generators
 from ._core.guards import announce as announce_guards
 from ._core.lineage import DATA, Lineage, describe_tensor
 from ._core.locations import describe, frames_in, is_ours, is_the_users
@@ -40,4 +41,12 @@ from ._core.truths import TRUTHS, as_a_number
 from ._core.value import ONNX_TYPES, TORCH_TYPES, Facts, Ints, Literal, Shape, Value
 from ._core.writes import written_tensors
 from ._dynamo.hooks import DynamoHooks
+from ._formulas import decompositions, interception
+from ._formulas.checks import checking_formulas, failure_in_a_formula
+from ._formulas.eager import where_operators_fail, where_operators_fail_or_draw
+from ._formulas.formula import Call, Formula, Target, name_of
+from ._formulas.private_torch import Overload, overloads_named
+from ._formulas.registry import are_available as formulas_are_available
+from ._formulas.registry import our_formulas, register, unregister, users_formulas
+from ._formulas.template import lines_to_fill_in
 from ._ops.sampling import streams

@@ -1,7 +1,7 @@
 """Makes unmodified PyTorch models export to ONNX, and export right."""
 
 from onnxscript_ops import translation_table
-from onnxscript_ops._interface import ExportWarning, UnsupportedError
+from onnxscript_ops._interface import ExportWarning, UnsupportedError, register, unregister
 
 from ._install import install, installed, uninstall
 from ._replay import replay
@@ -14,8 +14,10 @@ __all__ = [
     "__version__",
     "install",
     "installed",
+    "register",
     "replay",
     "translation_table",
     "uninstall",
+    "unregister",
     "verify",
 ]

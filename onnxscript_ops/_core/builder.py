@@ -38,7 +38,9 @@ class Builder(abc.ABC):
     @abc.abstractmethod
     def _facts(self, raw: Any) -> Facts: ...
 
-    def _emit_loop(self, limits: Any, carried: Sequence[Value], body: Callable[..., list[Any]]) -> Sequence[Any]:
+    def _emit_loop(
+        self, limits: Any, carried: Sequence[Value], body: Callable[..., list[Any]], stacked: Sequence[Facts]
+    ) -> Sequence[Any]:
         """`body` takes the Loop body's inputs and gives its outputs. Only an exporter's builder meets a loop."""
         raise NotImplementedError
 
@@ -58,6 +60,14 @@ class Builder(abc.ABC):
     def known_number(self, x: Value) -> float | None:
         """The number that the model passed, where the exporter has made a tensor of it."""
         return None
+
+    def stored(self, x: Value) -> torch.Tensor | None:
+        """The elements of a weight, a buffer or a constant."""
+        return None
+
+    def is_fixed(self, x: Value) -> bool:
+        """Whether it is computed from those alone."""
+        return False
 
     def is_nonnegative(self, x: Value) -> bool:
         """Whether an integer is made of sizes and constants in a way that keeps it from being negative."""
@@ -141,6 +151,17 @@ class Builder(abc.ABC):
         """`carried = step(i, *carried)` for each i below `count`. Their shapes and dtypes must stay."""
         if not isinstance(count, Value) and count <= most_unrolled:
             return functools.reduce(lambda values, number: step(number, *values), range(count), carried)
+        facts = [Facts(each.dtype, each.shape) for each in carried]
+        return [Value(self, *each) for each in zip(self._loop(count, carried, step, ()), facts)]
+
+    def stack(self, count: Int, step: Callable[[Value], Value], dtype: torch.dtype, rank: int) -> Value:
+        """`step(i)` for each i below `count`, along a new first axis. Each has that dtype and rank."""
+        (raw,) = self._loop(count, (), lambda number: [step(number)], [Facts(dtype, (None,) * rank)])
+        return Value(self, raw, Facts(dtype, (None,) * (rank + 1)))
+
+    def _loop(
+        self, count: Int, carried: Sequence[Value], step: Callable[..., Sequence[Value]], stacked: Sequence[Facts]
+    ) -> Sequence[Any]:
         facts, outer = [Facts(each.dtype, each.shape) for each in carried], dict(self._constants)
 
         def body(number: Any, going: Any, *raws: Any) -> list[Any]:
@@ -149,10 +170,10 @@ class Builder(abc.ABC):
             return [self.op("Identity", each).raw for each in (Value(self, going, Facts(torch.bool, ())), *results)]
 
         limits = self.cast(count, torch.int64).raw, self.const(True, torch.bool).raw
-        made = self._emit_loop(limits, carried, body)
+        made = self._emit_loop(limits, carried, body, stacked)
         self._constants.clear()  # the body's own are not visible outside it
         self._constants.update(outer)
-        return [Value(self, *each) for each in zip(made, facts)]
+        return made
 
     # Types
 

@@ -59,9 +59,16 @@ def add_note(error: BaseException, note: str) -> None:
 
 
 def explain(
-    error: BaseException, failed: tuple[str, str] | None, untranslated: Iterable[str], other_exporter: str
+    error: BaseException,
+    failed: tuple[str, str] | None,
+    untranslated: Iterable[str],
+    other_exporter: str,
+    template: str = "",
 ) -> None:
-    """`failed` is the aten operator and its place in the user's code, if the failure is at one node."""
+    """`failed` is the operator and its place in the user's code, if the failure is at one node.
+
+    `template` has the lines that the user can fill in for that operator.
+    """
     operator, where = failed or ("", "")
     lines = [f"symbolics: the export failed at {operator}" if operator else "symbolics: the export failed"]
     if where:
@@ -73,4 +80,5 @@ def explain(
         exporter += " of torch 2.6 or later"
     own = "custom_translation_table" if other_exporter == "dynamo=False" else "torch.onnx.register_custom_op_symbolic"
     lines.append(f"  Try {exporter}, a higher opset_version, or your own translation through {own}.")
+    lines += template.splitlines()
     add_note(error, "\n".join(lines))

@@ -41,10 +41,10 @@ class Operator:
         return frozenset(name.rstrip("_") for name in _parameters(self.fault)[1:]) if self.fault else frozenset()
 
     def is_drawing(self, arguments: Mapping[str, Any]) -> bool:
-        return self.draws is not None and _call(self.draws, arguments)
+        return self.draws is not None and call_by_name(self.draws, arguments)
 
     def find_fault(self, b: Builder, arguments: Mapping[str, Any]) -> str | None:
-        return _call(self.fault, arguments, b) if self.fault else None
+        return call_by_name(self.fault, arguments, b) if self.fault else None
 
     def lower(self, b: Builder, arguments: Mapping[str, Any]) -> Any:
         if arguments.get("generator") is not None:
@@ -53,7 +53,7 @@ class Operator:
                 f"{b.name}: ONNX has no generator objects, so this is exported as an ordinary draw and the "
                 "generator's seed is lost. Pass seed= to symbolics for results that repeat.",
             )
-        return _call(self.lowering, arguments, b)
+        return call_by_name(self.lowering, arguments, b)
 
 
 _operators: list[Operator] = []
@@ -105,13 +105,14 @@ def always(reason: str) -> Callable[[Builder], str]:
 
 def operators(exporter: str | None = None) -> list[Operator]:
     """Those declared for one exporter, or all."""
-    _import_lowerings()
+    import_modules_of("onnxscript_ops._ops")
     return [operator for operator in _operators if exporter is None or exporter in operator.exporters]
 
 
 @functools.cache
-def _import_lowerings() -> None:
-    package = importlib.import_module(".._ops", __package__)
+def import_modules_of(name: str) -> None:
+    """A new module of declarations is found by itself."""
+    package = importlib.import_module(name)
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         importlib.import_module(module.name)
 
@@ -141,7 +142,7 @@ def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(inspect.signature(function).parameters)
 
 
-def _call(function: Callable[..., Any], arguments: Mapping[str, Any], *first: Any) -> Any:
-    # A trailing underscore lets a parameter stand for an argument such as `from`.
+def call_by_name(function: Callable[..., Any], arguments: Mapping[str, Any], *first: Any) -> Any:
+    """Passes `first`, and then those arguments that it names. `from_` stands for `from`."""
     names = _parameters(function)[len(first) :]
     return function(*first, **{name: arguments[name.rstrip("_")] for name in names if name.rstrip("_") in arguments})

@@ -106,7 +106,9 @@ class DynamoBuilder(Inspector):
             del made[0].producer().attributes[name]
         return made if len(made) == outputs else _with_outputs(made[0].producer(), outputs)
 
-    def _emit_loop(self, limits: Any, carried: Sequence[Value], body: Callable[..., list[Any]]) -> Sequence[Any]:
+    def _emit_loop(
+        self, limits: Any, carried: Sequence[Value], body: Callable[..., list[Any]], stacked: Sequence[Facts]
+    ) -> Sequence[Any]:
         recording = recorder()
         start, stem = len(recording.nodes), f"{self._position.node.name}_loop_{len(recording.nodes)}"
 
@@ -116,13 +118,14 @@ class DynamoBuilder(Inspector):
             return raw
 
         kinds = [(torch.int64, 0), (torch.bool, 0), *((each.dtype, each.rank) for each in carried)]
+        pieces = [(each.dtype, each.rank or 0) for each in stacked]
         inputs = [typed(*each) for each in kinds]
-        outputs = [typed(*kind, raw) for kind, raw in zip(kinds[1:], body(*inputs))]
+        outputs = [typed(*kind, raw) for kind, raw in zip((*kinds[1:], *pieces), body(*inputs))]
         nodes, recording.nodes[start:] = recording.nodes[start:], []
         for number, value in enumerate([*inputs, *(each for node in nodes for each in node.outputs)]):
             value.name = f"{stem}_{number}"
         graph = ir.AttrGraph("body", ir.Graph(inputs, outputs, nodes=nodes, name=stem))
-        results = [typed(*each) for each in kinds[2:]]
+        results = [typed(*each) for each in kinds[2:]] + [typed(dtype, rank + 1) for dtype, rank in pieces]
         raws = [*limits, *(each.raw for each in carried)]
         recording.nodes.append(ir.Node("", "Loop", raws, [graph], outputs=results, version=self.opset))
         return results
@@ -154,6 +157,18 @@ class DynamoBuilder(Inspector):
         source = self._source(x)
         given = source.args[0] if source and source.target is torch.ops.aten.scalar_tensor.default else None
         return given if isinstance(given, (int, float)) else None
+
+    def stored(self, x: Value) -> torch.Tensor | None:
+        source, is_in_a_body = self._source(x), self._position.graph is not self._position.model.graph
+        if source is None or is_in_a_body:
+            return None
+        return self._position.stored.get(source.name)
+
+    def is_fixed(self, x: Value) -> bool:
+        source = self._source(x)
+        if source is None or self._position.graph is not self._position.model.graph:
+            return False
+        return programs.is_computed_from(source, self._position.stored)
 
     def is_nonnegative(self, x: Value) -> bool:
         fake = source.meta["val"] if (source := self._source(x)) else None

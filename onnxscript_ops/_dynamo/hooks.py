@@ -14,6 +14,8 @@ from .._core.errors import UnsupportedError, explain, root_cause
 from .._core.export import Export, Host
 from .._core.patching import Patches
 from .._core.questions import PathFile, Paths
+from .._formulas.private_torch import Overload
+from .._formulas.template import lines_to_fill_in
 from . import private_torch, programs
 from .capture import conditions, paths, repairs
 from .capture.habits import Habits
@@ -35,6 +37,7 @@ class _Attempt:
     paths: Paths[paths.Program] | None = None  # until they are joined
     unfinished: Any = None  # the ONNXProgram, from when it is built until it is finished
     failed: tuple[str, str] | None = None
+    unsupported: Overload | None = None  # the operator there, as a user would register it
     untranslated: list[str] = field(default_factory=list)
 
 
@@ -106,7 +109,9 @@ class DynamoHooks:
         except _Refused as refused:
             raise refused.args[0] from None
         except Exception as error:
-            explain(error, attempt.failed, attempt.untranslated, other_exporter="dynamo=False")
+            unsupported = attempt.unsupported or private_torch.operator_without_a_kernel(root_cause(error))
+            template = lines_to_fill_in(unsupported) if unsupported else ""
+            explain(error, attempt.failed, attempt.untranslated, "dynamo=False", template)
             raise
         finally:
             self._thread.attempt = None
@@ -197,6 +202,8 @@ class DynamoHooks:
                 attempt.untranslated = [name for name in map(programs.name_of, missing) if "::" in name]
                 culprit = next((node for node in calls if (node.format_node() or "") in str(error)), None)
                 attempt.failed = (programs.name_of(culprit), programs.where(culprit)) if culprit else None
+                is_refusal = isinstance(root_cause(error), UnsupportedError)
+                attempt.unsupported = programs.operator_behind(culprit) if culprit and not is_refusal else None
             raise
 
 

@@ -11,6 +11,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -61,6 +62,12 @@ CAPTURED_CALL = Hook(
     "__torch_function__",
     "self func types",
     "torch.export fixes pooling windows and group counts that come from dynamic sizes",
+)
+RECORD_CALL = Hook(
+    _in("torch.fx.experimental.proxy_tensor"),
+    "proxy_call",
+    "proxy_mode func pre_dispatch args kwargs",
+    "formulas, on the dynamo exporter",
 )
 GUARDS = [
     Hook(
@@ -184,6 +191,15 @@ def _frames_in(module: str) -> Iterator[Any]:
         frame = frame.f_back
 
 
+def capturing_calls_again() -> AbstractContextManager[object]:
+    """torch.export's function mode is off while it deals with a call."""
+    return CAPTURED_CALL.owner()()
+
+
+def stack_of_the_node_being_decomposed() -> str:
+    return importlib.import_module("torch.fx.traceback").get_current_meta().get("stack_trace") or ""
+
+
 def is_symbolic(number: Any) -> bool:
     return isinstance(number, (torch.SymInt, torch.SymFloat)) and not number.node.expr.is_number
 
@@ -300,6 +316,14 @@ def tensor_of_sizes(data: Any, **options: Any) -> torch.Tensor:
 def is_about_data(error: BaseException) -> bool:
     shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
     return isinstance(error, shapes.GuardOnDataDependentSymNode)
+
+
+def operator_without_a_kernel(error: BaseException) -> Any:
+    """The overload that torch.export has failed to run on stand-ins, if that is what the error is about."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_missing = hasattr(error, "func") or frames[-1].f_code.co_name == "fake_impl"
+    recording = [frame for frame in frames if frame.f_code.co_name == RECORD_CALL.name]
+    return recording[-1].f_locals["func"] if is_missing and recording else None
 
 
 def outside_of(number: Any) -> Any:
@@ -524,6 +548,11 @@ def entry_for(registry: Any, overload: Any) -> Any:
     return registry.get_decomps(overload)[0].onnx_function if registry.is_registered(overload) else None
 
 
+def is_custom(registry: Any, overload: Any) -> bool:
+    """Whether that function comes from a translation table."""
+    return bool(registry.is_registered(overload) and registry.get_decomps(overload)[0].is_custom)
+
+
 def register_for_complex_arguments(registry: Any, table: Mapping[Any, Callable[..., Any]]) -> None:
     """A table of the user's serves real arguments only."""
     for overload, entry in table.items():
@@ -540,7 +569,21 @@ class Position:
     model: Any  # the ONNX model being built
     graph: Any  # its main graph, or the function for one body
     node: torch.fx.Node
-    fed: tuple[Any, ...]  # the names of the inputs that are not weights
+    program: torch.export.ExportedProgram | None
+
+    @property
+    def fed(self) -> tuple[Any, ...]:
+        """The names of the inputs that are not weights."""
+        return tuple(self.program.graph_signature.user_inputs) if self.program else ()
+
+    @functools.cached_property
+    def stored(self) -> dict[str, torch.Tensor]:
+        """The others, by name."""
+        if self.program is None:
+            return {}
+        tensors = {**self.program.state_dict, **self.program.constants}
+        inputs = self.program.graph_signature.input_specs
+        return {each.arg.name: tensors[each.target] for each in inputs if each.target in tensors}
 
 
 def position() -> Position | None:
@@ -552,5 +595,4 @@ def position() -> Position | None:
     frames = [frame.f_locals for frame in _frames_in(f"{_DYNAMO}._core")]
     own = next((each for each in frames if {"model", "graph_like", "node"} <= set(each)), None)
     program = next((each["exported_program"] for each in frames if "exported_program" in each), None)
-    fed = tuple(program.graph_signature.user_inputs) if program is not None else ()
-    return None if own is None else Position(own["model"], own["graph_like"], own["node"], fed)
+    return None if own is None else Position(own["model"], own["graph_like"], own["node"], program)

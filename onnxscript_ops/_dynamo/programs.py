@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -35,6 +35,13 @@ def name_of(node: torch.fx.Node) -> str:
     return aten.schema_of(node.target).name if is_operator(node) else str(node.target)
 
 
+def operator_behind(node: torch.fx.Node) -> Any:
+    """Its overload, or for one of torch's `prims` the overload that has been taken apart. None for a plain function."""
+    if name_of(node).startswith("prims::"):
+        return node.meta.get("original_aten", node.target)
+    return node.target if is_operator(node) else None
+
+
 def written_by(node: torch.fx.Node) -> list[torch.fx.Node]:
     """The arguments that a node writes to."""
     schema = aten.schema_of(node.target) if is_operator(node) else None
@@ -46,6 +53,18 @@ def written_by(node: torch.fx.Node) -> list[torch.fx.Node]:
         if parameter.alias_info is not None and parameter.alias_info.is_write:
             torch.fx.map_arg(given[parameter.name], written.append)
     return written
+
+
+def is_computed_from(node: torch.fx.Node, inputs: Container[str]) -> bool:
+    """From no other inputs, and with no draw."""
+    pending, seen = [node], {node}
+    for each in pending:
+        is_other_input = each.op == "placeholder" and each.name not in inputs
+        if is_other_input or (is_operator(each) and sampler(name_of(each))):
+            return False
+        pending += [source for source in each.all_input_nodes if source not in seen]
+        seen.update(each.all_input_nodes)
+    return True
 
 
 def _submodules(module: Any, node: torch.fx.Node) -> list[torch.fx.GraphModule]:

@@ -38,16 +38,21 @@ class Translator:
         )
 
     def table(self) -> dict[Any, Callable[..., Any]]:
-        """The repairs find this translator through the entry for one of our own operators."""
-        table = {overload: self._entry(overload, operator) for overload, operator in self._operators.items()}
-        vars(table[sized_operators.operator("unfold").default]).update(translator=self)
-        return table
+        return {overload: self._entry(overload, operator) for overload, operator in self._operators.items()}
 
     def table_for_complex_arguments(self) -> dict[Any, Callable[..., Any]]:
         return {overload: self._entry(overload, operator) for overload, operator in self._for_complex.items()}
 
     def export(self) -> Export:
         return self._export or Export(self._settings)
+
+    def report(self, operator: str, reason: str, where: str) -> None:
+        if self._host:
+            self.export().report(self._host, operator, reason, where)
+
+    @staticmethod
+    def has_made(entry: object) -> bool:
+        return hasattr(entry, "translator")
 
     def needs_fix(self, overload: Any, opset: int, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         b = Inspector(overload, self.export(), opset)
@@ -66,6 +71,7 @@ class Translator:
         # Older exporters skip an entry whose signature they cannot match, and match an empty one.
         # torch 2.6 reads the first of these, and later versions the second.
         vars(translate).update(signature=(), __signature__=inspect.Signature())
+        vars(translate).update(translator=self)  # which is how the repairs find it
         translate.__name__ = f"symbolics_{overload.__name__.replace('.', '_')}"
         return translate
 
@@ -107,8 +113,7 @@ class Translator:
 
         def ours() -> Any:
             made = operator.lower(b, arguments)
-            if self._host:
-                b.export.report(self._host, b.name, reason or "stock has no translation", programs.where(node))
+            self.report(b.name, reason or "stock has no translation", programs.where(node))
             outputs = [_own_output(b, each, recorded) for each in (made if isinstance(made, Sequence) else [made])]
             return outputs[: len(b.results)] if b.returns_many else outputs[0]
 

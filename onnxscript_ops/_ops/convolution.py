@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from .._core.builder import Builder, work_dtype
 from .._core.registry import TORCHSCRIPT, lowers
 from .._core.value import Int, Ints, Value
+from .promotion import known_dtype
 from .windows import per_axis, positions, with_trailing_axes
 
 
@@ -83,9 +85,13 @@ def convolution(
 
     unbatched = input.rank == axes + 1
     x = b.unsqueeze(input, [0]) if unbatched else input
-    has_operator = _fixed(geometry.groups, geometry.strides, dilations, geometry.output_padding)
-    if has_operator and (_fixed(before, after) or not geometry.transposed):
+    has_window = _fixed(geometry.strides, dilations, geometry.output_padding)
+    has_operator = has_window and (_fixed(before, after) or not geometry.transposed)
+    can_loop = b.export.settings.runtime is None and x.dtype in (torch.float16, torch.float32)
+    if has_operator and _fixed(geometry.groups):
         y = _by_operator(b, x, weight, bias, geometry)
+    elif has_operator and can_loop:
+        y = _group_by_group(b, x, weight, bias, geometry)
     else:
         y = _by_matmul(b, x, weight, geometry)
         y = b.cast_like(y + with_trailing_axes(b, b.cast_like(bias, y), axes) if bias else y, input)
@@ -102,6 +108,26 @@ def _by_operator(b: Builder, x: Value, weight: Value, bias: Value | None, geomet
     if geometry.transposed:
         attributes["output_padding"] = geometry.output_padding
     return b.op("ConvTranspose" if geometry.transposed else "Conv", x, weight, *([bias] if bias else []), **attributes)
+
+
+def _group_by_group(b: Builder, x: Value, weight: Value, bias: Value | None, geometry: _Geometry) -> Value:
+    """A Loop of plain convolutions, for StyleGAN2's trick of making each sample a group."""
+    axes, groups, plain = len(geometry.strides), geometry.groups, dataclasses.replace(geometry, groups=1)
+
+    def share(whole: Value, axis: int, number: Value) -> Value:
+        length = b.size(whole, axis) // groups
+        return b.slice(whole, axis, number * length, (number + 1) * length)
+
+    def step(number: Value) -> Value:
+        own_bias = bias and share(bias, 0, number)
+        return _by_operator(b, share(x, 1, number), share(weight, 0, number), own_bias, plain)
+
+    pieces = b.stack(groups, step, known_dtype(b, x), axes + 2)  # [groups, batch, channels, ...]
+    batch, sizes = b.size(x, 0), b.shape(pieces, 3)
+    channels = b.size(pieces, 2) * groups
+    if x.static_size(0) != 1:
+        pieces = b.transpose(pieces, [1, 0, *range(2, axes + 3)])
+    return b.reshape_exactly(pieces, [batch, channels], sizes)
 
 
 def _by_matmul(b: Builder, x: Value, weight: Value, geometry: _Geometry) -> Value:

@@ -11,7 +11,8 @@ from .promotion import known_dtype, result_dtype
 
 _BITWISE_FROM = 18
 _REAL_FUNCTIONS = {
-    name.lower(): name for name in "Acos Asin Atan Cos Cosh Erf Exp Log Sigmoid Sin Sinh Sqrt Tan Tanh".split()
+    name.lower(): name
+    for name in "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Sigmoid Sin Sinh Sqrt Tan Tanh".split()
 }
 
 

@@ -123,6 +123,19 @@ def index_reduce(
     return _reduced(b, self, axis, b.expand(column, b.op("Shape", updates)), updates, reduce, include_self)
 
 
+@lowers("bincount")
+def bincount(b: Builder, self: Value, weights: Value | None, minlength: Int) -> Value:
+    places = b.cast(self, torch.int64)
+    largest = b.reduce("Max", b.concat([places, b.const([-1])], 0), None)  # also of no elements
+    length = b.maximum(largest + 1, minlength)
+    if weights is None:
+        dtype, amounts = torch.int64, b.expand(b.const(1), b.op("Shape", places))
+    else:
+        dtype = torch.float32 if weights.dtype == torch.float32 else torch.float64
+        amounts = b.cast(weights, dtype)
+    return _scatter(b, b.full([length], 0, dtype).with_shape((None,)), 0, places, amounts, "sum")
+
+
 def _accumulation_fault(b: Builder, self: Value, accumulate: Any) -> str | None:
     if accumulate is False:
         return None

@@ -18,14 +18,21 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Export, Subject, seeding_refusal, state_refusal, written_tensors
+from onnxscript_ops._interface import (
+    Export,
+    Subject,
+    default_generators,
+    seeding_refusal,
+    state_refusal,
+    written_tensors,
+)
 
 from .holdings import Snapshot, leaves
 from .quiet import unheard
 from .run import Change
 from .signs import Signs, pythons_generators
 from .stack import current_stack
-from .state import State, default_generators
+from .state import State
 
 _NAMES_SHOWN = 3
 _ROUNDING = 1e-5  # of the largest element. Normalizing a weight once more may change its last bits.

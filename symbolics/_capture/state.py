@@ -9,7 +9,7 @@ from typing import Union
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import StandIn
+from onnxscript_ops._interface import StandIn, default_generators
 
 from .holdings import CONTAINERS, held, is_plain
 
@@ -93,11 +93,6 @@ class State:
             self._saved.append((memory, memory.clone()))
         else:
             self._unsaved.setdefault(_address(memory), []).append(memory)
-
-
-def default_generators() -> list[torch.Generator]:
-    on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-    return [torch.default_generator, *on_gpus]
 
 
 def _address(tensor: torch.Tensor) -> int:

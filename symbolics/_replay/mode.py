@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Operator, UnsupportedError, aten, sampler
+from onnxscript_ops._interface import (
+    Operator,
+    RandomState,
+    UnsupportedError,
+    aten,
+    sampler,
+    where_operators_fail_or_draw,
+)
 
 from .builder import EagerBuilder, Source
 
 
-def drawing_from(source: Source) -> Any:
-    """A context manager."""
-    return _mode()(source)
+@contextlib.contextmanager
+def drawing_from(source: Source) -> Iterator[None]:
+    with where_operators_fail_or_draw(), _mode()(source):
+        yield
 
 
 @functools.cache
@@ -77,12 +86,10 @@ def _sample(operator: Operator, schema: Any, given: dict[str, Any], source: Sour
 
 def _without_drawing(func: Any, args: Any, kwargs: Any) -> Any:
     """Many operators can draw and mostly do not, such as attention and recurrent layers."""
-    generators = (torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ()))
-    states = [each.get_state() for each in generators]
+    before = RandomState()
     result = func(*args, **kwargs)
-    if not all(torch.equal(each.get_state(), state) for each, state in zip(generators, states)):
-        for each, state in zip(generators, states):
-            each.set_state(state)
+    if before.has_moved():
+        before.restore()
         raise UnsupportedError(
             f"{aten.schema_of(func).name} cannot be replayed: it draws inside a kernel of its own. Run the model on "
             "the CPU, outside torch.inference_mode, or turn that draw off."

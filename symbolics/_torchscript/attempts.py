@@ -17,6 +17,7 @@ from onnxscript_ops._interface import Captured, Export, Host, Paths, Run, Settin
 
 from .._capture.paths import explore
 from . import facts
+from .fallbacks import Fallbacks, NeedsFormulas
 from .script.evaluation import CannotEvaluate
 from .trace.paths import Trace
 from .weights import LightFile
@@ -55,6 +56,7 @@ class Attempt:
     evaluates: bool = False  # a script
     fixes_flags: bool = False  # of a trace: keeps Python's booleans out of the graph's inputs
     may_trip_on_flags: bool = False  # while a model that takes booleans is traced
+    fallbacks: Fallbacks = field(default_factory=Fallbacks)  # of a trace
     path: PathConversion | None = None  # if it converts one path of several, and writes no file
     must_be_sound: bool = False
     training_layers: list[torch.nn.Module] = field(default_factory=list)  # of a model in eval mode
@@ -114,18 +116,26 @@ def export_script(run: Callable[[Attempt], Any], new: Callable[..., Attempt], ev
 
 
 def export_trace(run: Callable[[Attempt], Any], new: Callable[..., Attempt]) -> Any:
-    first = new()
-    try:
-        return export_once(run, first)
-    except TypeError:  # a boolean has become a tensor, which a torch function does not take for one
-        if not first.may_trip_on_flags:
-            raise
-    return export_once(run, new(fixes_flags=True))
+    attempt = new()
+    while True:
+        fixes_flags = attempt.fixes_flags
+        try:
+            return export_once(run, attempt)
+        except NeedsFormulas:
+            pass
+        except TypeError:  # a boolean has become a tensor, which a torch function does not take for one
+            if fixes_flags or not attempt.may_trip_on_flags:
+                raise
+            fixes_flags = True
+        attempt = new(fixes_flags=fixes_flags, fallbacks=attempt.fallbacks)
 
 
 def export_once(run: Callable[[Attempt], Any], attempt: Attempt) -> Any:
     try:
         return run(attempt)
+    except NeedsFormulas:
+        attempt.fixes.clear()
+        raise
     finally:
         attempt.announce()
 

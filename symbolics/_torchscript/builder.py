@@ -48,9 +48,13 @@ class TorchScriptBuilder(Builder):
         takes_the_type = not code or f"tensor({onnx.TensorProto.DataType.Name(code).lower()})" in schema.inputs[0].types
         return takes_the_type and len(inputs) <= schema.max_input and attributes.keys() <= schema.attributes.keys()
 
-    def _emit_loop(self, limits: Any, carried: Sequence[Value], body: Callable[..., list[Any]]) -> Sequence[Any]:
+    def _emit_loop(
+        self, limits: Any, carried: Sequence[Value], body: Callable[..., list[Any]], stacked: Sequence[Facts]
+    ) -> Sequence[Any]:
         outer, kinds = self._g, [Facts(each.dtype, each.shape and (None,) * len(each.shape)) for each in carried]
-        node, self._g = private_torch.add_loop(outer, *limits, *(each.raw for each in carried))
+        node, self._g = private_torch.add_loop(
+            outer, len(carried) + len(stacked), *limits, *(each.raw for each in carried)
+        )
         try:
             block = self._g.block
             for each in (Facts(torch.int64, ()), Facts(torch.bool, ()), *kinds):
@@ -59,7 +63,8 @@ class TorchScriptBuilder(Builder):
                 block.registerOutput(raw)
         finally:
             self._g = outer
-        for raw, each in zip(node.outputs(), kinds):
+        stacks = [Facts(each.dtype, (None, *(each.shape or ()))) for each in stacked]
+        for raw, each in zip(node.outputs(), (*kinds, *stacks)):
             facts.write(raw, each)
         return facts.outputs_of(node)
 
@@ -94,6 +99,17 @@ class TorchScriptBuilder(Builder):
     def known_number(self, x: Value) -> float | None:
         value = facts.constant(x.raw)
         return value.item() if isinstance(value, torch.Tensor) and value.dim() == 0 else None
+
+    def stored(self, x: Value) -> torch.Tensor | None:
+        value = self._g.params_dict.get(x.raw.debugName(), facts.constant(x.raw))
+        return value if isinstance(value, torch.Tensor) else None
+
+    def is_fixed(self, x: Value) -> bool:
+        return not self._known.descends(x.raw, self._varies)
+
+    def _varies(self, raw: torch.Value) -> bool:
+        kind = raw.node().kind()
+        return raw.debugName() not in self._g.params_dict if kind == "prim::Param" else kind.startswith("onnx::Random")
 
     def is_nonnegative(self, x: Value) -> bool:
         return self._known.is_nonnegative(x.raw)

@@ -11,11 +11,22 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import LOWEST_OPSET, Export, Host, Patches, aten, explain
+from onnxscript_ops._interface import (
+    LOWEST_OPSET,
+    Export,
+    Host,
+    Patches,
+    UnsupportedError,
+    aten,
+    explain,
+    formulas_are_available,
+    lines_to_fill_in,
+)
 
 from . import attempts, facts, joined, locations, modes, new_nodes, private_torch
 from .attempts import Attempt, HasBranches
 from .conversion import Conversion
+from .fallbacks import NeedsFormulas
 from .graph import draw_order, in_place_operators, python_floats, views
 from .recovery import rank_zero
 from .recovery.example_sizes import ExampleSizes
@@ -164,7 +175,9 @@ class TorchScriptHooks:
         self, capture: Callable[..., Any], model: Any, args: Sequence[Any], inputs: probe.Inputs, attempt: Attempt
     ) -> paths.Graph:
         attempt.may_trip_on_flags = attempts.has_flags(args)
-        found = paths.find_paths(capture, model, args, inputs, attempt.fixes_flags, attempt.export, self._listener())
+        found = paths.find_paths(
+            capture, model, args, inputs, attempt.fixes_flags, attempt.fallbacks, attempt.export, self._listener()
+        )
         attempt.may_trip_on_flags = False
         if found.must_be_joined and attempt.export.will_finish:
             raise HasBranches(found)
@@ -201,7 +214,7 @@ class TorchScriptHooks:
         self._symbolics.register(private_torch.opset())
         attempt = self._this_attempt()
         conversion = self._conversion = Conversion(attempt.export, self._listener(), graph, self._traced_inputs)
-        if attempt.must_be_sound or attempt.path:  # whose failure, and the graph printed after it, may be discarded
+        if attempt.must_be_sound or conversion.is_traced:  # whose failure, and the graph after it, may be discarded
             attempt.muting.enter_context(private_torch.without_graph_dumps())
         try:
             converted = _without_dead_loops(original(graph, *args, **kwargs))
@@ -214,13 +227,25 @@ class TorchScriptHooks:
                 attempt.export.spare_input = next(iter(attempt.input_names), first.debugName()), found
             return converted
         except Exception as error:
-            node = conversion.node
-            failed = (node.kind(), locations.of_node(node)) if node is not None else None
-            explain(error, failed, _untranslated(graph), other_exporter="dynamo=True")
+            self._after_a_failure(error, conversion)
             raise
         finally:
             self._conversion = self._traced_inputs = None
             conversion.announce()
+
+    def _after_a_failure(self, error: Exception, conversion: Conversion) -> None:
+        """Starts another attempt if a formula may help. Otherwise it adds our note."""
+        node, untranslated = conversion.node, _untranslated(conversion.graph)
+        if node is None:
+            explain(error, None, untranslated, other_exporter="dynamo=True")
+            return
+        name, takes_formulas = node.kind(), conversion.is_traced and formulas_are_available()
+        may_try_again = takes_formulas and self._attempt is not None and not isinstance(error, UnsupportedError)
+        if may_try_again and self._this_attempt().fallbacks.learn_from_failure(name, untranslated):
+            raise NeedsFormulas from None
+        target = private_torch.formula_target_of(node) if takes_formulas else None
+        template = lines_to_fill_in(target) if target and not isinstance(error, UnsupportedError) else ""
+        explain(error, (name, locations.of_node(node)), untranslated, "dynamo=True", template)
 
     def _remove_mutation(self, original: Callable[..., Any], graph: Any, *args: Any) -> None:
         if (conversion := self._conversion) is None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Hook, aten
+from onnxscript_ops._interface import Hook, Target, aten, overloads_named
 
 
 @functools.cache
@@ -25,6 +25,9 @@ def module(name: str) -> ModuleType:
         except ModuleNotFoundError:
             continue
     raise ModuleNotFoundError(f"the TorchScript exporter has no module {name}")
+
+
+OURS = "is_from_symbolics"  # an attribute of each symbolic that we register
 
 
 def _in(name: str) -> Callable[[], ModuleType]:
@@ -102,6 +105,11 @@ def has_symbolic(name: str) -> bool:
     return any(since <= opset() for registered in _symbolics_by_opset(name) for since in registered)
 
 
+def has_users_symbolic(name: str) -> bool:
+    registered = custom_symbolics(name) if "::" in name else {}
+    return any(since <= opset() and not hasattr(each, OURS) for since, each in registered.items())
+
+
 def unsupported_operator_error(name: str, opset: int) -> Exception:
     """The error that the exporter raises for an operator it has no symbolic for."""
     names: list[Any] = name.split("::") if aten.torch_version() < (2, 0) else [name]
@@ -133,9 +141,9 @@ def tensor_type(dtype: torch.dtype | None, shape: Any) -> Any:
     return blank if shape is None else blank.with_sizes(list(shape))
 
 
-def add_loop(g: Any, *inputs: Any) -> tuple[Any, Any]:
+def add_loop(g: Any, outputs: int, *inputs: Any) -> tuple[Any, Any]:
     """A Loop node with an empty body, and what to emit the body's nodes on."""
-    _, (body,), node = module("jit_utils").add_op_with_blocks(g, "Loop", *inputs, outputs=len(inputs) - 2, n_blocks=1)
+    _, (body,), node = module("jit_utils").add_op_with_blocks(g, "Loop", *inputs, outputs=outputs, n_blocks=1)
     return node, body
 
 
@@ -226,6 +234,20 @@ def argument_names(node: Any) -> list[str]:
     schemas = [schema] if (schema := schema_of(node)) else aten.schemas(node.kind().removeprefix("aten::"))
     fitting = (each.arguments for each in schemas if len(each.arguments) == node.inputsSize())
     return [each.name for each in next(fitting, ())]
+
+
+def function_class_of(node: torch.Node) -> type[torch.autograd.Function] | None:
+    """Of a prim::PythonOp."""
+    return getattr(node.pyobj(), "__self__", None)
+
+
+def formula_target_of(node: torch.Node) -> Target | None:
+    """What a user would register for a node that the exporter has failed on. By then it matches no overload."""
+    if node.kind() == "prim::PythonOp":
+        return function_class_of(node)
+    overloads = overloads_named(node.kind())
+    fitting = (each for each in overloads if len(aten.schema_of(each).arguments) == node.inputsSize())
+    return next(fitting, None)
 
 
 def returns_a_view(node: Any) -> bool:
@@ -329,6 +351,21 @@ def not_tracing() -> Iterator[None]:
         yield
     finally:
         module("_C")._set_tracing_state(state)
+
+
+@contextlib.contextmanager
+def keeping_the_trace() -> Iterator[None]:
+    """The tracer switches itself off while an operator runs, and stays off if that raises."""
+    state = torch._C._get_tracing_state()
+    try:
+        yield
+    finally:
+        module("_C")._set_tracing_state(state)
+
+
+def is_mode_on(mode: object) -> bool:
+    function_modes = torch.overrides._get_current_function_mode_stack()
+    return mode in function_modes or mode is torch.utils._python_dispatch._get_current_dispatch_mode()
 
 
 def without_dispatch_mode(mode: Any) -> contextlib.AbstractContextManager[Any]:

@@ -84,6 +84,7 @@ class Symbolics:
             return structure.SYMBOLICS[name](self._conversion(), stock, g, *inputs, **attributes)
 
         symbolic.__annotations__ = {}  # older torch takes the first for a class, which Any is only from Python 3.11
+        setattr(symbolic, private_torch.OURS, True)
         return symbolic
 
 

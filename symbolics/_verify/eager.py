@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from onnxscript_ops._interface import default_generators, where_operators_fail
+
 from .calls import Call, leaves
 
 
@@ -23,8 +25,7 @@ class Eager:
 
     def _generators(self) -> list[torch.Generator]:
         own = [each for module in self._modules for each in vars(module).values() if isinstance(each, torch.Generator)]
-        cuda = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-        return [torch.default_generator, *cuda, *own]
+        return [*default_generators(), *own]
 
     @contextlib.contextmanager
     def isolated(self) -> Iterator[None]:
@@ -51,7 +52,7 @@ class Eager:
         with torch.no_grad():
             try:
                 with contextlib.ExitStack() as stack:
-                    for mode in modes:
+                    for mode in (where_operators_fail(), *modes):
                         stack.enter_context(mode)
                     result = self.model(*args, **kwargs)
                 return [comparable(each) for _, each in leaves("", result)]

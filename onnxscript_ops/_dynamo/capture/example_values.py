@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..._core import aten
+from ..._core.generators import keeping_the_random_state
 from .. import private_torch, programs
 from .open_graph import OpenGraph
 
@@ -25,7 +26,7 @@ class ExampleValues:
 
     def of(self, node: torch.fx.Node) -> object:
         missing = self._graph.nodes()[len(self._values) :]
-        with aten.eager_mode(), aten.without_function_modes(), torch.no_grad(), _own_generators():
+        with aten.eager_mode(), aten.without_function_modes(), torch.no_grad(), keeping_the_random_state():
             for each in missing:
                 self._values[each] = self._computed(each)
         return UNKNOWN if self._is_stale else self._values[node]
@@ -66,9 +67,3 @@ def _blank_like(node: torch.fx.Node) -> object:
         return UNKNOWN
     shape = [size if isinstance(size, int) else 0 for size in fake.shape]
     return torch.empty((), dtype=fake.dtype, device=fake.device).expand(shape)
-
-
-def _own_generators() -> contextlib.AbstractContextManager[None]:
-    """torch.export leaves the random state alone."""
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    return torch.random.fork_rng(list(gpus))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,8 @@ import torch
 from ..._core.aten import torch_version
 from ..._core.locations import our_files
 from ..._core.patching import Patches, SharedPatches
-from .. import private_torch, program_repairs, program_state, size_guards
+from ..._formulas.formula import Call
+from .. import formulas, private_torch, program_repairs, program_state, size_guards
 from . import sized_calls, sized_operators
 
 if TYPE_CHECKING:
@@ -35,6 +37,9 @@ def export_repairs(patches: Patches) -> None:
     patches.hook(private_torch.SKIPPED_FILES, _skip_our_files)
     for hook in private_torch.GUARDS:
         patches.hook(hook, private_torch.noting_the_asker)
+    patches.hook(private_torch.BUILD, _build)
+    patches.hook(private_torch.RECORD_CALL, _record_call)
+    patches.hook(private_torch.DECOMPOSITIONS, _decompositions)
     patches.hook(private_torch.PREPARE, _prepare)
     patches.hook(private_torch.TRANSLATION, _translate)
     patches.hook(private_torch.MATCH_CONSTANT, _match_exactly)
@@ -46,6 +51,30 @@ def _our_translator(registry: Any) -> Translator | None:
     return getattr(entry, "translator", None)
 
 
+def _build(original: Callable[..., Any], model: Any, args: Any = (), kwargs: Any = None, **options: Any) -> Any:
+    registry = options.get("registry")
+    translator = _our_translator(registry) if registry else None
+    if translator is None:
+        return original(model, args, kwargs, **options)
+    with formulas.in_force(translator, registry, model, args, kwargs or {}):
+        return original(model, args, kwargs, **options)
+
+
+def _record_call(
+    original: Callable[..., Any], mode: Any, overload: Any, pre_dispatch: bool, args: Any, kwargs: Any
+) -> Any:
+    record = functools.partial(original, mode, overload, pre_dispatch, args, kwargs)
+    in_force = formulas.current()
+    return in_force.while_capturing(record, mode, Call(overload, args, kwargs)) if in_force else record()
+
+
+def _decompositions(original: Callable[..., Any], translated: set[Any]) -> Any:
+    table = original(translated)
+    if in_force := formulas.current():
+        in_force.add_to(table)
+    return table
+
+
 def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
     if (translator := _our_translator(kwargs["registry"])) is None:
         return original(program, **kwargs)
@@ -54,7 +83,9 @@ def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
     program_repairs.refuse_lost_writes(program, export)
     program_repairs.refuse_float64(program, export)
     findings = [] if export.is_watched else size_guards.announced_findings(program, export)
-    prepared = original(program, **kwargs)
+    in_force = formulas.current()
+    with in_force.decomposing() if in_force else contextlib.nullcontext():
+        prepared = original(program, **kwargs)
     if not export.is_watched:
         program_state.refuse_state(prepared, export)
     program_repairs.follow_final_casts(prepared)
@@ -111,6 +142,10 @@ def _filled_like(fill: Callable[..., torch.Tensor], x: torch.Tensor, *bounds: An
     return blank if blank.is_meta else fill(blank, *bounds)
 
 
+def _quantized_and_mask(x: torch.Tensor, *_: object) -> tuple[torch.Tensor, torch.Tensor]:
+    return torch.empty_like(x), torch.empty_like(x, dtype=torch.bool)
+
+
 _META_KERNELS: dict[str, Callable[..., torch.Tensor]] = {
     # Passing `generator=`, even as None, picks these overloads, which cannot take symbolic sizes.
     "randn.generator": _empty,
@@ -122,6 +157,9 @@ _META_KERNELS: dict[str, Callable[..., torch.Tensor]] = {
     # These would fix a bound that comes from a size.
     **dict.fromkeys(("randint_like", "randint_like.low_dtype"), functools.partial(_filled_like, torch.Tensor.random_)),
     # These have no Meta kernel at all.
+    "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams": _quantized_and_mask,
+    "fake_quantize_per_tensor_affine_cachemask": _quantized_and_mask,
+    "fake_quantize_per_channel_affine_cachemask": _quantized_and_mask,
     "binomial": lambda count, prob, generator=None: torch.empty_like(count + prob),
     **dict.fromkeys(("_sample_dirichlet", "_standard_gamma", "poisson"), lambda x, generator=None: torch.empty_like(x)),
 }

@@ -1,6 +1,6 @@
 """Copies of aten operators, in the `symbolics` namespace, that take symbolic sizes where aten takes plain integers.
 
-Each shares the lowering of its original.
+Each shares the lowering of its original. The fused quantizer has a copy too, which does not write to its buffers.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import torch
 from ..._core.aten import schema_of
 
 AXES = (1, 2, 3)
+FUSED_QUANTIZER = "fused_moving_avg_obs_fake_quant"
 _EVERY_DEVICE = "CompositeExplicitAutograd"
 
 
@@ -42,6 +43,7 @@ def define() -> torch.library.Library:
         "adaptive_avg_pool1d": _resized,
         "affine_grid_generator": lambda theta, size, _: theta.new_empty([size[0], *size[2:], len(size) - 2]),
     }
+    shape_rules[FUSED_QUANTIZER] = lambda x, *_: torch.empty_like(x)
     for axes in AXES:
         shape_rules[f"avg_pool{axes}d"] = _averaged
         shape_rules[f"max_pool{axes}d_with_indices"] = lambda *arguments: _with_indices(_pooled(*arguments))
@@ -50,15 +52,19 @@ def define() -> torch.library.Library:
     library = torch.library.Library("symbolics", "FRAGMENT")
     for name, rule in shape_rules.items():
         original = getattr(torch.ops.aten, name).default
-        schema = str(schema_of(original)).removeprefix("aten::").replace("(a)", "")
+        schema = str(schema_of(original)).removeprefix("aten::")
+        schema = re.sub(r"\(\w!?\)", "", schema)  # a copy neither aliases nor writes
         library.define(re.sub(r"\bint(?=\[| size| step| num_groups)", "SymInt", schema))
-        library.impl(name, functools.partial(_copied, original) if name == "unfold" else original, _EVERY_DEVICE)
+        library.impl(name, functools.partial(_on_copies, original), _EVERY_DEVICE)
         torch.library.register_fake(f"symbolics::{name}", rule, lib=library)
     return library
 
 
-def _copied(view: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor:
-    return view(*arguments).clone(memory_format=torch.contiguous_format)
+def _on_copies(original: Callable[..., Any], *arguments: Any) -> Any:
+    """`unfold` would give a view, and the quantizer would write to its buffers."""
+    copies = [each.clone() if isinstance(each, torch.Tensor) else each for each in arguments]
+    result = original(*copies)
+    return result.contiguous() if isinstance(result, torch.Tensor) else result
 
 
 def _resized(x: torch.Tensor, sizes: Sequence[Any]) -> torch.Tensor:

@@ -15,7 +15,8 @@ from ..._core.locations import is_the_users
 from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, Run
 from ..._core.truths import TRUTHS, as_a_number
-from .. import private_torch
+from ..._formulas.checks import failure_in_a_formula
+from .. import formulas, private_torch
 from . import callers
 from .assumptions import Record
 from .conditions import ExportedCondition, SettledComparison, SizeFormula
@@ -78,6 +79,9 @@ class Watcher:
                 patches.hook(hook, functools.partial(self._compare, name))
             for hook in private_torch.FORMATS:
                 patches.hook(hook, self._format)
+            if in_force := formulas.current():
+                patches.on_undo(functools.partial(setattr, in_force, "on_fix", in_force.on_fix))
+                in_force.on_fix = self._run.on_fix
             yield
         finally:
             self._depth = 0
@@ -163,8 +167,9 @@ class Watcher:
             elif function in (torch.unbind, torch.Tensor.unbind) and self.is_watching:
                 ours = functools.partial(self._numbers.unbind, calls.bind(function, args, kwargs), ours)
             result = self._export.ours_or_stocks(ours, functools.partial(function, *args, **kwargs))
-        except Exception:
-            self._run.note_failed_call()
+        except Exception as error:
+            if not failure_in_a_formula(error):  # whose own calls have been watched
+                self._run.note_failed_call()
             raise
         if function == torch.Tensor.data.__set__ and self.is_watching:  # type: ignore[attr-defined]
             self._follow_new_data(*args)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import itertools
 from collections.abc import Hashable
 
@@ -116,4 +117,20 @@ def _described(node: torch.Node, draw_number: int | None) -> str:
         return f"{node.output().type()} {node.output().toIValue()!r}"
     if node.kind().startswith("aten::") or not (node.hasAttributes() or draw_number is not None):
         return f"{node.kind()} {draw_number}"
+    if node.kind() == "prim::PythonOp" and node.hasAttribute("Subgraph") and not _has_a_symbolic(node):
+        return f"{_described_graph(node.g('Subgraph'))} {draw_number}"
     return f"{node} {draw_number}"
+
+
+def _has_a_symbolic(node: torch.Node) -> bool:
+    return hasattr(private_torch.function_class_of(node), "symbolic")
+
+
+def _described_graph(graph: torch.Graph) -> str:
+    """What an autograd.Function has computed, which the exporter puts in its place."""
+    described = {raw: f"input {position}" for position, raw in enumerate(graph.inputs())}
+    for node in facts.all_nodes(graph):
+        parts = [_described(node, None), *(described.get(raw, "") for raw in facts.inputs_of(node))]
+        digest = hashlib.sha256(repr(parts).encode()).hexdigest()
+        described.update({raw: f"{digest} {place}" for place, raw in enumerate(facts.outputs_of(node))})
+    return repr([described.get(raw) for raw in graph.outputs()])

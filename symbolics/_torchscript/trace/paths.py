@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar
 
 import torch
 
-from onnxscript_ops._interface import Axis, Export, Host, PathFile, Paths, Run, Subject
+from onnxscript_ops._interface import Axis, Export, Host, PathFile, Paths, Run, Subject, checking_formulas
 
 from .. import facts, private_torch
+from ..fallbacks import Fallbacks
 from . import tracing
 from .open_trace import OpenTrace
 from .probe import Inputs
@@ -73,6 +74,7 @@ def find_paths(
     args: Sequence[object],
     inputs: Inputs,
     fixes_flags: bool,
+    fallbacks: Fallbacks,
     export: Export,
     host: Host,
 ) -> Paths[Trace]:
@@ -80,7 +82,7 @@ def find_paths(
 
     def trace(run: Run) -> Trace:
         resized = _mapped(run.input_for, args)
-        with tracing.watched(model, resized, inputs, run, fixes_flags, export.settings) as conditions:
+        with tracing.watched(model, resized, inputs, run, options) as conditions:
             graph = Graph(*capture(resized))
         # With its history, a result would keep every activation of its path alive.
         graph = graph if run.is_example else graph._replace(results=_mapped(torch.Tensor.detach, graph.results))
@@ -95,7 +97,9 @@ def find_paths(
         for position, names in inputs.fed.items()
         for dim, name in names.items()
     ]
-    return host.explore(Subject(model, args, call_on, axes, runs_on_stand_ins=False), trace, export)
+    with checking_formulas(model, lambda: call_on(torch.clone)()) as used:
+        options = tracing.Options(export.settings, fixes_flags, fallbacks, used)
+        return host.explore(Subject(model, args, call_on, axes, runs_on_stand_ins=False), trace, export)
 
 
 def _mapped(function: Callable[[torch.Tensor], torch.Tensor], nested: _Nested) -> _Nested:

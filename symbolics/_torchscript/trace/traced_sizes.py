@@ -61,6 +61,7 @@ class Losses:
     graph: Any
     has_float64: bool
     found: list[Loss] = field(default_factory=list)
+    replaced_calls: int = 0  # by a formula
     _indices: dict[Any, tuple[Loss, int]] = field(default_factory=dict)  # by a node that marks when it happened
     _in_float64: dict[int, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict)  # by the first one's id
 
@@ -118,6 +119,7 @@ class Losses:
             with private_torch.not_tracing():
                 args = [int(each) if id(each) in bare else each for each in args]
                 kwargs = {key: int(each) if id(each) in bare else each for key, each in kwargs.items()}
+        replaced_before = self.replaced_calls
         try:
             result = function(*args, **kwargs)
         except TypeError as error:
@@ -135,7 +137,8 @@ class Losses:
 
         first = result[0] if isinstance(result, (list, tuple)) and result else result
         if isinstance(first, torch.Tensor) and name != "to":
-            linked = self._link_arguments(first, named, place()) if named else set()
+            has_its_node = self.replaced_calls == replaced_before
+            linked = self._link_arguments(first, named, place()) if named and has_its_node else set()
             lost = [raw for raw, count in uses.items() if len(raw.uses()) == count and raw not in linked]
             if lost:
                 self.found.append(Loss(lost, name, place(), numbers=[numbers[raw] for raw in lost]))

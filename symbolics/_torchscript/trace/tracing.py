@@ -4,28 +4,41 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Assumption, Patches, Run, Settings, UnsupportedError, aten, is_the_users
+from onnxscript_ops._interface import Assumption, Formula, Patches, Run, Settings, UnsupportedError, aten, is_the_users
 
 from .. import facts, private_torch
+from ..fallbacks import Fallbacks
 from ..graph import draw_order, python_floats
 from . import callers, probe
 from .conditions import TracedCondition, has_the_value
+from .formulas import TracedFormulas
 from .numbers import rounding_as_items
 from .open_trace import OpenTrace
 from .traced_sizes import Losses
 from .watcher import Watcher, reads_mode
 
 
+@dataclass(frozen=True)
+class Options:
+    """What all the traces of one attempt share."""
+
+    settings: Settings
+    fixes_flags: bool
+    fallbacks: Fallbacks
+    used_formulas: set[Formula]
+
+
 @contextlib.contextmanager
 def watched(
-    model: torch.nn.Module, args: Sequence[Any], inputs: probe.Inputs, run: Run, fixes_flags: bool, settings: Settings
+    model: torch.nn.Module, args: Sequence[Any], inputs: probe.Inputs, run: Run, options: Options
 ) -> Iterator[Mapping[int, torch.Value]]:
     """Gives the conditions that the run keeps. They become the graph's first outputs."""
-    watcher, depth = Watcher(run, settings), 0
+    watcher, depth = Watcher(run, options.settings), 0
 
     def before(_: Any, traced: tuple[Any, ...]) -> Any:
         nonlocal depth
@@ -33,7 +46,7 @@ def watched(
         if depth == 1 and (graph := private_torch.graph_being_traced()):
             run.signs.before_forward()
             watcher.open(OpenTrace(graph, inputs), Losses(graph, python_floats.is_float64_model(model, args)))
-            if fixes_flags:
+            if options.fixes_flags:
                 run.on_fix("boolean argument", "the tracer makes a tensor of it, which a torch function refuses", "")
                 return tuple(given if isinstance(given, bool) else each for given, each in zip(args, traced))
         return None
@@ -54,6 +67,7 @@ def watched(
         draw_order.count_traced(watcher.trace.graph)
         with watcher.unseen():
             _settle(watcher, run)
+        watcher.functions.remove_nodes()
         for raw in watcher.conditions.values():
             watcher.trace.graph.registerOutput(raw)
         return results
@@ -69,6 +83,7 @@ def watched(
             if aten.torch_version() < (2, 2):
                 patches.hook(private_torch.NEW_TENSOR, watcher.new_tensor)
         stack.enter_context(rounding_as_items(watcher))
+        stack.enter_context(TracedFormulas(watcher, run, options.fallbacks, options.used_formulas).in_force())
         stack.enter_context(watcher)
         yield watcher.conditions
 

@@ -18,6 +18,7 @@ from onnxscript_ops._interface import (
     as_a_number,
     aten,
     calls,
+    failure_in_a_formula,
     is_the_users,
     written_tensors,
 )
@@ -25,6 +26,7 @@ from onnxscript_ops._interface import (
 from .. import private_torch
 from . import callers, pieces, ranks, size_conditions
 from .conditions import TracedCondition, has_the_value
+from .functions import ReplacedFunctions
 from .numbers import Number, as_argument, replace_numbers
 from .open_trace import OpenTrace
 from .traced_sizes import Losses, is_size, numbers_in
@@ -43,6 +45,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self.is_open = False  # while the model runs
         self.failed_at = "the model"  # the place of the last call that has raised
         self.reads: Any = None
+        self.functions = ReplacedFunctions()
+        self._last_call: tuple[str, Sequence[Any], Mapping[str, Any]] = "", (), {}
         self.conditions: dict[int, torch.Value] = {}
         self._may_branch_on_ranks = settings.runtime is None
         self._squeezes: dict[int, tuple[torch.Tensor, calls.Arguments]] = {}  # by the id of their result, with that
@@ -57,7 +61,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def fix_stored_data(self) -> None:
         """`weight.data` is a constant, as the tracer would have it, unless the input has been written to it."""
         for tensor, detached in self._data_reads:
-            if not self._changes(tensor):
+            if not self.changes(tensor):
                 with private_torch.not_tracing():
                     private_torch.replace_by_constant(self.trace.graph, detached, tensor.detach())
 
@@ -74,6 +78,20 @@ class Watcher(torch.overrides.TorchFunctionMode):
                 yield
         finally:
             self.is_open = was_open
+
+    @contextlib.contextmanager
+    def watching_again(self) -> Iterator[None]:
+        """For a formula, which runs inside a call that is being watched."""
+        with contextlib.ExitStack() as undo:
+            for mode in (self.reads, self):
+                if mode is not None and not private_torch.is_mode_on(mode):
+                    undo.enter_context(mode)
+            yield
+
+    def spelled_call(self, operator: str) -> tuple[Sequence[Any], Mapping[str, Any]] | None:
+        """The arguments of the call being watched, if its function has the name of this operator."""
+        name, args, kwargs = self._last_call
+        return (args, kwargs) if name.partition(".")[0] == operator.partition("::")[2] else None
 
     def new_tensor(self, original: Any, cls: Any, *args: Any, **kwargs: Any) -> Any:
         sizes = args[0] if len(args) == 1 and isinstance(args[0], torch.Size) else args if len(args) > 1 else ()
@@ -94,7 +112,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def lose(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
         """Python takes the plain value of a tensor. Returns the tensor to take it from."""
         place = callers.place()
-        if not is_the_users(place.file) or not self._changes(tensor):
+        if not is_the_users(place.file) or not self.changes(tensor):
             return tensor
         if name != "str" and DATA in self.trace.sources(tensor):
             self._run.note_unknown_number()
@@ -117,6 +135,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         with self.unseen():
             if not self.is_open or not private_torch.graph_being_traced():
                 return func(*args, **kwargs)
+            self.functions.relink_results()
             if func is torch._assert:  # whose failure is the model's own
                 return func(*args, **kwargs)
             self._run.signs.before_call(kwargs)
@@ -124,14 +143,16 @@ class Watcher(torch.overrides.TorchFunctionMode):
                 args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
             try:
                 return self._call(func, args, kwargs)
-            except Exception:
-                place = callers.place_in_the_model()
-                self.failed_at = f"{place.file}:{place.line}"
-                self._run.note_failed_call()
+            except Exception as error:
+                if not failure_in_a_formula(error):  # whose own calls have been watched
+                    place = callers.place_in_the_model()
+                    self.failed_at = f"{place.file}:{place.line}"
+                    self._run.note_failed_call()
                 raise
 
     def _call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         name = getattr(func, "__name__", "")
+        self._last_call = name, args, kwargs
         if args and id(args[0]) in self._squeezes and ranks.reads_the_rank(func, args, kwargs):
             self._ask_about_the_rank(args[0])
         if func in TRUTHS:
@@ -147,7 +168,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if name == "__len__" and args[0].dim():
             return self._length(args[0])
         if name in _CONVERSIONS:
-            if name == "__index__" and callers.may_be_in("range") and self._changes(args[0]):
+            if name == "__index__" and callers.may_be_in("range") and self.changes(args[0]):
                 self._run.link_builtins("range")
             taken = self.lose(args[0], name)
             with private_torch.not_tracing():
@@ -169,12 +190,12 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def _ask_about_the_rank(self, squeezed: torch.Tensor) -> None:
         if is_the_users(callers.caller().f_code.co_filename):
             _, arguments = self._squeezes.pop(id(squeezed))
-            for size in filter(self._changes, ranks.squeezed_sizes(arguments)):
+            for size in filter(self.changes, ranks.squeezed_sizes(arguments)):
                 if not self._hangs_on_data(size):  # that side could not be run
                     self._run.ask(TracedCondition(self.trace, size == 1, self.conditions))
 
     def _with_count_watched(self, name: str, cut: pieces.Cut, result: Sequence[torch.Tensor]) -> object:
-        if not any(map(self._changes, cut.numbers())):
+        if not any(map(self.changes, cut.numbers())):
             return result
         count = cut.count()
         if self._hangs_on_data(count):
@@ -205,7 +226,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         ):
             with private_torch.not_tracing():
                 return bool(truth)
-        if self._run.is_example and callers.may_be_in("max", "min") and is_size(truth) and self._changes(truth):
+        if self._run.is_example and callers.may_be_in("max", "min") and is_size(truth) and self.changes(truth):
             self._run.link_builtins("len", "max", "min")
         return self._run.ask(TracedCondition(self.trace, truth, self.conditions))
 
@@ -213,7 +234,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         """None where the plain number will do."""
         if tensor.dtype == torch.bool:
             return self._ask(tensor)
-        if not self._run.links_numbers or tensor.is_complex() or not self._changes(tensor):
+        if not self._run.links_numbers or tensor.is_complex() or not self.changes(tensor):
             return None
         self._has_linked = True
         self._run.note_linked_number()
@@ -230,7 +251,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         with private_torch.not_tracing():
             return int(size)
 
-    def _changes(self, tensor: torch.Tensor) -> bool:
+    def changes(self, tensor: torch.Tensor) -> bool:
+        """Whether its value may be another for another input."""
         raw = private_torch.traced_value(tensor)
         with private_torch.not_tracing():
             if raw is None or size_conditions.is_plainly_static(self.trace, raw):
@@ -246,13 +268,13 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def _get_data(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tracer would take it for a constant, whatever is written to it."""
         data, raw = tensor.detach(), private_torch.traced_value(tensor)
-        if raw is not None and raw.node().kind() == "prim::Param" and not self._changes(tensor):
+        if raw is not None and raw.node().kind() == "prim::Param" and not self.changes(tensor):
             self._data_reads.append((tensor, private_torch.traced_value(data)))
         return data
 
     def _set_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
         """The tracer would go on reading the old value."""
-        changes = self._changes(data)
+        changes = self.changes(data)
         with private_torch.not_tracing():
             self._run.before_write(tensor)
         tensor.data = data

@@ -1,0 +1,153 @@
+"""Formulas on the dynamo exporter, with the package installed or a table alone.
+
+They go in while the model is captured, so that their branches and draws count as the model's. The exporter then takes
+operators apart, and they go in once more for the pieces that it has no translation for.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .._core import aten
+from .._core.locations import describe, frames_in
+from .._core.registry import DYNAMO
+from .._formulas import interception
+from .._formulas.checks import checking_formulas
+from .._formulas.eager import where_operators_fail
+from .._formulas.formula import Call, Formula, Target
+from .._formulas.private_torch import Kernel, Overload, prims_in_aten
+from .._formulas.registry import our_formulas, users_formulas
+from . import private_torch
+from .capture import callers
+
+if TYPE_CHECKING:
+    from .translator import Translator
+
+OnFix = Callable[[str, str, str], None]  # takes the operator, the reason and the place
+
+
+class _Thread(threading.local):
+    formulas: ExportedFormulas | None = None
+
+
+_thread = _Thread()
+
+
+def current() -> ExportedFormulas | None:
+    """Those of the export that this thread is in."""
+    return _thread.formulas
+
+
+@contextlib.contextmanager
+def in_force(
+    translator: Translator, registry: Any, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Iterator[None]:
+    """Around one export. `model` may be an exported program."""
+    if isinstance(model, torch.export.ExportedProgram):
+        args, kwargs = model.example_inputs or ((), {})
+
+    def run_eagerly() -> object:
+        own_args, own_kwargs = private_torch.map_tensors(torch.clone, (args, kwargs))
+        module = model.module() if isinstance(model, torch.export.ExportedProgram) else model
+        return module(*own_args, **own_kwargs)
+
+    with contextlib.ExitStack() as undo:
+        used = undo.enter_context(checking_formulas(model, run_eagerly))
+        formulas = ExportedFormulas(translator, registry, used)
+        undo.callback(setattr, _thread, "formulas", _thread.formulas)
+        _thread.formulas = formulas
+        # The body of a torch.cond is first run on stand-ins, for which a library's operator may have no kernel.
+        undo.enter_context(where_operators_fail())
+        functions = [each for each in users_formulas() if not isinstance(each, Overload)]
+        undo.enter_context(interception.intercepting(functions, formulas.for_a_function))
+        yield
+
+
+class ExportedFormulas:
+    def __init__(self, translator: Translator, registry: Any, used: set[Formula]) -> None:
+        self._translator, self._registry, self._used = translator, registry, used
+        self._formulas: dict[Target, Formula] = {**our_formulas(DYNAMO), **users_formulas()}
+        self._open_targets: list[Target] = []
+        self._left_real: set[Target] = set()  # by a formula that calls its own operator
+        self._is_decomposing = False
+        self.on_fix: OnFix = translator.report
+
+    def for_a_function(self, call: Call) -> Any:
+        reason = self._reason_for(call)
+        return self._apply(call, reason, callers.where()) if reason else call.run()
+
+    def while_capturing(self, record: Callable[[], Any], mode: Any, call: Call) -> Any:
+        """`record` adds the real operator to the graph. torch has switched its modes off for that."""
+        reason = None if self._is_decomposing else self._reason_for(call)
+        if reason is None:
+            return record()
+        with mode, private_torch.capturing_calls_again():
+            return self._apply(call, reason, callers.where())
+
+    @contextlib.contextmanager
+    def decomposing(self) -> Iterator[None]:
+        self._is_decomposing = True
+        try:
+            yield
+        finally:
+            self._is_decomposing = False
+
+    def add_to(self, table: dict[Overload, Kernel]) -> None:
+        """To the exporter's table of decompositions."""
+        for prim, in_aten in prims_in_aten().items():
+            if prim not in table and not self._registry.is_registered(prim):
+                table[prim] = functools.partial(self._prim_in_aten, prim, in_aten)
+        for target in self._formulas.keys() - self._left_real:
+            if isinstance(target, Overload) and not aten.schema_of(target).is_mutable:
+                table[target] = functools.partial(self._while_decomposing, target, table.get(target))
+
+    def _prim_in_aten(self, prim: Overload, in_aten: Kernel, /, *args: Any, **kwargs: Any) -> Any:
+        """The aten form may be translated, or may lead back here."""
+        if prim in self._open_targets:
+            return NotImplemented
+        with self._inside(prim):
+            return in_aten(*args, **kwargs)
+
+    def _while_decomposing(self, target: Overload, otherwise: Kernel | None, /, *args: Any, **kwargs: Any) -> Any:
+        call = Call(target, args, kwargs)
+        if reason := self._reason_for(call):
+            where = describe("", frames_in(private_torch.stack_of_the_node_being_decomposed()))
+            return self._apply(call, reason, where)
+        return otherwise(*args, **kwargs) if otherwise else NotImplemented
+
+    def _reason_for(self, call: Call) -> str | None:
+        """None if the operator stays."""
+        formula = self._formulas.get(call.target)
+        if formula is None:
+            return None
+        if any(self._formulas.get(each) is formula for each in self._open_targets):
+            self._left_real.add(call.target)
+            return None
+        if not isinstance(call.target, Overload):
+            return formula.find_fault(call)
+        entry = private_torch.entry_for(self._registry, call.target)
+        if private_torch.is_custom(self._registry, call.target) and not self._translator.has_made(entry):
+            return None
+        is_missing = entry is None and not formula.fault and not aten.schema_of(call.target).is_mutable
+        return formula.find_fault(call) or ("stock has no translation" if is_missing else None)
+
+    def _apply(self, call: Call, reason: str, where: str) -> Any:
+        formula = self._formulas[call.target]
+        self._used.add(formula)
+        self.on_fix(call.name, reason, where)
+        with self._inside(call.target):
+            return formula(call)
+
+    @contextlib.contextmanager
+    def _inside(self, target: Target) -> Iterator[None]:
+        self._open_targets.append(target)
+        try:
+            yield
+        finally:
+            self._open_targets.pop()

@@ -1,0 +1,1 @@
+"""Operators written in PyTorch: the user's, ours, and torch's own decompositions."""

@@ -1,0 +1,235 @@
+"""torch's own formula for one call, as a graph that is shown to hold at other sizes.
+
+A decomposition is Python or C++ that reads sizes freely, so it is captured on symbolic ones. torch then lists what the
+graph assumes. Most of that is harmless, such as that an axis is not 1, so the graph is tried at sizes that break each
+assumption. What the trials do not clear is left for a guard.
+"""
+
+from __future__ import annotations
+
+import enum
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import torch
+
+from . import private_torch
+from .comparison import difference
+from .formula import Call, is_in_place, name_of
+from .private_torch import Kernel, Overload
+
+if TYPE_CHECKING:
+    import sympy
+
+_SMALLEST_SYMBOLIC = 2
+
+
+class Slot(NamedTuple):
+    """A number that varies: an axis of one of a call's leaves, or that leaf itself."""
+
+    leaf: int
+    dim: int | None
+
+
+_Sizes = Mapping[Slot, int]
+
+
+class _Verdict(enum.Enum):
+    AGREES = enum.auto()
+    DIFFERS = enum.auto()
+    NO_SUCH_CALL = enum.auto()  # the operator does not take those sizes, or those values
+
+
+class _AsInAFile(torch.fx.Interpreter):
+    """ONNX's Expand keeps an axis where it is asked for a size of 1."""
+
+    def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if target is torch.ops.aten.expand.default:
+            tensor, sizes = args
+            return tensor.expand(torch.broadcast_shapes(tensor.shape, [1 if size < 0 else size for size in sizes]))
+        return target(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class Doubt:
+    condition: sympy.Basic  # that holds for the example
+    is_wrong_beyond: bool  # as a trial has shown
+
+
+@dataclass(frozen=True)
+class Decomposition:
+    graph: torch.fx.GraphModule  # takes the leaves at `inputs`
+    inputs: Sequence[int]
+    symbols: Mapping[sympy.Symbol, Slot]
+    doubts: Sequence[Doubt] = ()
+
+    def run(self, call: Call) -> object:
+        leaves = call.on_copies().leaves()
+        return _AsInAFile(self.graph).run(*(leaves[position] for position in self.inputs))
+
+    def holds(self, condition: sympy.Basic, sizes: _Sizes) -> bool:
+        return bool(condition.subs({symbol: sizes[slot] for symbol, slot in self.symbols.items()}))
+
+
+def can_serve(overload: Overload) -> bool:
+    """A draw must reach its lowering whole, to get its number."""
+    pure = _pure_form(overload)
+    is_pure = not private_torch.is_drawing(pure) and not private_torch.is_mutable(pure)
+    return is_pure and bool(private_torch.decompositions_of(pure))
+
+
+def without_the_write(call: Call) -> Call:
+    """`erf` for `erf_`, and any other call itself."""
+    pure = _pure_form(cast(Overload, call.target))
+    return call if pure is call.target else Call(pure, call.args, call.kwargs)
+
+
+def under_its_first_name(call: Call) -> object:
+    """Make the call of an alias, whose decomposition is the one operator that it stands for."""
+    result = cast(Overload, call.target).decompose(*call.args, **call.kwargs)
+    return call.run() if result is NotImplemented else result
+
+
+def _pure_form(overload: Overload) -> Overload:
+    name = name_of(overload)
+    twin = private_torch.twin_of(overload, name.removesuffix("_")) if is_in_place(name) else None
+    return twin or overload
+
+
+def decompose(call: Call, slots: Sequence[Slot]) -> Decomposition | None:
+    """`call` is on the example, with plain numbers. None if no decomposition can be trusted."""
+    leaves = call.leaves()
+    example = {slot: _size_at(leaves, slot) for slot in slots}
+    if not all(isinstance(size, int) for size in example.values()):  # a float would stay the example's
+        return None
+    # At a size of 1, torch takes shortcuts that hold for no other.
+    generic = {slot: _SMALLEST_SYMBOLIC if size == 1 else size for slot, size in example.items()}
+    for kernel in private_torch.decompositions_of(cast(Overload, call.target)):
+        for sizes in [generic] if generic == example else [generic, example]:
+            try:
+                found = _shown_to_hold(kernel, call, sizes, example)
+            except Exception as error:
+                logging.getLogger("symbolics").debug("a decomposition of %s fails: %s", call.name, error)
+                continue
+            if found:
+                return found
+    return None
+
+
+def _shown_to_hold(kernel: Kernel, call: Call, sizes: _Sizes, example: _Sizes) -> Decomposition | None:
+    captured, assumptions = _captured(kernel, call, sizes)
+    if not _is_progress(captured.graph, call) or difference(captured.run(call), call.on_copies().run()):
+        return None
+    trials = [(each, _tried(captured, kernel, _resized(call, each))) for each in _other_sizes(example)]
+    trials.append((example, _Verdict.AGREES))
+
+    doubts = []
+    for condition in assumptions:
+        beyond = {verdict for each, verdict in trials if not captured.holds(condition, each)}
+        if _Verdict.DIFFERS in beyond or _Verdict.AGREES not in beyond:
+            doubts.append(Doubt(condition, is_wrong_beyond=_Verdict.DIFFERS in beyond))
+
+    def is_allowed(each: _Sizes) -> bool:
+        return all(captured.holds(doubt.condition, each) for doubt in doubts)
+
+    if not is_allowed(example) or any(verdict is _Verdict.DIFFERS and is_allowed(each) for each, verdict in trials):
+        return None
+    return Decomposition(captured.graph, captured.inputs, captured.symbols, doubts)
+
+
+def _captured(kernel: Kernel, call: Call, sizes: _Sizes) -> tuple[Decomposition, list[sympy.Basic]]:
+    """With all that it assumes."""
+    import sympy
+
+    symbolic = private_torch.SymbolicSizes()
+    numbers: dict[Slot, int | torch.SymInt] = {}
+    symbols, assumptions = {}, []
+    for slot, size in sizes.items():
+        name = f"size_{len(numbers)}"
+        if size >= _SMALLEST_SYMBOLIC:
+            numbers[slot], symbol = symbolic.new_size(name, size)
+            assumptions.append(sympy.Ne(symbol, 1) if slot.dim is not None else _is_at_least_two(symbol))
+        else:
+            numbers[slot], symbol = size, sympy.Symbol(name, integer=True)
+            assumptions.append(sympy.Eq(symbol, size))
+        symbols[symbol] = slot
+
+    leaves, stand_ins = call.leaves(), dict[int, object]()
+    for position, leaf in enumerate(leaves):
+        if isinstance(leaf, torch.Tensor):
+            shape = [numbers.get(Slot(position, dim), size) for dim, size in enumerate(leaf.shape)]
+            stand_ins[position] = symbolic.stand_in(leaf, shape)
+        elif Slot(position, None) in numbers:
+            stand_ins[position] = numbers[Slot(position, None)]
+
+    def decomposed(*inputs: object) -> object:
+        replaced = dict(zip(stand_ins, inputs))
+        own = call.with_leaves([replaced.get(position, leaf) for position, leaf in enumerate(leaves)])
+        return kernel(*own.args, **own.kwargs)
+
+    graph = symbolic.capture(decomposed, list(stand_ins.values()))
+    return Decomposition(graph, list(stand_ins), symbols), [*assumptions, *symbolic.assumptions()]
+
+
+def _is_at_least_two(symbol: sympy.Symbol) -> sympy.Basic:
+    """A number, unlike a size, may be negative."""
+    import sympy
+
+    return sympy.Ge(symbol, _SMALLEST_SYMBOLIC, evaluate=False)
+
+
+def _is_progress(graph: torch.fx.GraphModule, call: Call) -> bool:
+    """Many decompositions end in their own operator. Others count in strides, which a file does not have."""
+    targets = [node.target for node in graph.graph.nodes]
+    return call.target not in targets and not any("stride" in str(each) for each in targets)
+
+
+def _size_at(leaves: Sequence[object], slot: Slot) -> int:
+    leaf = leaves[slot.leaf]
+    return leaf.shape[slot.dim] if isinstance(leaf, torch.Tensor) and slot.dim is not None else cast(int, leaf)
+
+
+def _other_sizes(example: _Sizes) -> Iterator[_Sizes]:
+    """Each size changes alone, as under broadcasting, and together with those that may have to equal it."""
+    groups = [(slot,) for slot in example]
+    groups += [tuple(slot for slot in example if example[slot] == size) for size in example.values()]
+    for group in dict.fromkeys(groups):
+        size = example[group[0]]
+        are_numbers = all(slot.dim is None for slot in group)
+        others = {1, size + 1, 2 * size}
+        if are_numbers:
+            others.update((0, -1))
+        if size == 1:  # it may be broadcast to one of the others
+            others.update(example.values())
+        for other in sorted(others - {size}):
+            yield {**example, **dict.fromkeys(group, other)}
+
+
+def _resized(call: Call, sizes: _Sizes) -> Call:
+    leaves = call.leaves()
+    for slot, size in sizes.items():
+        leaf = leaves[slot.leaf]
+        if slot.dim is None:
+            leaves[slot.leaf] = size
+        elif leaf.shape[slot.dim] == 0:
+            leaves[slot.leaf] = leaf.new_ones(*leaf.shape[: slot.dim], size, *leaf.shape[slot.dim + 1 :])
+        else:
+            places = torch.arange(size, device=leaf.device) % leaf.shape[slot.dim]
+            leaves[slot.leaf] = leaf.index_select(slot.dim, places)
+    return call.with_leaves(leaves)
+
+
+def _tried(captured: Decomposition, kernel: Kernel, call: Call) -> _Verdict:
+    """Against the decomposition itself, since some real kernels crash on sizes that do not match."""
+    try:
+        own = call.on_copies()
+        wanted = kernel(*own.args, **own.kwargs)
+    except Exception:
+        return _Verdict.NO_SUCH_CALL
+    try:
+        got = captured.run(call)
+    except Exception:
+        return _Verdict.DIFFERS
+    return _Verdict.DIFFERS if difference(got, wanted) else _Verdict.AGREES

@@ -1,0 +1,166 @@
+"""A formula, and the call that it stands in for."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Union
+
+import torch
+
+from .._core import aten
+from .._core.errors import UnsupportedError
+from .._core.registry import call_by_name
+from . import private_torch
+from .private_torch import Overload
+
+Target = Union[Overload, type[torch.autograd.Function]]
+
+
+def name_of(target: Target) -> str:
+    return aten.schema_of(target).name if isinstance(target, Overload) else target.__name__
+
+
+@dataclass(frozen=True)
+class Call:
+    target: Target
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    forward: Callable[..., Any] | None = None  # of an autograd.Function, with its `ctx`
+
+    @property
+    def name(self) -> str:
+        return name_of(self.target)
+
+    @property
+    def named(self) -> dict[str, Any]:
+        """An operator's arguments under the names in its schema, defaults included."""
+        return aten.named_arguments(self.target, self.args, self.kwargs)
+
+    def run(self) -> Any:
+        """With the real operator."""
+        return (self.forward or self.target)(*self.args, **self.kwargs)
+
+    def leaves(self) -> list[Any]:
+        return private_torch.leaves((tuple(self.args), dict(self.kwargs)))
+
+    def with_leaves(self, leaves: Sequence[object]) -> Call:
+        args, kwargs = private_torch.with_leaves((tuple(self.args), dict(self.kwargs)), leaves)
+        return Call(self.target, args, kwargs, self.forward)
+
+    def on_copies(self) -> Call:
+        """The same call, which can write to nothing of the model's."""
+        leaves = [each.detach().clone() if isinstance(each, torch.Tensor) else each for each in self.leaves()]
+        return self.with_leaves(leaves)
+
+    def restore_from(self, copy: Call) -> None:
+        """Undo its writes."""
+        for own, saved in zip(self.leaves(), copy.leaves()):
+            if isinstance(own, torch.Tensor) and not torch.equal(own, saved):
+                own.data.copy_(saved)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """One of ours. It takes whichever arguments of the schema it names, and so does `fault`.
+
+    It runs where `fault` returns why the exporter's translation will not do. Without one, it runs where there is no
+    translation.
+    """
+
+    function: Callable[..., Any]
+    fault: Callable[..., str | None] | None = None
+
+    def find_fault(self, call: Call) -> str | None:
+        return call_by_name(self.fault, call.named) if self.fault else None
+
+    def compute(self, call: Call) -> Any:
+        return call_by_name(self.function, call.named)
+
+    def __call__(self, call: Call) -> Any:
+        result = self.compute(call)
+        return call.args[0].copy_(result) if self._serves_in_place(call) else result
+
+    def _serves_in_place(self, call: Call) -> bool:
+        """The formula for `aten::erf` serves `aten::erf_` too."""
+        return is_in_place(call.name)
+
+
+@dataclass(frozen=True)
+class UsersFormula(Formula):
+    """It takes the operator's arguments in their order, under any names, and always runs."""
+
+    registered_for: str = ""
+    check: bool = True
+
+    @property
+    def where(self) -> str:
+        return place_of(self.function)
+
+    def describe(self) -> str:
+        return f"The formula for {self.registered_for} in {self.where}"
+
+    def find_fault(self, call: Call) -> str:
+        return f"your formula in {self.where}"
+
+    def compute(self, call: Call) -> Any:
+        if not isinstance(call.target, Overload):
+            return self.function(*call.args, **call.kwargs)
+        given, parameters = call.named, aten.schema_of(call.target).arguments
+        by_position, by_name = taken_by(self.function, parameters) or ([], [])
+        for each in parameters:
+            if each.name not in (*by_position, *by_name) and not _is_default(given[each.name], each):
+                raise UnsupportedError(
+                    f"{self.describe()} has no parameter for `{each.name}`, which the model passes. Add one."
+                )
+        return self.function(*(given[name] for name in by_position), **{name: given[name] for name in by_name})
+
+    def _serves_in_place(self, call: Call) -> bool:
+        return call.name != self.registered_for and is_in_place(call.name)
+
+
+def takes_context(function: type[torch.autograd.Function]) -> bool:
+    """Whether the first parameter of its `forward` is `ctx`."""
+    return function.setup_context is torch.autograd.Function.setup_context
+
+
+def is_in_place(name: str) -> bool:
+    return name.startswith("aten::") and name.endswith("_") and not name.endswith("__")
+
+
+def taken_by(function: Callable[..., Any], parameters: Sequence[torch.Argument]) -> tuple[list[str], list[str]] | None:
+    """The arguments that a function takes by position and by name, or None if it does not fit.
+
+    It may leave out the last ones, if those have defaults.
+    """
+    signature = inspect.signature(function)
+    takes_any_name = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+    for count in reversed(range(len(parameters) + 1)):
+        first, rest = parameters[:count], parameters[count:]
+        if any(each.kwarg_only for each in first):
+            continue
+        by_name = [each.name for each in rest if takes_any_name or each.name in signature.parameters]
+        is_complete = all(each.name in by_name or each.has_default_value() for each in rest)
+        if is_complete and binds(signature, count, by_name):
+            return [each.name for each in first], by_name
+    return None
+
+
+def binds(signature: inspect.Signature, count: int, names: Sequence[str] = ()) -> bool:
+    try:
+        signature.bind(*[None] * count, **dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True
+
+
+def _is_default(given: object, parameter: torch.Argument) -> bool:
+    return not isinstance(given, torch.Tensor) and given == parameter.default_value
+
+
+def place_of(function: Callable[..., Any]) -> str:
+    """Its file and first line. A partial function has those of the function inside."""
+    function = inspect.unwrap(getattr(function, "func", function))
+    code = getattr(function, "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)

@@ -1,0 +1,97 @@
+"""Standing in front of operators and autograd.Functions, however deep in Python or C++ they are called.
+
+A function mode sees neither `Function.apply` nor the inside of `F.normalize`. A dispatch mode sees a composite operator
+only in pieces, and only after the tracer has recorded it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .._core.patching import Patches, SharedPatches
+from . import private_torch
+from .formula import Call, Target, takes_context
+from .private_torch import Overload
+
+Handler = Callable[[Call], Any]
+
+
+class _Thread(threading.local):
+    handlers: Mapping[Target, Handler] = {}
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def intercepting(targets: Collection[Target], handler: Handler) -> Iterator[None]:
+    """In this thread. While `handler` deals with a call, that target is the real one."""
+    with contextlib.ExitStack() as undo:
+        for target in targets:
+            undo.callback(_patches_for(target).hold())
+        if targets:
+            undo.enter_context(private_torch.our_kernels_on())
+        undo.enter_context(_with_handlers({**_thread.handlers, **dict.fromkeys(targets, handler)}))
+        yield
+
+
+def suspended() -> contextlib.AbstractContextManager[None]:
+    """Every target is the real one."""
+    return _with_handlers({})
+
+
+def leaving_alone(target: Target) -> contextlib.AbstractContextManager[None]:
+    return _with_handlers({other: each for other, each in _thread.handlers.items() if other is not target})
+
+
+@contextlib.contextmanager
+def _with_handlers(handlers: Mapping[Target, Handler]) -> Iterator[None]:
+    outer, _thread.handlers = _thread.handlers, handlers
+    try:
+        yield
+    finally:
+        _thread.handlers = outer
+
+
+def _dispatch(call: Call, as_usual: Callable[[], Any]) -> Any:
+    handler = _thread.handlers.get(call.target)
+    if handler is None:
+        return as_usual()
+    with leaving_alone(call.target):
+        return handler(call)
+
+
+@functools.cache
+def _patches_for(target: Target) -> SharedPatches:
+    patch = _add_kernel if isinstance(target, Overload) else _replace_forward
+    return SharedPatches(functools.partial(patch, target))
+
+
+def _add_kernel(overload: Overload, patches: Patches) -> None:
+    def kernel(as_usual: Callable[[], Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return _dispatch(Call(overload, args, kwargs), as_usual)
+
+    patches.on_undo(private_torch.add_kernel(overload, kernel))
+
+
+def _replace_forward(function: type[torch.autograd.Function], patches: Patches) -> None:
+    """Not `apply`, since people bind that at import, as in `swish = Swish.apply`."""
+    original, own = function.forward, vars(function).get("forward")
+    context_count = 1 if takes_context(function) else 0
+
+    @functools.wraps(original)
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # which cannot follow a handler
+            return original(*args, **kwargs)
+        real = functools.partial(original, *args[:context_count])
+        call = Call(function, args[context_count:], kwargs, real)
+        return _dispatch(call, call.run)
+
+    function.forward = staticmethod(forward)  # type: ignore[method-assign]
+    patches.on_undo(lambda: setattr(function, "forward", own) if own else delattr(function, "forward"))

@@ -1,0 +1,46 @@
+"""Cross entropy in the forms that ONNX's own operator lacks."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ..registry import formula
+from .common import cast
+
+_NONE, _MEAN = 0, 1  # aten's codes for `reduction`
+
+
+def _fault(self: Tensor, target: Tensor, label_smoothing: float) -> str | None:
+    if target.is_floating_point():
+        return "ONNX's loss takes no probabilities for a target"
+    if label_smoothing:
+        return "ONNX's loss has no label smoothing"
+    return "ONNX's loss needs a batch axis" if self.dim() == 1 else None
+
+
+@formula("cross_entropy_loss", fault=_fault)
+def cross_entropy(
+    self: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int, label_smoothing: float
+) -> Tensor:
+    axis = 1 if self.dim() > 1 else 0
+    surprise = -cast(self, torch.promote_types(self.dtype, torch.float32)).log_softmax(axis)
+    if weight is not None:
+        surprise = surprise * weight.reshape(-1, *[1] * (self.dim() - axis - 1))
+
+    if target.is_floating_point():
+        losses = (surprise * target).sum(axis)
+        shares = torch.ones_like(losses)
+    else:
+        is_ignored = target == ignore_index
+        classes = target.long().masked_fill(is_ignored, 0).reshape(target.shape if axis else ())
+        losses = surprise.gather(axis, classes.unsqueeze(axis)).sum(axis)
+        shares = torch.ones_like(losses) if weight is None else cast(weight[classes], losses.dtype)
+    if label_smoothing:
+        losses = losses * (1 - label_smoothing) + surprise.mean(axis) * label_smoothing
+    if not target.is_floating_point():
+        losses, shares = losses.masked_fill(is_ignored, 0), shares.masked_fill(is_ignored, 0)
+
+    if reduction != _NONE:
+        losses = losses.sum() / shares.sum() if reduction == _MEAN else losses.sum()
+    return cast(losses, torch.result_type(self, target))

@@ -1,0 +1,38 @@
+"""Products and reshapes whose formula in torch fixes the sizes, or that have none."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from ..._core.registry import TORCHSCRIPT
+from ..registry import formula
+
+
+@formula("kron", only=TORCHSCRIPT)
+def kron(self: Tensor, other: Tensor) -> Tensor:
+    rank = max(self.dim(), other.dim())
+    outer, inner = ([*[1] * (rank - each.dim()), *each.shape] for each in (self, other))
+    spread_outer = self.reshape([size for each in outer for size in (each, 1)])
+    spread_inner = other.reshape([size for each in inner for size in (1, each)])
+    return (spread_outer * spread_inner).reshape([one * another for one, another in zip(outer, inner)])
+
+
+@formula("bilinear", only=TORCHSCRIPT)
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # [..., 1, 1, first] @ [outputs, first, second]
+    halfway = (input1.unsqueeze(-2).unsqueeze(-2) @ weight).sum(-2)
+    products = (halfway * input2.unsqueeze(-2)).sum(-1)
+    return products if bias is None else products + bias
+
+
+@formula("addbmm", only=TORCHSCRIPT)
+def addbmm(self: Tensor, batch1: Tensor, batch2: Tensor, beta: float, alpha: float) -> Tensor:
+    """With a `beta` of 0, not even a NaN of `self` counts."""
+    total = (batch1 @ batch2).sum(0) * alpha
+    return total if isinstance(beta, (int, float)) and beta == 0 else total + self * beta
+
+
+@formula("channel_shuffle", "native_channel_shuffle", only=TORCHSCRIPT)
+def channel_shuffle(self: Tensor, groups: int) -> Tensor:
+    grouped = self.reshape(self.size(0), groups, self.size(1) // groups, -1)
+    return grouped.transpose(1, 2).reshape(self.shape)

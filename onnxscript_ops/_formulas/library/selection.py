@@ -1,0 +1,149 @@
+"""Picking, placing and counting elements."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ..._core.registry import DYNAMO, TORCHSCRIPT
+from ..registry import formula
+from .common import cast, places_up_to
+
+
+@formula("masked_select", only=DYNAMO)
+def masked_select(self: Tensor, mask: Tensor) -> Tensor:
+    values, is_picked = torch.broadcast_tensors(self, mask)
+    return values.reshape(-1).index_select(0, is_picked.reshape(-1).nonzero()[:, 0])
+
+
+@formula("isin.Tensor_Tensor", only=TORCHSCRIPT)
+def isin(elements: Tensor, test_elements: Tensor, invert: bool) -> Tensor:
+    """torch's own formula picks its method by the sizes."""
+    matches = (elements.unsqueeze(-1) == test_elements.reshape(-1)).long().sum(-1)
+    return matches == 0 if invert else matches > 0
+
+
+@formula("put")
+def put(self: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+    flat = self.reshape(-1).index_put([index.reshape(-1)], source.reshape(-1), accumulate)
+    return flat.reshape(self.shape)
+
+
+@formula("nonzero_static")
+def nonzero_static(self: Tensor, size: int, fill_value: int) -> Tensor:
+    filler = torch.full((size, self.dim()), fill_value, dtype=torch.int64, device=self.device)
+    return torch.cat([self.nonzero()[:, : self.dim()], filler]).index_select(0, places_up_to(size, self.device))
+
+
+@formula("diagonal_scatter")
+def diagonal_scatter(self: Tensor, src: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    places = places_up_to(self.numel(), self.device).reshape(self.shape).diagonal(offset, dim1, dim2)
+    return put(self, places, cast(src, self.dtype), accumulate=False)
+
+
+@formula("slice_scatter", only=TORCHSCRIPT)
+def slice_scatter(self: Tensor, src: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Tensor:
+    places = places_up_to(self.size(dim), self.device)[start:end:step]
+    return self.index_copy(dim % self.dim(), places, cast(src, self.dtype))
+
+
+@formula("take_along_dim", only=TORCHSCRIPT)
+def take_along_dim(self: Tensor, indices: Tensor, dim: int | None) -> Tensor:
+    if dim is None:
+        return self.reshape(-1).gather(0, indices.reshape(-1))
+    indices = indices % self.size(dim)
+    # The two broadcast on every other axis, and summing is the way to a size of 1 that also suits an empty one.
+    across = indices.sum(dim, keepdim=True) * 0 + torch.zeros_like(self, dtype=torch.int64).sum(dim, keepdim=True)
+    values = torch.broadcast_tensors(self, across)[0]
+    return values.gather(dim, indices + across)
+
+
+def _distance_above_diagonal(rows: int, columns: int, device: torch.device | None) -> Tensor:
+    return places_up_to(columns, device) - places_up_to(rows, device).unsqueeze(1)
+
+
+def _places_of(is_picked: Tensor, dtype: torch.dtype | int | None) -> Tensor:
+    """The schema's default is the bare code of int64."""
+    return cast(is_picked.nonzero().t(), dtype if isinstance(dtype, torch.dtype) else torch.int64)
+
+
+@formula("triu_indices", only=TORCHSCRIPT)
+def triu_indices(
+    row: int, col: int, offset: int = 0, dtype: torch.dtype | None = None, device: torch.device | None = None
+) -> Tensor:
+    return _places_of(_distance_above_diagonal(row, col, device) >= offset, dtype)
+
+
+@formula("tril_indices", only=TORCHSCRIPT)
+def tril_indices(
+    row: int, col: int, offset: int = 0, dtype: torch.dtype | None = None, device: torch.device | None = None
+) -> Tensor:
+    return _places_of(_distance_above_diagonal(row, col, device) <= offset, dtype)
+
+
+@formula("pdist")
+def pdist(self: Tensor, p: float) -> Tensor:
+    is_pair = _distance_above_diagonal(self.size(0), self.size(0), self.device) > 0
+    return masked_select(torch.cdist(self, self, p, compute_mode="donot_use_mm_for_euclid_dist"), is_pair)
+
+
+def _runs_fault(self: Tensor, dim: int | None) -> str | None:
+    is_served = dim is None and self.dtype in (torch.int32, torch.int64)
+    return None if is_served else "stock takes only whole numbers, and no axis"
+
+
+@formula("unique_consecutive", only=TORCHSCRIPT)
+@formula("unique_consecutive", fault=_runs_fault, only=DYNAMO)
+def unique_consecutive(
+    self: Tensor, return_inverse: bool, return_counts: bool, dim: int | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    items = self.reshape(-1) if dim is None else self
+    axis = 0 if dim is None else dim % self.dim()
+    places = places_up_to(items.size(axis), self.device)
+    differs = items != items.index_select(axis, (places - 1).clamp(min=0))
+    other_axes = [each for each in range(items.dim()) if each != axis]
+    differs = differs.long().sum(other_axes) > 0 if other_axes else differs
+    is_start = differs | (places == 0)
+
+    starts = is_start.nonzero()[:, 0]
+    inverse = is_start.long().cumsum(0) - 1
+    counts = torch.zeros_like(starts).index_add(0, inverse, torch.ones_like(inverse))
+    inverse = inverse.reshape(self.shape) if dim is None else inverse
+    nothing = places.new_zeros(0)
+    values = items.index_select(axis, starts)
+    return values, inverse if return_inverse else nothing, counts if return_counts else nothing
+
+
+def _histogram_fault(min: float, max: float) -> str | None:
+    are_constant = isinstance(min, (int, float)) and isinstance(max, (int, float))
+    return None if are_constant and min != max else "stock cannot take the range from the data"
+
+
+@formula("histc", only=TORCHSCRIPT)
+@formula("histc", fault=_histogram_fault, only=DYNAMO)
+def histc(self: Tensor, bins: int, min: float, max: float) -> Tensor:
+    x = cast(self, torch.promote_types(self.dtype, torch.float32)).reshape(-1)
+    low, high = x.new_zeros(()) + min, x.new_zeros(()) + max
+    is_from_data = low == high
+    low, high = torch.where(is_from_data, x.min(), low), torch.where(is_from_data, x.max(), high)
+    margin = (low == high).to(x.dtype)
+    low, high = low - margin, high + margin
+
+    is_inside = (x >= low) & (x <= high)
+    places = ((torch.where(is_inside, x, low) - low) * bins / (high - low)).long().clamp(max=bins - 1)
+    counts = places.new_zeros(bins).index_add(0, places, is_inside.long())
+    return counts.to(self.dtype)
+
+
+def _has_no_axis(dim: list[int]) -> str | None:
+    return None if dim else "stock needs an axis"
+
+
+@formula("amax", fault=_has_no_axis, only=DYNAMO)
+def amax(self: Tensor, keepdim: bool) -> Tensor:
+    return self.amax(list(range(self.dim())), keepdim) if self.dim() else self.clone()
+
+
+@formula("amin", fault=_has_no_axis, only=DYNAMO)
+def amin(self: Tensor, keepdim: bool) -> Tensor:
+    return self.amin(list(range(self.dim())), keepdim) if self.dim() else self.clone()

@@ -1,0 +1,159 @@
+"""Every private name of torch's dispatcher and decompositions that formulas rely on. They need torch 2.6."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import torch
+
+from .._core.aten import schema_of, schemas
+
+if TYPE_CHECKING:
+    import sympy
+
+Overload = torch._ops.OpOverload
+Kernel = Callable[..., Any]
+_Nested = TypeVar("_Nested")
+
+# A dispatch key that comes before the tracer and autograd, has no kernels, and is off unless a thread turns it on.
+_OUR_KEY = "TESTING_ONLY_GenericMode"
+
+
+# Operators
+
+
+def overloads_named(name: str) -> list[Overload]:
+    """Those of `namespace::name` that take tensors through the dispatcher, less the forms with `out=`."""
+    namespace, _, bare_name = name.partition("::")
+    found = []
+    for schema in schemas(name):
+        has_out = any(each.is_out for each in schema.arguments)
+        full_name = f"{name}.{schema.overload_name}".removesuffix(".")
+        if not has_out and torch._C._dispatch_has_kernel(full_name):
+            packet = getattr(getattr(torch.ops, namespace), bare_name)
+            found.append(getattr(packet, schema.overload_name or "default"))
+    return found
+
+
+def twin_of(overload: Overload, name: str) -> Overload | None:
+    """The overload of another operator that has the same parameters, such as that of `erf_` for `erf`."""
+    return next((each for each in overloads_named(name) if _parameters_of(each) == _parameters_of(overload)), None)
+
+
+def _parameters_of(overload: Overload) -> list[tuple[str, str]]:
+    return [(each.name, str(each.type)) for each in schema_of(overload).arguments]
+
+
+def name_of_packet(given: object) -> str | None:
+    """`aten::add` for `torch.ops.aten.add`."""
+    return given._qualified_op_name if isinstance(given, torch._ops.OpOverloadPacket) else None
+
+
+def overload_of_custom_op(given: object) -> Overload | None:
+    return given._opoverload if isinstance(given, torch._library.custom_ops.CustomOpDef) else None
+
+
+def leaves(nested: object) -> list[Any]:
+    return importlib.import_module("torch.utils._pytree").tree_leaves(nested)
+
+
+def with_leaves(nested: _Nested, new_leaves: Sequence[object]) -> _Nested:
+    pytree = importlib.import_module("torch.utils._pytree")
+    return pytree.tree_unflatten(new_leaves, pytree.tree_structure(nested))
+
+
+# Standing in front of an operator
+
+
+@functools.cache
+def _passing_other_operators_through() -> torch.library.Library:
+    library = torch.library.Library("_", "IMPL")
+    library.fallback(torch.library.fallthrough_kernel, _OUR_KEY)
+    # torch.cond and its like have a dispatcher of their own, and some are defined later.
+    key = torch._C._dispatch_key_parse(_OUR_KEY)
+    torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(key)
+    for each in torch._ops._higher_order_ops.values():
+        each.fallthrough(key)
+    return library
+
+
+def our_kernels_on() -> AbstractContextManager[None]:
+    """In this thread."""
+    _passing_other_operators_through()
+    return torch._C._IncludeDispatchKeyGuard(torch._C._dispatch_key_parse(_OUR_KEY))
+
+
+def add_kernel(overload: Overload, kernel: Kernel) -> Callable[[], None]:
+    """`kernel` gets a function that makes the call as usual, and then the call's arguments. Returns the undo."""
+
+    def with_keys(keys: torch.DispatchKeySet, /, *args: object, **kwargs: object) -> object:
+        later_keys = keys.remove(torch._C._dispatch_key_parse(_OUR_KEY))
+        return kernel(lambda: overload.redispatch(later_keys, *args, **kwargs), args, kwargs)
+
+    library = torch.library.Library(overload.namespace, "IMPL")
+    library.impl(overload, with_keys, _OUR_KEY, with_keyset=True)
+    return library._destroy
+
+
+# torch's decompositions
+
+
+def decompositions_of(overload: Overload) -> list[Kernel]:
+    """The one in Python first, which seldom fixes a size."""
+    importlib.import_module("torch._refs")
+    in_python = importlib.import_module("torch._decomp").decomposition_table.get(overload)
+    found = [in_python] if in_python else []
+    if overload._can_decompose():
+        found.append(overload.decompose)
+    return found
+
+
+@functools.cache
+def prims_in_aten() -> dict[Overload, Kernel]:
+    """The decompositions end in `prims`, each of which knows an aten form of itself."""
+    members = vars(importlib.import_module("torch._prims")).values()
+    table = {each: each.impl_aten for each in members if isinstance(each, Overload) and hasattr(each, "impl_aten")}
+    # These are written with `copy_` and strides.
+    table[torch.ops.prims.convert_element_type.default] = lambda x, dtype: x.to(dtype)
+    table[torch.ops.prims.clone.default] = lambda x, **_: x.clone()
+    return table
+
+
+def is_drawing(overload: Overload) -> bool:
+    return torch.Tag.nondeterministic_seeded in overload.tags
+
+
+def is_mutable(overload: Overload) -> bool:
+    return bool(schema_of(overload).is_mutable)
+
+
+class SymbolicSizes:
+    """Captures a function on stand-in tensors, and tells what the capture assumes of their sizes."""
+
+    def __init__(self) -> None:
+        self._shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
+        self._known = self._shapes.ShapeEnv(duck_shape=False)
+        self._mode = torch._subclasses.FakeTensorMode(shape_env=self._known, allow_non_fake_inputs=True)
+
+    def new_size(self, name: str, example: int) -> tuple[torch.SymInt, sympy.Symbol]:
+        """torch takes it to be 2 or more."""
+        source = importlib.import_module("torch._dynamo.source").ConstantSource(name)
+        symbol = self._known.create_symbol(example, source, dynamic_dim=self._shapes.DimDynamic.DYNAMIC)
+        return self._known.create_symintnode(symbol, hint=example), symbol
+
+    def stand_in(self, like: torch.Tensor, shape: Sequence[int | torch.SymInt]) -> torch.Tensor:
+        with self._mode:
+            return torch.empty(shape, dtype=like.dtype, device=like.device)
+
+    def capture(self, function: Kernel, inputs: Sequence[object]) -> torch.fx.GraphModule:
+        make_fx = importlib.import_module("torch.fx.experimental.proxy_tensor").make_fx
+        with self._mode, torch._dispatch.python.enable_python_dispatcher():
+            return make_fx(function, prims_in_aten(), pre_dispatch=True, _error_on_data_dependent_ops=False)(*inputs)
+
+    def assumptions(self) -> list[sympy.Basic]:
+        deferred = self._known.deferred_runtime_asserts.get(None, ())
+        return [each.expr for each in (*self._known.guards, *deferred)]

@@ -1,0 +1,43 @@
+"""Which operators of a trace are to be written as formulas, as the attempts at one export find out.
+
+The exporter folds or rewrites many an operator that it has no symbolic for. So only its failure tells that a formula
+is needed, and every file that it can write stays as it is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+from onnxscript_ops._interface import TORCHSCRIPT, decompositions, formulas_are_available, our_formulas, overloads_named
+
+
+class NeedsFormulas(BaseException):
+    """Another attempt may get further. It is no `Exception`, which a side of a branch would turn into a guard."""
+
+
+@dataclass
+class Fallbacks:
+    wanted: set[str] = field(default_factory=set)  # by names such as `aten::hypot`
+    # For each operator that a decomposition of torch's has brought in, the model's own.
+    origins: dict[str, str] = field(default_factory=dict)
+    decomposed: dict[Hashable, decompositions.Decomposition | None] = field(default_factory=dict)  # layers repeat
+    _given_up: set[str] = field(default_factory=set)
+
+    def learn_from_failure(self, failed: str, untranslated: Iterable[str]) -> bool:
+        """Returns whether to try again."""
+        if self.origins.get(failed) in self.wanted and not self._is_worth_trying(failed):
+            # The error should name the operator that the user has called.
+            self._given_up.add(self.origins[failed])
+            self.wanted.remove(self.origins[failed])
+            return True
+        if not self._is_worth_trying(failed):
+            return False
+        self.wanted.update(filter(self._is_worth_trying, (failed, *untranslated)))
+        return True
+
+    def _is_worth_trying(self, name: str) -> bool:
+        if name in self.wanted or name in self._given_up or not formulas_are_available():
+            return False
+        ours = {target for target, formula in our_formulas(TORCHSCRIPT).items() if not formula.fault}
+        return any(each in ours or decompositions.can_serve(each) for each in overloads_named(name))

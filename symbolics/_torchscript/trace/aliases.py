@@ -1,0 +1,40 @@
+"""Operators that are second names of others. A finished trace has only the first, and torch does not list them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+_ARCS = ("cos", "sin", "tan", "tan2", "cosh", "sinh", "tanh")
+_SPECIAL = "digamma erf erfc erfinv exp2 expm1 i0 log1p log_softmax logit logsumexp polygamma round sinc softmax xlogy"
+_FIRST_NAMES = {
+    **{f"arc{name}": f"a{name}" for name in _ARCS},
+    **{f"special_{name}": name for name in _SPECIAL.split()},
+    "special_expit": "sigmoid",
+    "special_gammainc": "igamma",
+    "special_gammaincc": "igammac",
+    "special_gammaln": "lgamma",
+    "special_multigammaln": "mvlgamma",
+    "special_psi": "digamma",
+    "absolute": "abs",
+    "adjoint": "mH",
+    "clip": "clamp",
+    "det": "linalg_det",
+    "fix": "trunc",
+    "ger": "outer",
+    "inverse": "linalg_inv",
+    "linalg_matmul": "matmul",
+    "matrix_exp": "linalg_matrix_exp",
+    "matrix_power": "linalg_matrix_power",
+    "orgqr": "linalg_householder_product",
+    "row_stack": "vstack",
+}
+
+
+def first_name(name: str) -> str | None:
+    """`aten::erf` for `aten::special_erf`, and None for a name that is no alias."""
+    found = _FIRST_NAMES.get(name.removeprefix("aten::").removesuffix("_"))
+    return found and f"aten::{found}"
+
+
+def aliases_of(names: Collection[str]) -> list[str]:
+    return [f"aten::{alias}" for alias, name in _FIRST_NAMES.items() if f"aten::{name}" in names]

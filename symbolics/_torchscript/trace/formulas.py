@@ -1,0 +1,180 @@
+"""Tracing a formula in the place of its operator."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, cast
+
+import torch
+
+from onnxscript_ops._interface import (
+    TORCHSCRIPT,
+    Assumption,
+    Call,
+    Formula,
+    Overload,
+    Run,
+    Target,
+    aten,
+    decompositions,
+    interception,
+    name_of,
+    our_formulas,
+    overloads_named,
+    users_formulas,
+)
+
+from .. import private_torch
+from ..fallbacks import Fallbacks
+from . import aliases, callers, operator_calls
+from .conditions import TracedCondition
+from .decomposed import TracedInterpreter, traced_expression
+from .watcher import Watcher
+
+_NO_TRANSLATION = "stock has no translation for this call"
+_FROM_TORCH = f"{_NO_TRANSLATION}, so torch's own formula is used"
+
+
+class TracedFormulas:
+    """`used` collects those that have run."""
+
+    def __init__(self, watcher: Watcher, run: Run, fallbacks: Fallbacks, used: set[Formula]) -> None:
+        self._watcher, self._run, self._fallbacks, self._used = watcher, run, fallbacks, used
+        self._users, self._ours = users_formulas(), our_formulas(TORCHSCRIPT)
+        self._open_calls: list[Call] = []  # from the outside in
+
+    def in_force(self) -> contextlib.AbstractContextManager[None]:
+        targets: set[Target] = {*self._users}
+        targets.update(target for target, formula in self._ours.items() if formula.fault or self._fallbacks.wanted)
+        names = {*self._fallbacks.wanted, *map(name_of, targets)}
+        for name in (*self._fallbacks.wanted, *aliases.aliases_of(names)):
+            targets.update(overloads_named(name), overloads_named(f"{name}_"))
+        return interception.intercepting(targets, self._intercepted)
+
+    def _intercepted(self, call: Call) -> Any:
+        is_traced = self._watcher.is_open and private_torch.graph_being_traced()
+        chosen = self._choose(call) if is_traced else None
+        if chosen is None:
+            is_alias = is_traced and aliases.first_name(call.name)
+            return decompositions.under_its_first_name(call) if is_alias else call.run()
+        if not isinstance(call.target, Overload):
+            return self._watcher.functions.trace(lambda: self._apply(call, *chosen))
+        with self._watcher.unwatched():
+            traced_call = operator_calls.with_traced_numbers(call, self._watcher.spelled_call(call.name))
+        return self._apply(traced_call, *chosen)
+
+    def _run_operator(self, call: Call) -> Any:
+        """For a call inside a decomposition, which has its traced numbers."""
+        self._fallbacks.origins.setdefault(call.name, self._open_calls[0].name.removesuffix("_"))
+        with interception.leaving_alone(call.target):
+            chosen = self._choose(call)
+            return self._apply(call, *chosen) if chosen else operator_calls.run_linked(call)
+
+    def _choose(self, call: Call) -> tuple[Formula | None, str] | None:
+        """The formula, or None for torch's own, and the reason. None if the operator stays."""
+        name = call.name.removesuffix("_")
+        formula = self._formula_for(call)
+        if self._is_inside_itself(call) or private_torch.has_users_symbolic(name):
+            return None
+        with private_torch.not_tracing(), aten.without_function_modes():
+            fault = formula.find_fault(call) if formula else None
+        if fault:
+            return formula, fault
+        is_missing_inside = bool(self._open_calls) and not private_torch.has_symbolic(name)
+        if name not in self._fallbacks.wanted and not is_missing_inside:
+            return None
+        if formula and not formula.fault:
+            return formula, _NO_TRANSLATION
+        return (None, _FROM_TORCH) if decompositions.can_serve(cast(Overload, call.target)) else None
+
+    def _formula_for(self, call: Call) -> Formula | None:
+        return self._users.get(call.target) or self._ours.get(call.target)
+
+    def _is_inside_itself(self, call: Call) -> bool:
+        """One formula may serve several overloads, and the form with `_`."""
+        formula = self._formula_for(call)
+        if any(each.target is call.target for each in self._open_calls):
+            return True
+        return formula is not None and any(self._formula_for(each) is formula for each in self._open_calls)
+
+    def _apply(self, call: Call, formula: Formula | None, reason: str) -> Any:
+        place = callers.place_in_the_model()
+        where = f"{place.file}:{place.line}"
+        self._watcher.losses.replaced_calls += 1
+        with self._inside(call):
+            result = self._by_formula(formula, call) if formula else self._by_decomposition(call, where)
+        if not self._open_calls or call.target in self._users:
+            self._run.on_fix(call.name, reason, where)
+        return result
+
+    @contextlib.contextmanager
+    def _inside(self, call: Call) -> Iterator[None]:
+        self._open_calls.append(call)
+        try:
+            yield
+        finally:
+            self._open_calls.pop()
+
+    def _by_formula(self, formula: Formula, call: Call) -> Any:
+        self._used.add(formula)
+        with self._watcher.watching_again():
+            return formula(call)
+
+    def _by_decomposition(self, call: Call, where: str) -> Any:
+        """Where that fails, the operator stays, and the exporter will name it."""
+        with self._watcher.unseen():
+            pure_call = decompositions.without_the_write(call)
+            try:
+                with private_torch.keeping_the_trace():
+                    result = self._trace_decomposition(pure_call, where)
+            except Exception as error:
+                logging.getLogger("symbolics").debug("torch's formula for %s is not used: %r", call.name, error)
+                return operator_calls.with_plain_numbers(call).run()
+            return result if pure_call is call else call.args[0].copy_(result)
+
+    def _trace_decomposition(self, call: Call, where: str) -> Any:
+        leaves, plain = call.leaves(), operator_calls.with_plain_numbers(call)
+        numbers = {slot: each for slot, each in _numbers_of(leaves, plain.leaves()) if self._watcher.changes(each)}
+        decomposition = self._decomposition_of(plain, list(numbers))
+        if decomposition is None:
+            raise NotImplementedError("none holds at other sizes")
+        interpreter = TracedInterpreter(decomposition.graph, self._run_operator, self._watcher.widest_float)
+        result = interpreter.run(*(leaves[position] for position in decomposition.inputs))
+        values = {symbol: numbers[slot] for symbol, slot in decomposition.symbols.items()}
+        truths = [traced_expression(doubt.condition, values) for doubt in decomposition.doubts]
+        for doubt, truth in zip(decomposition.doubts, truths):
+            assumption = Assumption(
+                TracedCondition(self._watcher.trace, truth, self._watcher.conditions),
+                where,
+                f"torch's formula for {call.name} hangs on a size that changes with the input",
+                "Make that axis static, or write the operator with symbolics.register",
+                is_in_the_translation=doubt.is_wrong_beyond,
+            )
+            self._run.assume(assumption)
+        return result
+
+    def _decomposition_of(self, call: Call, slots: list[decompositions.Slot]) -> decompositions.Decomposition | None:
+        known = self._fallbacks.decomposed
+        with private_torch.not_tracing(), aten.without_function_modes(), interception.suspended(), torch.no_grad():
+            key = call.target, tuple(slots), repr(call.with_leaves([_form_of(each) for each in call.leaves()]))
+            if key not in known:
+                known[key] = decompositions.decompose(call, slots)
+        return known[key]
+
+
+def _numbers_of(
+    leaves: Sequence[object], plain_leaves: Sequence[object]
+) -> Iterator[tuple[decompositions.Slot, torch.Tensor]]:
+    """Each size of a call's tensors, and each of its numbers that is traced."""
+    for position, (leaf, plain) in enumerate(zip(leaves, plain_leaves)):
+        if isinstance(plain, torch.Tensor):
+            for dim in range(plain.dim()):
+                yield decompositions.Slot(position, dim), cast(torch.Tensor, plain.size(dim))
+        elif isinstance(leaf, torch.Tensor):
+            yield decompositions.Slot(position, None), leaf
+
+
+def _form_of(leaf: object) -> Hashable:
+    return (leaf.dtype, leaf.shape, leaf.device) if isinstance(leaf, torch.Tensor) else repr(leaf)

@@ -1,0 +1,54 @@
+"""Taking an autograd.Function out of a trace, where a formula has run in the place of its `forward`.
+
+The tracer writes one node for the whole Function, then the formula's nodes, and links the results to the first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from .. import facts, private_torch
+
+
+@dataclass
+class _Replaced:
+    node: torch.Node
+    raws: list[torch.Value | None]  # the formula's, for each result
+    is_tuple: bool
+
+
+class ReplacedFunctions:
+    def __init__(self) -> None:
+        self._replaced: list[_Replaced] = []
+        self._mislinked: list[tuple[torch.Tensor, torch.Value]] = []
+
+    def trace(self, run_formula: Callable[[], object]) -> object:
+        """From inside `Function.apply`."""
+        node = private_torch.graph_being_traced().insertPoint().prev()
+        self.relink_results()
+        result = run_formula()
+        results = result if isinstance(result, tuple) else (result,)
+        raws = [private_torch.traced_value(each) if isinstance(each, torch.Tensor) else None for each in results]
+        self._replaced.append(_Replaced(node, raws, isinstance(result, tuple)))
+        self._mislinked = [(tensor, raw) for tensor, raw in zip(results, raws) if raw is not None]
+        return result
+
+    def relink_results(self) -> None:
+        """As soon as `apply` has returned, so that their sizes can be followed."""
+        while self._mislinked:
+            private_torch.set_traced_value(*self._mislinked.pop())
+
+    def remove_nodes(self) -> None:
+        """Once nothing will look at them again."""
+        self.relink_results()
+        for each in self._replaced:
+            unpacking = each.node.output().uses()[0].user if each.is_tuple else None
+            for old, new in zip(facts.outputs_of(unpacking or each.node), each.raws):
+                if new is not None:
+                    old.replaceAllUsesWith(new)
+            if unpacking:
+                unpacking.destroy()
+            each.node.destroy()
