@@ -1,6 +1,6 @@
 """All that `symbolics` may import from this package."""
 
-from ._core import aten, calls, composites, guards
+from ._core import aten, calls, guards
 from ._core.builder import LOWEST_OPSET, Builder
 from ._core.errors import (
     ExportWarning,
@@ -41,10 +41,11 @@ from ._core.truths import TRUTHS, as_a_number
 from ._core.value import ONNX_TYPES, TORCH_TYPES, Facts, Ints, Literal, Shape, Value
 from ._core.writes import written_tensors
 from ._dynamo.hooks import DynamoHooks
-from ._formulas import decompositions, interception
+from ._formulas import aliases, decompositions, interception
 from ._formulas.checks import checking_formulas, failure_in_a_formula
 from ._formulas.eager import where_operators_fail, where_operators_fail_or_draw
 from ._formulas.formula import Call, Formula, Target, name_of
+from ._formulas.library import sized_calls
 from ._formulas.private_torch import Overload, overloads_named
 from ._formulas.registry import are_available as formulas_are_available
 from ._formulas.registry import our_formulas, register, unregister, users_formulas

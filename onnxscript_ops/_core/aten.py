@@ -50,3 +50,7 @@ def dispatch_mode() -> Any:
     base = importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode
     # Otherwise the first call imports torch._dynamo, which takes seconds.
     return type("DispatchMode", (base,), {"_should_skip_dynamo": classmethod(lambda cls: False)})
+
+
+def is_symbolic(number: Any) -> bool:
+    return isinstance(number, (torch.SymInt, torch.SymFloat)) and not number.node.expr.is_number

@@ -89,7 +89,7 @@ def samples(
 
 
 def lowers_sized(*names: str) -> Callable[[_Function], _Function]:
-    """Declare a lowering for the operators in `_dynamo.capture.sized_operators`."""
+    """Declare a lowering for the operators in `_formulas.sized_operators`."""
     fault = always("torch.export fixes an argument that comes from a dynamic size at the example's")
     return lowers(*(f"symbolics::{name}" for name in names), fault=fault, only=DYNAMO)
 

@@ -17,10 +17,10 @@ import torch
 from .._core import aten
 from .._core.locations import describe, frames_in
 from .._core.registry import DYNAMO
-from .._formulas import interception
+from .._formulas import aliases, interception
 from .._formulas.checks import checking_formulas
 from .._formulas.eager import where_operators_fail
-from .._formulas.formula import Call, Formula, Target
+from .._formulas.formula import Call, Formula, Target, UsersFormula, name_of
 from .._formulas.private_torch import Kernel, Overload, prims_in_aten
 from .._formulas.registry import our_formulas, users_formulas
 from . import private_torch
@@ -73,8 +73,9 @@ class ExportedFormulas:
     def __init__(self, translator: Translator, registry: Any, used: set[Formula]) -> None:
         self._translator, self._registry, self._used = translator, registry, used
         self._formulas: dict[Target, Formula] = {**our_formulas(DYNAMO), **users_formulas()}
+        self._users_names = set(map(name_of, users_formulas()))
         self._open_targets: list[Target] = []
-        self._left_real: set[Target] = set()  # by a formula that calls its own operator
+        self._left_real: set[Target] = set()  # by a user's formula that calls its own operator
         self._is_decomposing = False
         self.on_fix: OnFix = translator.report
 
@@ -84,7 +85,12 @@ class ExportedFormulas:
 
     def while_capturing(self, record: Callable[[], Any], mode: Any, call: Call) -> Any:
         """`record` adds the real operator to the graph. torch has switched its modes off for that."""
-        reason = None if self._is_decomposing else self._reason_for(call)
+        if self._is_decomposing:
+            return record()
+        if aliases.first_name(call.name) in self._users_names and call.target not in self._open_targets:
+            with mode, self._inside(call.target):
+                return aliases.run_under_first_name(call)
+        reason = self._reason_for(call)
         if reason is None:
             return record()
         with mode, private_torch.capturing_calls_again():
@@ -127,7 +133,7 @@ class ExportedFormulas:
         if formula is None:
             return None
         if any(self._formulas.get(each) is formula for each in self._open_targets):
-            self._left_real.add(call.target)
+            self._left_real.update([call.target] if isinstance(formula, UsersFormula) else [])
             return None
         if not isinstance(call.target, Overload):
             return formula.find_fault(call)

@@ -63,6 +63,12 @@ CAPTURED_CALL = Hook(
     "self func types",
     "torch.export fixes pooling windows and group counts that come from dynamic sizes",
 )
+COMPILED_CALL = Hook(
+    _in("torch._dynamo.utils"),
+    "run_node",
+    "tracer node args kwargs nnmodule",
+    f"inside torch.cond, {CAPTURED_CALL.failure}",
+)
 RECORD_CALL = Hook(
     _in("torch.fx.experimental.proxy_tensor"),
     "proxy_call",
@@ -177,12 +183,6 @@ def respell_overload(packet: Any, name: str, spelling: str) -> Callable[[], None
 # torch.export
 
 
-def is_capturing_for_translation_of(overload: Any) -> bool:
-    """Whether torch.export runs on behalf of an ONNX export that has a translation for `overload`."""
-    registries = (frame.f_locals.get("registry") for frame in _frames_in(f"{_DYNAMO}._core"))
-    return any(registry is not None and registry.is_registered(overload) for registry in registries)
-
-
 def _frames_in(module: str) -> Iterator[Any]:
     frame: Any = sys._getframe(1)
     while frame is not None:
@@ -198,10 +198,6 @@ def capturing_calls_again() -> AbstractContextManager[object]:
 
 def stack_of_the_node_being_decomposed() -> str:
     return importlib.import_module("torch.fx.traceback").get_current_meta().get("stack_trace") or ""
-
-
-def is_symbolic(number: Any) -> bool:
-    return isinstance(number, (torch.SymInt, torch.SymFloat)) and not number.node.expr.is_number
 
 
 def example_value(size: Any) -> Any:
@@ -306,11 +302,6 @@ def function_names(expression: Expression) -> set[str]:
 
 def assume(condition: Any) -> None:
     torch._check(condition)
-
-
-def tensor_of_sizes(data: Any, **options: Any) -> torch.Tensor:
-    """What torch.export puts in place of torch.tensor, and of none of its siblings."""
-    return importlib.import_module("torch._refs").tensor(data, **options)
 
 
 def is_about_data(error: BaseException) -> bool:

@@ -18,10 +18,10 @@ from .._core.export import Export, Host
 from .._core.registry import DYNAMO, Operator, operators
 from .._core.settings import Settings
 from .._core.value import Value
+from .._formulas import sized_operators
 from .._ops.sampling.streams import Unfinished
 from . import private_torch, programs
 from .builder import DynamoBuilder, Inspector, discard, recorder
-from .capture import sized_operators
 
 
 class Translator:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import enum
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -69,6 +69,13 @@ class Decomposition:
         leaves = call.on_copies().leaves()
         return _AsInAFile(self.graph).run(*(leaves[position] for position in self.inputs))
 
+    def agrees_on(self, call: Call) -> bool:
+        """With the real operator."""
+        try:
+            return not difference(self.run(call), call.on_copies().run())
+        except Exception:
+            return False
+
     def holds(self, condition: sympy.Basic, sizes: _Sizes) -> bool:
         return bool(condition.subs({symbol: sizes[slot] for symbol, slot in self.symbols.items()}))
 
@@ -86,28 +93,55 @@ def without_the_write(call: Call) -> Call:
     return call if pure is call.target else Call(pure, call.args, call.kwargs)
 
 
-def under_its_first_name(call: Call) -> object:
-    """Make the call of an alias, whose decomposition is the one operator that it stands for."""
-    result = cast(Overload, call.target).decompose(*call.args, **call.kwargs)
-    return call.run() if result is NotImplemented else result
-
-
 def _pure_form(overload: Overload) -> Overload:
     name = name_of(overload)
     twin = private_torch.twin_of(overload, name.removesuffix("_")) if is_in_place(name) else None
     return twin or overload
 
 
-def decompose(call: Call, slots: Sequence[Slot]) -> Decomposition | None:
-    """`call` is on the example, with plain numbers. None if no decomposition can be trusted."""
-    leaves = call.leaves()
-    example = {slot: _size_at(leaves, slot) for slot in slots}
+class Decompositions:
+    """Those of one export, whose layers repeat."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, dict[Hashable, Decomposition | None]] = {}  # by the form of a call, then its sizes
+
+    def of(self, call: Call, slots: Sequence[Slot], is_trial: bool) -> Decomposition | None:
+        """`call` has plain numbers. None if no decomposition can be trusted.
+
+        A trial of the whole model asks whether the file is right at other sizes, so there an earlier graph will do.
+        """
+        example = {slot: _size_at(call.leaves(), slot) for slot in slots}
+        alike = self._known.setdefault(_form_of(call, slots), {})
+        earlier = (each for each in alike.values() if each and is_trial and each.agrees_on(call))
+        if found := next(earlier, None):
+            return found
+        sizes = tuple(example.values())
+        if sizes not in alike:
+            alike[sizes] = _decompose(call, example)
+        return alike[sizes]
+
+
+def _form_of(call: Call, slots: Sequence[Slot]) -> Hashable:
+    """All but the elements of its tensors, and the numbers that vary."""
+    forms: list[object] = []
+    for position, leaf in enumerate(call.leaves()):
+        if isinstance(leaf, torch.Tensor):
+            shape = [None if Slot(position, dim) in slots else size for dim, size in enumerate(leaf.shape)]
+            forms.append(f"{leaf.dtype} {shape} {leaf.device}")
+        else:
+            forms.append("a number" if Slot(position, None) in slots else leaf)
+    return repr(call.with_leaves(forms))
+
+
+def _decompose(call: Call, example: _Sizes) -> Decomposition | None:
     if not all(isinstance(size, int) for size in example.values()):  # a float would stay the example's
         return None
-    # At a size of 1, torch takes shortcuts that hold for no other.
-    generic = {slot: _SMALLEST_SYMBOLIC if size == 1 else size for slot, size in example.items()}
+    candidates = [example]
+    if 1 in example.values():  # at which torch takes shortcuts that hold for no other size
+        without_ones = {slot: _SMALLEST_SYMBOLIC if size == 1 else size for slot, size in example.items()}
+        candidates = [without_ones, {slot: size + 1 for slot, size in example.items()}, example]
     for kernel in private_torch.decompositions_of(cast(Overload, call.target)):
-        for sizes in [generic] if generic == example else [generic, example]:
+        for sizes in candidates:
             try:
                 found = _shown_to_hold(kernel, call, sizes, example)
             except Exception as error:
@@ -120,7 +154,7 @@ def decompose(call: Call, slots: Sequence[Slot]) -> Decomposition | None:
 
 def _shown_to_hold(kernel: Kernel, call: Call, sizes: _Sizes, example: _Sizes) -> Decomposition | None:
     captured, assumptions = _captured(kernel, call, sizes)
-    if not _is_progress(captured.graph, call) or difference(captured.run(call), call.on_copies().run()):
+    if not _is_progress(captured.graph, call) or not captured.agrees_on(call):
         return None
     trials = [(each, _tried(captured, kernel, _resized(call, each))) for each in _other_sizes(example)]
     trials.append((example, _Verdict.AGREES))
@@ -170,6 +204,9 @@ def _captured(kernel: Kernel, call: Call, sizes: _Sizes) -> tuple[Decomposition,
         return kernel(*own.args, **own.kwargs)
 
     graph = symbolic.capture(decomposed, list(stand_ins.values()))
+    for node in graph.graph.nodes:
+        if node.target is torch.ops.aten.view.default:  # the stand-ins are contiguous, and the real ones may not be
+            node.target = torch.ops.aten.reshape.default
     return Decomposition(graph, list(stand_ins), symbols), [*assumptions, *symbolic.assumptions()]
 
 

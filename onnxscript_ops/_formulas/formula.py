@@ -10,12 +10,14 @@ from typing import Any, Union
 import torch
 
 from .._core import aten
+from .._core.calls import Arguments
 from .._core.errors import UnsupportedError
 from .._core.registry import call_by_name
 from . import private_torch
 from .private_torch import Overload
 
 Target = Union[Overload, type[torch.autograd.Function]]
+_PLACEMENT = ("device", "layout", "pin_memory", "memory_format")  # which mean nothing to a file
 
 
 def name_of(target: Target) -> str:
@@ -120,6 +122,21 @@ class UsersFormula(Formula):
         return call.name != self.registered_for and is_in_place(call.name)
 
 
+@dataclass(frozen=True)
+class CallFormula:
+    """One of ours for a Python function. Both take its arguments as `calls.bind` names them."""
+
+    function: Callable[..., Any]
+    is_needed: Callable[[Arguments], bool]
+
+
+def has_a_dynamic_size(given: object) -> bool:
+    """Whether it is a symbolic number, or a sequence that holds one."""
+    if isinstance(given, (list, tuple)):
+        return any(map(has_a_dynamic_size, given))
+    return aten.is_symbolic(given)
+
+
 def takes_context(function: type[torch.autograd.Function]) -> bool:
     """Whether the first parameter of its `forward` is `ctx`."""
     return function.setup_context is torch.autograd.Function.setup_context
@@ -156,6 +173,8 @@ def binds(signature: inspect.Signature, count: int, names: Sequence[str] = ()) -
 
 
 def _is_default(given: object, parameter: torch.Argument) -> bool:
+    if parameter.name in _PLACEMENT:
+        return True
     return not isinstance(given, torch.Tensor) and given == parameter.default_value
 
 

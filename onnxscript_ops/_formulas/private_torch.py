@@ -91,12 +91,27 @@ def add_kernel(overload: Overload, kernel: Kernel) -> Callable[[], None]:
     """`kernel` gets a function that makes the call as usual, and then the call's arguments. Returns the undo."""
 
     def with_keys(keys: torch.DispatchKeySet, /, *args: object, **kwargs: object) -> object:
+        args = _with_numbers_as_tensors(overload, args)
         later_keys = keys.remove(torch._C._dispatch_key_parse(_OUR_KEY))
         return kernel(lambda: overload.redispatch(later_keys, *args, **kwargs), args, kwargs)
 
     library = torch.library.Library(overload.namespace, "IMPL")
     library.impl(overload, with_keys, _OUR_KEY, with_keyset=True)
     return library._destroy
+
+
+def _with_numbers_as_tensors(overload: Overload, args: tuple[object, ...]) -> tuple[object, ...]:
+    """C++ may pass a number for a tensor. It reaches Python as a number, which most overloads do not take back."""
+    schema, tensors = schema_of(overload), [each for each in args if isinstance(each, torch.Tensor)]
+    if not tensors or torch._C._should_allow_numbers_as_tensors(schema.name.removeprefix("aten::")):
+        return args
+
+    def as_declared(given: object, parameter: torch.Argument) -> object:
+        if isinstance(given, (int, float, complex)) and str(parameter.type) == "Tensor":
+            return torch.full((), given, dtype=torch.result_type(tensors[0], given))
+        return given
+
+    return tuple(map(as_declared, args, schema.arguments))
 
 
 # torch's decompositions
@@ -121,6 +136,11 @@ def prims_in_aten() -> dict[Overload, Kernel]:
     table[torch.ops.prims.convert_element_type.default] = lambda x, dtype: x.to(dtype)
     table[torch.ops.prims.clone.default] = lambda x, **_: x.clone()
     return table
+
+
+def tensor_of_sizes(data: Any, **options: Any) -> torch.Tensor:
+    """What torch.export puts in place of torch.tensor, and of none of its siblings."""
+    return importlib.import_module("torch._refs").tensor(data, **options)
 
 
 def is_drawing(overload: Overload) -> bool:

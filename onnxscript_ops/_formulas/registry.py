@@ -10,17 +10,32 @@ from typing import Any, TypeVar
 import torch
 
 from .._core import aten
+from .._core.calls import Arguments
 from .._core.errors import UnsupportedError
 from .._core.registry import DYNAMO, TORCHSCRIPT, import_modules_of
 from . import private_torch
-from .formula import Formula, Target, UsersFormula, binds, is_in_place, name_of, place_of, taken_by, takes_context
+from .formula import (
+    CallFormula,
+    Formula,
+    Target,
+    UsersFormula,
+    binds,
+    has_a_dynamic_size,
+    is_in_place,
+    name_of,
+    place_of,
+    taken_by,
+    takes_context,
+)
 from .private_torch import Overload
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _FIRST_TORCH = (2, 6)
+_LIBRARY = f"{__package__}.library"
 _users: dict[Target, UsersFormula] = {}
 # For each exporter, by `name` for all its overloads, or by `name.overload`.
 _ours: dict[str, dict[str, Formula]] = {TORCHSCRIPT: {}, DYNAMO: {}}
+_for_calls: dict[object, CallFormula] = {}
 
 
 def register(target: object, *, check: bool = True) -> Callable[[_Function], _Function]:
@@ -81,8 +96,29 @@ def formula(
     return declare
 
 
+def formula_for_calls(
+    *functions: Callable[..., Any], is_needed: Callable[[Arguments], bool] | None = None
+) -> Callable[[_Function], _Function]:
+    """Declare one of ours for Python functions on dynamo. By default it runs where an argument is a dynamic size."""
+
+    def declare(function: _Function) -> _Function:
+        _for_calls.update(dict.fromkeys(functions, CallFormula(function, is_needed or _takes_a_dynamic_size)))
+        return function
+
+    return declare
+
+
+def _takes_a_dynamic_size(arguments: Arguments) -> bool:
+    return has_a_dynamic_size(list(arguments.values()))
+
+
+def formulas_for_calls() -> Mapping[object, CallFormula]:
+    import_modules_of(_LIBRARY)
+    return _for_calls
+
+
 def declared_formulas(exporter: str) -> Mapping[str, Formula]:
-    import_modules_of(f"{__package__}.library")
+    import_modules_of(_LIBRARY)
     return _ours[exporter]
 
 

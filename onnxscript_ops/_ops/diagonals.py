@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import torch
+
 from .._core.builder import Builder
 from .._core.registry import TORCHSCRIPT, lowers
 from .._core.value import Int, Value
@@ -32,7 +34,11 @@ def diag(b: Builder, self: Value, diagonal: Int) -> Value:
     return (_on_a_diagonal if b.rank(self) == 1 else _diagonal)(b, self, diagonal)
 
 
-@lowers("diagonal", only=TORCHSCRIPT)
+def _diagonal_fault(b: Builder, self: Value) -> str | None:
+    return None if self.dtype in (torch.float32, None) else "stock is written for float32 alone"
+
+
+@lowers("diagonal", fault=_diagonal_fault, only=TORCHSCRIPT)
 def diagonal(b: Builder, self: Value, offset: Int, dim1: Int, dim2: Int) -> Value:
     rank = b.rank(self)
     matrix_axes = [constant_axis(b, dim) % rank for dim in (dim1, dim2)]

@@ -101,7 +101,7 @@ class TorchScriptBuilder(Builder):
         return value.item() if isinstance(value, torch.Tensor) and value.dim() == 0 else None
 
     def stored(self, x: Value) -> torch.Tensor | None:
-        value = self._g.params_dict.get(x.raw.debugName(), facts.constant(x.raw))
+        value = self._conversion.weights.get(x.raw.debugName(), facts.constant(x.raw))
         return value if isinstance(value, torch.Tensor) else None
 
     def is_fixed(self, x: Value) -> bool:
@@ -109,7 +109,9 @@ class TorchScriptBuilder(Builder):
 
     def _varies(self, raw: torch.Value) -> bool:
         kind = raw.node().kind()
-        return raw.debugName() not in self._g.params_dict if kind == "prim::Param" else kind.startswith("onnx::Random")
+        if kind == "prim::Param":
+            return raw.debugName() not in self._conversion.weights
+        return kind.startswith("onnx::Random")
 
     def is_nonnegative(self, x: Value) -> bool:
         return self._known.is_nonnegative(x.raw)

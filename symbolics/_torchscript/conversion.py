@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+import torch
 
 from onnxscript_ops._interface import Export, Host, Site, Value, streams
 
@@ -20,6 +23,7 @@ class Conversion:
     host: Host
     graph: Any = None  # the one being converted
     inputs: Inputs | None = None  # of a traced graph
+    weights: Mapping[str, torch.Tensor] = field(default_factory=dict)  # by the names of the graph's inputs
     example_sizes: ExampleSizes | None = None
     rankless: set[Any] = field(default_factory=set)  # the new values that the exporter could give no rank
     known: Knowledge = field(default_factory=Knowledge)

@@ -6,7 +6,7 @@ is needed, and every file that it can write stays as it is.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from onnxscript_ops._interface import TORCHSCRIPT, decompositions, formulas_are_available, our_formulas, overloads_named
@@ -21,7 +21,7 @@ class Fallbacks:
     wanted: set[str] = field(default_factory=set)  # by names such as `aten::hypot`
     # For each operator that a decomposition of torch's has brought in, the model's own.
     origins: dict[str, str] = field(default_factory=dict)
-    decomposed: dict[Hashable, decompositions.Decomposition | None] = field(default_factory=dict)  # layers repeat
+    decomposed: decompositions.Decompositions = field(default_factory=decompositions.Decompositions)
     _given_up: set[str] = field(default_factory=set)
 
     def learn_from_failure(self, failed: str, untranslated: Iterable[str]) -> bool:

@@ -213,7 +213,9 @@ class TorchScriptHooks:
             gc.collect()  # there, what a failed export has left behind can make the next one fail
         self._symbolics.register(private_torch.opset())
         attempt = self._this_attempt()
-        conversion = self._conversion = Conversion(attempt.export, self._listener(), graph, self._traced_inputs)
+        weights = kwargs.get("params_dict") or {}
+        conversion = Conversion(attempt.export, self._listener(), graph, self._traced_inputs, weights)
+        self._conversion = conversion
         if attempt.must_be_sound or conversion.is_traced:  # whose failure, and the graph after it, may be discarded
             attempt.muting.enter_context(private_torch.without_graph_dumps())
         try:

@@ -26,6 +26,7 @@ TORCH = tuple(map(int, torch.__version__.split(".")[:2]))
 _OPTIONS = inspect.signature(torch.onnx.export).parameters
 _numbers = itertools.count()
 
+needs_formulas = pytest.mark.skipif(TORCH < (2, 6), reason="formulas need torch 2.6")
 # Eager PyTorch on the CPU gained most of its float16 kernels in 2.2.
 needs_cpu_half = pytest.mark.skipif(TORCH < (2, 2), reason="eager has no float16 kernel for this on the CPU")
 DTYPES = [pytest.param(torch.float16, marks=needs_cpu_half), torch.float32, torch.float64]

@@ -120,7 +120,7 @@ class Numbers:
             return as_called()
         x, dim = arguments["input"], arguments.get("dim", 0)
         length = x.shape[dim]
-        is_from_data = private_torch.is_symbolic(length) and private_torch.example_value(length) is None
+        is_from_data = aten.is_symbolic(length) and private_torch.example_value(length) is None
         if not is_from_data or (count := self._of_data(length.node)) is None:
             return as_called()
         if self._run.is_trial:  # a huge count would show no more

@@ -48,7 +48,7 @@ class OpenGraph:
         draws = _may_draw(node)
         is_new_like = name.endswith("_like") or name.startswith("aten::new_")
         fake = node.meta.get("val")
-        has_dynamic_size = isinstance(fake, torch.Tensor) and any(map(private_torch.is_symbolic, fake.shape))
+        has_dynamic_size = isinstance(fake, torch.Tensor) and any(map(aten.is_symbolic, fake.shape))
         written = programs.written_by(node)
         self._lineage.record(
             functools.partial(self._described, node, next(self._draw_numbers) if draws else None),

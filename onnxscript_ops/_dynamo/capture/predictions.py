@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..._core import aten
 from .. import private_torch, programs
 from ..private_torch import Expression
 
@@ -34,7 +35,7 @@ class Predictions:
         """The dynamic ones of those operators' inputs."""
         fakes = (each.meta.get("val") for node in self._nodes for each in node.all_input_nodes)
         sizes = (size for fake in fakes if isinstance(fake, torch.Tensor) for size in fake.shape)
-        return list(dict.fromkeys(map(private_torch.expression_of, filter(private_torch.is_symbolic, sizes))))
+        return list(dict.fromkeys(map(private_torch.expression_of, filter(aten.is_symbolic, sizes))))
 
     def misses(self, values: Values) -> Iterator[tuple[torch.fx.Node, Miss]]:
         for node in self._nodes:
@@ -53,7 +54,7 @@ def _may_miss(node: torch.fx.Node) -> bool:
     if node.target in (torch.ops.aten.squeeze.default, torch.ops.aten.squeeze_copy.default) and _ends_pointwise(node):
         return False
     fakes = (each.meta.get("val") for each in node.all_input_nodes)
-    return any(isinstance(fake, torch.Tensor) and any(map(private_torch.is_symbolic, fake.shape)) for fake in fakes)
+    return any(isinstance(fake, torch.Tensor) and any(map(aten.is_symbolic, fake.shape)) for fake in fakes)
 
 
 def _is_pointwise(node: torch.fx.Node) -> bool:

@@ -12,9 +12,10 @@ import torch
 from ..._core.aten import torch_version
 from ..._core.locations import our_files
 from ..._core.patching import Patches, SharedPatches
+from ..._formulas import sized_operators
 from ..._formulas.formula import Call
 from .. import formulas, private_torch, program_repairs, program_state, size_guards
-from . import sized_calls, sized_operators
+from . import sized_calls
 
 if TYPE_CHECKING:
     from ..translator import Translator
@@ -34,6 +35,7 @@ def kernel_repairs(patches: Patches) -> None:
 def export_repairs(patches: Patches) -> None:
     """Apart from the others, because these import torch.export, which a TorchScript export should not wait for."""
     patches.hook(private_torch.CAPTURED_CALL, _captured_call)
+    patches.hook(private_torch.COMPILED_CALL, _compiled_call)
     patches.hook(private_torch.SKIPPED_FILES, _skip_our_files)
     for hook in private_torch.GUARDS:
         patches.hook(hook, private_torch.noting_the_asker)
@@ -127,6 +129,11 @@ def _captured_call(
     if torch.compiler.is_dynamo_compiling() or (len(args) == 1 and not kwargs and isinstance(args[0], torch.Tensor)):
         return original(mode, function, types, args, kwargs)
     return sized_calls.reroute(lambda: original(mode, function, types, args, kwargs), function, args, kwargs or {})
+
+
+def _compiled_call(original: Callable[..., Any], tracer: Any, node: Any, args: Any, kwargs: Any, module: Any) -> Any:
+    sized_calls.reroute_node(node, args, kwargs)
+    return original(tracer, node, args, kwargs, module)
 
 
 def _empty(size: Sequence[int], dtype: torch.dtype | None = None, **_: Any) -> torch.Tensor:

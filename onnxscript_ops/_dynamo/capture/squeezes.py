@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from ..._core import aten
 from ..._core.aten import torch_version
 from ..._core.calls import Arguments
 from ..._core.settings import Settings
@@ -62,7 +63,7 @@ class Squeezes:
 def _open_axes(arguments: Arguments) -> list[int]:
     """Without axes, a `squeeze` of sizes that come from the data is left to ONNX's Squeeze."""
     sizes = {axis: arguments["input"].shape[axis] for axis in listed_axes(arguments)}
-    dynamic = [axis for axis, size in sizes.items() if private_torch.is_symbolic(size)]
+    dynamic = [axis for axis, size in sizes.items() if aten.is_symbolic(size)]
     if "dim" not in arguments and any(private_torch.example_value(sizes[axis]) is None for axis in dynamic):
         return []
     return dynamic

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..._core import calls
+from ..._core import aten, calls
 from ..._core.export import Export
 from ..._core.locations import is_the_users
 from ..._core.patching import Patches
@@ -158,7 +158,7 @@ class Watcher:
             return convert(self._ask(args[0]))
         if function is torch.Tensor.__format__ and private_torch.is_stand_in(args[0]):
             args = args[0], ""  # a stand-in takes no precision
-        elif function is torch.Tensor.__len__ and args[0].dim() and private_torch.is_symbolic(args[0].shape[0]):
+        elif function is torch.Tensor.__len__ and args[0].dim() and aten.is_symbolic(args[0].shape[0]):
             self._run.link_builtins("len", "max", "min")
         try:
             ours = functools.partial(original, mode, function, types, args, kwargs)

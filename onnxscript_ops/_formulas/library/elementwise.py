@@ -38,9 +38,11 @@ def signbit(self: Tensor) -> Tensor:
     return (self < 0) | (self.reciprocal() < 0) if self.is_floating_point() else self.long() < 0
 
 
-@formula("copysign.Tensor")
+@formula("copysign")
 @in_floats
-def copysign(self: Tensor, other: Tensor) -> Tensor:
+def copysign(self: Tensor, other: Tensor | float) -> Tensor:
+    if not isinstance(other, Tensor):
+        return self.abs() * math.copysign(1, other)
     return torch.where(signbit(other), -self.abs(), self.abs())
 
 

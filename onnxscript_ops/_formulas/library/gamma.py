@@ -68,7 +68,7 @@ def digamma(self: Tensor) -> Tensor:
 def polygamma(n: int, self: Tensor) -> Tensor:
     if n == 0:
         return digamma(self)
-    positive = _hurwitz_zeta(n + 1, _mirrored(self)) * float((-1) ** (n + 1) * math.factorial(n))
+    positive = _hurwitz_zeta(n + 1, _mirrored(self).abs()) * float((-1) ** (n + 1) * math.factorial(n))
     reflected = positive * (-1) ** n - polynomial(_cotangent(self), _derivative_of_cotangent(n)) * math.pi ** (n + 1)
     at_a_pole = (-1) ** (n + 1) * math.inf
     return torch.where(self < 0, reflected.masked_fill(self == self.round(), at_a_pole), positive)

@@ -32,7 +32,9 @@ def put(self: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor
 @formula("nonzero_static")
 def nonzero_static(self: Tensor, size: int, fill_value: int) -> Tensor:
     filler = torch.full((size, self.dim()), fill_value, dtype=torch.int64, device=self.device)
-    return torch.cat([self.nonzero()[:, : self.dim()], filler]).index_select(0, places_up_to(size, self.device))
+    if self.dim() == 0:  # for which ONNX Runtime's NonZero gives one column
+        return filler
+    return torch.cat([self.nonzero(), filler]).index_select(0, places_up_to(size, self.device))
 
 
 @formula("diagonal_scatter")
@@ -83,8 +85,8 @@ def tril_indices(
 
 @formula("pdist")
 def pdist(self: Tensor, p: float) -> Tensor:
-    is_pair = _distance_above_diagonal(self.size(0), self.size(0), self.device) > 0
-    return masked_select(torch.cdist(self, self, p, compute_mode="donot_use_mm_for_euclid_dist"), is_pair)
+    pairs = triu_indices(self.size(0), self.size(0), 1, device=self.device)
+    return torch.linalg.vector_norm(self.index_select(0, pairs[0]) - self.index_select(0, pairs[1]), p, 1)
 
 
 def _runs_fault(self: Tensor, dim: int | None) -> str | None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import torch
@@ -17,6 +18,7 @@ from onnxscript_ops._interface import (
     Overload,
     Run,
     Target,
+    aliases,
     aten,
     decompositions,
     interception,
@@ -28,7 +30,7 @@ from onnxscript_ops._interface import (
 
 from .. import private_torch
 from ..fallbacks import Fallbacks
-from . import aliases, callers, operator_calls
+from . import callers, operator_calls
 from .conditions import TracedCondition
 from .decomposed import TracedInterpreter, traced_expression
 from .watcher import Watcher
@@ -51,14 +53,31 @@ class TracedFormulas:
         names = {*self._fallbacks.wanted, *map(name_of, targets)}
         for name in (*self._fallbacks.wanted, *aliases.aliases_of(names)):
             targets.update(overloads_named(name), overloads_named(f"{name}_"))
-        return interception.intercepting(targets, self._intercepted)
+        factories = set(filter(_is_a_factory, targets))
+        for name in map(name_of, factories):
+            self._watcher.wrappers[name.partition("::")[2]] = functools.partial(self._call_factory, factories)
+        return interception.intercepting(targets - factories, self._intercepted)
+
+    def _call_factory(self, factories: set[Target], make_call: Callable[[], Any]) -> Any:
+        """A function such as `torch.zeros` wraps our result in a new tensor, which the tracer takes for a constant."""
+        made = []
+
+        def intercepted(call: Call) -> Any:
+            made.append(self._intercepted(call))
+            return made[-1]
+
+        with interception.intercepting(factories, intercepted):
+            result = make_call()
+        if made and isinstance(result, torch.Tensor):
+            private_torch.set_traced_value(result, private_torch.traced_value(made[-1]))
+        return result
 
     def _intercepted(self, call: Call) -> Any:
         is_traced = self._watcher.is_open and private_torch.graph_being_traced()
         chosen = self._choose(call) if is_traced else None
         if chosen is None:
             is_alias = is_traced and aliases.first_name(call.name)
-            return decompositions.under_its_first_name(call) if is_alias else call.run()
+            return aliases.run_under_first_name(call) if is_alias else call.run()
         if not isinstance(call.target, Overload):
             return self._watcher.functions.trace(lambda: self._apply(call, *chosen))
         with self._watcher.unwatched():
@@ -156,12 +175,13 @@ class TracedFormulas:
         return result
 
     def _decomposition_of(self, call: Call, slots: list[decompositions.Slot]) -> decompositions.Decomposition | None:
-        known = self._fallbacks.decomposed
         with private_torch.not_tracing(), aten.without_function_modes(), interception.suspended(), torch.no_grad():
-            key = call.target, tuple(slots), repr(call.with_leaves([_form_of(each) for each in call.leaves()]))
-            if key not in known:
-                known[key] = decompositions.decompose(call, slots)
-        return known[key]
+            return self._fallbacks.decomposed.of(call, slots, self._run.is_trial)
+
+
+def _is_a_factory(target: Target) -> bool:
+    is_atens = isinstance(target, Overload) and target.namespace == "aten"
+    return is_atens and any(each.name == "pin_memory" for each in aten.schema_of(target).arguments)
 
 
 def _numbers_of(
@@ -174,7 +194,3 @@ def _numbers_of(
                 yield decompositions.Slot(position, dim), cast(torch.Tensor, plain.size(dim))
         elif isinstance(leaf, torch.Tensor):
             yield decompositions.Slot(position, None), leaf
-
-
-def _form_of(leaf: object) -> Hashable:
-    return (leaf.dtype, leaf.shape, leaf.device) if isinstance(leaf, torch.Tensor) else repr(leaf)

@@ -39,7 +39,9 @@ class ReplacedFunctions:
     def relink_results(self) -> None:
         """As soon as `apply` has returned, so that their sizes can be followed."""
         while self._mislinked:
-            private_torch.set_traced_value(*self._mislinked.pop())
+            tensor, raw = self._mislinked.pop()
+            private_torch.traced_value(tensor).replaceAllUsesWith(raw)  # the next Function may have its node already
+            private_torch.set_traced_value(tensor, raw)
 
     def remove_nodes(self) -> None:
         """Once nothing will look at them again."""

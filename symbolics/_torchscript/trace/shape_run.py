@@ -183,7 +183,7 @@ class ShapeRun:
         has_meta = any(each.is_meta for each in _tensors(arguments))
         if not (has_meta or step.may_grow or step.draws):
             return _attempted(step, arguments)
-        made = _on_shapes(step, arguments, has_meta)
+        made = _without_large_values(_on_shapes(step, arguments, has_meta))
         if made is None or not step.kind.startswith("aten::") or step.kind in facts.CHANGES_SHAPE:
             return made
         made = self._program.shared(made)
@@ -271,6 +271,14 @@ def _to_meta(given: Any, least_rank: int) -> Any:
     if isinstance(given, torch.device):
         return torch.device("meta")
     return given.to("meta") if isinstance(given, torch.Tensor) and given.dim() >= least_rank else given
+
+
+def _without_large_values(given: Any) -> Any:
+    """A number that is broadcast keeps its value, at any size."""
+    if isinstance(given, (list, tuple)):
+        return [_without_large_values(each) for each in given]
+    is_large = isinstance(given, torch.Tensor) and not given.is_meta and given.numel() > _MOST_ELEMENTS
+    return given.to("meta") if is_large else given
 
 
 def _to_zeros(given: Any) -> Any:

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import add_note, calls, composites
+from onnxscript_ops._interface import add_note, calls, sized_calls
 
 from .. import facts, private_torch
 
@@ -106,7 +106,7 @@ class Losses:
             return self._from_list(function(*args, **kwargs), named["data"], place())
         if named and (found := re.fullmatch(r"lp_pool(\d)d", name)):
             pool = getattr(torch.nn.functional, f"avg_pool{found[1]}d")
-            return composites.lp_pool(int(found[1]), lambda *own: self.call(pool, pool, own, {}, place), **named)
+            return sized_calls.lp_pool(int(found[1]), lambda *own: self.call(pool, pool, own, {}, place), **named)
 
         given = numbers_in(
             [*args[1:], *kwargs.values()] if is_number(args[0] if args else None) else [*args, *kwargs.values()]
@@ -125,7 +125,7 @@ class Losses:
         except TypeError as error:
             if name == "interpolate" and numbers_in(kwargs.get("scale_factor")):
                 add_note(
-                    error, f"symbolics: interpolate takes no scale that comes from a size. {composites.SCALE_WAY_OUT}."
+                    error, f"symbolics: interpolate takes no scale that comes from a size. {sized_calls.SCALE_WAY_OUT}."
                 )
             raise
         is_new_float = is_number(result) and result.dtype == torch.float32 and all(result is not each for each in args)

@@ -45,6 +45,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self.is_open = False  # while the model runs
         self.failed_at = "the model"  # the place of the last call that has raised
         self.reads: Any = None
+        self.wrappers: dict[str, Callable[[Callable[[], Any]], Any]] = {}  # of the functions with these names
         self.functions = ReplacedFunctions()
         self._last_call: tuple[str, Sequence[Any], Mapping[str, Any]] = "", (), {}
         self.conditions: dict[int, torch.Value] = {}
@@ -142,6 +143,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
             if self._has_linked:
                 args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
             try:
+                if wrapper := self.wrappers.get(getattr(func, "__name__", "").partition(".")[0]):
+                    return wrapper(lambda: self._call(func, args, kwargs))
                 return self._call(func, args, kwargs)
             except Exception as error:
                 if not failure_in_a_formula(error):  # whose own calls have been watched

@@ -1,8 +1,12 @@
-"""Operators that are second names of others. A finished trace has only the first, and torch does not list them."""
+"""Operators that are second names of others. A formula for the first name serves both, and torch does not list them."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import cast
+
+from .formula import Call
+from .private_torch import Overload
 
 _ARCS = ("cos", "sin", "tan", "tan2", "cosh", "sinh", "tanh")
 _SPECIAL = "digamma erf erfc erfinv exp2 expm1 i0 log1p log_softmax logit logsumexp polygamma round sinc softmax xlogy"
@@ -38,3 +42,9 @@ def first_name(name: str) -> str | None:
 
 def aliases_of(names: Collection[str]) -> list[str]:
     return [f"aten::{alias}" for alias, name in _FIRST_NAMES.items() if f"aten::{name}" in names]
+
+
+def run_under_first_name(call: Call) -> object:
+    """The decomposition of an alias is the one operator that it stands for."""
+    result = cast(Overload, call.target).decompose(*call.args, **call.kwargs)
+    return call.run() if result is NotImplemented else result

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..._core.aten import schema_of
+from .._core.aten import schema_of
 
 AXES = (1, 2, 3)
 FUSED_QUANTIZER = "fused_moving_avg_obs_fake_quant"

@@ -1,0 +1,175 @@
+"""Formulas for Python functions that would fix a dynamic size at the example's.
+
+Their parameters are named as `calls.bind` names them. Most lead to one of the `sized_operators`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..._core import calls
+from ..._core.errors import UnsupportedError
+from .. import private_torch
+from ..formula import has_a_dynamic_size
+from ..registry import formula_for_calls
+from ..sized_operators import AXES, operator, per_axis, window
+from . import selection
+
+SCALE_WAY_OUT = "Pass size=, or recompute_scale_factor=True"
+_IN_FLOAT32 = (torch.float16, torch.bfloat16, torch.float32)
+
+
+def _avg_pool(
+    axes: int, input: Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, *flags: Any, **named: Any
+) -> Tensor:
+    return operator(f"avg_pool{axes}d")(input, *window(axes, kernel_size, stride, padding), *flags, **named)
+
+
+def lp_pool(
+    axes: int,
+    average: Callable[..., Tensor],
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Any,
+    stride: Any = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """A trace uses it too, with its own `average`."""
+    sizes = per_axis(axes, kernel_size)
+    mean = average(input**norm_type, sizes, sizes if stride is None else stride, 0, ceil_mode)
+    return (mean * math.prod(sizes)) ** (1.0 / norm_type)
+
+
+def _max_pool(
+    axes: int,
+    with_indices: bool,
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    sizes = window(axes, kernel_size, stride, padding, dilation)
+    if axes == 1 and not with_indices and not has_a_dynamic_size(sizes):
+        kernel, step, pad, gap = ([neutral, *each] for neutral, each in zip((1, 1, 0, 1), sizes))
+        return torch.max_pool2d(input.unsqueeze(-2), kernel, step, pad, gap, ceil_mode).squeeze(-2)
+    both = operator(f"max_pool{axes}d_with_indices")(input, *sizes, ceil_mode)
+    return both if with_indices else both[0]
+
+
+def _has_a_dynamic_window_or_length(arguments: calls.Arguments) -> bool:
+    """The kernel of `max_pool1d` fixes the length of its input."""
+    return has_a_dynamic_size([*arguments.values(), arguments["input"].shape[-1:]])
+
+
+def _adaptive_max_pool(
+    axes: int, with_indices: bool, input: Tensor, output_size: Any, return_indices: bool = False
+) -> Any:
+    sizes = [own if size is None else size for size, own in zip(per_axis(axes, output_size), input.shape[-axes:])]
+    both = operator(f"adaptive_max_pool{axes}d")(input, sizes)
+    return both if with_indices else both[0]
+
+
+def _declare_pools(axes: int) -> None:
+    def declare(name: str, function: Callable[..., Any], *first: object) -> None:
+        if hasattr(functional, name):
+            formula_for_calls(getattr(functional, name))(functools.partial(function, axes, *first))
+
+    declare(f"avg_pool{axes}d", _avg_pool)
+    declare(f"lp_pool{axes}d", lp_pool, functools.partial(_avg_pool, axes))
+    declare(f"max_pool{axes}d_with_indices", _max_pool, True)
+    declare(f"adaptive_max_pool{axes}d", _adaptive_max_pool, False)
+    declare(f"adaptive_max_pool{axes}d_with_indices", _adaptive_max_pool, True)
+    plain_pools = getattr(functional, f"max_pool{axes}d"), getattr(torch, f"max_pool{axes}d")
+    is_needed = _has_a_dynamic_window_or_length if axes == 1 else None
+    formula_for_calls(*plain_pools, is_needed=is_needed)(functools.partial(_max_pool, axes, False))
+
+
+for _axes in AXES:
+    _declare_pools(_axes)
+formula_for_calls(torch.adaptive_max_pool1d)(functools.partial(_adaptive_max_pool, 1, True))
+formula_for_calls(torch.triu_indices)(selection.triu_indices)
+formula_for_calls(torch.tril_indices)(selection.tril_indices)
+
+
+@formula_for_calls(torch.adaptive_avg_pool1d)
+def adaptive_avg_pool1d(input: Tensor, output_size: Any) -> Tensor:
+    return operator("adaptive_avg_pool1d")(input, per_axis(1, output_size))
+
+
+def _is_area_1d(arguments: calls.Arguments) -> bool:
+    return arguments.get("mode") == "area" and arguments["input"].dim() == 3
+
+
+def _interpolate_needs_us(arguments: calls.Arguments) -> bool:
+    scale = arguments.get("scale_factor")
+    if _is_area_1d(arguments):
+        return has_a_dynamic_size([*arguments.values(), arguments["input"].shape[-1] if scale else None])
+    return has_a_dynamic_size(scale) and not arguments.get("recompute_scale_factor")
+
+
+@formula_for_calls(functional.interpolate, is_needed=_interpolate_needs_us)
+def interpolate(input: Tensor, size: Any = None, scale_factor: Any = None, **options: Any) -> Tensor:
+    if not _is_area_1d({"input": input, **options}):
+        raise UnsupportedError(f"interpolate cannot be exported: its scale comes from a dynamic size. {SCALE_WAY_OUT}.")
+    size, scale_factor = (None if each is None else [1, *per_axis(1, each)] for each in (size, scale_factor))
+    return functional.interpolate(input.unsqueeze(2), size, scale_factor, **options).squeeze(2)
+
+
+@formula_for_calls(functional.group_norm, torch.group_norm)
+def group_norm(
+    input: Tensor, num_groups: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5, cudnn_enabled: Any = 0
+) -> Tensor:
+    return operator("group_norm")(input, num_groups, weight, bias, eps)
+
+
+@formula_for_calls(functional.affine_grid, torch.affine_grid_generator)
+def affine_grid(theta: Tensor, size: Any, align_corners: bool | None = None) -> Tensor:
+    is_dynamic = has_a_dynamic_size(list(size[2:]))
+    generator = operator("affine_grid_generator") if is_dynamic else torch.ops.aten.affine_grid_generator
+    return generator(theta, list(size), bool(align_corners))
+
+
+@formula_for_calls(torch.tensor, torch.as_tensor)
+def as_tensor(data: Any, dtype: torch.dtype | None = None, device: Any = None) -> Tensor:
+    return private_torch.tensor_of_sizes(data, dtype=dtype, device=device)
+
+
+@formula_for_calls(Tensor.new_tensor)
+def new_tensor(input: Tensor, data: Any, dtype: torch.dtype | None = None, device: Any = None) -> Tensor:
+    return as_tensor(data, dtype or input.dtype, device or input.device)
+
+
+@formula_for_calls(torch.linspace)
+def linspace(start: Any, end: Any, steps: Any, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
+    dtype = dtype or torch.get_default_dtype()
+    places = torch.arange(steps, dtype=torch.float32 if dtype in _IN_FLOAT32 else torch.float64, device=device)
+    return (places * (end - start) / torch.sym_max(steps - 1, 1) + start).to(dtype)
+
+
+@formula_for_calls(functional.one_hot)
+def one_hot(input: Tensor, num_classes: Any) -> Tensor:
+    return (input.unsqueeze(-1) == torch.arange(num_classes, device=input.device)).long()
+
+
+@formula_for_calls(torch.istft)
+def istft(input: Tensor, n_fft: int, length: Any = None, **given: Any) -> Tensor:
+    start = n_fft // 2 if given.get("center", True) else 0
+    if length is None:
+        return torch.istft(input, n_fft, **given)
+    whole = torch.istft(input, n_fft, **{**given, "center": False})
+    return functional.pad(whole, [0, length]).narrow(-1, start, length)
+
+
+@formula_for_calls(Tensor.unfold)
+def unfold(input: Tensor, dimension: int, size: Any, step: Any) -> Tensor:
+    return operator("unfold")(input, dimension, size, step)
