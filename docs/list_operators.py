@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from onnxscript_ops._core.registry import DYNAMO, TORCHSCRIPT, operators
+from onnxscript_ops._formulas.registry import declared_formulas
 
 PAGE = Path(__file__).with_name("operators.md")
 MARKER = "<!-- The rest is written by list_operators.py. -->"
@@ -31,7 +32,15 @@ def page() -> str:
         lines += ["", f"## {title}", "", "| Operator | trace, script | dynamo |", "| --- | --- | --- |"]
         for name in sorted(set().union(*columns), key=lambda name: (name.strip("_").lower(), name)):
             lines.append(f"| `{name}` | {' | '.join(cell(column.get(name, set())) for column in columns)} |")
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, *formula_lines()]) + "\n"
+
+
+def formula_lines() -> list[str]:
+    columns = [declared_formulas(exporter) for exporter in (TORCHSCRIPT, DYNAMO)]
+    lines = ["", "## Formulas", "", "| Operator | trace | dynamo |", "| --- | --- | --- |"]
+    for name in sorted(set().union(*columns)):
+        lines.append(f"| `{name}` | {' | '.join('yes' if name in column else '' for column in columns)} |")
+    return lines
 
 
 if __name__ == "__main__":

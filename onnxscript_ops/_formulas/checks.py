@@ -14,7 +14,7 @@ import torch
 from .._core.errors import UnsupportedError, first_line
 from .._core.generators import RandomState, keeping_the_random_state
 from .._core.locations import is_the_users
-from . import interception
+from . import interception, private_torch
 from .comparison import difference
 from .formula import Call, Formula, UsersFormula
 from .registry import users_formulas
@@ -73,32 +73,57 @@ def _is_a_formulas_start(frame: FrameType) -> bool:
 
 def _compare_in_a_run(model: torch.nn.Module, run_eagerly: Callable[[], object]) -> None:
     """A model that cannot run gives no evidence."""
-    formulas = users_formulas()
-    comparing = interception.intercepting(formulas, lambda call: _compared(formulas[call.target], call))
+    comparison = _Comparison()
+    comparing = interception.intercepting(users_formulas(), comparison.run)
     try:
         with _leaving_no_trace(model), comparing, contextlib.suppress(Exception):
             run_eagerly()
     except _Refused as refused:
         raise refused.args[0] from None
+    comparison.refuse_lost_writes()
 
 
-def _compared(formula: UsersFormula, call: Call) -> Any:
-    try:
-        wanted = _outcome_of(Call.run, call)
-    except Exception:
-        return formula(call)
-    if formula.check:
+class _Comparison:
+    def __init__(self) -> None:
+        self._formulas = users_formulas()
+        self._views: list[tuple[UsersFormula, torch.Tensor, int]] = []  # for which a formula gives a copy
+
+    def run(self, call: Call) -> Any:
+        formula = self._formulas[call.target]
         try:
-            got = _outcome_of(formula, call)
-        except Exception as error:
-            raise _Refused(failure_in_a_formula(error) or error) from None
-        if complaint := _difference_between(got, wanted):
-            refusal = (
-                f"{formula.describe()} differs from the operator on the example: {complaint}. Correct it, or register "
-                "it with check=False if it is meant as an approximation."
-            )
-            raise _Refused(UnsupportedError(refusal))
-    return call.run()
+            wanted = _outcome_of(Call.run, call)
+        except Exception:
+            return formula(call)
+        if not formula.check:
+            return call.run()
+        got = _compared_outcome(formula, call, wanted)
+        result = call.run()
+        if call.is_viewed_by(result) and not got.call.is_viewed_by(got.result):
+            views = [each for each in private_torch.leaves(result) if isinstance(each, torch.Tensor)]
+            self._views += [(formula, each, private_torch.count_of_writes(each)) for each in views]
+        return result
+
+    def refuse_lost_writes(self) -> None:
+        for formula, view, writes in self._views:
+            if private_torch.count_of_writes(view) != writes:
+                raise UnsupportedError(
+                    f"{formula.describe()} gives a copy where the operator gives a view, and the model writes to that "
+                    "memory later. Return a view of the argument."
+                )
+
+
+def _compared_outcome(formula: UsersFormula, call: Call, wanted: _Outcome) -> _Outcome:
+    try:
+        got = _outcome_of(formula, call)
+    except Exception as error:
+        raise _Refused(failure_in_a_formula(error) or error) from None
+    if complaint := _difference_between(got, wanted):
+        refusal = (
+            f"{formula.describe()} differs from the operator on the example: {complaint}. Correct it, or register it "
+            "with check=False if it is meant as an approximation."
+        )
+        raise _Refused(UnsupportedError(refusal))
+    return got
 
 
 def _difference_between(got: _Outcome, wanted: _Outcome) -> str:

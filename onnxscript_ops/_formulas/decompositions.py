@@ -230,7 +230,7 @@ def _size_at(leaves: Sequence[object], slot: Slot) -> int:
 
 def _other_sizes(example: _Sizes) -> Iterator[_Sizes]:
     """Each size changes alone, as under broadcasting, and together with those that may have to equal it."""
-    groups = [(slot,) for slot in example]
+    groups: list[tuple[Slot, ...]] = [(slot,) for slot in example]
     groups += [tuple(slot for slot in example if example[slot] == size) for size in example.values()]
     for group in dict.fromkeys(groups):
         size = example[group[0]]

@@ -56,6 +56,12 @@ class Call:
         leaves = [each.detach().clone() if isinstance(each, torch.Tensor) else each for each in self.leaves()]
         return self.with_leaves(leaves)
 
+    def is_viewed_by(self, results: object) -> bool:
+        """Whether one of them shares memory with an argument."""
+        given = [each for each in self.leaves() if isinstance(each, torch.Tensor)]
+        made = [each for each in private_torch.leaves(results) if isinstance(each, torch.Tensor)]
+        return any(private_torch.shares_memory(one, other) for one in made for other in given)
+
     def restore_from(self, copy: Call) -> None:
         """Undo its writes."""
         for own, saved in zip(self.leaves(), copy.leaves()):
@@ -82,7 +88,13 @@ class Formula:
 
     def __call__(self, call: Call) -> Any:
         result = self.compute(call)
-        return call.args[0].copy_(result) if self._serves_in_place(call) else result
+        if self._serves_in_place(call):
+            return call.args[0].copy_(result)
+        # The model may go on to write to the result.
+        gives_new_tensors = isinstance(call.target, Overload) and not _may_give_views(call.target)
+        if gives_new_tensors and call.is_viewed_by(result):
+            return private_torch.with_leaves(result, [_copied(each) for each in private_torch.leaves(result)])
+        return result
 
     def _serves_in_place(self, call: Call) -> bool:
         """The formula for `aten::erf` serves `aten::erf_` too."""
@@ -135,6 +147,14 @@ def has_a_dynamic_size(given: object) -> bool:
     if isinstance(given, (list, tuple)):
         return any(map(has_a_dynamic_size, given))
     return aten.is_symbolic(given)
+
+
+def _may_give_views(overload: Overload) -> bool:
+    return any(each.alias_info is not None for each in aten.schema_of(overload).returns)
+
+
+def _copied(given: object) -> object:
+    return given.clone() if isinstance(given, torch.Tensor) else given
 
 
 def takes_context(function: type[torch.autograd.Function]) -> bool:

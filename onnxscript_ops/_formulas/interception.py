@@ -36,6 +36,7 @@ def intercepting(targets: Collection[Target], handler: Handler) -> Iterator[None
         for target in targets:
             undo.callback(_patches_for(target).hold())
         if targets:
+            undo.callback(_others_pass.hold())
             undo.enter_context(private_torch.our_kernels_on())
         undo.enter_context(_with_handlers({**_thread.handlers, **dict.fromkeys(targets, handler)}))
         yield
@@ -69,8 +70,14 @@ def _dispatch(call: Call, as_usual: Callable[[], Any]) -> Any:
 
 @functools.cache
 def _patches_for(target: Target) -> SharedPatches:
-    patch = _add_kernel if isinstance(target, Overload) else _replace_forward
-    return SharedPatches(functools.partial(patch, target))
+    if isinstance(target, Overload):
+        return SharedPatches(functools.partial(_add_kernel, target))
+    return SharedPatches(functools.partial(_replace_forward, target))
+
+
+@SharedPatches
+def _others_pass(patches: Patches) -> None:
+    patches.on_undo(private_torch.let_other_operators_pass())
 
 
 def _add_kernel(overload: Overload, patches: Patches) -> None:

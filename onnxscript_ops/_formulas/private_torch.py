@@ -57,6 +57,15 @@ def overload_of_custom_op(given: object) -> Overload | None:
     return given._opoverload if isinstance(given, torch._library.custom_ops.CustomOpDef) else None
 
 
+def shares_memory(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    return bool(torch._C._is_alias_of(tensor, other))  # type: ignore[attr-defined]
+
+
+def count_of_writes(tensor: torch.Tensor) -> int:
+    """To it, or to any view of its memory."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
 def leaves(nested: object) -> list[Any]:
     return importlib.import_module("torch.utils._pytree").tree_leaves(nested)
 
@@ -69,22 +78,32 @@ def with_leaves(nested: _Nested, new_leaves: Sequence[object]) -> _Nested:
 # Standing in front of an operator
 
 
-@functools.cache
-def _passing_other_operators_through() -> torch.library.Library:
+def _our_key() -> torch._C.DispatchKey:
+    return torch._C._dispatch_key_parse(_OUR_KEY)
+
+
+def let_other_operators_pass() -> Callable[[], None]:
+    """Those without a kernel of ours. Returns the undo."""
     library = torch.library.Library("_", "IMPL")
     library.fallback(torch.library.fallthrough_kernel, _OUR_KEY)
     # torch.cond and its like have a dispatcher of their own, and some are defined later.
-    key = torch._C._dispatch_key_parse(_OUR_KEY)
-    torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(key)
+    skipped_by_new_ones = torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS
+    skipped_by_new_ones.append(_our_key())
     for each in torch._ops._higher_order_ops.values():
-        each.fallthrough(key)
-    return library
+        each.fallthrough(_our_key())
+
+    def undo() -> None:
+        library._destroy()
+        skipped_by_new_ones.remove(_our_key())
+        for each in torch._ops._higher_order_ops.values():
+            each.non_fallthrough_keys = each.non_fallthrough_keys.add(_our_key())
+
+    return undo
 
 
 def our_kernels_on() -> AbstractContextManager[None]:
     """In this thread."""
-    _passing_other_operators_through()
-    return torch._C._IncludeDispatchKeyGuard(torch._C._dispatch_key_parse(_OUR_KEY))
+    return torch._C._IncludeDispatchKeyGuard(_our_key())
 
 
 def add_kernel(overload: Overload, kernel: Kernel) -> Callable[[], None]:
@@ -92,7 +111,7 @@ def add_kernel(overload: Overload, kernel: Kernel) -> Callable[[], None]:
 
     def with_keys(keys: torch.DispatchKeySet, /, *args: object, **kwargs: object) -> object:
         args = _with_numbers_as_tensors(overload, args)
-        later_keys = keys.remove(torch._C._dispatch_key_parse(_OUR_KEY))
+        later_keys = keys.remove(_our_key())
         return kernel(lambda: overload.redispatch(later_keys, *args, **kwargs), args, kwargs)
 
     library = torch.library.Library(overload.namespace, "IMPL")
@@ -171,7 +190,7 @@ class SymbolicSizes:
 
     def capture(self, function: Kernel, inputs: Sequence[object]) -> torch.fx.GraphModule:
         make_fx = importlib.import_module("torch.fx.experimental.proxy_tensor").make_fx
-        with self._mode, torch._dispatch.python.enable_python_dispatcher():
+        with self._mode, importlib.import_module("torch._dispatch.python").enable_python_dispatcher():
             return make_fx(function, prims_in_aten(), pre_dispatch=True, _error_on_data_dependent_ops=False)(*inputs)
 
     def assumptions(self) -> list[sympy.Basic]:

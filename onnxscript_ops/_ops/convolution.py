@@ -111,7 +111,7 @@ def _by_operator(b: Builder, x: Value, weight: Value, bias: Value | None, geomet
 
 
 def _group_by_group(b: Builder, x: Value, weight: Value, bias: Value | None, geometry: _Geometry) -> Value:
-    """A Loop of plain convolutions, for StyleGAN2's trick of making each sample a group."""
+    """A Loop of plain convolutions, for StyleGAN2's trick of making each sample a group. Finish makes it a Scan."""
     axes, groups, plain = len(geometry.strides), geometry.groups, dataclasses.replace(geometry, groups=1)
 
     def share(whole: Value, axis: int, number: Value) -> Value:

@@ -30,6 +30,10 @@ class _Grid:
     highest: int
     axis: int | None
 
+    @property
+    def has_fractions(self) -> bool:
+        return self.zero_point.dtype is not None and self.zero_point.dtype.is_floating_point
+
     def against(self, b: Builder, x: Value, parameter: Value) -> Value:
         """In float32, and shaped to broadcast."""
         trailing = 0 if self.axis is None else b.rank(x) - self.axis - 1
@@ -76,10 +80,10 @@ def fake_quantize(
         raise b.refuse("its range is computed at run time", "Pass constants")
     axis = None if axis is None else constant_axis(b, axis) % b.rank(self)
     has_ties = _may_have_ties(b, self, _stored_number(b, scale), axis)
-    parameters = [b.cast(scale, torch.float32), b.like(zero_point, None)]
+    scales, zero_points = b.cast(scale, torch.float32), b.like(zero_point, None)
     if axis is None:
-        parameters = [each if each.rank == 0 else b.reshape(each, []) for each in parameters]
-    return _on_the_grid(b, self, _Grid(*parameters, quant_min, quant_max, axis), has_ties)
+        scales, zero_points = (each if each.rank == 0 else b.reshape(each, []) for each in (scales, zero_points))
+    return _on_the_grid(b, self, _Grid(scales, zero_points, quant_min, quant_max, axis), has_ties)
 
 
 @lowers("fused_moving_avg_obs_fake_quant", only=TORCHSCRIPT)
@@ -113,7 +117,7 @@ def fused_fake_quantize(
         return self
     # The operator works the scale out anew on each call, and writes it to the buffer.
     blank = torch.zeros(lows.numel(), 1, device="cpu")
-    torch.fused_moving_avg_obs_fake_quant(
+    torch.ops.aten.fused_moving_avg_obs_fake_quant(
         blank, *copies, 0.0, quant_min, quant_max, 0, per_row_fake_quant, symmetric_quant
     )
     axis = ch_axis % b.rank(self) if per_row_fake_quant else None
@@ -141,8 +145,7 @@ def _on_the_grid(b: Builder, given: Value, grid: _Grid, has_ties: bool) -> Value
 
 def _storage_for(b: Builder, grid: _Grid) -> torch.dtype | None:
     """None where QuantizeLinear cannot hold the grid."""
-    has_fraction = grid.zero_point.dtype is not None and grid.zero_point.dtype.is_floating_point
-    if has_fraction or (grid.axis is not None and b.opset < _PER_CHANNEL_FROM):
+    if grid.has_fractions or (grid.axis is not None and b.opset < _PER_CHANNEL_FROM):
         return None
     fitting = (dtype for dtype, (low, high) in _STORAGE.items() if low <= grid.lowest and grid.highest <= high)
     return next(fitting, None)
@@ -151,6 +154,5 @@ def _storage_for(b: Builder, grid: _Grid) -> torch.dtype | None:
 def _by_arithmetic(b: Builder, x: Value, scale: Value, zero_point: Value, grid: _Grid) -> Value:
     """PyTorch rounds before it adds a whole zero point, and after it adds one that may have a fraction."""
     steps = x * (1.0 / scale)
-    has_fraction = grid.zero_point.dtype is not None and grid.zero_point.dtype.is_floating_point
-    levels = b.op("Round", steps + zero_point) if has_fraction else b.op("Round", steps) + zero_point
+    levels = b.op("Round", steps + zero_point) if grid.has_fractions else b.op("Round", steps) + zero_point
     return (b.clamp(levels, float(grid.lowest), float(grid.highest)) - zero_point) * scale

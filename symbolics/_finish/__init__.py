@@ -14,6 +14,7 @@ from .known_sequences import has_sequences
 from .old_opsets import refuse_at_an_old_opset
 from .padded_pools import padded_pools
 from .runtime_limits import check_runtime_limits
+from .scans import loops_over_groups
 from .validity import check_validity
 from .vector_extremes import vector_extremes
 from .wider_types import narrow_nodes
@@ -30,7 +31,8 @@ def finish(model: Any, export: Export) -> onnx.ModelProto | None:
     survey, finished = protos.Survey(outline), None
     guards.require_survival((node.name for node in survey.nodes), export)
     refuse_at_an_old_opset(survey, export)
-    if survey.has_draws or any(finds(survey) for finds in (has_sequences, narrow_nodes, vector_extremes, padded_pools)):
+    searches = has_sequences, narrow_nodes, vector_extremes, padded_pools, loops_over_groups
+    if survey.has_draws or any(finds(survey) for finds in searches):
         from .passes import run_passes  # onnx-ir takes a second to import, which most TorchScript exports are spared
 
         finished, outline = run_passes(model, export, survey)

@@ -21,6 +21,7 @@ from .padded_pools import count_the_padding
 from .protos import Survey
 from .record import record_draws
 from .runtime_draws import check_the_seed, draw_in_float32, give_draws_an_axis, redraw_against_folding
+from .scans import scan_over_groups
 from .seed_input import compute_noise_from_a_seed
 from .seeds import seed_draws
 from .vector_extremes import lift_vector_extremes
@@ -34,7 +35,9 @@ def run_passes(
 ) -> tuple[onnx.ModelProto | None, onnx.ModelProto]:
     """Returns the new proto if one was given and has changed, and an outline of the finished file."""
     file = File(given if isinstance(given, ir.Model) else ir.serde.deserialize_model(given), export, survey)
-    from_opset_11 = (lift_vector_extremes, unpack_known_sequences) if file.opset >= LOWEST_OPSET else ()
+    from_opset_11 = (
+        (lift_vector_extremes, unpack_known_sequences, scan_over_groups) if file.opset >= LOWEST_OPSET else ()
+    )
     for rewrite in (widen, count_the_padding, *from_opset_11):
         rewrite(file)
     if survey.has_draws:

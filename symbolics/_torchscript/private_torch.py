@@ -238,7 +238,7 @@ def argument_names(node: Any) -> list[str]:
 
 def function_class_of(node: torch.Node) -> type[torch.autograd.Function] | None:
     """Of a prim::PythonOp."""
-    return getattr(node.pyobj(), "__self__", None)
+    return getattr(node.pyobj(), "__self__", None)  # type: ignore[attr-defined]
 
 
 def formula_target_of(node: torch.Node) -> Target | None:

@@ -172,6 +172,11 @@ def test_a_formula_may_call_its_own_operator(way, register):
     assert_exports_as("x.relu() + (x * 2).relu_()", "(x - 1).clamp(min=0) + (x * 2 - 1).clamp(min=0)", way)
 
 
+def test_a_result_is_no_view_of_an_argument_where_the_operators_is_none(way, register):
+    register(gpu_only, lambda x, count: x)
+    assert_exports_as("y = x + 1\nreturn torch.ops.formulas.gpu_only(y, 1).mul_(2), y", "(x + 1) * 2, x + 1", way)
+
+
 def test_a_formula_in_the_body_of_a_cond(register):
     register(swish, plain_swish)
     inputs = [(x.abs() * sign,) for (x,), sign in zip(tensors(*SHAPES), (1, -1, 1))]
@@ -281,6 +286,7 @@ def test_the_report_names_the_formula(exporter_route, register):
         (swish, lambda x, beta: x[0], "torch.ops.formulas.swish(x, 2.0).sum(1)", r"float32\[4\]"),
         ("aten::gelu", functools.partial(lambda x: functional.gelu(x, approximate="tanh")), "F.gelu(x)", "check=False"),
         (double_into, lambda out, x: None, "y = x + 1\ntorch.ops.formulas.double_into(y, x)\nreturn y", "writes to"),
+        ("aten::t", lambda x: x.permute(1, 0) * 1, "y = x + 1\ny.t().mul_(2)\nreturn y", "gives a copy"),
         (Cube, lambda x: x * x, "self.cube.apply(x)", "differs"),
         (gpu_only, lambda x, count: x.no_such_method(), "torch.ops.formulas.gpu_only(x, 2)", "fails at .*AttributeError"),
         ("aten::gelu", lambda x: functional.gelu(x), "F.gelu(x, approximate='tanh')", "no parameter for `approximate`"),

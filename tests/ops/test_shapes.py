@@ -290,3 +290,17 @@ def test_the_exported_program_still_runs_and_others_are_stocks():
         for_onnx = torch.onnx.export(model, inputs[0], dynamo=True, verbose=False, **shapes).exported_program
         assert "symbolics" not in str(torch.export.export(model, inputs[0], strict=False, **shapes).graph)
     torch.testing.assert_close(for_onnx.module()(*inputs[2]), model(*inputs[2]))
+
+
+@pytest.mark.parametrize("opset", [None, 11])
+def test_a_convolution_grouped_by_the_batch_is_a_scan_of_plain_ones(opset, exporter_route):
+    if opset and exporter_route == "dynamo":
+        pytest.skip("dynamo has no such opset")
+    source = """
+        n, kernels = x.size(0), x[:, :, None, :3, :3] * x[:, None, :, :3, :3].cos()
+        flat, kernels = x.reshape(1, n * 2, 6, 7), kernels.reshape(n * 2, 2, 3, 3)
+        first = F.conv2d(flat, kernels, kernels.mean((1, 2, 3)), padding=1, groups=n)
+        return first, F.conv_transpose2d(torch.cat([flat, -flat]), kernels, stride=2, groups=n)
+    """
+    proto = check(source, tensors((2, 2, 6, 7), (3, 2, 6, 7), (1, 2, 6, 7)), exporter_route, opset=opset)
+    assert op_counts(proto)["Scan"] == 2 and not op_counts(proto)["MatMul"]

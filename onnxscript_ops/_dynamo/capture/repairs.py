@@ -153,7 +153,7 @@ def _quantized_and_mask(x: torch.Tensor, *_: object) -> tuple[torch.Tensor, torc
     return torch.empty_like(x), torch.empty_like(x, dtype=torch.bool)
 
 
-_META_KERNELS: dict[str, Callable[..., torch.Tensor]] = {
+_META_KERNELS: dict[str, Callable[..., object]] = {
     # Passing `generator=`, even as None, picks these overloads, which cannot take symbolic sizes.
     "randn.generator": _empty,
     "rand.generator": _empty,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 import numpy
 import torch
@@ -20,7 +21,7 @@ def _series(order: int, degree: int) -> list[float]:
     """Divided by its growth at both ends, the scaled function is nearly flat in (x - knee) / (x + knee)."""
     from scipy.special import i0e, i1e
 
-    def flat(t: numpy.ndarray) -> numpy.ndarray:
+    def flat(t: Any) -> Any:
         x = _KNEE * (1 + t) / (1 - t)
         return (i1e(x) * (1 + x) / x if order else i0e(x)) * numpy.sqrt(1 + x)
 

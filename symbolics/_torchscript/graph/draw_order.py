@@ -26,7 +26,7 @@ def is_drawing(node: Any) -> bool:
 
 def _may_draw(graph: torch.Graph) -> bool:
     """Most graphs do not, and torch's own search is far quicker than a walk in Python."""
-    return any(graph.findNode(name) is not None for name in sampler_names())
+    return any(graph.findNode(name) is not None for name in sampler_names())  # type: ignore[attr-defined]
 
 
 def _draws(graph: Any) -> list[Any]:

@@ -124,6 +124,8 @@ class TracedFormulas:
         self._watcher.losses.replaced_calls += 1
         with self._inside(call):
             result = self._by_formula(formula, call) if formula else self._by_decomposition(call, where)
+            if result is NotImplemented:  # the operator stays, and the exporter will name it
+                return operator_calls.with_plain_numbers(call).run()
         if not self._open_calls or call.target in self._users:
             self._run.on_fix(call.name, reason, where)
         return result
@@ -142,16 +144,14 @@ class TracedFormulas:
             return formula(call)
 
     def _by_decomposition(self, call: Call, where: str) -> Any:
-        """Where that fails, the operator stays, and the exporter will name it."""
-        with self._watcher.unseen():
-            pure_call = decompositions.without_the_write(call)
-            try:
-                with private_torch.keeping_the_trace():
-                    result = self._trace_decomposition(pure_call, where)
-            except Exception as error:
-                logging.getLogger("symbolics").debug("torch's formula for %s is not used: %r", call.name, error)
-                return operator_calls.with_plain_numbers(call).run()
-            return result if pure_call is call else call.args[0].copy_(result)
+        pure_call = decompositions.without_the_write(call)
+        try:
+            with self._watcher.unseen(), private_torch.keeping_the_trace():
+                result = self._trace_decomposition(pure_call, where)
+        except Exception as error:
+            logging.getLogger("symbolics").debug("torch's formula for %s is not used: %r", call.name, error)
+            return NotImplemented
+        return result if pure_call is call else call.args[0].copy_(result)
 
     def _trace_decomposition(self, call: Call, where: str) -> Any:
         leaves, plain = call.leaves(), operator_calls.with_plain_numbers(call)

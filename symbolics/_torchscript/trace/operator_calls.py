@@ -133,7 +133,7 @@ def _traced(plain: Any, raw: torch.Value) -> Any:
         return plain
     source = maker.inputsAt(0)
     with private_torch.not_tracing():
-        number = torch.tensor(plain, dtype=facts.read(source).dtype).reshape(facts.shape_of(source) or ())
+        number = torch.full([1] * len(facts.shape_of(source) or ()), plain, dtype=facts.read(source).dtype)
     private_torch.set_traced_value(number, source)
     number = number.reshape(()) if number.dim() else number
     return number.long() if maker.kind() == "aten::Int" and number.is_floating_point() else number

@@ -1,0 +1,52 @@
+"""Turning the Loop of a convolution with a dynamic group count into a Scan, which TorchScript cannot write.
+
+ONNX Runtime keeps each result of a Loop and joins them at the end. A Scan writes them into place, in half the memory.
+
+    Loop(count, true) { (i, going) -> (going, piece) }    becomes    Scan(Range(count)) { i -> piece }
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import onnx
+
+from .protos import Survey
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from .file import File
+
+
+def loops_over_groups(survey: Survey) -> set[str]:
+    """The names of their outputs."""
+    return {node.output[0] for node in survey.nodes if _is_a_loop_over_groups(node)}
+
+
+def _is_a_loop_over_groups(node: onnx.NodeProto) -> bool:
+    """It carries nothing, convolves, and never ends early."""
+    if node.op_type != "Loop" or len(node.input) != 2 or len(node.output) != 1:
+        return False
+    body = node.attribute[0].g
+    convolves = any(each.op_type in ("Conv", "ConvTranspose") for each in body.node)
+    going = body.input[1].name
+    copies = (each.output[0] for each in body.node if each.op_type == "Identity" and each.input[0] == going)
+    return convolves and body.output[0].name in (going, *copies)
+
+
+def scan_over_groups(file: File) -> None:
+    names = loops_over_groups(file.survey)
+    for node, _ in list(file.nodes()):
+        if node.op_type == "Loop" and node.outputs[0].name in names:
+            body = node.attributes.pop("body").as_graph()
+            _remove_the_condition(body)
+            b = file.builder(node)
+            file.replace(node, b.op("Scan", b.arange(b.wrap(node.inputs[0])), body=body, num_scan_inputs=1))
+
+
+def _remove_the_condition(body: ir.Graph) -> None:
+    copy = body.outputs.pop(0).producer()
+    if copy is not None:
+        body.remove(copy, safe=True)
+    body.inputs.pop(1)
