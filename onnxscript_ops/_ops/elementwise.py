@@ -38,6 +38,11 @@ def bitwise(b: Builder, self: Value, other: Operand) -> Value:
     return b.op(name if dtype == torch.bool else f"Bitwise{name}", b.cast(self, dtype), b.cast(other, dtype))
 
 
+@lowers("isnan", fault=_integer_fault, only=TORCHSCRIPT)
+def is_nan(b: Builder, self: Value) -> Value:
+    return b.op("IsNaN", b.cast(self, torch.float32))
+
+
 @lowers("copy", only=TORCHSCRIPT)
 def copy(b: Builder, self: Value, src: Value) -> Value:
     return b.expand(b.cast_like(src, self), b.shape(self))

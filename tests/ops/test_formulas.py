@@ -65,7 +65,7 @@ OURS = {
     "isin": ("torch.isin(x.long(), x[0].long() + 1), torch.isin(x, x[0], invert=True)", TRACE),
     "kron": ("torch.kron(x, x.cos()), torch.kron(x[0], x)", TRACE),
     "bilinear": ("F.bilinear(x, x[:, :2], x[:, :, None] * x[:, None, :2].cos(), x[:, 0])", TRACE),
-    "addbmm": ("torch.addbmm(x[0], x[:, :, None], x[:, None], beta=0.5, alpha=2)", TRACE),
+    "addbmm": ("torch.addbmm(x[0], x[:, :, None], x[:, None], beta=0.5, alpha=2), torch.addbmm(x[0].long(), x[:, :, None].long(), x[:, None].long(), beta=1.5)", TRACE),
     "channel_shuffle": ("F.channel_shuffle(torch.cat([x, x.cos()], 1)[:, :, None], 2)", TRACE),
     "fmax": ("x.masked_fill(x > 2, math.nan).fmax(x[0].masked_fill(x[0] < 0, math.nan)), x.long().fmax(x[0])", BOTH),
     "fmin": ("x.masked_fill(x > 2, math.nan).fmin(x[0].masked_fill(x[0] < 0, math.nan))", BOTH),
@@ -80,7 +80,7 @@ TORCHS = {
     "narrow_copy": "torch.narrow_copy(x, 1, 1, x.size(1) - 1)",
     "block_diag": "torch.block_diag(x, x.t())",
     "trapezoid": "torch.trapezoid(x)",
-    "nanmean": "x.masked_fill(x > 4, math.nan).nanmean(1), x.count_nonzero(), x.isclose(x.round(), atol=0.2)",
+    "nanmean": "x.masked_fill(x > 4, math.nan).nanmean(1), x.long().nansum(), x.count_nonzero(), x.isclose(x.round(), atol=0.2)",
     "mvlgamma": "torch.mvlgamma(x.abs() + 2, 3)",
 }
 

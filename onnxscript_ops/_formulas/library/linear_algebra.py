@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..registry import formula
-from .common import cast, places_up_to
+from .common import places_up_to
 
 
 @formula("cholesky")
@@ -48,9 +48,9 @@ def cov(self: Tensor, correction: int = 1, fweights: Tensor | None = None, aweig
     x = x if x.is_floating_point() else x.to(torch.get_default_dtype())
     weights = torch.ones_like(x[0])
     for factor in (fweights, aweights):
-        weights = weights if factor is None else weights * cast(factor, x.dtype)
+        weights = weights if factor is None else weights * factor
     total = weights.sum()
-    lost = 1 if aweights is None else (weights * cast(aweights, x.dtype)).sum() / total
+    lost = 1 if aweights is None else (weights * aweights).sum() / total
     centred = x - (x * weights).sum(1, keepdim=True) / total
     return ((centred * weights) @ centred.t() / (total - correction * lost).relu()).squeeze()
 

@@ -28,7 +28,9 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
 @formula("addbmm", only=TORCHSCRIPT)
 def addbmm(self: Tensor, batch1: Tensor, batch2: Tensor, beta: float, alpha: float) -> Tensor:
     """With a `beta` of 0, not even a NaN of `self` counts."""
-    total = (batch1 @ batch2).sum(0) * alpha
+    if not self.is_floating_point():  # PyTorch cuts the factors down to the tensors' dtype
+        beta, alpha = int(beta), int(alpha)
+    total = (batch1 @ batch2).sum(0, dtype=self.dtype) * alpha
     return total if isinstance(beta, (int, float)) and beta == 0 else total + self * beta
 
 
