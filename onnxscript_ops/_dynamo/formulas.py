@@ -20,7 +20,7 @@ from .._core.registry import DYNAMO
 from .._formulas import aliases, interception
 from .._formulas.checks import checking_formulas
 from .._formulas.eager import where_operators_fail
-from .._formulas.formula import Call, Formula, Target, UsersFormula, name_of
+from .._formulas.formula import Call, Formula, Target, UsersFormula, has_a_dynamic_size, name_of
 from .._formulas.private_torch import Kernel, Overload, prims_in_aten
 from .._formulas.registry import our_formulas, users_formulas
 from . import private_torch
@@ -73,7 +73,8 @@ class ExportedFormulas:
     def __init__(self, translator: Translator, registry: Any, used: set[Formula]) -> None:
         self._translator, self._registry, self._used = translator, registry, used
         self._formulas: dict[Target, Formula] = {**our_formulas(DYNAMO), **users_formulas()}
-        self._users_names = set(map(name_of, users_formulas()))
+        self._users_overloads = [each for each in users_formulas() if isinstance(each, Overload)]
+        self._users_names = set(map(name_of, self._users_overloads))
         self._open_targets: list[Target] = []
         self._left_real: set[Target] = set()  # by a user's formula that calls its own operator
         self._is_decomposing = False
@@ -82,6 +83,18 @@ class ExportedFormulas:
     def for_a_function(self, call: Call) -> Any:
         reason = self._reason_for(call)
         return self._apply(call, reason, callers.where()) if reason else call.run()
+
+    def before_sizes_are_fixed(self, as_usual: Callable[[], Any], function: object, args: Any, kwargs: Any) -> Any:
+        """For a call of `torch.ops` with a dynamic size, which a schema with `int` would fix at the example's."""
+        targets = [each for each in self._users_overloads if function is each or function is each.overloadpacket]
+        if len(targets) != 1 or len(targets[0].overloadpacket.overloads()) > 1:
+            return as_usual()
+        call = Call(targets[0], args, kwargs)
+        reason = self._reason_for(call) if has_a_dynamic_size(call.leaves()) else None
+        if reason is None:
+            return as_usual()
+        with private_torch.capturing_calls_again():
+            return self._apply(call, reason, callers.where())
 
     def while_capturing(self, record: Callable[[], Any], mode: Any, call: Call) -> Any:
         """`record` adds the real operator to the graph. torch has switched its modes off for that."""

@@ -259,10 +259,11 @@ def _resized(call: Call, sizes: _Sizes) -> Call:
 
 
 def _tried(captured: Decomposition, kernel: Kernel, call: Call) -> _Verdict:
-    """Against the decomposition itself, since some real kernels crash on sizes that do not match."""
+    """The decomposition is called first, since some real kernels crash on sizes that do not match."""
     try:
         own = call.on_copies()
-        wanted = kernel(*own.args, **own.kwargs)
+        kernel(*own.args, **own.kwargs)
+        wanted = call.on_copies().run()
     except Exception:
         return _Verdict.NO_SUCH_CALL
     try:

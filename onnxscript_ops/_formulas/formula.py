@@ -17,7 +17,7 @@ from . import private_torch
 from .private_torch import Overload
 
 Target = Union[Overload, type[torch.autograd.Function]]
-_PLACEMENT = ("device", "layout", "pin_memory", "memory_format")  # which mean nothing to a file
+_NOTHING_TO_A_FILE = ("device", "layout", "pin_memory", "memory_format", "cudnn_enable", "cudnn_enabled")
 
 
 def name_of(target: Target) -> str:
@@ -178,7 +178,7 @@ def taken_by(function: Callable[..., Any], parameters: Sequence[torch.Argument])
         if any(each.kwarg_only for each in first):
             continue
         by_name = [each.name for each in rest if takes_any_name or each.name in signature.parameters]
-        is_complete = all(each.name in by_name or each.has_default_value() for each in rest)
+        is_complete = all(each.name in (*by_name, *_NOTHING_TO_A_FILE) or each.has_default_value() for each in rest)
         if is_complete and binds(signature, count, by_name):
             return [each.name for each in first], by_name
     return None
@@ -193,7 +193,7 @@ def binds(signature: inspect.Signature, count: int, names: Sequence[str] = ()) -
 
 
 def _is_default(given: object, parameter: torch.Argument) -> bool:
-    if parameter.name in _PLACEMENT:
+    if parameter.name in _NOTHING_TO_A_FILE:
         return True
     return not isinstance(given, torch.Tensor) and given == parameter.default_value
 

@@ -363,6 +363,18 @@ def keeping_the_trace() -> Iterator[None]:
         module("_C")._set_tracing_state(state)
 
 
+@contextlib.contextmanager
+def without_copying_functions() -> Iterator[None]:
+    """The tracer copies the nodes of an autograd.Function into a graph of its own, and fails if they use more than
+    its tensor arguments."""
+    settings = module("_globals").GLOBALS
+    was_copying, settings.autograd_inlining = settings.autograd_inlining, False
+    try:
+        yield
+    finally:
+        settings.autograd_inlining = was_copying
+
+
 def is_mode_on(mode: object) -> bool:
     function_modes = torch.overrides._get_current_function_mode_stack()
     return mode in function_modes or mode is torch.utils._python_dispatch._get_current_dispatch_mode()

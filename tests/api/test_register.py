@@ -50,6 +50,10 @@ def jitter(x: torch.Tensor) -> torch.Tensor:
     return x + torch.randn_like(x)
 
 
+LIBRARY = torch.library.Library("formulas", "FRAGMENT")
+LIBRARY.define("plain_int(Tensor[] xs, int count, *, float shift=0.) -> Tensor")  # as C++ extensions declare theirs
+
+
 class Cube(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, factor=1.0):
@@ -118,6 +122,18 @@ def test_each_spelling_of_a_custom_operator(target, way, register):
 def test_an_operator_that_cannot_run_here_and_takes_a_size(way, register):
     register(gpu_only, lambda x, count: x * count)
     assert_exports_as("torch.ops.formulas.gpu_only(x, x.size(0))", "x * x.size(0)", way)
+
+
+def test_an_operator_with_a_list_a_plain_int_and_a_keyword(way, register):
+    register("formulas::plain_int", lambda xs, count, shift: xs[0] * count + xs[1] + shift)
+    assert_exports_as("torch.ops.formulas.plain_int([x, -x], x.size(0), shift=2.0)", "x * x.size(0) - x + 2", way)
+
+
+def test_a_function_that_takes_a_list_or_hands_its_argument_back(way, register):
+    register(GpuPair, lambda xs: xs[0] + xs[1] if isinstance(xs, list) else xs)
+    assert_exports_as(
+        "self.pair.apply([x + 1, x.cos()]) + self.pair.apply(x)", "2 * x + 1 + x.cos()", way, pair=GpuPair
+    )
 
 
 def test_an_operator_that_writes_to_an_argument(way, register):

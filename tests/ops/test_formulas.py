@@ -38,6 +38,7 @@ OURS = {
     "triangular_solve": (POSITIVE_DEFINITE + "torch.triangular_solve(b, a[0], False, True)", BOTH),
     "cholesky_solve": (POSITIVE_DEFINITE + "torch.cholesky_solve(b, a), torch.cholesky_solve(b, a, True)", BOTH),
     "cholesky_inverse": (POSITIVE_DEFINITE + "torch.cholesky_inverse(a)", BOTH),
+    "linalg_matrix_exp": (POSITIVE_DEFINITE + "(a - a[:, :1] * a[:, :, :1]).sin().matrix_exp(), (30 * (a.tril() - a.triu())).matrix_exp(), (a[0] * 0).matrix_exp()", BOTH),
     "cov": ("torch.cat([x, x.cos()]).cov(), x[0].cov(correction=0, aweights=x[0].abs())", BOTH),
     "corrcoef": ("torch.cat([x, x.cos()]).corrcoef()", BOTH),
     "masked_select": ("x.masked_select(x[:, :1] > 0), x[0].masked_select(x > 1), x.masked_select(x > 99)", DYNAMO),
@@ -60,6 +61,7 @@ OURS = {
     "nonzero_static": ("torch.nonzero_static(x > 1, size=9, fill_value=-7)", BOTH),
     "diagonal_scatter": ("x.diagonal_scatter(x.diagonal(1).cos(), 1)", BOTH),
     "pdist": ("F.pdist(x.t()), F.pdist(x.t(), 1.0)", BOTH),
+    "_upsample_nearest_exact1d": ("F.interpolate(x[:, None], scale_factor=1.7, mode='nearest-exact'), F.interpolate(x[None, None], (x.size(1), 6), mode='nearest-exact')", TRACE),
     "slice_scatter": ("x.slice_scatter(x[:, 1::2].cos(), 1, 1, None, 2)", TRACE),
     "take_along_dim": ("x.take_along_dim(x.argsort(1), 1), x.take_along_dim(x[:1].argsort(1), 1), x.take_along_dim(x.argmax())", TRACE),
     "isin": ("torch.isin(x.long(), x[0].long() + 1), torch.isin(x, x[0], invert=True)", TRACE),
@@ -169,6 +171,16 @@ def test_a_formula_that_fixes_a_size_gets_a_guard():
     assert_close(run(*inputs[1]), eager(model, inputs[1]))
     with pytest.raises(Exception, match="symbolics guard"):
         run(*inputs[2])
+
+
+def test_a_size_stays_linked_where_no_formula_can_be_used():
+    """The exporter needs a constant here, and would take the example's if it were given one."""
+    with pytest.raises(torch.onnx.errors.SymbolicValueError):
+        export(
+            model_of("F.hardshrink(x, x.size(1) / 9)"),
+            tensors(*SHAPES),
+            "trace",
+        )
 
 
 def test_an_operator_that_the_exporter_folds_away_keeps_stocks_graph():

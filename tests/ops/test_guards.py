@@ -5,7 +5,7 @@ import pytest
 import torch
 from branching import assert_stops, guarded, lengths, levels, model_with, place_of
 from deployed import build_engine, openvino_runner
-from harness import OLD_RUNTIME, TORCH, assert_close, check, eager, export, model_of, op_counts, runner
+from harness import OLD_RUNTIME, TORCH, assert_close, check, eager, export, export_warnings, model_of, op_counts, runner
 
 import symbolics
 
@@ -212,3 +212,22 @@ def test_without_strict_a_refused_operator_is_left_to_stock():
         export(model, levels(1), "trace", 16)
     _, message = guarded(model, levels(1), "trace", opset=16, strict=False)
     assert "may be wrong" in message
+
+
+def function_of(forward):
+    return type("Custom", (torch.autograd.Function,), {"forward": staticmethod(lambda ctx, x: forward(x))})
+
+
+def test_a_branch_inside_an_autograd_function_is_kept():
+    model = model_of("self.custom.apply(x) + 1", custom=function_of(lambda x: x * 2 if x.sum() > 0 else x - 5))
+    assert op_counts(check(model, [(torch.ones(3),), (-torch.ones(3),)], "trace"))["If"] == 1
+
+
+def test_a_number_that_leaves_the_graph_inside_an_autograd_function_gets_a_guard():
+    model = model_of("self.custom.apply(x) + 1", custom=function_of(lambda x: x * float(x.max())))
+    with export_warnings() as messages:
+        run = runner(export(model, [(torch.ones(3),)], "trace"))
+    assert len(messages) == 1
+    assert_close(run(torch.tensor([0.0, 1.0, -2.0])), [torch.tensor([1.0, 2.0, -1.0])])
+    with pytest.raises(Exception, match="symbolics guard"):
+        run(torch.full((3,), 2.0))

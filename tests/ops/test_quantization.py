@@ -80,3 +80,18 @@ def test_weights_without_a_tie_keep_stocks_graph(exporter_route):
     source = "F.linear(x, torch.fake_quantize_per_tensor_affine(self.weight, 0.03, 0, -128, 127))"
     model, inputs = model_of(source, weight=nn.Parameter(torch.randn(4, 6))), tensors(*ROWS)
     assert op_counts(export(model, inputs, exporter_route)) == op_counts(export_as_is(model, inputs, exporter_route))
+
+
+def test_scales_and_zero_points_that_are_learned(exporter_route):
+    source = (
+        "torch._fake_quantize_learnable_per_tensor_affine(x, self.scales[:1], self.zeros[:1], 0, 255, 1.0), "
+        "torch._fake_quantize_learnable_per_channel_affine(x, self.scales, self.zeros, 1, 0, 15, 1.0)"
+    )
+    model = model_of(source, scales=nn.Parameter(torch.rand(6) / 9 + 0.02), zeros=nn.Parameter(torch.rand(6) * 9))
+    assert_quantizers(check(model, tensors(*ROWS), exporter_route), 2)
+
+
+def test_a_zero_point_with_a_fraction(exporter_route):
+    source = "torch.fake_quantize_per_channel_affine(x, self.scales, self.zeros, 1, 0, 255)"
+    model = model_of(source, scales=torch.rand(6) / 9 + 0.02, zeros=torch.rand(6) * 99)
+    assert "fake_quantize_per_channel_affine" in fixed_operators(model, tensors(*ROWS), exporter_route)

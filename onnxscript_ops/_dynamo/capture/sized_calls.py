@@ -23,12 +23,13 @@ _SQUEEZES = (torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_, torch.s
 
 def reroute(call: Callable[[], Any], function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Make one call of the model's. `call` makes it as torch.export would."""
-    if formulas.current() is None:
+    in_force = formulas.current()
+    if in_force is None:
         return call()
     if function in _SQUEEZES:
         _assume_squeezed_sizes(calls.bind(function, args, kwargs) or {})
     by_formula = _formula_call(function, args, kwargs)
-    return (by_formula or call)()
+    return by_formula() if by_formula else in_force.before_sizes_are_fixed(call, function, args, kwargs)
 
 
 def reroute_node(node: torch.fx.Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

@@ -33,9 +33,9 @@ def cast(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return x if x.dtype == dtype else x.to(dtype)
 
 
-def places_up_to(count: int, device: torch.device | None) -> torch.Tensor:
+def places_up_to(count: int | torch.Tensor, device: torch.device | None) -> torch.Tensor:
     """Without the dtype, the TorchScript exporter makes floats of some counts."""
-    return torch.arange(count, dtype=torch.int64, device=device)
+    return torch.arange(count, dtype=torch.int64, device=device)  # type: ignore[arg-type]
 
 
 def polynomial(x: torch.Tensor, coefficients: list[float]) -> torch.Tensor:

@@ -28,13 +28,21 @@ def _smaller(first: torch.Tensor | int, second: torch.Tensor | int) -> torch.Ten
     return torch.minimum(_as_tensor(first), _as_tensor(second))
 
 
+def _rounded_down(number: torch.Tensor) -> torch.Tensor:
+    return number.floor().long()
+
+
+def _rounded_up(number: torch.Tensor) -> torch.Tensor:
+    return number.ceil().long()
+
+
 _ON_SIZES: dict[object, Callable[..., Any]] = {
     **{each: each for each in (operator.getitem, operator.add, operator.sub, operator.mul, operator.neg)},
     **{each: each for each in (operator.floordiv, operator.mod, operator.truediv, operator.pow)},
     **{each: each for each in (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)},
-    math.floor: lambda number: number.floor().long(),
-    math.ceil: lambda number: number.ceil().long(),
-    math.trunc: lambda number: number.long(),
+    math.floor: _rounded_down,
+    math.ceil: _rounded_up,
+    math.trunc: torch.Tensor.long,
     torch.sym_max: _larger,
     torch.sym_min: _smaller,
 }
@@ -54,6 +62,7 @@ _EXPRESSIONS: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("Pow", "PowByNatural"), operator.pow),
     **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
     **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
+    "FloatTrueDiv": operator.truediv,
     "Max": _larger,
     "Min": _smaller,
     "Equality": operator.eq,
@@ -65,6 +74,12 @@ _EXPRESSIONS: dict[str, Callable[[Any, Any], Any]] = {
     "And": operator.and_,
     "Or": operator.or_,
 }
+_CONVERSIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "ToFloat": torch.Tensor.double,
+    "TruncToInt": torch.Tensor.long,
+    "FloorToInt": _rounded_down,
+    "CeilToInt": _rounded_up,
+}
 
 
 def traced_expression(expression: sympy.Basic, values: Mapping[sympy.Symbol, torch.Tensor]) -> Any:
@@ -73,8 +88,10 @@ def traced_expression(expression: sympy.Basic, values: Mapping[sympy.Symbol, tor
         return values[expression]
     if expression.is_Integer:
         return int(expression)
-    combine = _EXPRESSIONS[type(expression).__name__]
-    return functools.reduce(combine, [traced_expression(each, values) for each in expression.args])
+    if expression.is_Float:
+        return float(expression)
+    name, operands = type(expression).__name__, [traced_expression(each, values) for each in expression.args]
+    return _CONVERSIONS[name](*operands) if name in _CONVERSIONS else functools.reduce(_EXPRESSIONS[name], operands)
 
 
 class TracedInterpreter(torch.fx.Interpreter):

@@ -125,7 +125,7 @@ class TracedFormulas:
         with self._inside(call):
             result = self._by_formula(formula, call) if formula else self._by_decomposition(call, where)
             if result is NotImplemented:  # the operator stays, and the exporter will name it
-                return operator_calls.with_plain_numbers(call).run()
+                return operator_calls.run_linked(call)
         if not self._open_calls or call.target in self._users:
             self._run.on_fix(call.name, reason, where)
         return result

@@ -5,6 +5,7 @@ The tracer writes one node for the whole Function, then the formula's nodes, and
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ class ReplacedFunctions:
     def __init__(self) -> None:
         self._replaced: list[_Replaced] = []
         self._mislinked: list[tuple[torch.Tensor, torch.Value]] = []
+        self.until_apply_returns = contextlib.ExitStack()
 
     def trace(self, run_formula: Callable[[], object]) -> object:
         """From inside `Function.apply`."""
@@ -34,14 +36,18 @@ class ReplacedFunctions:
         raws = [private_torch.traced_value(each) if isinstance(each, torch.Tensor) else None for each in results]
         self._replaced.append(_Replaced(node, raws, isinstance(result, tuple)))
         self._mislinked = [(tensor, raw) for tensor, raw in zip(results, raws) if raw is not None]
+        self.until_apply_returns.enter_context(private_torch.without_copying_functions())
         return result
 
     def relink_results(self) -> None:
         """As soon as `apply` has returned, so that their sizes can be followed."""
+        self.until_apply_returns.close()
         while self._mislinked:
             tensor, raw = self._mislinked.pop()
-            private_torch.traced_value(tensor).replaceAllUsesWith(raw)  # the next Function may have its node already
-            private_torch.set_traced_value(tensor, raw)
+            old = private_torch.traced_value(tensor)
+            if old is not raw:  # as it is for an argument that the formula has handed back
+                old.replaceAllUsesWith(raw)  # the next Function may have its node already
+                private_torch.set_traced_value(tensor, raw)
 
     def remove_nodes(self) -> None:
         """Once nothing will look at them again."""

@@ -74,6 +74,7 @@ def watched(
 
     with contextlib.ExitStack() as stack:
         stack.callback(watcher.close)
+        stack.enter_context(watcher.functions.until_apply_returns)
         stack.callback(model.register_forward_pre_hook(before).remove)
         stack.callback(model.register_forward_hook(after).remove)
         stack.callback((patches := Patches()).undo)
