@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from onnxscript_ops._interface import TORCHSCRIPT, decompositions, formulas_are_available, our_formulas, overloads_named
+from onnxscript_ops._interface import TORCHSCRIPT, decompositions, our_formulas, overloads_named
 
 
 class NeedsFormulas(BaseException):
@@ -37,7 +37,7 @@ class Fallbacks:
         return True
 
     def _is_worth_trying(self, name: str) -> bool:
-        if name in self.wanted or name in self._given_up or not formulas_are_available():
+        if name in self.wanted or name in self._given_up:
             return False
         ours = {target for target, formula in our_formulas(TORCHSCRIPT).items() if not formula.fault}
         return any(each in ours or decompositions.can_serve(each) for each in overloads_named(name))

@@ -241,12 +241,13 @@ class TorchScriptHooks:
         if node is None:
             explain(error, None, untranslated, other_exporter="dynamo=True")
             return
-        name, takes_formulas = node.kind(), conversion.is_traced and formulas_are_available()
-        may_try_again = takes_formulas and self._attempt is not None and not isinstance(error, UnsupportedError)
-        if may_try_again and self._this_attempt().fallbacks.learn_from_failure(name, untranslated):
+        name = node.kind()
+        takes_formulas = conversion.is_traced and formulas_are_available() and not isinstance(error, UnsupportedError)
+        may_try_again = takes_formulas and private_torch.opset() >= LOWEST_OPSET
+        if may_try_again and self._attempt and self._attempt.fallbacks.learn_from_failure(name, untranslated):
             raise NeedsFormulas from None
         target = private_torch.formula_target_of(node) if takes_formulas else None
-        template = lines_to_fill_in(target) if target and not isinstance(error, UnsupportedError) else ""
+        template = lines_to_fill_in(target) if target else ""
         explain(error, (name, locations.of_node(node)), untranslated, "dynamo=True", template)
 
     def _remove_mutation(self, original: Callable[..., Any], graph: Any, *args: Any) -> None:

@@ -81,7 +81,7 @@ def test_an_argument_that_torch_export_pins():
 
 def test_an_argument_that_is_pinned_in_a_body():
     require("dynamo")
-    source = "pool = lambda t: F.avg_pool1d(t.T, t.size(0) // 3)\nx = torch.cond(x.sum() > 0, pool, lambda t: -pool(t), (x,))"
+    source = "pool = lambda t: t.diagonal(t.size(0) // 4 - 2).sum()\nx = torch.cond(x.sum() > 0, pool, lambda t: -pool(t), (x,))"
     model, inputs = model_with(source), batches(12, 18)
     run = runner(guarded(model, inputs, "dynamo")[0])
     assert_close(run(*inputs[0]), eager(model, inputs[0]))

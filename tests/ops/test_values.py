@@ -177,7 +177,7 @@ def test_every_convolution_that_is_grouped_by_the_batch(exporter_route):
         x = F.conv2d(x.flatten(0, 1)[None], kernels, padding=1, groups=x.size(0)).view(x.shape)
     return x
     """
-    assert not op_counts(check(source, tensors((2, 4, 5, 5), (3, 4, 5, 5)), exporter_route, tolerance=1e-3))["Conv"]
+    assert op_counts(check(source, tensors((2, 4, 5, 5), (3, 4, 5, 5)), exporter_route, tolerance=1e-3))["Scan"] == 3
 
 
 def test_a_singular_matrix_has_no_finite_inverse(exporter_route):
