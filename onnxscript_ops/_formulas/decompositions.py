@@ -159,18 +159,27 @@ def _shown_to_hold(kernel: Kernel, call: Call, sizes: _Sizes, example: _Sizes) -
     trials = [(each, _tried(captured, kernel, _resized(call, each))) for each in _other_sizes(example)]
     trials.append((example, _Verdict.AGREES))
 
-    doubts = []
-    for condition in assumptions:
-        beyond = {verdict for each, verdict in trials if not captured.holds(condition, each)}
-        if _Verdict.DIFFERS in beyond or _Verdict.AGREES not in beyond:
-            doubts.append(Doubt(condition, is_wrong_beyond=_Verdict.DIFFERS in beyond))
-
-    def is_allowed(each: _Sizes) -> bool:
-        return all(captured.holds(doubt.condition, each) for doubt in doubts)
-
-    if not is_allowed(example) or any(verdict is _Verdict.DIFFERS and is_allowed(each) for each, verdict in trials):
+    doubts = _doubts(captured, assumptions, trials)
+    if not all(captured.holds(doubt.condition, example) for doubt in doubts):
         return None
     return Decomposition(captured.graph, captured.inputs, captured.symbols, doubts)
+
+
+def _doubts(
+    captured: Decomposition, assumptions: Sequence[sympy.Basic], trials: Sequence[tuple[_Sizes, _Verdict]]
+) -> list[Doubt]:
+    """What has made a trial differ, and each assumption that no trial has cleared."""
+    import sympy
+
+    doubts, cleared = [], set()
+    for sizes, verdict in trials:
+        broken = [each for each in assumptions if not captured.holds(each, sizes)]
+        if verdict is _Verdict.AGREES:
+            cleared.update(broken)
+        elif verdict is _Verdict.DIFFERS:  # if it breaks none, this is false at every size
+            doubts.append(Doubt(sympy.Or(*broken), is_wrong_beyond=True))
+    doubts += [Doubt(each, is_wrong_beyond=False) for each in assumptions if each not in cleared]
+    return list(dict.fromkeys(doubts))
 
 
 def _captured(kernel: Kernel, call: Call, sizes: _Sizes) -> tuple[Decomposition, list[sympy.Basic]]:
