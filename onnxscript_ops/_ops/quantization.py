@@ -133,7 +133,7 @@ def _on_the_grid(b: Builder, given: Value, grid: _Grid, has_ties: bool) -> Value
     if storage is None:
         return b.cast_like(_by_arithmetic(b, x, scale, zero_point, grid), given)
     if has_ties:
-        x = b.op("Round", x * (1.0 / scale)) * scale
+        x = b.op("Round", _in_steps(x, scale)) * scale
     if (grid.lowest, grid.highest) != _STORAGE[storage]:
         low, high = ((level - zero_point) * scale for level in (grid.lowest, grid.highest))
         x = b.op("Clip", x, low, high) if grid.axis is None else b.clamp(x, low, high)
@@ -141,6 +141,11 @@ def _on_the_grid(b: Builder, given: Value, grid: _Grid, has_ties: bool) -> Value
     per_channel = {} if grid.axis is None else {"axis": grid.axis}
     levels = b.op("QuantizeLinear", x, *parameters, **per_channel)
     return b.cast_like(b.op("DequantizeLinear", levels, *parameters, **per_channel), given)
+
+
+def _in_steps(x: Value, scale: Value) -> Value:
+    """As PyTorch rounds it. ONNX Runtime's optimizer would turn `x * (1 / scale)` back into a division."""
+    return x * (2.0 / (scale * 2.0))
 
 
 def _storage_for(b: Builder, grid: _Grid) -> torch.dtype | None:
@@ -153,6 +158,6 @@ def _storage_for(b: Builder, grid: _Grid) -> torch.dtype | None:
 
 def _by_arithmetic(b: Builder, x: Value, scale: Value, zero_point: Value, grid: _Grid) -> Value:
     """PyTorch rounds before it adds a whole zero point, and after it adds one that may have a fraction."""
-    steps = x * (1.0 / scale)
+    steps = _in_steps(x, scale)
     levels = b.op("Round", steps + zero_point) if grid.has_fractions else b.op("Round", steps) + zero_point
     return (b.clamp(levels, float(grid.lowest), float(grid.highest)) - zero_point) * scale

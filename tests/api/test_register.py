@@ -119,6 +119,7 @@ def test_each_spelling_of_a_custom_operator(target, way, register):
     assert op_counts(assert_exports_as(source, source, way))["Sigmoid"] == 1
 
 
+@pytest.mark.smoke
 def test_an_operator_that_cannot_run_here_and_takes_a_size(way, register):
     register(gpu_only, lambda x, count: x * count)
     assert_exports_as("torch.ops.formulas.gpu_only(x, x.size(0))", "x * x.size(0)", way)
@@ -154,6 +155,7 @@ def test_a_function_whose_apply_was_bound_earlier(source, way, register):
     assert_exports_as(source, source, way, cube=bound)
 
 
+@pytest.mark.smoke
 def test_a_function_that_cannot_run_here_and_gives_two_results(way, register):
     register(GpuPair, lambda x: (x.sin(), x.sum(1)))
     assert_exports_as("a, b = self.pair.apply(x)\nreturn a + 1, b", "x.sin() + 1, x.sum(1)", way, pair=GpuPair)
@@ -228,7 +230,7 @@ def test_our_fixes_apply_inside_a_formula(exporter_route, register):
 def test_a_formula_that_draws_is_seeded_and_replayed(exporter_route, register):
     register(jitter, lambda x: x + torch.randn_like(x))
     model, inputs = model_of("torch.ops.formulas.jitter(x), torch.rand_like(x)"), tensors(*SHAPES)
-    proto = export(model, inputs, exporter_route, noise="seed")
+    proto = export(model, inputs, exporter_route, opset=18, noise="seed")
     assert not draws_in(proto)
     with symbolics.replay(7):
         wanted = eager(model, inputs[1])

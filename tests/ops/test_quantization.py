@@ -74,6 +74,8 @@ def test_weights_on_a_tie_get_eagers_level(weight, exporter_route):
     source = f"x[:, :1] + torch.fake_quantize_per_tensor_affine({weight}, {scale.item()}, 0, -128, 127)"
     model = model_of(source, weight=nn.Parameter(ties), one=nn.Parameter(torch.ones(240)))
     assert_quantizers(check(model, tensors(*ROWS), exporter_route), 1)
+    unfolded = {"optimize": False} if exporter_route == "dynamo" else {"do_constant_folding": False}
+    check(model, tensors(*ROWS), exporter_route, **unfolded)
 
 
 def test_weights_without_a_tie_keep_stocks_graph(exporter_route):
