@@ -43,8 +43,6 @@ _ON_SIZES: dict[object, Callable[..., Any]] = {
     math.floor: _rounded_down,
     math.ceil: _rounded_up,
     math.trunc: torch.Tensor.long,
-    torch.sym_max: _larger,
-    torch.sym_min: _smaller,
 }
 _READS: dict[str, Callable[..., Any]] = {
     "aten::sym_size": torch.Tensor.size,
@@ -101,8 +99,11 @@ class TracedInterpreter(torch.fx.Interpreter):
         super().__init__(graph)
         self.extra_traceback = False
         self._run_operator = run_operator
-        self._on_sizes = {
+        self._on_sizes: dict[object, Callable[..., Any]] = {
             **_ON_SIZES,
+            # An old torch, which must still import this module, lacks these.
+            torch.sym_max: _larger,
+            torch.sym_min: _smaller,
             torch.sym_float: lambda number: number.to(widest),
             torch.sym_sum: lambda numbers: sum(numbers[1:], numbers[0]),
         }
