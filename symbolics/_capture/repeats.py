@@ -24,6 +24,7 @@ from onnxscript_ops._interface import (
     default_generators,
     seeding_refusal,
     state_refusal,
+    where_operators_fail,
     written_tensors,
 )
 
@@ -123,7 +124,7 @@ class _Eager(torch.overrides.TorchFunctionMode):
         self.draws = {}
         self._arguments.restore_objects()  # a change to those is no hidden state
         with contextlib.suppress(Exception, SystemExit):
-            with self:
+            with where_operators_fail(), self:
                 results = call()
             self.results = tensors_in(results)
             return True

@@ -42,6 +42,7 @@ class Eager:
                 undo.callback(generator.set_state, generator.get_state())
             for module, mode in modes:
                 undo.callback(setattr, module, "training", mode)
+            undo.enter_context(where_operators_fail())
             yield
 
     def run(self, call: Call, *modes: contextlib.AbstractContextManager[Any]) -> list[torch.Tensor]:
@@ -52,7 +53,7 @@ class Eager:
         with torch.no_grad():
             try:
                 with contextlib.ExitStack() as stack:
-                    for mode in (where_operators_fail(), *modes):
+                    for mode in modes:
                         stack.enter_context(mode)
                     result = self.model(*args, **kwargs)
                 return [comparable(each) for _, each in leaves("", result)]
