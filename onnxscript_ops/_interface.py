@@ -50,4 +50,7 @@ from ._formulas.private_torch import Overload, overloads_named
 from ._formulas.registry import are_available as formulas_are_available
 from ._formulas.registry import our_formulas, register, unregister, users_formulas
 from ._formulas.template import lines_to_fill_in
+from ._objects import structure
+from ._objects.packed_call import PackedCall, is_an_output
+from ._objects.step import Step
 from ._ops.sampling import streams

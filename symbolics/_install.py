@@ -26,6 +26,7 @@ from onnxscript_ops._interface import (
 )
 
 from ._capture.paths import explore
+from ._capture.repeats import results_of_a_rehearsal
 from ._report import Fix, Report
 from ._torchscript.hooks import TorchScriptHooks
 
@@ -143,6 +144,9 @@ class _Host:
 
     def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
         return explore(subject, capture, export, self)
+
+    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> None:
+        results_of_a_rehearsal(model, export, call)
 
     def finish(self, model: Any, export: Export) -> Any:
         from ._finish import finish  # onnx is slow to import

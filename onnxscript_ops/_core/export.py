@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
+
+import torch
 
 from .errors import ExportWarning, UnsupportedError
 from .questions import Captured, Paths, Run, Subject
@@ -36,6 +38,15 @@ class Mark:
     shape: Shape | None
 
 
+@dataclass(frozen=True)
+class SizeCheck:
+    """A number in an argument, whose new value must equal the size of one output."""
+
+    name: str
+    output: int
+    dim: int
+
+
 @dataclass
 class Export:
     settings: Settings
@@ -45,6 +56,9 @@ class Export:
     has_guards: bool = False
     is_watched: bool = False  # whether the model was captured by runs that `symbolics` has planned
     open_question: str = ""  # the place of a Python condition on the input, until the paths are known
+    returns_objects: bool = False  # as far as is known
+    generators: Sequence[object] = ()  # among the arguments, which the exporter does not see
+    size_checks: Sequence[SizeCheck] = ()
     sites: list[Site] = field(default_factory=list)
     marks: dict[float, Mark] = field(default_factory=dict)
     # The name and facts of the first input, where the exporter may drop it and a draw should be tied to it.
@@ -118,6 +132,9 @@ class Host(Protocol):
 
     def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
         """Find the model's paths. `capture` calls it once, and is called once for each side that is tried."""
+
+    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> None:
+        """Make an eager call of the model, which may fail, and leave no trace of it."""
 
     def finish(self, model: Any, export: Export) -> Any:
         """Finish an onnx-ir model in place; or a ModelProto, and return a new one if it changes."""

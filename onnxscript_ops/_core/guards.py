@@ -28,6 +28,14 @@ def message(where: str) -> str:
     return f"{_MESSAGE} {os.path.basename(where)}"
 
 
+def message_about_a_number(name: str) -> str:
+    """One that the file reads from a size."""
+    return (
+        f"symbolics guard: {name} no longer equals the size that the file reads it from. "
+        "Export with an example that is past this point, and it becomes an input"
+    )
+
+
 def all_clear(b: Builder) -> Value:
     return b.const(0)
 

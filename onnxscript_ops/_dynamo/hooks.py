@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -16,13 +17,18 @@ from .._core.patching import Patches
 from .._core.questions import PathFile, Paths
 from .._formulas.private_torch import Overload
 from .._formulas.template import lines_to_fill_in
-from . import private_torch, programs
+from .._objects.packed_call import holds_objects
+from . import objects, private_torch, programs
 from .capture import conditions, paths, repairs
 from .capture.habits import Habits
 
 
 class _Refused(BaseException):
     """Carries a refusal past the exporter, which would try its other ways to capture after an `Exception`."""
+
+
+class _ReturnsObjects(BaseException):
+    """The exporter must start again, and get their tensors."""
 
 
 @dataclass
@@ -34,6 +40,7 @@ class _Attempt:
     ours: set[Any]  # the overloads that the user's table leaves to us
     opset: int
     habits: Habits
+    call: objects.ExportedCall | None  # where objects go in or come out
     paths: Paths[paths.Program] | None = None  # until they are joined
     unfinished: Any = None  # the ONNXProgram, from when it is built until it is finished
     failed: tuple[str, str] | None = None
@@ -49,12 +56,18 @@ class DynamoHooks:
         with patches.optional("generator=None and tensor_split on dynamic sizes, on the dynamo exporter"):
             patches.on_undo(repairs.kernel_repairs.hold())
 
+        for each in private_torch.DESCRIBE_SHAPES:
+            patches.hook(each, objects.describe_with_lists)
+
         def hook() -> None:
             patches.hook(private_torch.ENTRY, self._export)
             patches.hook(private_torch.PREPARE, self._prepare)
             patches.hook(private_torch.DECOMPOSITIONS, self._decompositions)
             patches.hook(private_torch.TRANSLATION, self._translate)
             patches.hook(private_torch.CAPTURE, self._capture)
+            patches.hook(private_torch.RUN, objects.run_with_lists)
+            if hasattr(private_torch.NAME_AXES.owner(), private_torch.NAME_AXES.name):
+                patches.hook(private_torch.NAME_AXES, self._name_axes)
             self._can_finish = (
                 patches.hook(private_torch.BUILD, self._build)
                 and patches.hook(private_torch.SAVE, self._finish_first)
@@ -76,7 +89,7 @@ class DynamoHooks:
         except Exception as error:
             if not first.lost_number_at or isinstance(error, UnsupportedError):
                 raise
-        second = Habits(guards_every_number=True)
+        second = Habits(guards_every_number=True, returns_objects=first.returns_objects)
         try:
             return self._attempt_with(second, original, args, kwargs)
         except Exception as error:
@@ -93,21 +106,29 @@ class DynamoHooks:
     ) -> Any:
         from .translator import Translator
 
-        export = Export(self._host.settings(), self._can_finish)
+        export = Export(self._host.settings(), self._can_finish, returns_objects=habits.returns_objects)
+        model, example, *others = args
+        call = None
+        if _is_python(model) and (habits.returns_objects or holds_objects((example, kwargs.get("kwargs")))):
+            call = objects.ExportedCall(model, example, kwargs, export, self._host)
+        own_example, options = call.exporters_arguments() if call else (example, kwargs)
         translator = Translator(export.settings, export, self._host)
         theirs = kwargs.get("custom_translation_table") or {}
         # An entry may be keyed by an operator's packet, which stands for its default overload.
         taken = {*theirs, *(getattr(key, "default", key) for key in theirs)}
         ours = {overload: entry for overload, entry in translator.table().items() if overload not in taken}
         opset = kwargs.get("opset_version") or private_torch.BASE_OPSET
-        self._thread.attempt = attempt = _Attempt(export, translator, set(ours), opset, habits)
+        self._thread.attempt = attempt = _Attempt(export, translator, set(ours), opset, habits, call)
         release = repairs.export_repairs.hold()
         try:
-            program = original(*args, **{**kwargs, "custom_translation_table": {**ours, **theirs}})
+            options = {**options, "custom_translation_table": {**ours, **theirs}}
+            program = original(model, own_example, *others, **options)
             self._finish(program)
             return program
         except _Refused as refused:
-            raise refused.args[0] from None
+            raise refused.args[0] from refused.args[0].__cause__
+        except _ReturnsObjects:
+            pass
         except Exception as error:
             unsupported = attempt.unsupported or private_torch.operator_without_a_kernel(root_cause(error))
             template = lines_to_fill_in(unsupported) if unsupported else ""
@@ -116,22 +137,35 @@ class DynamoHooks:
         finally:
             self._thread.attempt = None
             release()
+        return self._attempt_with(habits, original, args, kwargs)
 
     def _capture(self, original: Callable[..., Any], strategy: Any, model: Any, *inputs: Any, **named: Any) -> Any:
         """torch's first way to capture. Its others, which follow a failure, know nothing of paths."""
         attempt = self._attempt
-        if attempt is None or not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        if attempt is None or not _is_python(model):
             return original(strategy, model, *inputs, **named)
         capture = functools.partial(original, strategy)
         try:
-            found = paths.find_paths(capture, attempt.export, self._host, attempt.habits, model, *inputs, **named)
-        except UnsupportedError as refusal:
-            raise _Refused(refusal) from None
+            with attempt.call.unpacked() if attempt.call else contextlib.nullcontext():
+                found = paths.find_paths(capture, attempt.export, self._host, attempt.habits, model, *inputs, **named)
+        except Exception as error:
+            if attempt.habits.returns_objects and not attempt.export.returns_objects:
+                raise _ReturnsObjects from None
+            # The other ways would give the model lists in the place of its objects.
+            if isinstance(error, UnsupportedError) or attempt.call:
+                raise _Refused(error) from None
+            raise
+        if attempt.call:
+            attempt.call.name_inputs(found.example.exported)
         attempt.export.open_question, attempt.export.is_watched = "", True
         if found.example.has_markers:
             conditions.drop_markers(found.example.exported, found.conditions_of(found.example))
         attempt.paths = found if found.must_be_joined else None
         return found.example.exported
+
+    def _name_axes(self, original: Callable[..., Any], program: Any, dynamic_shapes: object) -> Any:
+        call = self._attempt.call if self._attempt else None
+        return original(program, call.axes_of_inputs() if call else dynamic_shapes)
 
     def _build(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         program = original(*args, **kwargs)
@@ -205,6 +239,10 @@ class DynamoHooks:
                 is_refusal = isinstance(root_cause(error), UnsupportedError)
                 attempt.unsupported = programs.operator_behind(culprit) if culprit and not is_refusal else None
             raise
+
+
+def _is_python(model: object) -> bool:
+    return isinstance(model, torch.nn.Module) and not isinstance(model, torch.jit.ScriptModule)
 
 
 def _decompose_if_right(attempt: _Attempt, overload: Any, decompose: Any, *args: Any, **kwargs: Any) -> Any:

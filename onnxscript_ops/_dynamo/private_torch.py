@@ -39,6 +39,13 @@ ENTRY = Hook(
 BUILD = Hook(_in(f"{_DYNAMO}._core"), "export", "model", "finishing a dynamo export's draws, and checking its file")
 SAVE = Hook(_in(f"{_DYNAMO}._onnx_program", "ONNXProgram"), "save", "self destination", BUILD.failure)
 SERIALIZE = Hook(SAVE.owner, "model_proto", "self", BUILD.failure)
+RUN = Hook(SAVE.owner, "__call__", "self ...", "calling an ONNXProgram with objects")
+NAME_AXES = Hook(SAVE.owner, "_rename_dynamic_axes", "self dynamic_shapes", "the names of the axes in objects")
+DESCRIBE_SHAPES = [
+    Hook(_in("torch.export", name), "dynamic_shapes", "self m args", f"objects in {name}")
+    for name in ("ShapesCollection", "AdditionalInputs")
+    if hasattr(getattr(torch, "export", None), name)
+]
 PREPARE = Hook(
     _in(f"{_DYNAMO}._core"),
     "_prepare_exported_program_for_export",
@@ -467,6 +474,18 @@ def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], nested: Any) -
     if all(made[id(each)] is each for each in tensors):
         return nested
     return _pytree().tree_map(lambda each: made.get(id(each), each), nested)
+
+
+def is_described_int(item: object) -> bool:
+    """How a ShapesCollection marks a number as dynamic."""
+    return type(item).__name__ == "_IntWrapper"
+
+
+def which_arguments_are_inputs(program: torch.export.ExportedProgram) -> list[bool]:
+    """For each of the flat arguments, whether the file takes it."""
+    signatures = importlib.import_module("torch.export.graph_signature")
+    specs = [each for each in program.graph_signature.input_specs if each.kind == signatures.InputKind.USER_INPUT]
+    return [not isinstance(each.arg, signatures.ConstantArgument) for each in specs]
 
 
 def is_dynamic(description: Any) -> bool:

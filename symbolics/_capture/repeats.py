@@ -109,6 +109,19 @@ class Repeats:
         return state_refusal(", ".join(names) or "its own state", where or type(self._subject.model).__name__)
 
 
+def results_of_a_rehearsal(
+    model: torch.nn.Module, export: Export, call: Callable[[], object]
+) -> list[torch.Tensor] | None:
+    """Of an eager call that leaves no trace. None if it fails."""
+    state = State((model, export.generators))
+    eager = _Eager([state], State(()))
+    try:
+        with unheard(), torch.no_grad():
+            return eager.results if eager.runs(call) else None
+    finally:
+        state.restore()
+
+
 class _Eager(torch.overrides.TorchFunctionMode):
     """Calls the model, and notes the state of the generator at each draw."""
 

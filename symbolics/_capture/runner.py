@@ -48,7 +48,8 @@ class Runner(Generic[Captured]):
 
     def __init__(self, subject: Subject, capture: Callable[[Run], Captured], links: Links, export: Export) -> None:
         self._capture, self._links, self._runs_on_stand_ins = capture, links, subject.runs_on_stand_ins
-        self._roots, self._axes = (subject.model, subject.arguments), Axes(subject.axes, subject.runs_on_stand_ins)
+        self._roots = subject.model, subject.arguments, export.generators
+        self._axes = Axes(subject.axes, subject.runs_on_stand_ins)
         self._states = [State(self._roots)]
         self._call_on = subject.call_on
         self._rehearsal: Rehearsal | None = None

@@ -32,7 +32,7 @@ def finish(model: Any, export: Export) -> onnx.ModelProto | None:
     guards.require_survival((node.name for node in survey.nodes), export)
     refuse_at_an_old_opset(survey, export)
     searches = has_sequences, narrow_nodes, vector_extremes, padded_pools, loops_over_groups
-    if survey.has_draws or any(finds(survey) for finds in searches):
+    if survey.has_draws or export.size_checks or any(finds(survey) for finds in searches):
         from .passes import run_passes  # onnx-ir takes a second to import, which most TorchScript exports are spared
 
         finished, outline = run_passes(model, export, survey)

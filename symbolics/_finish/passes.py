@@ -24,6 +24,7 @@ from .runtime_draws import check_the_seed, draw_in_float32, give_draws_an_axis, 
 from .scans import scan_over_groups
 from .seed_input import compute_noise_from_a_seed
 from .seeds import seed_draws
+from .size_checks import check_sizes
 from .vector_extremes import lift_vector_extremes
 from .wider_types import widen
 
@@ -38,7 +39,7 @@ def run_passes(
     from_opset_11 = (
         (lift_vector_extremes, unpack_known_sequences, scan_over_groups) if file.opset >= LOWEST_OPSET else ()
     )
-    for rewrite in (widen, count_the_padding, *from_opset_11):
+    for rewrite in (widen, count_the_padding, *from_opset_11, check_sizes):
         rewrite(file)
     if survey.has_draws:
         keeps_calls = export.settings.noise == "runtime" and export.settings.runtime is None

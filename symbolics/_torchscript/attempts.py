@@ -16,10 +16,10 @@ import torch
 from onnxscript_ops._interface import Captured, Export, Host, Paths, Run, Settings, Subject, add_note
 
 from .._capture.paths import explore
-from . import facts
 from .fallbacks import Fallbacks, NeedsFormulas
 from .script.evaluation import CannotEvaluate
 from .trace.paths import Trace
+from .trace.ways import TracedCall, UsersCall, Way
 from .weights import LightFile
 
 
@@ -54,8 +54,9 @@ class Attempt:
     dynamic_axes: dict[str, Any] = field(default_factory=dict)
     given: int = 0  # how many arguments the caller has passed by position
     evaluates: bool = False  # a script
-    fixes_flags: bool = False  # of a trace: keeps Python's booleans out of the graph's inputs
-    may_trip_on_flags: bool = False  # while a model that takes booleans is traced
+    users_call: UsersCall | None = None  # of a trace
+    call: TracedCall | None = None  # unless the exporter calls the model in its own way
+    is_tracing: bool = False
     fallbacks: Fallbacks = field(default_factory=Fallbacks)  # of a trace
     path: PathConversion | None = None  # if it converts one path of several, and writes no file
     must_be_sound: bool = False
@@ -63,6 +64,10 @@ class Attempt:
     muting: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # of the exporter's log
     light_file: LightFile | None = None
     fixes: list[tuple[str, str, str]] = field(default_factory=list)
+
+    def call_as(self, call: TracedCall) -> None:
+        self.call, self.input_names = call, call.input_names
+        self.on_fix("arguments", "the tracer cannot make this call, or take its results", "")
 
     def settings(self) -> Settings:
         return self.host.settings()
@@ -72,6 +77,9 @@ class Attempt:
 
     def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
         return explore(subject, capture, export, self)
+
+    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> None:
+        self.host.rehearse(model, export, call)
 
     def finish(self, model: Any, export: Export) -> Any:
         finished = self.host.finish(model, export)
@@ -112,36 +120,37 @@ def export_script(run: Callable[[Attempt], Any], new: Callable[..., Attempt], ev
     if not isinstance(failure, Unsound):
         first.announce()
         raise failure
-    return export_once(run, new(evaluates=evaluates_first))
-
-
-def export_trace(run: Callable[[Attempt], Any], new: Callable[..., Attempt]) -> Any:
-    attempt = new()
-    while True:
-        fixes_flags = attempt.fixes_flags
-        try:
-            return export_once(run, attempt)
-        except NeedsFormulas:
-            pass
-        except TypeError:  # a boolean has become a tensor, which a torch function does not take for one
-            if fixes_flags or not attempt.may_trip_on_flags:
-                raise
-            fixes_flags = True
-        attempt = new(fixes_flags=fixes_flags, fallbacks=attempt.fallbacks)
-
-
-def export_once(run: Callable[[Attempt], Any], attempt: Attempt) -> Any:
+    last = new(evaluates=evaluates_first)
     try:
-        return run(attempt)
-    except NeedsFormulas:
-        attempt.fixes.clear()
-        raise
+        return run(last)
     finally:
-        attempt.announce()
+        last.announce()
 
 
-def has_flags(args: Any) -> bool:
-    return any(isinstance(each, bool) for each in facts.leaves(args))
+def export_trace(run: Callable[[Attempt], Any], new: Callable[..., Attempt], call: UsersCall | None) -> Any:
+    """`call` is None where only the exporter's own way to call the model is open."""
+    way, fallbacks, returns_objects = call.first_way() if call else Way.STOCKS, Fallbacks(), False
+    while True:
+        attempt = new(fallbacks=fallbacks, users_call=call)
+        attempt.export.returns_objects = returns_objects
+        if call and way is not Way.STOCKS:
+            attempt.call_as(TracedCall(call, way, attempt.export, attempt))
+        try:
+            results = run(attempt)
+        except NeedsFormulas:
+            continue
+        except Exception:
+            has_found_objects = attempt.export.returns_objects and not returns_objects
+            if call and has_found_objects:
+                way, returns_objects = Way.AS_CALLED if way is Way.STOCKS else way, True
+            elif call and (next_way := call.way_after(way, attempt.is_tracing)):
+                way = next_way
+            else:
+                attempt.announce()
+                raise
+        else:
+            attempt.announce()
+            return results
 
 
 @contextlib.contextmanager

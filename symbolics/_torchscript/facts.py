@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Facts, Shape
+from onnxscript_ops._interface import Facts, Shape, structure
 
 from . import private_torch
 
@@ -49,9 +49,18 @@ def all_nodes(block: Any) -> Iterator[Any]:
 
 def leaves(nested: Any) -> list[Any]:
     """The arguments of a model that become inputs of its graph."""
-    if isinstance(nested, (list, tuple, dict)):
-        return [leaf for each in (nested.values() if isinstance(nested, dict) else nested) for leaf in leaves(each)]
-    return [nested] if isinstance(nested, (torch.Tensor, bool, int, float)) else []
+    items = (each.item for each in structure.leaves(nested, is_leaf=_is_leaf_of_a_trace))
+    return [each for each in items if isinstance(each, (torch.Tensor, *structure.NUMBERS))]
+
+
+def is_traceable(nested: object) -> bool:
+    """Whether the tracer can take it apart."""
+    items = (each.item for each in structure.leaves(nested, is_leaf=_is_leaf_of_a_trace))
+    return not any(structure.is_object(each) or structure.is_container(each) for each in items)
+
+
+def _is_leaf_of_a_trace(item: object) -> bool:
+    return not isinstance(item, (list, tuple, dict))
 
 
 def inputs_of(node: Any) -> list[Any]:

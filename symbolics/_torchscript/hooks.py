@@ -32,7 +32,7 @@ from .recovery import rank_zero
 from .recovery.example_sizes import ExampleSizes
 from .script import evaluation, optional_arguments, script_repairs, state
 from .symbolic import Symbolics
-from .trace import paths, probe, tracing
+from .trace import paths, probe, tracing, ways
 from .weights import LightFile
 
 _LARGEST_READ = 1024  # elements of a weight
@@ -84,8 +84,10 @@ class TorchScriptHooks:
 
         def run(attempt: Attempt, **changed: object) -> Any:
             outer, self._attempt = self._attempt, attempt
+            if call := attempt.call:
+                changed.update(args=call.inputs, input_names=call.input_names, output_names=call.output_names)
             try:
-                with _sparing_older_objects():
+                with _sparing_older_objects(), call.unpacked() if call else contextlib.nullcontext():
                     return original(**{**given, **changed})
             except HasBranches as found:
                 found_paths = found.paths
@@ -99,7 +101,8 @@ class TorchScriptHooks:
         if attempts.is_script(given["model"]) and self._can_evaluate and aten.torch_version() >= (2, 0):
             # The target runtimes lack the sequences that the exporter makes of lists.
             return attempts.export_script(run, new, evaluates_first=self._host.settings().runtime is not None)
-        return attempts.export_trace(run, new)
+        users_call = ways.UsersCall(given) if ways.UsersCall.can_be_made(given["model"]) else None
+        return attempts.export_trace(run, new, users_call)
 
     def _finished(self, file: bytes, complete: Callable[[bytes], bytes] = bytes) -> bytes:
         import onnx
@@ -163,6 +166,8 @@ class TorchScriptHooks:
         if attempt.path:
             self._traced_inputs = attempt.path.trace.inputs
             return attempt.path.trace.keeping(attempt.path.conditions)
+        if attempt.call:  # without the defaults that the exporter has added
+            args = attempt.call.inputs
         inputs = tracing.describe_inputs(model, args, attempt.input_names, attempt.dynamic_axes)
         if isinstance(model, torch.nn.Module):
             captured = self._only_path(functools.partial(original, model), model, args, inputs, attempt)
@@ -174,11 +179,13 @@ class TorchScriptHooks:
     def _only_path(
         self, capture: Callable[..., Any], model: Any, args: Sequence[Any], inputs: probe.Inputs, attempt: Attempt
     ) -> paths.Graph:
-        attempt.may_trip_on_flags = attempts.has_flags(args)
-        found = paths.find_paths(
-            capture, model, args, inputs, attempt.fixes_flags, attempt.fallbacks, attempt.export, self._listener()
-        )
-        attempt.may_trip_on_flags = False
+        expected = None
+        if attempt.users_call and attempt.call is None:
+            expected = attempt.users_call.expected_results(attempt.export)
+        attempt.is_tracing = True
+        found = paths.find_paths(capture, model, args, inputs, attempt.fallbacks, attempt.export, self._listener())
+        ways.require_results(found.example.captured.results, expected)
+        attempt.is_tracing = False
         if found.must_be_joined and attempt.export.will_finish:
             raise HasBranches(found)
         if found.must_be_joined:

@@ -392,3 +392,10 @@ def without_dispatch_mode(mode: Any) -> contextlib.AbstractContextManager[Any]:
 def read_scalar() -> Any:
     """The operator that takes the number out of a tensor."""
     return torch.ops.aten._local_scalar_dense.default
+
+
+def register_first_pre_hook(model: torch.nn.Module, hook: Callable[..., object]) -> torch.utils.hooks.RemovableHandle:
+    """torch 1.13 has no `prepend`."""
+    handle = model.register_forward_pre_hook(hook)
+    model._forward_pre_hooks.move_to_end(handle.id, last=False)  # type: ignore[attr-defined]
+    return handle

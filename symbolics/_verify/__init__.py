@@ -64,11 +64,12 @@ def verify(
         raise ValueError(f"runs must be at least {_FEWEST_RUNS}, not {runs}")
     eager = Eager(model)
     all_calls = calls.parse(eager.model, inputs, kwargs)
-    with tempfile.TemporaryDirectory() as folder, eager.isolated():
+    with tempfile.TemporaryDirectory() as folder, eager.isolated(all_calls):
         runtime = None if runner else OnnxRuntime([providers] if isinstance(providers, str) else providers)
         try:
             file = OnnxFile(as_path(onnx_file, Path(folder, "model.onnx")))
             run = runtime.open(file) if runtime else through(runner, file)  # type: ignore[arg-type]
         except FileFailure as failure:
             return Verification(error=str(failure))
+        eager.input_names = [each.name for each in file.inputs]
         return Session(eager, file, run, runtime, Tolerance(rtol, atol), runs).verify(all_calls, locate, resize)

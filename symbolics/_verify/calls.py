@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import inspect
 import itertools
@@ -10,6 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+
+from onnxscript_ops._interface import structure
 
 _MOST_READINGS = 8
 
@@ -20,16 +23,27 @@ class Call:
     kwargs: dict[str, Any]
     named: dict[str, Any]  # every argument, defaults included, in the order of the signature
 
+    def with_tensors(self, copies: Mapping[int, torch.Tensor]) -> Call:
+        """A copy, in which each tensor is replaced by the one under its id. A generator goes on drawing."""
+        kept = {id(each): each for each in self.generators()}
+        return Call(*copy.deepcopy((self.args, self.kwargs, self.named), {**kept, **copies}))
 
-def leaves(name: str, nested: Any) -> Iterator[tuple[str, Any]]:
-    """The tensors and numbers in a nested value, in the exporters' order and with dynamo's names."""
-    if dataclasses.is_dataclass(nested) and not isinstance(nested, (type, Mapping)):
-        nested = {field.name: getattr(nested, field.name) for field in dataclasses.fields(nested)}
-    if isinstance(nested, (Mapping, list, tuple)):
-        for key, item in nested.items() if isinstance(nested, Mapping) else enumerate(nested):
-            yield from leaves(f"{name}_{key}", item)
-    elif isinstance(nested, (torch.Tensor, bool, int, float)):
-        yield name, nested
+    def generators(self) -> list[torch.Generator]:
+        return [each.item for each in structure.leaves(self.named) if isinstance(each.item, torch.Generator)]
+
+
+def tensors_in(nested: object) -> list[torch.Tensor]:
+    return [each.item for each in structure.tensors_in(nested)]
+
+
+def _values_in(nested: object) -> list[structure.Leaf]:
+    """The tensors and numbers, in the exporters' order."""
+    return [each for each in structure.leaves(nested) if isinstance(each.item, (torch.Tensor, *structure.NUMBERS))]
+
+
+def _names_for(leaf: structure.Leaf) -> list[str]:
+    """Ours, and the dynamo exporter's."""
+    return [leaf.name, "_".join(map(str, leaf.path))]
 
 
 def parse(model: Any, inputs: Any, shared: Mapping[str, Any] | None) -> list[Call]:
@@ -76,7 +90,11 @@ def _call(signature: inspect.Signature | None, given: Any, shared: Mapping[str, 
             problems.append(f"wrong number of inputs for the model, which takes {signature}: {problem}")
             continue
         bound.apply_defaults()
-        return Call(args, kwargs, dict(bound.arguments))
+        named = dict(bound.arguments)
+        for each in signature.parameters.values():
+            if each.kind is each.VAR_KEYWORD:  # its entries are named by their keywords alone
+                named.update(named.pop(each.name))
+        return Call(args, kwargs, named)
     raise ValueError(problems[0])
 
 
@@ -84,17 +102,16 @@ def feeds(call: Call, wanted: Sequence[Any]) -> list[dict[str, Any]]:
     """The ways in which the call's arguments can fill the file's inputs, likeliest first."""
     names = [each.name for each in wanted]
     whole = any(each.type.startswith("seq") for each in wanted)  # a scripted List[Tensor] stays one input
-    offered = [
-        leaf for name, value in call.named.items() for leaf in ([(name, value)] if whole else leaves(name, value))
-    ]
-    by_name = dict(offered)
-    plain = [re.sub(r"\.\d+$", "", name) for name in names]
+    arguments = [structure.Leaf((name,), value) for name, value in call.named.items()]
+    offered = arguments if whole else _values_in(call.named)
+    by_name = {name: each.item for each in offered for name in _names_for(each)}
+    plain = [name if name in by_name else re.sub(r"\.\d+$", "", name) for name in names]
     if len(set(plain)) == len(plain) and all(name in by_name for name in plain):
         return [{name: by_name[key] for name, key in zip(names, plain)}]
 
-    values = [value for _, value in offered if value is not None]
+    values = [each.item for each in offered if each.item is not None and _may_be_an_input(each, names)]
     # The dynamo exporter keeps keyword arguments in the order they were passed.
-    as_passed = [value for _, value in leaves("", (call.args, call.kwargs))]
+    as_passed = [each.item for each in _values_in((call.args, call.kwargs)) if _may_be_an_input(each, ())]
     found: dict[tuple[int, ...], dict[str, Any]] = {}
     for order in (values, as_passed):
         for chosen in itertools.islice(_fitting(order, list(wanted)), _MOST_READINGS):
@@ -108,6 +125,11 @@ def feeds(call: Call, wanted: Sequence[Any]) -> list[dict[str, Any]]:
         f"wrong number of inputs for the file, which takes {len(names)} ({', '.join(names)}): "
         f"the arguments hold {len(tensors)} tensor(s), and no choice among them fits"
     )
+
+
+def _may_be_an_input(leaf: structure.Leaf, names: Sequence[str]) -> bool:
+    """A number in an object is one only under its own name."""
+    return isinstance(leaf.item, torch.Tensor) or not leaf.is_in_an_object or leaf.name in names
 
 
 def _fitting(values: list[Any], wanted: list[Any]) -> Iterator[list[Any]]:

@@ -15,7 +15,7 @@ import torch
 from onnxscript_ops._interface import UnsupportedError
 
 from . import rounding
-from .calls import Call, leaves
+from .calls import Call, tensors_in
 from .eager import Eager, are_equal
 from .file import FileFailure
 from .result import BY_DISTRIBUTION, UNDER_NOISE, Check
@@ -131,7 +131,7 @@ class Comparison:
     def _nudge(self, want: Outputs) -> float:
         """As much as rounding can move a probability."""
         stored = self.eager.model.parameters() if isinstance(self.eager.model, torch.nn.Module) else ()
-        tensors = (*want, *stored, *(each for _, each in leaves("", self.call.named) if isinstance(each, torch.Tensor)))
+        tensors = (*want, *stored, *tensors_in(self.call.named))
         return max([2.0**-18, *(torch.finfo(each.dtype).eps for each in tensors if each.is_floating_point())])
 
     def _under_noise(self, noises: Noises) -> list[Check]:

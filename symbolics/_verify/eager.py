@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import pickle
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import default_generators, where_operators_fail
+from onnxscript_ops._interface import Step, default_generators, is_an_output, structure, where_operators_fail
 
-from .calls import Call, leaves
+from .calls import Call, tensors_in
 
 
 class Eager:
     def __init__(self, model: Any) -> None:
         self.model = model.module() if hasattr(model, "graph_signature") else model  # an ExportedProgram
         self._modules = list(self.model.modules()) if isinstance(self.model, torch.nn.Module) else []
+        self.input_names: Sequence[str] = ()  # of the file
         self._buffers: list[tuple[torch.nn.Module, str, torch.Tensor, torch.Tensor]] = []
 
     def _generators(self) -> list[torch.Generator]:
@@ -28,7 +28,7 @@ class Eager:
         return [*default_generators(), *own]
 
     @contextlib.contextmanager
-    def isolated(self) -> Iterator[None]:
+    def isolated(self, calls: Sequence[Call] = ()) -> Iterator[None]:
         self._buffers = [
             (module, name, buffer, buffer.detach().clone())
             for module in self._modules
@@ -38,25 +38,30 @@ class Eager:
         with contextlib.ExitStack() as undo:
             undo.callback(random.setstate, random.getstate())
             undo.callback(np.random.set_state, np.random.get_state())
-            for generator in self._generators():
+            for generator in (*self._generators(), *(each for call in calls for each in call.generators())):
                 undo.callback(generator.set_state, generator.get_state())
             for module, mode in modes:
                 undo.callback(setattr, module, "training", mode)
             undo.enter_context(where_operators_fail())
             yield
 
+    def _in_the_file(self, outputs: Sequence[structure.Leaf]) -> list[structure.Leaf]:
+        """A number in an object comes out only if the file takes it too, and then last."""
+        numbers = [each for each in outputs if not is_an_output(each)]
+        counters = [each for each in numbers if each._replace(path=each.path[1:]).name in self.input_names]
+        return [*filter(is_an_output, outputs), *counters]
+
     def run(self, call: Call, *modes: contextlib.AbstractContextManager[Any]) -> list[torch.Tensor]:
         """The flattened outputs. Every run starts from the same buffers and arguments."""
-        tensors = (each for _, each in leaves("", (call.args, call.kwargs)) if isinstance(each, torch.Tensor))
-        copies: dict[int, Any] = {id(tensor): tensor.detach().clone() for tensor in tensors}
-        args, kwargs = copy.deepcopy((call.args, call.kwargs), copies)
+        call = call.with_tensors({id(each): each.detach().clone() for each in tensors_in(call.named)})
+        step = Step(call.named)
         with torch.no_grad():
             try:
                 with contextlib.ExitStack() as stack:
                     for mode in modes:
                         stack.enter_context(mode)
-                    result = self.model(*args, **kwargs)
-                return [comparable(each) for _, each in leaves("", result)]
+                    result = self.model(*call.args, **call.kwargs)
+                return [comparable(each.item) for each in self._in_the_file(step.outputs(result))]
             finally:
                 for module, name, buffer, saved in self._buffers:
                     if getattr(module, name) is not buffer:

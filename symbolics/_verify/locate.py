@@ -13,7 +13,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from .calls import leaves
+from .calls import tensors_in
 from .comparison import Comparison
 from .eager import comparable
 from .file import OnnxFile
@@ -71,7 +71,7 @@ def _recording(model: torch.nn.Module, calls: list[_Call]) -> Iterator[None]:
                 open_.append(re.split(r"\.(?!\d+(?:\.|$))", name)[-1])
 
             def after(module: Any, _: Any, result: Any, name: str = name) -> None:
-                outputs = [comparable(each) for _, each in leaves("", result) if isinstance(each, torch.Tensor)]
+                outputs = [comparable(each) for each in tensors_in(result)]
                 calls.append(_Call(name, "/".join(open_), type(module).__name__, outputs))
                 open_.pop()
 

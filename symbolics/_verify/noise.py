@@ -17,7 +17,7 @@ from .._finish.record import Entry, read_record
 from .._replay import stream
 from .._replay.mode import drawing_from
 from . import cuts
-from .calls import Call, leaves
+from .calls import Call, tensors_in
 from .cuts import Misfit
 from .file import FileFailure, Input, OnnxFile
 from .runtime import OnnxRuntime, Run
@@ -130,5 +130,5 @@ def _added_inputs(file: OnnxFile, mode: str | None, call: Call) -> list[Input]:
     named = [each for each in file.inputs if _ADDED_INPUT.fullmatch(each.name)]
     if mode is not None:
         return named if mode != "runtime" else []
-    tensors = sum(isinstance(each, torch.Tensor) for _, each in leaves("", call.named))
+    tensors = len(tensors_in(call.named))
     return named if tensors < len(file.inputs) and not file.draws else []

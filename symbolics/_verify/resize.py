@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from .calls import Call, leaves
+from .calls import Call, tensors_in
 from .eager import Eager
 from .file import Input
 
@@ -50,13 +49,13 @@ def resized_calls(
 
 def _resized(eager: Eager, call: Call, axes: _Axes, sizes: Mapping[str, int]) -> Call | None:
     """New positions repeat old ones, so that indices and masks stay valid."""
-    copies: dict[int, Any] = {id(each): each for _, each in leaves("", call.named) if isinstance(each, torch.Tensor)}
+    copies = {id(each): each for each in tensors_in(call.named)}
     for name, size in sizes.items():
         for tensor, axis in {(id(tensor), axis): (tensor, axis) for tensor, axis in axes[name]}.values():
             old = tensor.shape[axis]
             places = torch.cat([torch.arange(old), torch.arange(size - old).flip(0) % old]).to(tensor.device)
             copies[id(tensor)] = copies[id(tensor)].detach().index_select(axis, places)
-    other = Call(*copy.deepcopy((call.args, call.kwargs, call.named), copies))
+    other = call.with_tensors(copies)
     try:
         eager.run(other)
     except Exception:

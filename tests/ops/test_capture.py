@@ -179,4 +179,4 @@ def test_a_boolean_default_that_a_torch_function_refuses_as_a_tensor():
     model = model_of("F.max_pool1d(x, 3, ceil_mode=up)", "x, up=True")
     with symbolics.installed() as report:
         check(model, tensors(*SEQUENCES), "trace")
-    assert "boolean argument" in {fix.operator for fix in report}
+    assert "arguments" in {fix.operator for fix in report}

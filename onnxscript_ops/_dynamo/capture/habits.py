@@ -16,3 +16,4 @@ class Habits:
     # may still keep that number linked, so a guard is the last resort.
     lost_number_at: str = ""
     guards_every_number: bool = False
+    returns_objects: bool = False

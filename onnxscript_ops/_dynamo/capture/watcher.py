@@ -16,6 +16,7 @@ from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, Run
 from ..._core.truths import TRUTHS, as_a_number
 from ..._formulas.checks import failure_in_a_formula
+from ..._objects.packed_call import holds_objects
 from .. import formulas, private_torch
 from . import callers
 from .assumptions import Record
@@ -123,6 +124,7 @@ class Watcher:
         if self._depth == 1:
             self._squeezes.forget()
             self._run.signs.after_forward()
+            self._habits.returns_objects |= holds_objects(results)
         if self._depth == 1 and (self.kept or self.axes):
             leaves, nesting = private_torch.flat_results(results)
             self.form = nesting, tuple(each.dtype if isinstance(each, torch.Tensor) else None for each in leaves)

@@ -73,7 +73,6 @@ def find_paths(
     model: torch.nn.Module,
     args: Sequence[object],
     inputs: Inputs,
-    fixes_flags: bool,
     fallbacks: Fallbacks,
     export: Export,
     host: Host,
@@ -98,7 +97,7 @@ def find_paths(
         for dim, name in names.items()
     ]
     with checking_formulas(model, lambda: call_on(torch.clone)()) as used:
-        options = tracing.Options(export.settings, fixes_flags, fallbacks, used)
+        options = tracing.Options(export, fallbacks, used)
         return host.explore(Subject(model, args, call_on, axes, runs_on_stand_ins=False), trace, export)
 
 

@@ -9,7 +9,16 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Assumption, Formula, Patches, Run, Settings, UnsupportedError, aten, is_the_users
+from onnxscript_ops._interface import (
+    Assumption,
+    Export,
+    Formula,
+    Patches,
+    Run,
+    UnsupportedError,
+    aten,
+    is_the_users,
+)
 
 from .. import facts, private_torch
 from ..fallbacks import Fallbacks
@@ -27,8 +36,7 @@ from .watcher import Watcher, reads_mode
 class Options:
     """What all the traces of one attempt share."""
 
-    settings: Settings
-    fixes_flags: bool
+    export: Export
     fallbacks: Fallbacks
     used_formulas: set[Formula]
 
@@ -38,18 +46,14 @@ def watched(
     model: torch.nn.Module, args: Sequence[Any], inputs: probe.Inputs, run: Run, options: Options
 ) -> Iterator[Mapping[int, torch.Value]]:
     """Gives the conditions that the run keeps. They become the graph's first outputs."""
-    watcher, depth = Watcher(run, options.settings), 0
+    watcher, depth = Watcher(run, options.export.settings), 0
 
-    def before(_: Any, traced: tuple[Any, ...]) -> Any:
+    def before(_: Any, traced: object) -> None:
         nonlocal depth
         depth += 1
         if depth == 1 and (graph := private_torch.graph_being_traced()):
             run.signs.before_forward()
             watcher.open(OpenTrace(graph, inputs), Losses(graph, python_floats.is_float64_model(model, args)))
-            if options.fixes_flags:
-                run.on_fix("boolean argument", "the tracer makes a tensor of it, which a torch function refuses", "")
-                return tuple(given if isinstance(given, bool) else each for given, each in zip(args, traced))
-        return None
 
     def after(_: Any, traced: Any, results: Any) -> Any:
         nonlocal depth
@@ -61,6 +65,7 @@ def watched(
                 f"a torch call in {watcher.failed_at} fails and the model goes on, after which the tracer cannot. "
                 "Test the condition with an `if`, or use dynamo=True."
             )
+        options.export.returns_objects |= not facts.is_traceable(results)
         results = watcher.with_plain_numbers(results)
         watcher.close()
         run.signs.after_forward()
@@ -75,7 +80,7 @@ def watched(
     with contextlib.ExitStack() as stack:
         stack.callback(watcher.close)
         stack.enter_context(watcher.functions.until_apply_returns)
-        stack.callback(model.register_forward_pre_hook(before).remove)
+        stack.callback(private_torch.register_first_pre_hook(model, before).remove)
         stack.callback(model.register_forward_hook(after).remove)
         stack.callback((patches := Patches()).undo)
         patches.hook(private_torch.NAME_VALUES, lambda original: callers.variable_name)
