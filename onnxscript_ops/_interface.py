@@ -14,7 +14,7 @@ from ._core.errors import (
 )
 from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Host, Site
 from ._core.file_builder import FileBuilder
-from ._core.generators import RandomState, default_generators
+from ._core.generators import RandomState, default_generators, without_generator
 from ._core.guards import announce as announce_guards
 from ._core.lineage import DATA, Lineage, describe_tensor
 from ._core.locations import describe, frames_in, is_ours, is_the_users

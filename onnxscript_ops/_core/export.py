@@ -117,6 +117,14 @@ class Export:
             self.refuse_if_strict(str(refusal))
             return made
 
+    def warn_of_a_generator(self, operator: str) -> None:
+        """One that the model holds. The noise of one that the caller passes follows the `noise` setting."""
+        self.warn_once(
+            "generator",
+            f"{operator}: ONNX has no generator objects, so this is exported as an ordinary draw and the "
+            "generator's seed is lost. Pass seed= to symbolics for results that repeat.",
+        )
+
     def warn_once(self, topic: Hashable, message: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
@@ -34,3 +34,9 @@ def keeping_the_random_state() -> Iterator[None]:
         yield
     finally:
         before.restore()
+
+
+def without_generator(kwargs: Mapping[str, object], generators: Sequence[object]) -> dict[str, object]:
+    """The keywords of a torch call, less its generator if that is one of these."""
+    is_one = any(kwargs.get("generator") is each for each in generators)
+    return {name: each for name, each in kwargs.items() if name != "generator" or not is_one}

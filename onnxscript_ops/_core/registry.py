@@ -48,11 +48,7 @@ class Operator:
 
     def lower(self, b: Builder, arguments: Mapping[str, Any]) -> Any:
         if arguments.get("generator") is not None:
-            b.export.warn_once(
-                "generator",
-                f"{b.name}: ONNX has no generator objects, so this is exported as an ordinary draw and the "
-                "generator's seed is lost. Pass seed= to symbolics for results that repeat.",
-            )
+            b.export.warn_of_a_generator(b.name)
         return call_by_name(self.lowering, arguments, b)
 
 

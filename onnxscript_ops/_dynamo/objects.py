@@ -121,7 +121,7 @@ class ExportedCall:
 
 def split_keywords(args: tuple, kwargs: Mapping[str, object] | None) -> tuple[tuple, dict[str, object]]:
     """The exporter takes a dict at the end of `args` for keywords."""
-    if not kwargs and args and isinstance(args[-1], dict):
+    if not kwargs and args and type(args[-1]) is dict:
         return args[:-1], args[-1]
     return args, dict(kwargs or {})
 

@@ -378,6 +378,13 @@ def is_equality(expression: Expression, answer: bool) -> bool:
     return getattr(expression, "rel_op", "") == ("==" if answer else "!=")
 
 
+def is_only_renamed(truth: Any, expression: Expression) -> bool:
+    """Whether each of its sizes is still dynamic, though perhaps known to equal another."""
+    replaced = truth.node.shape_env.replacements
+    symbols = expression.free_symbols
+    return bool(symbols) and all(replaced.get(symbol, symbol).free_symbols for symbol in symbols)
+
+
 def is_narrowed(truth: Any, expression: Expression) -> bool:
     """Whether torch.export has put something in the place of a symbol of `expression`, as it was when it was asked."""
     replaced = truth.node.shape_env.replacements

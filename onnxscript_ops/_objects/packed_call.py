@@ -12,6 +12,7 @@ import torch
 
 from .._core.errors import UnsupportedError
 from .._core.export import Export, Host, SizeCheck
+from .._core.questions import StandIn
 from . import structure
 from .counters import Counter, counter_for, is_a_counter
 from .step import OUTPUT, Change, Step
@@ -184,4 +185,6 @@ def _as_tensor(item: object, dtype: torch.dtype | None = None) -> torch.Tensor:
         dtype = torch.bool
     elif dtype is None and isinstance(item, (int, torch.SymInt)):
         dtype = torch.int64
+    if issubclass(type(item), StandIn):  # which the tracer follows through arithmetic
+        return torch.ones((), dtype=dtype) * item
     return torch.scalar_tensor(item, dtype=dtype)

@@ -140,6 +140,14 @@ class Runner(Generic[Captured]):
         with unheard():
             return self._rehearsal.line_of_raise(number) == line
 
+    def rejects_other_side(self, question: Question) -> bool:
+        """Whether the model fails eagerly at all the sizes that lead there. Far quicker than a capture."""
+        return bool(question.other_sizes) and self._runs_eagerly and all(map(self._fails_eagerly, question.other_sizes))
+
+    @functools.cached_property
+    def _runs_eagerly(self) -> bool:
+        return not self._fails_eagerly(self._axes.example)
+
     def other_side(self, parent: Run, number: int) -> Outcome:
         *earlier, question = parent.questions[: number + 1]
         plan = dataclasses.replace(parent.plan, questions=[*earlier, question.answered_otherwise()], later_answers={})
@@ -157,12 +165,19 @@ class Runner(Generic[Captured]):
 
     def _on_other_sizes(self, forced: Plan, question: Question) -> Outcome:
         """At sizes that really lead there, if some are known. Otherwise the answer is forced."""
+        # torch.export makes a size of 1 static, and then the graph differs even if the model has done the same.
+        if self._runs_on_stand_ins and any(1 in sizes.values() for sizes in question.other_sizes[:1]):
+            run, end = self.run(dataclasses.replace(forced, forces_sizes=True))
+            if isinstance(end, Path):
+                return run, end
         failures = []
         for sizes in question.other_sizes:
             run, end = self.run(dataclasses.replace(forced, sizes=sizes, forces_sizes=False))
             if not isinstance(end, Gap):
                 return run, end
             failures.append((run, end))
+            if run.has_followed_the_plan and not run.has_returned and self.rejects_other_side(question):
+                return run, LIKELY_A_CHECK
 
         reached = [failure for failure in failures if failure[0].has_followed_the_plan]
         if reached:  # that side fails even on inputs that lead there

@@ -104,6 +104,10 @@ class Search(Generic[Captured]):
         if len(self._gaps[stack]) >= _MOST_GAPS_RUN:
             fork.sides[answer] = self._gaps[stack][-1]
             return
+        # This part of the tree is behind a guard anyway.
+        if isinstance(pending.end, Gap) and self._runner.rejects_other_side(pending.run.questions[fork.number]):
+            fork.sides[answer] = LIKELY_A_CHECK
+            return
         raising_line = self._raising_lines.get(stack.line)
         if raising_line and self._runner.raises_at(raising_line, pending.run, fork.number):
             fork.sides[answer] = Check()

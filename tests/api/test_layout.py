@@ -12,6 +12,7 @@ from onnxscript_ops._core import aten
 from onnxscript_ops._core.registry import operators
 
 ROOT = Path(__file__).parents[2]
+LIBRARIES = {"torchvision": "torchvision", "transformers": "transformers.integrations.moe"}  # that define operators
 
 
 def imported_modules(package):
@@ -37,7 +38,7 @@ def argument_names(overload):
         schemas = [aten.schema_of(getattr(importlib.import_module(namespace), name))]
     else:
         name, _, suffix = name.partition(".")
-        found = aten.schemas(f"{namespace}::{name}" if namespace in ("prims", "torchvision") else name)
+        found = aten.schemas(f"{namespace}::{name}" if namespace in ("prims", *LIBRARIES) else name)
         schemas = [each for each in found if each.overload_name == suffix]
     assert schemas, f"{overload} does not exist"
     return {each.name for each in schemas[0].arguments}
@@ -50,10 +51,10 @@ def test_every_declaration_fits_its_schema():
         for function, skipped in ((declared.lowering, 1), (declared.fault, 1), (declared.draws, 0)):
             parameters = list(inspect.signature(function).parameters.values())[skipped:] if function else []
             for overload in declared.overloads:
-                if overload.startswith("torchvision::"):
-                    if not importlib.util.find_spec("torchvision"):
+                if (library := overload.partition("::")[0]) in LIBRARIES:
+                    if not importlib.util.find_spec(library):
                         continue
-                    importlib.import_module("torchvision")
+                    importlib.import_module(LIBRARIES[library])
                 names = argument_names(overload)
                 missing = {
                     each.name

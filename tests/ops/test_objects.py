@@ -9,6 +9,7 @@ import types
 import onnx
 import onnxruntime
 import pytest
+import scipy.stats
 import torch
 from distribution_checks import assert_sound
 from harness import TORCH, assert_close, assert_standard, model_of, no_export_warning, require
@@ -118,10 +119,10 @@ def test_an_object_goes_in_and_another_comes_out(kind, exporter_route):
 
 
 def test_a_dict_whose_entries_are_its_attributes(exporter_route):
-    model = model_of("given.a * 2 + given['b']", "given, x")
-    proto = exported(model, (pair(AttributeDict, 2), torch.ones(2)), exporter_route)
+    model = model_of("given.a * 2 + given['b']", "given")
+    proto = exported(model, (pair(AttributeDict, 2),), exporter_route)
     other = pair(AttributeDict, 5)
-    assert_close(run(proto, other.a, other.b), [model(other, None)])
+    assert_close(run(proto, other.a, other.b), [model(other)])
 
 
 def test_a_named_tuple_keeps_its_fields(exporter_route):
@@ -261,7 +262,12 @@ def test_additional_inputs_and_a_call_of_the_program():
 @pytest.mark.skipif(TORCH < (2, 6), reason="no register_dataclass")
 def test_the_users_registration_stays_and_we_leave_none(exporter_route):
     mine = dataclasses.make_dataclass("Mine", ["a", "b"])
-    pytree.register_pytree_node(mine, lambda it: ([it.b, it.a], None), lambda parts, _: mine(*parts[::-1]))
+    pytree.register_pytree_node(
+        mine,
+        lambda it: ([it.b, it.a], None),
+        lambda parts, _: mine(*parts[::-1]),
+        flatten_with_keys_fn=lambda it: ([(pytree.GetAttrKey(name), getattr(it, name)) for name in "ba"], None),
+    )
     before, model = dict(pytree.SUPPORTED_NODES), model_of("given.a * 2 + given.b + other.a + other.b", "given, other")
     proto = exported(model, (pair(mine, 2), pair(Plain, 2)), exporter_route)
     given, other = pair(mine, 5), pair(Plain, 5)
@@ -282,7 +288,8 @@ def test_a_generator_as_an_argument(exporter_route):
     proto = exported(model, (torch.zeros(2, 4),), exporter_route, {"generator": torch.Generator().manual_seed(1)})
     session = onnxruntime.InferenceSession(proto.SerializeToString())
     feed = {session.get_inputs()[0].name: torch.zeros(1000, 4).numpy()}
-    assert_sound(session.run(None, feed)[0], session.run(None, feed)[0], torch.distributions.Normal(0.0, 1.0))
+    first, second = (session.run(None, feed)[0] for _ in range(2))
+    assert_sound(first, second, scipy.stats.norm())
 
 
 @pytest.mark.parametrize(
@@ -319,6 +326,6 @@ def test_a_number_that_the_caller_passes_stays_an_input_beside_a_default():
 def test_verify_takes_the_same_call(seen, exporter_route):
     model, example = model_of(SLIDING, "x, cache"), (torch.randn(2, 4), Window(seen))
     proto = exported(model, copy.deepcopy(example), exporter_route)
-    assert symbolics.verify(model, example, proto, resize=False).ok
+    assert symbolics.verify(model, proto, example).ok
     wrong = model_of(SLIDING.replace("[-6:]", "[-6:] + 1"), "x, cache")
-    assert not symbolics.verify(wrong, example, proto, resize=False).ok
+    assert not symbolics.verify(wrong, proto, example).ok

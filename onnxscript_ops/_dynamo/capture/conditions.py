@@ -50,6 +50,10 @@ class ExportedCondition:
     def is_narrowed(self) -> bool:
         return isinstance(self._truth, torch.SymBool) and private_torch.is_narrowed(self._truth, self.expression)
 
+    @property
+    def can_be_a_formula(self) -> bool:
+        return self.is_on_sizes and private_torch.is_only_renamed(self._truth, self.expression)
+
     def keep(self, number: int) -> None:
         self.number = number
         marker()(self._as_tensor() if self._tensor is None else self._tensor, number)
@@ -73,11 +77,11 @@ class SettledComparison:
 
     def __init__(self, name: str, sides: Sequence[torch.SymInt], answer: bool, axes: Mapping[str, Axis]) -> None:
         self._compare, self._sides, self._answer = getattr(operator, name), sides, answer
-        self._expression = private_torch.comparison_for_any_size(name, *sides)
+        self.expression = private_torch.comparison_for_any_size(name, *sides)
         self._axes = axes
-        symbols = self._expression.free_symbols
+        symbols = self.expression.free_symbols
         self.can_vary = bool(symbols) and all(symbol.name in axes for symbol in symbols)
-        self.is_on_sizes, self.is_narrowed = True, False
+        self.is_on_sizes, self.is_narrowed, self.can_be_a_formula = True, False, False
         self.number: int | None = None
 
     def keep(self, number: int) -> None:
@@ -89,7 +93,7 @@ class SettledComparison:
         return self._answer
 
     def read(self) -> OnSizes | None:
-        return _on_sizes(self._expression, self._axes)
+        return _on_sizes(self.expression, self._axes)
 
 
 class SizeFormula:

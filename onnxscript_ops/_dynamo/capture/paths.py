@@ -64,8 +64,11 @@ def find_paths(
             run.start_again()
             return capture_with(run, pinned)
         watcher.assume_for(exported)
-        narrowed = {each.number for each in watcher.kept if each.number is not None and each.is_narrowed}
-        return Program(exported, watcher.form, watcher.identity, bool(watcher.kept), narrowed, watcher.formulas)
+        narrowed = {each.number: each for each in watcher.kept if each.number is not None and each.is_narrowed}
+        # One on sizes can still be tested on the file's inputs.
+        as_asked = {number: each.expression for number, each in narrowed.items() if each.can_be_a_formula}
+        formulas = {**as_asked, **watcher.formulas}
+        return Program(exported, watcher.form, watcher.identity, bool(watcher.kept), set(narrowed), formulas)
 
     def capture_path(run: Run) -> Program:
         try:

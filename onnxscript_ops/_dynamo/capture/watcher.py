@@ -11,6 +11,7 @@ import torch
 
 from ..._core import aten, calls
 from ..._core.export import Export
+from ..._core.generators import without_generator
 from ..._core.locations import is_the_users
 from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, Run
@@ -63,6 +64,7 @@ class Watcher:
 
     def _start_a_call(self) -> None:
         self.kept, self.formulas = [], {}
+        self._answers_on_sizes: list[tuple[object, bool]] = []
         self._numbers = Numbers(self, self._run, self._habits, self._export.settings.widest_float)
         self._squeezes = Squeezes(self._ask, self._habits, self._export.settings)
 
@@ -153,6 +155,10 @@ class Watcher:
         if self._depth == 0 or torch.compiler.is_dynamo_compiling() or function is torch._assert:
             return original(mode, function, types, args, kwargs)
         self._run.signs.before_call(kwargs)
+        kwargs = without_generator(kwargs, self._export.generators)
+        if isinstance(generator := kwargs.get("generator"), torch.Generator):  # which the exporter cannot take
+            self._export.warn_of_a_generator(f"aten::{function.__name__}")
+            kwargs = without_generator(kwargs, [generator])
         self._squeezes.before_call(args, kwargs)
         if function in TRUTHS and self.is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
             return TRUTHS[function](self._ask, *args, **kwargs)
@@ -226,14 +232,26 @@ class Watcher:
     def _ask(self, truth: object) -> bool:
         if not isinstance(truth, (torch.Tensor, torch.SymBool)):
             return bool(truth)
+        if (known := self._earlier_answer(truth)) is not None:
+            return known
         condition = ExportedCondition(truth, self)
         answer = self._run.ask(condition)
+        if condition.is_on_sizes and condition.number is not None:
+            self._answers_on_sizes.append((truth, answer))
         self.note(condition)
         if condition.is_fixed:
             self._run.on_fix("aten::item", FIXED, callers.where())
         if isinstance(truth, torch.SymBool):
             self._tell(truth, answer, condition)
         return answer
+
+    def _earlier_answer(self, truth: torch.Tensor | torch.SymBool) -> bool | None:
+        """torch.export may have found since that two axes are equal, and then the same question has another name."""
+        if not isinstance(truth, torch.SymBool):
+            return None
+        expression = private_torch.expression_of(truth)
+        answers = (answer for each, answer in self._answers_on_sizes if private_torch.expression_of(each) == expression)
+        return next(answers, None)
 
     def _tell(self, truth: torch.SymBool, answer: bool, condition: ExportedCondition) -> None:
         """What torch.export is told, it assumes for the work before the branch too, and for the whole file."""

@@ -46,7 +46,7 @@ def watched(
     model: torch.nn.Module, args: Sequence[Any], inputs: probe.Inputs, run: Run, options: Options
 ) -> Iterator[Mapping[int, torch.Value]]:
     """Gives the conditions that the run keeps. They become the graph's first outputs."""
-    watcher, depth = Watcher(run, options.export.settings), 0
+    watcher, depth = Watcher(run, options.export), 0
 
     def before(_: Any, traced: object) -> None:
         nonlocal depth

@@ -13,13 +13,14 @@ from onnxscript_ops._interface import (
     DATA,
     TRUTHS,
     Assumption,
+    Export,
     Run,
-    Settings,
     as_a_number,
     aten,
     calls,
     failure_in_a_formula,
     is_the_users,
+    without_generator,
     written_tensors,
 )
 
@@ -38,7 +39,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
     trace: OpenTrace
     losses: Losses
 
-    def __init__(self, run: Run, settings: Settings) -> None:
+    def __init__(self, run: Run, export: Export) -> None:
+        settings, self._generators = export.settings, export.generators
         super().__init__()
         self._run, self._has_linked = run, False
         self.widest_float = settings.widest_float
@@ -140,6 +142,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             if func is torch._assert:  # whose failure is the model's own
                 return func(*args, **kwargs)
             self._run.signs.before_call(kwargs)
+            kwargs = without_generator(kwargs, self._generators)
             if self._has_linked:
                 args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
             try:
