@@ -1,18 +1,19 @@
 """All that `symbolics` may import from this package."""
 
+from ._complex.mode import RealParts
 from ._core import aten, calls, guards
 from ._core.builder import LOWEST_OPSET, Builder
 from ._core.errors import (
     ExportWarning,
     UnsupportedError,
     add_note,
-    explain,
     first_line,
     seeding_refusal,
     state_refusal,
     summarize,
 )
-from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Host, Site
+from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Host, Site, telling_of_a_failure
+from ._core.failures import TORCHSCRIPT_EXPORTER, explain, explain_a_node
 from ._core.file_builder import FileBuilder
 from ._core.generators import RandomState, default_generators, without_generator
 from ._core.guards import announce as announce_guards
@@ -51,6 +52,6 @@ from ._formulas.registry import are_available as formulas_are_available
 from ._formulas.registry import our_formulas, register, unregister, users_formulas
 from ._formulas.template import lines_to_fill_in
 from ._objects import structure
-from ._objects.packed_call import PackedCall, is_an_output
+from ._objects.packed_call import PackedCall, is_an_output, runs_eagerly
 from ._objects.step import Step
 from ._ops.sampling import streams

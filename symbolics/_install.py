@@ -142,11 +142,17 @@ class _Host:
                 if layer.report is not None:
                     layer.report._add(Fix(operator, reason, where))
 
+    def on_failure(self) -> None:
+        with _lock:
+            for layer in _layers:
+                if layer.report is not None:
+                    layer.report._has_a_failure = True
+
     def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
         return explore(subject, capture, export, self)
 
-    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> None:
-        results_of_a_rehearsal(model, export, call)
+    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> bool:
+        return results_of_a_rehearsal(model, export, call) is not None
 
     def finish(self, model: Any, export: Export) -> Any:
         from ._finish import finish  # onnx is slow to import

@@ -26,6 +26,7 @@ class Report:
 
     def __init__(self) -> None:
         self._counts: Counter[Fix] = Counter()
+        self._has_a_failure = False
 
     def _add(self, fix: Fix) -> None:
         self._counts[fix] += 1
@@ -38,7 +39,8 @@ class Report:
 
     def __repr__(self) -> str:
         if not self:
-            return "symbolics: no fixes were needed"
+            outcome = "an export failed, and no fix was applied" if self._has_a_failure else "no fixes were needed"
+            return f"symbolics: {outcome}"
         groups: dict[tuple[str, str], list[Fix]] = {}
         for fix in self:
             groups.setdefault((fix.operator, fix.reason), []).append(fix)
@@ -48,6 +50,7 @@ class Report:
         ]
         total = sum(self._counts.values())
         heading = f"symbolics: {total} {'fix' if total == 1 else 'fixes'} applied"
+        heading += ", and an export failed" if self._has_a_failure else ""
         return f"{heading}\n{table(('operator', 'count', 'reason', 'where'), rows)}"
 
 

@@ -159,6 +159,13 @@ class Builder(abc.ABC):
         (raw,) = self._loop(count, (), lambda number: [step(number)], [Facts(dtype, (None,) * rank)])
         return Value(self, raw, Facts(dtype, (None,) * (rank + 1)))
 
+    def scan(
+        self, count: Int, carried: Sequence[Value], step: Callable[..., Sequence[Value]], each: Facts
+    ) -> list[Value]:
+        """As `repeat`, but `step` gives one more value, with the facts of `each`. Those come last, stacked."""
+        facts = [*(Facts(own.dtype, own.shape) for own in carried), Facts(each.dtype, (None, *(each.shape or ())))]
+        return [Value(self, *own) for own in zip(self._loop(count, carried, step, [each]), facts)]
+
     def _loop(
         self, count: Int, carried: Sequence[Value], step: Callable[..., Sequence[Value]], stacked: Sequence[Facts]
     ) -> Sequence[Any]:

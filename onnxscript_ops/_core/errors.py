@@ -1,11 +1,8 @@
-"""The public error and warning, and the note added to a failed export's exception."""
+"""The public error and warning, and the words of refusals."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-
-from .aten import torch_version
 
 
 class ExportWarning(UserWarning):
@@ -44,7 +41,7 @@ def root_cause(error: BaseException) -> BaseException:
 def first_line(error: BaseException) -> str:
     """A complaint without the graph dump and the boilerplate around it."""
     error = root_cause(error)
-    message = re.split(r"\n|\[Caused by|Please | '%", str(error))[0]
+    message = re.split(r"\n| \(unhinted|\[Caused by|Please | '%", str(error))[0]
     message = re.sub(r"^(Unsupported: )?(ONNX export of )?(operator )?", "", message).strip(" .")
     return message[:100] or type(error).__name__
 
@@ -56,29 +53,3 @@ def add_note(error: BaseException, note: str) -> None:
         error.args = (f"{error.args[0]}\n{note}",)
     else:
         error.args = (*error.args, note)
-
-
-def explain(
-    error: BaseException,
-    failed: tuple[str, str] | None,
-    untranslated: Iterable[str],
-    other_exporter: str,
-    template: str = "",
-) -> None:
-    """`failed` is the operator and its place in the user's code, if the failure is at one node.
-
-    `template` has the lines that the user can fill in for that operator.
-    """
-    operator, where = failed or ("", "")
-    lines = [f"symbolics: the export failed at {operator}" if operator else "symbolics: the export failed"]
-    if where:
-        lines[0] += f", in {where}"
-    if others := sorted(set(untranslated) - {operator}):
-        lines.append(f"  Other operators in the graph that have no translation: {', '.join(others)}")
-    exporter = f"the other exporter ({other_exporter})"
-    if torch_version() < (2, 6):
-        exporter += " of torch 2.6 or later"
-    own = "custom_translation_table" if other_exporter == "dynamo=False" else "torch.onnx.register_custom_op_symbolic"
-    lines.append(f"  Try {exporter}, a higher opset_version, or your own translation through {own}.")
-    lines += template.splitlines()
-    add_note(error, "\n".join(lines))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -131,6 +132,15 @@ class Export:
             warnings.warn(message, ExportWarning, stacklevel=2)
 
 
+@contextlib.contextmanager
+def telling_of_a_failure(host: Host) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        host.on_failure()
+        raise
+
+
 class Host(Protocol):
     """What an exporter's hooks need from whoever installs them."""
 
@@ -138,11 +148,14 @@ class Host(Protocol):
 
     def on_fix(self, operator: str, reason: str, where: str) -> None: ...
 
+    def on_failure(self) -> None:
+        """An export has raised."""
+
     def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
         """Find the model's paths. `capture` calls it once, and is called once for each side that is tried."""
 
-    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> None:
-        """Make an eager call of the model, which may fail, and leave no trace of it."""
+    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> bool:
+        """Make an eager call of the model, and leave no trace of it. Returns whether it has run."""
 
     def finish(self, model: Any, export: Export) -> Any:
         """Finish an onnx-ir model in place; or a ModelProto, and return a new one if it changes."""

@@ -11,13 +11,15 @@ from typing import Any
 
 import torch
 
-from .._core.errors import UnsupportedError, explain, root_cause
-from .._core.export import Export, Host
+from .._core.errors import UnsupportedError, root_cause
+from .._core.export import Export, Host, telling_of_a_failure
+from .._core.failures import DYNAMO_EXPORTER, explain, explain_a_node
 from .._core.patching import Patches
 from .._core.questions import PathFile, Paths
+from .._formulas.formula import name_of
 from .._formulas.private_torch import Overload
 from .._formulas.template import lines_to_fill_in
-from .._objects.packed_call import holds_objects
+from .._objects.packed_call import holds_objects, name_arguments, runs_eagerly
 from . import objects, private_torch, programs
 from .capture import conditions, paths, repairs
 from .capture.habits import Habits
@@ -60,7 +62,7 @@ class DynamoHooks:
             patches.hook(each, objects.describe_with_lists)
 
         def hook() -> None:
-            patches.hook(private_torch.ENTRY, self._export)
+            patches.hook(private_torch.ENTRY, telling_of_a_failure(self._host)(self._export))
             patches.hook(private_torch.PREPARE, self._prepare)
             patches.hook(private_torch.DECOMPOSITIONS, self._decompositions)
             patches.hook(private_torch.TRANSLATION, self._translate)
@@ -122,22 +124,38 @@ class DynamoHooks:
         release = repairs.export_repairs.hold()
         try:
             options = {**options, "custom_translation_table": {**ours, **theirs}}
-            program = original(model, own_example, *others, **options)
+            with call.unpacked() if call else contextlib.nullcontext():
+                program = original(model, own_example, *others, **options)
             self._finish(program)
             return program
         except _Refused as refused:
-            raise refused.args[0] from refused.args[0].__cause__
+            (failure,) = refused.args
+            self._explain(failure, attempt, model, example, kwargs)
+            raise failure from failure.__cause__
         except _ReturnsObjects:
             pass
         except Exception as error:
-            unsupported = attempt.unsupported or private_torch.operator_without_a_kernel(root_cause(error))
-            template = lines_to_fill_in(unsupported) if unsupported else ""
-            explain(error, attempt.failed, attempt.untranslated, "dynamo=False", template)
+            self._explain(error, attempt, model, example, kwargs)
             raise
         finally:
             self._thread.attempt = None
             release()
         return self._attempt_with(habits, original, args, kwargs)
+
+    def _explain(self, error: Exception, attempt: _Attempt, model: Any, args: Any, options: Mapping[str, Any]) -> None:
+        """Adds our note, or raises a refusal that says more."""
+        cause = root_cause(error)
+        call = objects.split_keywords(args, options.get("kwargs"))
+        for pin in attempt.habits.pins:
+            if private_torch.is_about_a_static_axis(cause, pin.dim):
+                raise UnsupportedError(pin.refusal(name_arguments(model, *call))) from error
+        unsupported = attempt.unsupported or private_torch.operator_without_a_kernel(cause)
+        if attempt.failed or unsupported:
+            operator, where = attempt.failed or (name_of(unsupported), "")
+            template = lines_to_fill_in(unsupported) if unsupported else ""
+            explain_a_node(error, operator, where, attempt.untranslated, DYNAMO_EXPORTER, template)
+        elif _is_python(model):
+            explain(error, DYNAMO_EXPORTER, lambda: runs_eagerly(model, *call, attempt.export, self._host))
 
     def _capture(self, original: Callable[..., Any], strategy: Any, model: Any, *inputs: Any, **named: Any) -> Any:
         """torch's first way to capture. Its others, which follow a failure, know nothing of paths."""
@@ -146,8 +164,7 @@ class DynamoHooks:
             return original(strategy, model, *inputs, **named)
         capture = functools.partial(original, strategy)
         try:
-            with attempt.call.unpacked() if attempt.call else contextlib.nullcontext():
-                found = paths.find_paths(capture, attempt.export, self._host, attempt.habits, model, *inputs, **named)
+            found = paths.find_paths(capture, attempt.export, self._host, attempt.habits, model, *inputs, **named)
         except Exception as error:
             if attempt.habits.returns_objects and not attempt.export.returns_objects:
                 raise _ReturnsObjects from None

@@ -10,7 +10,7 @@ import importlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -118,6 +118,16 @@ MATCH_CONSTANT = Hook(
     "self pattern_constant value",
     "onnxscript's optimizer takes a factor near 1 for 1, and a tiny term for 0",
 )
+REWRITE = Hook(
+    _in("onnxscript.rewriter._rewrite_rule", "RewriteRule"),
+    "try_rewrite",
+    "self model graph_or_function node",
+    "onnxscript's optimizer gives two of its constants one name",
+)
+RECURRENT_LAYERS = [
+    Hook(_in("torch.nn", name), "forward", "self input", "packed sequences on dynamo")
+    for name in ("LSTM", "GRU", "RNN")
+]
 MATCH_SCATTER = Hook(
     _in("onnxscript.rewriter.rules.common._redundant_scatter_nd", "no_op_static_scatter_nd_rule"),
     "_condition_function",
@@ -334,6 +344,28 @@ def assume_value(number: Any, value: Any) -> None:
     assume((outer if value else torch.sym_not(outer)) if number.pytype is bool else outer == value)
 
 
+def is_about_a_static_axis(error: BaseException, dim: int) -> bool:
+    """That the user has described as dynamic."""
+    is_a_conflict = isinstance(error, ValueError) and "conflicts between user-specified ranges" in str(error)
+    is_about_one = is_a_conflict or "Constraints violated" in str(error)
+    return is_about_one and any(f"{each}[{dim}]" in str(error) for each in ("shape", "size()"))
+
+
+def place_in_memory(tensor: torch.Tensor) -> Hashable:
+    """Of a stand-in too, whose sizes are compared as they are written."""
+    return storage_of(tensor), tensor.dtype, str((tensor.storage_offset(), tuple(tensor.shape), tensor.stride()))
+
+
+def storage_of(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def is_composite(overload: Any) -> bool:
+    """Whether autograd sees only the operators inside it."""
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, overload.name())
+    return has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU") and not has_kernel("CompositeExplicitAutograd")
+
+
 def is_about_shapes(error: Exception) -> bool:
     """Whether torch.export finds that the program does not keep the promise of its dynamic shapes."""
     shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
@@ -423,6 +455,11 @@ def node_of(tracer: Any, tensor: Any) -> Any:
     """The node that a stand-in tensor is the result of, or None."""
     slot = tracer.tensor_tracker.get(tensor) if isinstance(tensor, torch.Tensor) else None
     return slot and slot.proxy.node
+
+
+def entries_of(tracer: Any) -> Any:
+    """By the tensors that it follows."""
+    return tracer.tensor_tracker
 
 
 def trace_as(tracer: Any, tensor: torch.Tensor, other: torch.Tensor) -> None:

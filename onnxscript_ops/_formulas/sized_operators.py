@@ -1,6 +1,7 @@
 """Copies of aten operators, in the `symbolics` namespace, that take symbolic sizes where aten takes plain integers.
 
 Each shares the lowering of its original. The fused quantizer has a copy too, which does not write to its buffers.
+Two more are what ONNX has a node for, and aten no operator: a recurrent layer with lengths, and a transform of parts.
 """
 
 from __future__ import annotations
@@ -11,11 +12,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from .._core.aten import schema_of
 
 AXES = (1, 2, 3)
 FUSED_QUANTIZER = "fused_moving_avg_obs_fake_quant"
+RECURRENT, INVERSE_DFT = "recurrent", "inverse_dft"
 _EVERY_DEVICE = "CompositeExplicitAutograd"
 
 
@@ -57,6 +60,14 @@ def define() -> torch.library.Library:
         library.define(re.sub(r"\bint(?=\[| size| step| num_groups)", "SymInt", schema))
         library.impl(name, functools.partial(_on_copies, original), _EVERY_DEVICE)
         torch.library.register_fake(f"symbolics::{name}", rule, lib=library)
+
+    layers = "Tensor[] params, str mode, bool has_biases, int num_layers, bool bidirectional"
+    library.define(f"{RECURRENT}(Tensor input, Tensor lengths, Tensor[] hx, {layers}) -> Tensor[]")
+    library.impl(RECURRENT, _recurrent, _EVERY_DEVICE)
+    library.impl(RECURRENT, _recurrent_shapes, "Meta")
+    library.define(f"{INVERSE_DFT}(Tensor self, int dim) -> Tensor")
+    library.impl(INVERSE_DFT, _inverse_dft, _EVERY_DEVICE)
+    library.impl(INVERSE_DFT, lambda parts, dim: torch.empty_like(parts), "Meta")
     return library
 
 
@@ -94,3 +105,29 @@ def _unfolded(x: torch.Tensor, dimension: int, size: Any, step: Any) -> torch.Te
     shape = list(x.shape)
     shape[dimension] = (shape[dimension] - size) // step + 1
     return x.new_empty([*shape, size])
+
+
+def _inverse_dft(parts: torch.Tensor, dim: int) -> torch.Tensor:
+    result = torch.fft.ifft(torch.view_as_complex(parts.contiguous()), dim=dim)
+    return torch.view_as_real(result).contiguous()
+
+
+def _recurrent(
+    x: torch.Tensor,
+    lengths: torch.Tensor,
+    hx: list[torch.Tensor],
+    params: list[torch.Tensor],
+    mode: str,
+    has_biases: bool,
+    num_layers: int,
+    bidirectional: bool,
+) -> list[torch.Tensor]:
+    data, batch_sizes, _, _ = pack_padded_sequence(x, lengths.cpu())
+    layer, states = getattr(torch, mode.lower()), hx if mode == "LSTM" else hx[0]
+    data, *last = layer(data, batch_sizes, states, params, has_biases, num_layers, 0.0, False, bidirectional)
+    return [pad_packed_sequence(PackedSequence(data, batch_sizes), total_length=x.size(0))[0], *last]
+
+
+def _recurrent_shapes(x: torch.Tensor, lengths: object, hx: list[torch.Tensor], *options: Any) -> list[torch.Tensor]:
+    directions = 1 + options[-1]
+    return [x.new_empty(x.size(0), x.size(1), directions * hx[0].size(2)), *map(torch.empty_like, hx)]

@@ -33,6 +33,19 @@ def holds_objects(root: object) -> bool:
     return any(structure.is_object(each.item) for each in structure.outer_leaves(root))
 
 
+def runs_eagerly(
+    model: torch.nn.Module, args: Sequence[object], kwargs: Mapping[str, object], export: Export, host: Host
+) -> bool:
+    loan, given = Loan(), (list(args), dict(kwargs))
+    try:
+        own_args, own_kwargs = loan.filled(
+            given, {each.path: each.item.clone() for each in structure.tensors_in(given)}
+        )
+        return host.rehearse(model, export, lambda: model(*own_args, **own_kwargs))
+    finally:
+        loan.take_back()
+
+
 class PackedCall:
     def __init__(
         self, model: torch.nn.Module, args: Sequence[object], kwargs: Mapping[str, object], export: Export, host: Host
@@ -185,6 +198,8 @@ def _as_tensor(item: object, dtype: torch.dtype | None = None) -> torch.Tensor:
         dtype = torch.bool
     elif dtype is None and isinstance(item, (int, torch.SymInt)):
         dtype = torch.int64
+    if type(item) in structure.NUMBERS:
+        return torch.tensor(item, dtype=dtype)
     if issubclass(type(item), StandIn):  # which the tracer follows through arithmetic
         return torch.ones((), dtype=dtype) * item
     return torch.scalar_tensor(item, dtype=dtype)

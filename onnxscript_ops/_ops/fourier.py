@@ -1,4 +1,4 @@
-"""The inverse real Fourier transform, and windows. A complex tensor has a last axis for its two parts."""
+"""Inverse Fourier transforms, and windows. A complex tensor has a last axis for its two parts."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from .._core.builder import Builder, work_dtype
-from .._core.registry import DYNAMO, always, lowers
+from .._core.registry import DYNAMO, TORCHSCRIPT, always, lowers
 from .._core.value import Int, Operand, Value
 from .axes import constant_flag
 
+_DFT_FROM = 17
 _BY_ROOT, _BY_COUNT = 1, 2  # aten's codes for a normalization
 
 
@@ -59,3 +60,11 @@ def hamming_window(
     cosine = b.op("Sin", b.cast(b.arange(window_length), work) * (2 * math.pi) / b.cast(steps, work) + math.pi / 2)
     window = b.cast(alpha, work) - cosine * b.cast_operand(beta, work)
     return b.cast(b.where(b.cast(window_length, torch.int64) > 1, window, 1.0), dtype)
+
+
+@lowers("symbolics::inverse_dft", only=TORCHSCRIPT)
+def inverse_transform(b: Builder, self: Value, dim: int) -> Value:
+    if b.opset < _DFT_FROM:
+        raise b.refuse(f"ONNX has no Fourier transform before opset {_DFT_FROM}", f"Pass opset_version={_DFT_FROM}")
+    batched = b.unsqueeze(b.cast(self, work_dtype(self.dtype)), [0])  # DFT takes the first axis for a batch
+    return b.cast_like(b.squeeze(b.inverse_dft(batched, dim + 1), [0]), self)

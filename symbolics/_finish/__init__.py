@@ -9,6 +9,8 @@ import onnx
 from onnxscript_ops._interface import Export, guards
 
 from . import protos
+from .bfloat16 import bfloat16_nodes
+from .falling_ranges import falling_ranges
 from .kernels import warn_of_missing_kernels
 from .known_sequences import has_sequences
 from .old_opsets import refuse_at_an_old_opset
@@ -31,7 +33,15 @@ def finish(model: Any, export: Export) -> onnx.ModelProto | None:
     survey, finished = protos.Survey(outline), None
     guards.require_survival((node.name for node in survey.nodes), export)
     refuse_at_an_old_opset(survey, export)
-    searches = has_sequences, narrow_nodes, vector_extremes, padded_pools, loops_over_groups
+    searches = (
+        has_sequences,
+        narrow_nodes,
+        vector_extremes,
+        padded_pools,
+        loops_over_groups,
+        falling_ranges,
+        bfloat16_nodes,
+    )
     if survey.has_draws or export.size_checks or any(finds(survey) for finds in searches):
         from .passes import run_passes  # onnx-ir takes a second to import, which most TorchScript exports are spared
 

@@ -32,7 +32,7 @@ def warn_of_missing_kernels(survey: protos.Survey, export: Export) -> None:
         codes = tuple(survey.type_codes[name] if name else 0 for name in node.input)
         if not export.claim(("kernel", node.op_type, lead, codes)):
             continue
-        if providers := _providers_that_lack(_alone(node, codes, survey.opset).SerializeToString()):
+        if providers := _providers_that_lack(alone(node, codes, survey.opset)):
             dtype = str(TORCH_TYPES.get(lead, _Type.DataType.Name(lead))).removeprefix("torch.")
             way_out = "Cast that operator's input with .float(), and its result back"
             if lead == _Type.FLOAT:
@@ -61,29 +61,47 @@ def _surely_runs(node: onnx.NodeProto, lead: int, opset: int) -> bool:
     return lead in _USUAL_TYPES or node.op_type in _MOVES or (lead == _Type.INT64 and node.op_type in _INDEX_ARITHMETIC)
 
 
-def _alone(node: onnx.NodeProto, codes: tuple[int, ...], opset: int) -> onnx.ModelProto:
+def alone(node: onnx.NodeProto, codes: tuple[int, ...], opset: int) -> bytes:
+    """A file of that one node, with inputs of these types. Nodes of one kind give the same file."""
     make = onnx.helper
+    names = [name and f"in{place}" for place, name in enumerate(node.input)]
+    results = [name and f"out{place}" for place, name in enumerate(node.output)]
+    node = onnx.NodeProto(op_type=node.op_type, input=names, output=results, attribute=node.attribute)
     inputs = {name: make.make_tensor_value_info(name, code, None) for name, code in zip(node.input, codes) if name}
     outputs = [make.make_empty_tensor_value_info(name) for name in node.output if name]
     graph = make.make_graph([node], "node", list(inputs.values()), outputs)
-    return make.make_model_gen_version(graph, opset_imports=[make.make_opsetid("", opset)])
+    return make.make_model_gen_version(graph, opset_imports=[make.make_opsetid("", opset)]).SerializeToString()
+
+
+def loads(model: bytes) -> bool | None:
+    """With any provider. None if ONNX Runtime is not installed."""
+    errors = _errors_by_provider(model)
+    return None in errors.values() if errors else None
+
+
+def _providers_that_lack(model: bytes) -> tuple[str, ...]:
+    """None of them, if any has a kernel."""
+    errors = _errors_by_provider(model)
+    is_missing = "NOT_IMPLEMENTED" in (errors.get(_CPU) or "") and None not in errors.values()
+    return tuple(errors) if is_missing else ()
 
 
 @functools.lru_cache(maxsize=256)
-def _providers_that_lack(model: bytes) -> tuple[str, ...]:
-    """None of them, if any has a kernel."""
+def _errors_by_provider(model: bytes) -> dict[str, str | None]:
+    """As far as the first that loads it."""
     if importlib.util.find_spec("onnxruntime") is None:
-        return ()
+        return {}
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     others = [each for each in onnxruntime.get_available_providers() if each not in (_CPU, "AzureExecutionProvider")]
+    errors: dict[str, str | None] = {}
     for provider in (_CPU, *others):
         try:
             onnxruntime.InferenceSession(model, options, providers=[provider])
         except Exception as error:
-            if provider != _CPU or "NOT_IMPLEMENTED" in str(error):
-                continue
-        return ()
-    return _CPU, *others
+            errors[provider] = str(error)
+        else:
+            return {**errors, provider: None}
+    return errors

@@ -10,6 +10,8 @@ import onnx_ir as ir
 from onnxscript_ops._interface import LOWEST_OPSET, Export, Settings
 
 from .anchors import tie_draws_to_an_input
+from .bfloat16 import widen_bfloat16
+from .falling_ranges import hide_falling_ranges
 from .fast_normal import use_box_muller
 from .file import File, outline_of
 from .functions import give_each_call_its_function, inline_functions_that_draw
@@ -39,7 +41,7 @@ def run_passes(
     from_opset_11 = (
         (lift_vector_extremes, unpack_known_sequences, scan_over_groups) if file.opset >= LOWEST_OPSET else ()
     )
-    for rewrite in (widen, count_the_padding, *from_opset_11, check_sizes):
+    for rewrite in (widen, widen_bfloat16, hide_falling_ranges, count_the_padding, *from_opset_11, check_sizes):
         rewrite(file)
     if survey.has_draws:
         keeps_calls = export.settings.noise == "runtime" and export.settings.runtime is None

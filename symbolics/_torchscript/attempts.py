@@ -6,6 +6,7 @@ Its own way comes first, so that every file that it gets right stays as it is.
 from __future__ import annotations
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,19 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Captured, Export, Host, Paths, Run, Settings, Subject, add_note
+from onnxscript_ops._interface import (
+    TORCHSCRIPT_EXPORTER,
+    Captured,
+    Export,
+    Host,
+    Paths,
+    Run,
+    Settings,
+    Subject,
+    add_note,
+    explain,
+    runs_eagerly,
+)
 
 from .._capture.paths import explore
 from .fallbacks import Fallbacks, NeedsFormulas
@@ -75,11 +88,14 @@ class Attempt:
     def on_fix(self, operator: str, reason: str, where: str) -> None:
         self.fixes.append((operator, reason, where))
 
+    def on_failure(self) -> None:
+        self.host.on_failure()
+
     def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
         return explore(subject, capture, export, self)
 
-    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> None:
-        self.host.rehearse(model, export, call)
+    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> bool:
+        return self.host.rehearse(model, export, call)
 
     def finish(self, model: Any, export: Export) -> Any:
         finished = self.host.finish(model, export)
@@ -139,7 +155,7 @@ def export_trace(run: Callable[[Attempt], Any], new: Callable[..., Attempt], cal
             results = run(attempt)
         except NeedsFormulas:
             continue
-        except Exception:
+        except Exception as error:
             has_found_objects = attempt.export.returns_objects and not returns_objects
             if call and has_found_objects:
                 way, returns_objects = Way.AS_CALLED if way is Way.STOCKS else way, True
@@ -147,6 +163,11 @@ def export_trace(run: Callable[[Attempt], Any], new: Callable[..., Attempt], cal
                 way = next_way
             else:
                 attempt.announce()
+                if call and attempt.is_tracing:
+                    is_sound = functools.partial(
+                        runs_eagerly, call.model, call.args, call.kwargs, attempt.export, attempt
+                    )
+                    explain(error, TORCHSCRIPT_EXPORTER, is_sound)
                 raise
         else:
             attempt.announce()

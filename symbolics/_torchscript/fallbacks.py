@@ -9,7 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from onnxscript_ops._interface import TORCHSCRIPT, decompositions, our_formulas, overloads_named
+import torch
+
+from onnxscript_ops._interface import TORCHSCRIPT, decompositions, formulas_are_available, our_formulas, overloads_named
+
+from . import facts, private_torch
 
 
 class NeedsFormulas(BaseException):
@@ -22,6 +26,9 @@ class Fallbacks:
     # For each operator that a decomposition of torch's has brought in, the model's own.
     origins: dict[str, str] = field(default_factory=dict)
     decomposed: decompositions.Decompositions = field(default_factory=decompositions.Decompositions)
+    # The autograd.Functions whose `forward` is traced as ordinary code.
+    inlined: set[type[torch.autograd.Function]] = field(default_factory=set)
+    splits_complex: bool = False
     _given_up: set[str] = field(default_factory=set)
 
     def learn_from_failure(self, failed: str, untranslated: Iterable[str]) -> bool:
@@ -35,6 +42,24 @@ class Fallbacks:
             return False
         self.wanted.update(filter(self._is_worth_trying, (failed, *untranslated)))
         return True
+
+    def learn_from_a_failed_trace(self, error: Exception, graph: torch.Graph) -> bool:
+        """The tracer fails to look up a tensor that a Function has used beside its arguments, as a checkpoint does."""
+        if not isinstance(error, IndexError) or not str(error).endswith("::at") or not formulas_are_available():
+            return False
+        functions = [private_torch.formula_target_of(node) for node in graph.findAllNodes("prim::PythonOp")]
+        new = [each for each in functions if isinstance(each, type) and each not in self.inlined]
+        if not new or hasattr(new[-1], "symbolic"):
+            return False
+        self.inlined.add(new[-1])
+        return True
+
+    def learn_from_complex_values(self, graph: torch.Graph) -> bool:
+        values = [*graph.inputs(), *(raw for node in facts.all_nodes(graph) for raw in node.outputs())]
+        has_complex = any("Complex" in (raw.type().scalarType() or "") for raw in values if facts.is_tensor(raw))
+        is_new = has_complex and formulas_are_available() and not self.splits_complex
+        self.splits_complex |= is_new
+        return is_new
 
     def _is_worth_trying(self, name: str) -> bool:
         if name in self.wanted or name in self._given_up:

@@ -13,14 +13,16 @@ import torch
 
 from onnxscript_ops._interface import (
     LOWEST_OPSET,
+    TORCHSCRIPT_EXPORTER,
     Export,
     Host,
     Patches,
     UnsupportedError,
     aten,
-    explain,
+    explain_a_node,
     formulas_are_available,
     lines_to_fill_in,
+    telling_of_a_failure,
 )
 
 from . import attempts, facts, joined, locations, modes, new_nodes, private_torch
@@ -54,7 +56,7 @@ class TorchScriptHooks:
         patches.on_undo(self._symbolics.unregister)
         self._symbolics.register(LOWEST_OPSET)
         self._can_finish = (
-            patches.hook(private_torch.EXPORT, self._export)
+            patches.hook(private_torch.EXPORT, telling_of_a_failure(self._host)(self._export))
             and patches.hook(private_torch.SERIALIZE, self._serialize)
             and (not private_torch.ADDS_FUNCTIONS or patches.hook(private_torch.ADD_FUNCTIONS, self._add_functions))
         )
@@ -244,9 +246,14 @@ class TorchScriptHooks:
 
     def _after_a_failure(self, error: Exception, conversion: Conversion) -> None:
         """Starts another attempt if a formula may help. Otherwise it adds our note."""
+        if (
+            conversion.is_traced
+            and self._attempt
+            and self._attempt.fallbacks.learn_from_complex_values(conversion.graph)
+        ):
+            raise NeedsFormulas from None
         node, untranslated = conversion.node, _untranslated(conversion.graph)
         if node is None:
-            explain(error, None, untranslated, other_exporter="dynamo=True")
             return
         name = node.kind()
         takes_formulas = conversion.is_traced and formulas_are_available() and not isinstance(error, UnsupportedError)
@@ -255,7 +262,7 @@ class TorchScriptHooks:
             raise NeedsFormulas from None
         target = private_torch.formula_target_of(node) if takes_formulas else None
         template = lines_to_fill_in(target) if target else ""
-        explain(error, (name, locations.of_node(node)), untranslated, "dynamo=True", template)
+        explain_a_node(error, name, locations.of_node(node), untranslated, TORCHSCRIPT_EXPORTER, template)
 
     def _remove_mutation(self, original: Callable[..., Any], graph: Any, *args: Any) -> None:
         if (conversion := self._conversion) is None:

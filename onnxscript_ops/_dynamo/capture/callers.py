@@ -33,6 +33,11 @@ def taking_code() -> CodeType:
     return next(frame for frame in frames if not private_torch.passes_on_a_number(frame)).f_code
 
 
+def is_in_a_loop_over_a_tensor() -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return any(frame.f_code is torch.Tensor.__iter__.__code__ for frame in frames)
+
+
 def is_a_layer(file: str) -> bool:
     return file.startswith(_LAYERS)
 

@@ -2,9 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import torch
+
+from ..._objects import structure
 from .callers import Place
+
+
+@dataclass(frozen=True)
+class Pin:
+    """Where torch.export has made a dynamic axis static."""
+
+    where: str
+    input: torch.Tensor
+    dim: int
+    is_a_loop: bool
+
+    def refusal(self, arguments: Mapping[str, object]) -> str:
+        """`arguments` are the model's, by their names."""
+        inputs = [each for each in structure.tensors_in(dict(arguments)) if each.item is self.input]
+        axis = f"axis {self.dim} of {f'`{inputs[0].name}`' if inputs else 'an input'}"
+        if self.is_a_loop:
+            cause, way_out = f"Python loops over {axis}", "or work on the whole tensor at once"
+        else:
+            cause, way_out = f"torch.export needs the size of {axis} as a plain number", "or try dynamo=False"
+        return (
+            f"The model cannot be exported: in {self.where}, {cause}, which is dynamic, and a file would hold only "
+            f"the example's size. Make that axis static, {way_out}."
+        )
 
 
 @dataclass
@@ -17,3 +44,6 @@ class Habits:
     lost_number_at: str = ""
     guards_every_number: bool = False
     returns_objects: bool = False
+    differentiates: bool = False
+    reads_sizes_from_tensors: bool = False
+    pins: list[Pin] = field(default_factory=list)

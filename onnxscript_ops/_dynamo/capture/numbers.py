@@ -16,7 +16,7 @@ from . import callers
 from .assumptions import PINNED_ARGUMENT, Finding
 from .conditions import ExportedCondition, SizeFormula, Surroundings
 from .example_values import UNKNOWN, ExampleValues
-from .habits import Habits
+from .habits import Habits, Pin
 
 _Plain = Union[bool, int, float]
 _MOST_PIECES_TRIED = 256
@@ -46,6 +46,8 @@ class Numbers:
     def value_of(self, number: Any, tell_torch: Callable[[], _Plain]) -> _Plain:
         """`tell_torch` is torch's own way, which assumes the example's value."""
         is_size = number.pytype is not bool and number.hint is not None and number.expr.free_symbols
+        if is_size and self._run.is_example and private_torch.fixes_a_size(number):
+            self._note_a_pin(number)
         if is_size and self._watched.is_watching:
             return self._of_sizes(number, tell_torch)
         try:
@@ -95,6 +97,12 @@ class Numbers:
         taken, keep = self._take(number.pytype(number.hint), is_from_data=False)
         keep(SizeFormula(expression, self._watched.axes, self._watched.formulas))
         return taken
+
+    def _note_a_pin(self, number: Any) -> None:
+        (symbol,) = number.expr.free_symbols
+        if axis := self._watched.axes.get(symbol.name):
+            is_a_loop = callers.is_in_a_loop_over_a_tensor()
+            self._habits.pins.append(Pin(callers.where(), axis.tensor, axis.dim, is_a_loop))
 
     def _of_data(self, number: Any) -> _Plain | None:
         """None where it is not to be had."""

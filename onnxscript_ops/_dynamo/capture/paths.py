@@ -15,6 +15,7 @@ from .. import private_torch
 from ..size_guards import SizeTests
 from . import conditions
 from .axes import DynamicAxes
+from .gradients import Differentiates
 from .habits import Habits
 from .squeezes import RankIsUsed
 from .watcher import PinsAnAxis, Watcher
@@ -52,15 +53,9 @@ def find_paths(
         try:
             with watcher.watching():
                 exported = capture(model, own_args, own_kwargs, dynamic.described(pinned, as_given=run.is_example))
-        except RankIsUsed:
-            habits.uses_squeezed_ranks = True
-            run.start_again()
-            return capture_with(run, pinned)
-        except TypeError as error:
-            suspects = [each for each in watcher.asked_comparisons if each not in habits.plain_comparisons]
-            if not suspects or "SymBool" not in str(error):
+        except Exception as error:
+            if not _learns_a_habit(habits, error, watcher):
                 raise
-            habits.plain_comparisons.add(suspects[-1])
             run.start_again()
             return capture_with(run, pinned)
         watcher.assume_for(exported)
@@ -86,6 +81,23 @@ def find_paths(
 
     subject = Subject(model, (args, kwargs), call_on, list(dynamic.axes.values()), runs_on_stand_ins=True)
     return host.explore(subject, capture_path, export)
+
+
+def _learns_a_habit(habits: Habits, error: Exception, watcher: Watcher) -> bool:
+    """With which another capture may get further."""
+    suspects = [each for each in watcher.asked_comparisons if each not in habits.plain_comparisons]
+    could_give_sizes = watcher.size_tensors.could_answer and not habits.reads_sizes_from_tensors
+    if isinstance(error, RankIsUsed):
+        habits.uses_squeezed_ranks = True
+    elif isinstance(error, Differentiates):
+        habits.differentiates = True
+    elif isinstance(error, TypeError) and suspects and "SymBool" in str(error):
+        habits.plain_comparisons.add(suspects[-1])
+    elif could_give_sizes and private_torch.is_about_data(error):
+        habits.reads_sizes_from_tensors = True
+    else:
+        return False
+    return True
 
 
 def path_file(program: Program, model: ir.Model, wanted: Collection[int], export: Export) -> PathFile:

@@ -46,6 +46,7 @@ def export_repairs(patches: Patches) -> None:
     patches.hook(private_torch.TRANSLATION, _translate)
     patches.hook(private_torch.MATCH_CONSTANT, _match_exactly)
     patches.hook(private_torch.MATCH_SCATTER, _match_only_overwrites)
+    patches.hook(private_torch.REWRITE, _rewrite_with_new_names)
 
 
 def _our_translator(registry: Any) -> Translator | None:
@@ -120,6 +121,17 @@ def _match_only_overwrites(original: Callable[..., Any], *args: Any, **kwargs: A
     scatters = (user for user, _ in kwargs["updates"].uses() if user.op_type == "ScatterND")
     adds = any(each.attributes.get_string("reduction", "none") != "none" for each in scatters)
     return not adds and original(*args, **kwargs)
+
+
+def _rewrite_with_new_names(
+    original: Callable[..., Any], rule: Any, model: Any, graph: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """A rule names its constants after its input, and those of an earlier match would be dropped."""
+    replacement = original(rule, model, graph, *args, **kwargs)
+    for constant in replacement.new_initializers if replacement else ():
+        while constant.name in getattr(graph, "initializers", ()):
+            constant.name += "_"
+    return replacement
 
 
 def _captured_call(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 from ..._core import aten, calls
 from ..._core.export import Export
@@ -17,15 +18,19 @@ from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, Run
 from ..._core.truths import TRUTHS, as_a_number
 from ..._formulas.checks import failure_in_a_formula
+from ..._formulas.library import packed
 from ..._objects.packed_call import holds_objects
 from .. import formulas, private_torch
 from . import callers
+from .addresses import Address
 from .assumptions import Record
 from .conditions import ExportedCondition, SettledComparison, SizeFormula
 from .example_values import UNKNOWN, ExampleValues
+from .gradients import Differentiates, Gradients
 from .habits import Habits
 from .numbers import FIXED, Numbers
 from .open_graph import OpenGraph, describe_constant
+from .size_tensors import SizeTensors
 from .squeezes import SQUEEZES, Squeezes
 
 
@@ -66,6 +71,7 @@ class Watcher:
         self.kept, self.formulas = [], {}
         self._answers_on_sizes: list[tuple[object, bool]] = []
         self._numbers = Numbers(self, self._run, self._habits, self._export.settings.widest_float)
+        self._gradients, self.size_tensors = Gradients(), SizeTensors(self._habits.reads_sizes_from_tensors)
         self._squeezes = Squeezes(self._ask, self._habits, self._export.settings)
 
     @contextlib.contextmanager
@@ -75,6 +81,9 @@ class Watcher:
             patches.on_undo(self._model.register_forward_pre_hook(self._enter, prepend=True, with_kwargs=True).remove)
             patches.on_undo(self._model.register_forward_hook(self._leave).remove)
             patches.hook(private_torch.CAPTURED_CALL, self._call)
+            patches.hook(private_torch.RECORD_CALL, self._record)
+            for hook in private_torch.RECURRENT_LAYERS:
+                patches.hook(hook, self._recurrent_layer)
             patches.hook(private_torch.SYMBOLIC_TRUTH, self._symbolic_truth)
             for hook in private_torch.GUARDS:
                 patches.hook(hook, self._guard)
@@ -164,6 +173,12 @@ class Watcher:
             return TRUTHS[function](self._ask, *args, **kwargs)
         if (convert := as_a_number(function, args)) and self.is_watching and private_torch.is_stand_in(args[0]):
             return convert(self._ask(args[0]))
+        if function is torch.autograd.grad and not self._habits.differentiates:
+            raise Differentiates
+        if function is torch.Tensor.data_ptr and private_torch.is_stand_in(args[0]):
+            return Address(private_torch.storage_of(args[0]), args[0].storage_offset() * args[0].element_size())
+        if function == torch.Tensor.data.__get__ and private_torch.is_stand_in(args[0]):  # type: ignore[attr-defined]
+            function = torch.Tensor.detach  # which, unlike `data`, gets a node
         if function is torch.Tensor.__format__ and private_torch.is_stand_in(args[0]):
             args = args[0], ""  # a stand-in takes no precision
         elif function is torch.Tensor.__len__ and args[0].dim() and aten.is_symbolic(args[0].shape[0]):
@@ -182,6 +197,23 @@ class Watcher:
         if function == torch.Tensor.data.__set__ and self.is_watching:  # type: ignore[attr-defined]
             self._follow_new_data(*args)
         return result
+
+    def _record(
+        self, original: Callable[..., Any], mode: Any, overload: Any, pre_dispatch: bool, args: Any, kwargs: Any
+    ) -> Any:
+        """One operator, on its way into the graph."""
+        record = functools.partial(original, mode, overload, pre_dispatch, args, kwargs)
+        if self._depth == 0 or mode.tracer is not self.graph.tracer:
+            return record()
+        if self._habits.differentiates:
+            record = functools.partial(self._gradients.record, record, mode, overload, args, kwargs)
+        return self.size_tensors.record(record, mode, overload, args, kwargs)
+
+    def _recurrent_layer(self, original: Callable[..., Any], layer: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
+        is_packed = isinstance(input, PackedSequence) and private_torch.is_stand_in(input.data)
+        if not is_packed or (layer.training and layer.dropout):
+            return original(layer, input, *args, **kwargs)
+        return packed.run_on_packed(layer, input, *args, **kwargs)
 
     def _follow_new_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
         """torch.export would go on reading the old value."""

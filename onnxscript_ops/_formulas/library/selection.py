@@ -149,3 +149,13 @@ def amax(self: Tensor, keepdim: bool) -> Tensor:
 @formula("amin", fault=_has_no_axis, only=DYNAMO)
 def amin(self: Tensor, keepdim: bool) -> Tensor:
     return self.amin(list(range(self.dim())), keepdim) if self.dim() else self.clone()
+
+
+def _inverse_fault(self: Tensor, return_inverse: bool) -> str | None:
+    return "stock leaves the inverse flat" if return_inverse and self.dim() != 1 else None
+
+
+@formula("_unique2", fault=_inverse_fault, only=TORCHSCRIPT)
+def unique(self: Tensor, sorted: bool, return_counts: bool) -> tuple[Tensor, Tensor, Tensor]:
+    values, inverse, counts = torch.ops.aten._unique2(self.reshape(-1), sorted, True, return_counts)
+    return values, inverse.reshape(self.shape), counts

@@ -48,7 +48,7 @@ class TracedFormulas:
         self._open_calls: list[Call] = []  # from the outside in
 
     def in_force(self) -> contextlib.AbstractContextManager[None]:
-        targets: set[Target] = {*self._users}
+        targets: set[Target] = {*self._users, *self._fallbacks.inlined}
         targets.update(target for target, formula in self._ours.items() if formula.fault or self._fallbacks.wanted)
         names = {*self._fallbacks.wanted, *map(name_of, targets)}
         for name in (*self._fallbacks.wanted, *aliases.aliases_of(names)):
@@ -75,6 +75,9 @@ class TracedFormulas:
     def _intercepted(self, call: Call) -> Any:
         is_traced = self._watcher.is_open and private_torch.graph_being_traced()
         chosen = self._choose(call) if is_traced else None
+        if chosen is None and is_traced and call.target in self._fallbacks.inlined:
+            with interception.intercepting([call.target], self._intercepted):  # one may be inside another
+                return self._watcher.functions.trace(call.run)
         if chosen is None:
             is_alias = is_traced and aliases.first_name(call.name)
             return aliases.run_under_first_name(call) if is_alias else call.run()

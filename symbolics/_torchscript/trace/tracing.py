@@ -14,6 +14,7 @@ from onnxscript_ops._interface import (
     Export,
     Formula,
     Patches,
+    RealParts,
     Run,
     UnsupportedError,
     aten,
@@ -21,7 +22,7 @@ from onnxscript_ops._interface import (
 )
 
 from .. import facts, private_torch
-from ..fallbacks import Fallbacks
+from ..fallbacks import Fallbacks, NeedsFormulas
 from ..graph import draw_order, python_floats
 from . import callers, probe
 from .conditions import TracedCondition, has_the_value
@@ -47,6 +48,7 @@ def watched(
 ) -> Iterator[Mapping[int, torch.Value]]:
     """Gives the conditions that the run keeps. They become the graph's first outputs."""
     watcher, depth = Watcher(run, options.export), 0
+    real_parts = RealParts(private_torch.not_tracing)
 
     def before(_: Any, traced: object) -> None:
         nonlocal depth
@@ -66,6 +68,8 @@ def watched(
                 "Test the condition with an `if`, or use dynamo=True."
             )
         options.export.returns_objects |= not facts.is_traceable(results)
+        if options.fallbacks.splits_complex:
+            results = real_parts.as_results(results)
         results = watcher.with_plain_numbers(results)
         watcher.close()
         run.signs.after_forward()
@@ -91,7 +95,14 @@ def watched(
         stack.enter_context(rounding_as_items(watcher))
         stack.enter_context(TracedFormulas(watcher, run, options.fallbacks, options.used_formulas).in_force())
         stack.enter_context(watcher)
-        yield watcher.conditions
+        if options.fallbacks.splits_complex:
+            stack.enter_context(real_parts)
+        try:
+            yield watcher.conditions
+        except Exception as error:
+            if watcher.is_open and options.fallbacks.learn_from_a_failed_trace(error, watcher.trace.graph):
+                raise NeedsFormulas from None
+            raise
 
 
 def describe_inputs(model: Any, args: Sequence[Any], names: Sequence[str], dynamic: Mapping[str, Any]) -> probe.Inputs:

@@ -25,7 +25,7 @@ from onnxscript_ops._interface import (
 )
 
 from .. import private_torch
-from . import callers, pieces, ranks, size_conditions
+from . import callers, packed, pieces, ranks, size_conditions
 from .conditions import TracedCondition, has_the_value
 from .functions import ReplacedFunctions
 from .numbers import Number, as_argument, replace_numbers
@@ -158,6 +158,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
 
     def _call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         name = getattr(func, "__name__", "")
+        if name == "_pad_packed_sequence":
+            args = packed.without_the_default_length(args)
         self._last_call = name, args, kwargs
         if args and id(args[0]) in self._squeezes and ranks.reads_the_rank(func, args, kwargs):
             self._ask_about_the_rank(args[0])

@@ -1,0 +1,106 @@
+"""Following sizes through the small tensors that a model makes of them, as a detector does with its levels' shapes.
+
+To torch.export, a number that is read from any tensor hangs on data, and many operators cannot take such a size.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import private_torch
+
+_READS = ("aten::item", "aten::_local_scalar_dense")
+_LARGEST = 64  # elements
+
+
+def _along(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, dim=0: function(x, axis=dim)
+
+
+def _sliced(x: np.ndarray, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> np.ndarray:
+    return x.take(range(x.shape[dim])[start:end:step], axis=dim)
+
+
+# Each works on arrays of symbolic integers, and takes the operator's positional arguments.
+_RULES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("scalar_tensor", "to", "detach", "detach_", "clone", "alias"), lambda x, *_: x),
+    "stack": _along(np.stack),
+    "cat": _along(np.concatenate),
+    "cumsum": _along(np.cumsum),
+    "prod": lambda x, dim=None: np.prod(x, axis=dim),
+    "sum": lambda x, dims=None: np.sum(x, axis=dims and tuple(dims)),
+    "select": lambda x, dim, index: x.take(index, axis=dim),
+    "slice": _sliced,
+    "unbind": lambda x, dim=0: list(np.moveaxis(x, dim, 0)),
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul")},
+    "floor_divide": operator.floordiv,
+}
+
+
+class SizeTensors:
+    def __init__(self, answers: bool) -> None:
+        self._answers = answers  # or else only notes that it could
+        # With the count of writes. torch would copy a new tensor that we held, and the copy has no node.
+        self._known: dict[torch.fx.Node, tuple[int, np.ndarray]] = {}
+        self._tracer: torch.fx.Tracer | None = None
+        self.could_answer = False
+
+    def record(
+        self, as_usual: Callable[[], Any], mode: Any, overload: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        self._tracer = mode.tracer
+        name = overload.name().partition(".")[0]
+        if name in _READS and (contents := self._contents(args[0])) is not None:
+            self.could_answer = True
+            return contents.item() if self._answers else as_usual()
+        rule = _RULES.get(name.removeprefix("aten::"))
+        may_be_known = rule and (self._known or name == "aten::scalar_tensor") and kwargs.get("alpha", 1) == 1
+        results = self._by_rule(rule, args) if rule and may_be_known else None
+        made = as_usual()
+        if results is not None:
+            self._note(made, results)
+        return made
+
+    def _by_rule(self, rule: Callable[..., Any], args: Sequence[Any]) -> Any:
+        """None if an operand is not known, or the call has a form that the rule lacks."""
+        try:
+            return rule(*map(self._as_operand, args))
+        except (LookupError, TypeError, ValueError):
+            return None
+
+    def _note(self, made: Any, contents: Any) -> None:
+        tensors = made if isinstance(made, (list, tuple)) else [made]
+        if any(each.dtype != torch.int64 for each in tensors):
+            return
+        for tensor, own in zip(tensors, contents if tensors is made else [contents]):
+            array = _as_array(own)
+            if array.size <= _LARGEST and all(isinstance(each, (int, torch.SymInt)) for each in array.flat):
+                self._known[private_torch.node_of(self._tracer, tensor)] = tensor._version, array
+
+    def _as_operand(self, given: object) -> object:
+        if isinstance(given, list):
+            return list(map(self._as_operand, given))
+        if not isinstance(given, torch.Tensor):
+            return _as_array(given) if isinstance(given, torch.SymInt) else given
+        if (contents := self._contents(given)) is None:
+            raise LookupError
+        return contents
+
+    def _contents(self, tensor: torch.Tensor) -> np.ndarray | None:
+        """None once the tensor, or a view of it, has been written to."""
+        writes, contents = self._known.get(private_torch.node_of(self._tracer, tensor), (None, None))
+        return contents if contents is not None and writes == tensor._version else None
+
+
+def _as_array(contents: object) -> np.ndarray:
+    """numpy would ask a symbolic integer for its value."""
+    if isinstance(contents, np.ndarray):
+        return contents
+    array = np.empty((), dtype=object)
+    array[()] = contents
+    return array

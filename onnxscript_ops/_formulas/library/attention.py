@@ -1,0 +1,28 @@
+"""Attention with a row that the mask hides entirely, as the padding of a left-padded batch has."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..._core.registry import DYNAMO
+from ..registry import formula
+
+
+def _fault(attn_mask: Tensor | None, dropout_p: float) -> str | None:
+    """With dropout, our lowering runs."""
+    is_wrong = attn_mask is not None and dropout_p == 0
+    return "stock gives a row that is masked whole the mean of the values, or NaN" if is_wrong else None
+
+
+@formula("scaled_dot_product_attention", fault=_fault, only=DYNAMO)
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor, is_causal: bool, scale: float | None, enable_gqa: bool
+) -> Tensor:
+    """Stock's own nodes stay as they are, so that runtimes can still fuse them."""
+    mixed = functional.scaled_dot_product_attention(
+        query, key, value, attn_mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
+    )
+    is_seen = attn_mask if attn_mask.dtype == torch.bool else attn_mask != -torch.inf
+    return torch.where(is_seen.any(-1, keepdim=True), mixed, 0.0)

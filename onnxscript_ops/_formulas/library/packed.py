@@ -1,0 +1,94 @@
+"""Packed sequences. A packed tensor has the steps in order, and for each step the sequences that are still going."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+from ..._core.registry import TORCHSCRIPT
+from ..registry import formula, formula_for_calls
+from ..sized_operators import RECURRENT, operator
+from .common import places_up_to
+
+
+@formula(
+    "_pad_packed_sequence",
+    fault=lambda: "stock pads with zeros, and to the length of the tensor that was packed",
+    only=TORCHSCRIPT,
+)
+def pad_in_a_trace(
+    data: Tensor, batch_sizes: Tensor, batch_first: bool, padding_value: float, total_length: int
+) -> tuple[Tensor, Tensor]:
+    """The exporter cancels this operator against the packing, so it has to stay."""
+    padded, lengths = torch.ops.aten._pad_packed_sequence(data, batch_sizes, False, 0.0, 0)
+    lengths = lengths.long()
+    count = lengths.max().clamp(min=total_length)
+    steps = places_up_to(count, padded.device)
+    padded = padded.index_select(0, steps.clamp(max=padded.size(0) - 1))
+    padded = _filled(padded, steps[:, None] < lengths.to(padded.device), padding_value)
+    return padded.transpose(0, 1) if batch_first else padded, lengths
+
+
+@formula_for_calls(torch._pack_padded_sequence, is_needed=lambda arguments: True)
+def pack(input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
+    padded = input.transpose(0, 1) if batch_first else input
+    is_going = torch.arange(padded.size(0))[:, None] < lengths
+    longest = is_going.any(1).nonzero().flatten()
+    return _rows_where(padded, is_going), is_going.sum(1).index_select(0, longest)
+
+
+@formula_for_calls(torch._pad_packed_sequence, is_needed=lambda arguments: True)
+def pad(
+    data: Tensor, batch_sizes: Tensor, batch_first: bool, padding_value: float, total_length: int
+) -> tuple[Tensor, Tensor]:
+    lengths = _lengths(batch_sizes)
+    is_going = torch.arange(total_length)[:, None] < lengths
+    padded = _filled(_spread(data, is_going), is_going, padding_value)
+    return padded.transpose(0, 1) if batch_first else padded, lengths
+
+
+def run_on_packed(
+    layer: torch.nn.RNNBase, packed: PackedSequence, hx: Tensor | tuple[Tensor, Tensor] | None = None
+) -> tuple[PackedSequence, Tensor | tuple[Tensor, Tensor]]:
+    """In place of the layer's `forward`, which reads the size of the batch from a tensor's values."""
+    lengths = _lengths(packed.batch_sizes)
+    is_going = torch.arange(packed.batch_sizes.size(0))[:, None] < lengths
+    if hx is None:
+        count = layer.num_layers * (1 + layer.bidirectional)
+        widths = [layer.proj_size or layer.hidden_size, layer.hidden_size][: 1 + (layer.mode == "LSTM")]
+        states = [packed.data.new_zeros(count, lengths.size(0), width) for width in widths]
+    else:
+        states = [_in_order(each, packed.sorted_indices) for each in (hx if isinstance(hx, tuple) else [hx])]
+    options = layer.mode, layer.bias, layer.num_layers, layer.bidirectional
+    padded, *states = operator(RECURRENT)(
+        _spread(packed.data, is_going), lengths, states, layer._flat_weights, *options
+    )
+    first, *others = (_in_order(each, packed.unsorted_indices) for each in states)
+    return packed._replace(data=_rows_where(padded, is_going)), (first, others[0]) if others else first
+
+
+def _in_order(state: Tensor, order: Tensor | None) -> Tensor:
+    return state if order is None else state.index_select(1, order)
+
+
+def _lengths(batch_sizes: Tensor) -> Tensor:
+    batch = batch_sizes.max().item()
+    return (torch.arange(batch) < batch_sizes[:, None]).sum(0)
+
+
+def _rows_where(padded: Tensor, is_going: Tensor) -> Tensor:
+    steps, sequences = is_going.to(padded.device).nonzero().unbind(1)
+    return padded[steps, sequences]
+
+
+def _spread(data: Tensor, is_going: Tensor) -> Tensor:
+    """To [steps, batch, ...]. The padding holds copies of other rows."""
+    counts = is_going.sum(1, keepdim=True)
+    places = counts.cumsum(0) - counts + torch.arange(is_going.size(1))
+    return data[(places * is_going).to(data.device)]
+
+
+def _filled(padded: Tensor, is_going: Tensor, padding_value: float) -> Tensor:
+    is_padding = ~is_going.to(padded.device)[(..., *[None] * (padded.dim() - 2))]
+    return padded.masked_fill(is_padding, padding_value)
