@@ -353,7 +353,26 @@ def is_about_a_static_axis(error: BaseException, dim: int) -> bool:
 
 def place_in_memory(tensor: torch.Tensor) -> Hashable:
     """Of a stand-in too, whose sizes are compared as they are written."""
-    return storage_of(tensor), tensor.dtype, str((tensor.storage_offset(), tuple(tensor.shape), tensor.stride()))
+    return (
+        storage_of(without_transforms(tensor)),
+        tensor.dtype,
+        str((tensor.storage_offset(), tuple(tensor.shape), tensor.stride())),
+    )
+
+
+def without_transforms(tensor: torch.Tensor) -> torch.Tensor:
+    """torch.func wraps a tensor once for each."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = unwrapped(tensor)
+    return tensor
+
+
+def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    return torch._C._functorch.get_unwrapped(tensor)
+
+
+def is_wrapped_for_grad(tensor: torch.Tensor) -> bool:
+    return torch._C._functorch.is_gradtrackingtensor(tensor)
 
 
 def storage_of(tensor: torch.Tensor) -> int:
@@ -363,7 +382,11 @@ def storage_of(tensor: torch.Tensor) -> int:
 def is_composite(overload: Any) -> bool:
     """Whether autograd sees only the operators inside it."""
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, overload.name())
-    return has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU") and not has_kernel("CompositeExplicitAutograd")
+    return (
+        has_kernel("CompositeImplicitAutograd")
+        and not has_kernel("CPU")
+        and not has_kernel("CompositeExplicitAutograd")
+    )
 
 
 def is_about_shapes(error: Exception) -> bool:

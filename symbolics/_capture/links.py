@@ -1,21 +1,23 @@
-"""Keeping the numbers of `len(x)`, `max(n, 1)`, `range(0, n, 512)` and `x.item()` linked to the graph."""
+"""Keeping the numbers of `len(x)`, `max(n, 1)`, `range(0, n, 512)`, `math.sqrt(n)` and `x.item()` linked to the graph."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
 import operator
 import sys
 import traceback
 from collections.abc import Mapping, Sequence, Sized
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import is_ours, is_the_users
+from onnxscript_ops._interface import StandIn, is_ours, is_the_users
 
-_DISPATCHERS = ("__len__", "__index__", "int_", "handle_torch_function", "__torch_function__")
+_DISPATCHERS = ("__len__", "__index__", "__float__", "int_", "handle_torch_function", "__torch_function__")
 
 
 class Restart(BaseException):
@@ -27,25 +29,29 @@ class Links:
 
     def __init__(self) -> None:
         self.are_allowed, self.are_used = True, False
-        self._shadowed: list[tuple[dict[str, object], str]] = []
+        self._undo = contextlib.ExitStack()
 
     def link_builtins(self, wanted: Sequence[str]) -> None:
         """In the module whose code is asking about a tensor."""
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
         asker = next(frame for frame in frames if not is_ours(frame.f_code.co_filename) and not _dispatches(frame))
-        names = [name for name in wanted if name not in asker.f_globals]
-        if not names or not self.are_allowed or not is_the_users(asker.f_code.co_filename):
+        namespace = asker.f_globals
+        links = {name: _LINKED[name] for name in wanted if name in _LINKED and name not in namespace}
+        if "math" in wanted:
+            links.update(_math_in(asker))
+        if not links or not self.are_allowed or not is_the_users(asker.f_code.co_filename):
             return
-        for name in names:
-            asker.f_globals[name] = _LINKED[name]
-            self._shadowed.append((asker.f_globals, name))
+        for name, linked in links.items():
+            if name in namespace:
+                self._undo.callback(namespace.__setitem__, name, namespace[name])
+            else:
+                self._undo.callback(namespace.pop, name)
+            namespace[name] = linked
         self.are_used = True
         raise Restart
 
     def undo(self) -> None:
-        while self._shadowed:
-            namespace, name = self._shadowed.pop()
-            del namespace[name]
+        self._undo.close()
 
 
 def _dispatches(frame: FrameType) -> bool:
@@ -94,4 +100,25 @@ class _RangeType(type):
         return range(start, start + operator.index((stop - start + (step - 1)) // step) * step, step)
 
 
+def _math_function(name: str, number: Any, *others: Any) -> object:
+    if isinstance(number, torch.Tensor) and torch.jit.is_tracing():
+        number = number.item()
+    plain = getattr(math, name)
+    if others or not issubclass(type(number), StandIn):
+        return plain(number, *others)
+    return number.mapped(plain, getattr(torch, name))
+
+
+def _math_in(frame: FrameType) -> dict[str, object]:
+    """For the global names under which its code reaches the module, or one of its functions."""
+    used = {name: frame.f_globals.get(name) for name in frame.f_code.co_names}
+    links: dict[str, object] = {}
+    for name, value in used.items():
+        if value is math and not used.keys().isdisjoint(_MATH):
+            links[name] = SimpleNamespace(**{**vars(math), **_MATH})
+        links.update({name: linked for own, linked in _MATH.items() if value is getattr(math, own)})
+    return links
+
+
+_MATH = {name: functools.partial(_math_function, name) for name in ("sqrt", "exp", "log", "log2", "log10")}
 _LINKED: dict[str, object] = {"len": _len, "max": _max, "min": _min, "range": _RangeType("range", (), {})}

@@ -63,6 +63,7 @@ class TorchScriptHooks:
         self._can_evaluate = patches.hook(private_torch.CAPTURE_GRAPH, self._capture_graph) and patches.hook(
             private_torch.RUN_SCRIPT, self._run_script
         )
+        patches.hook(private_torch.CHECK_AXES, _check_axes)
         patches.hook(private_torch.TYPE_INPUTS, self._type_inputs)
         patches.hook(private_torch.REFUSE_NONE, self._refuse_none)
         patches.hook(private_torch.CONVERT_GRAPH, self._convert_graph)
@@ -315,6 +316,11 @@ def _sparing_older_objects() -> Iterator[None]:
         yield
     finally:
         gc.unfreeze()
+
+
+def _check_axes(original: Callable[..., None], axes: object, model: object, *names: object) -> None:
+    """The exporter takes any model with an attribute `graph` for a script, as an FX module has."""
+    original(axes, model if attempts.is_script(model) else None, *names)
 
 
 def _without_dead_loops(graph: Any) -> Any:

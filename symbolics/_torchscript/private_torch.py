@@ -42,6 +42,9 @@ ADD_FUNCTIONS = Hook(_in("onnx_proto_utils"), "_add_onnxscript_fn", "model_bytes
 CAPTURE_GRAPH = Hook(
     _in("utils"), "_create_jit_graph", "model args", "the tracer fixes sizes at the example's without a word"
 )
+CHECK_AXES = Hook(
+    _in("utils"), "_validate_dynamic_axes", "dynamic_axes model input_names output_names", "dynamic axes of FX modules"
+)
 RUN_SCRIPT = Hook(_in("utils"), "_get_example_outputs", "model args", "a script's dicts, objects and nested lists")
 TYPE_INPUTS = Hook(
     _in("_C"), "_propagate_and_assign_input_shapes", "...", "a script's Optional arguments and list edits are dropped"

@@ -287,7 +287,7 @@ def test_a_generator_as_an_argument(exporter_route):
     model = model_of("torch.randn(x.shape, generator=generator) + x", "x, generator")
     proto = exported(model, (torch.zeros(2, 4),), exporter_route, {"generator": torch.Generator().manual_seed(1)})
     session = onnxruntime.InferenceSession(proto.SerializeToString())
-    feed = {session.get_inputs()[0].name: torch.zeros(1000, 4).numpy()}
+    feed = {session.get_inputs()[0].name: torch.zeros(25000, 4).numpy()}
     first, second = (session.run(None, feed)[0] for _ in range(2))
     assert_sound(first, second, scipy.stats.norm())
 

@@ -29,8 +29,8 @@ class Gradients:
     ) -> Any:
         tensors = [each.item for each in structure.tensors_in((list(args), dict(kwargs)))]
         for tensor in (each for each in tensors if private_torch.node_of(mode.tracer, each) is None):
-            if (result := self._results.get(private_torch.place_in_memory(tensor))) is not None:
-                private_torch.entries_of(mode.tracer)[tensor] = result[0]
+            if entry := self._entry_for(tensor, mode.tracer):
+                private_torch.entries_of(mode.tracer)[tensor] = entry
         is_differentiated = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
         if is_differentiated and private_torch.is_composite(overload):
             with mode:
@@ -38,5 +38,18 @@ class Gradients:
         made = as_usual()
         for tensor in (each.item for each in structure.tensors_in(made)):
             if entry := private_torch.entries_of(mode.tracer).get(tensor):
-                self._results[private_torch.place_in_memory(tensor)] = entry, tensor.untyped_storage()
+                self._results[private_torch.place_in_memory(tensor)] = (
+                    entry,
+                    private_torch.without_transforms(tensor).untyped_storage(),
+                )
         return made
+
+    def _entry_for(self, tensor: torch.Tensor, tracer: torch.fx.Tracer) -> object:
+        """For one that has no node: that of the tensor which `torch.func.grad` has wrapped, or of its twin."""
+        inner = tensor
+        while private_torch.is_wrapped_for_grad(inner):
+            inner = private_torch.unwrapped(inner)
+            if entry := private_torch.entries_of(tracer).get(inner):
+                return entry
+        entry, _ = self._results.get(private_torch.place_in_memory(tensor), (None, None))
+        return entry

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..._core.registry import DYNAMO
+from ..._core.registry import DYNAMO, TORCHSCRIPT
 from ..registry import formula
 
 
@@ -16,6 +16,11 @@ def _fault(attn_mask: Tensor | None, dropout_p: float) -> str | None:
     return "stock gives a row that is masked whole the mean of the values, or NaN" if is_wrong else None
 
 
+def _fault_in_a_trace(attn_mask: Tensor | None, dropout_p: float) -> str | None:
+    return None if attn_mask is None or attn_mask.dtype == torch.bool else _fault(attn_mask, dropout_p)
+
+
+@formula("scaled_dot_product_attention", fault=_fault_in_a_trace, only=TORCHSCRIPT)
 @formula("scaled_dot_product_attention", fault=_fault, only=DYNAMO)
 def attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor, is_causal: bool, scale: float | None, enable_gqa: bool

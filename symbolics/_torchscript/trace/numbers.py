@@ -113,6 +113,15 @@ class Number(StandIn):
     def __floor__(self) -> object:
         return self._rounded(math.floor, torch.floor)
 
+    def __round__(self, digits: int | None = None) -> object:
+        return self._rounded(round, torch.round) if digits is None else round(self.leave("round"), digits)
+
+    def mapped(self, plain: Callable[[float], float], traced: Callable[[torch.Tensor], torch.Tensor]) -> object:
+        """By a function of `math`, and its twin in torch."""
+        if not self._tracer.is_open:
+            return plain(self.plain)
+        return Number(plain(self.plain), traced(self.tensor.to(self._tracer.widest_float)), self._tracer)
+
     def _rounded(self, plain: Callable[[float], int], traced: Callable[[torch.Tensor], torch.Tensor]) -> object:
         if isinstance(self.plain, int) or not self._tracer.is_open:
             return self if self._tracer.is_open else plain(self.plain)
@@ -152,14 +161,14 @@ class Number(StandIn):
     __gt__, __ge__ = _arithmetic(operator.gt), _arithmetic(operator.ge)
     __eq__, __ne__ = _arithmetic(operator.eq), _arithmetic(operator.ne)  # type: ignore[assignment]
     __int__, __float__ = _conversion(int, "int"), _conversion(float, "float")
-    __index__, __round__ = _conversion(operator.index, "__index__"), _conversion(round, "round")
+    __index__ = _conversion(operator.index, "__index__")
     __hash__ = _conversion(hash, "hash")  # type: ignore[assignment]
 
 
 @contextlib.contextmanager
 def rounding_as_items(tracer: Tracer) -> Iterator[None]:
     """A tensor has no `__ceil__`, so `math.ceil(n / 8)` would take a plain float, which few sizes share."""
-    methods = {"__ceil__": torch.ceil, "__floor__": torch.floor}
+    methods = {"__ceil__": torch.ceil, "__floor__": torch.floor, "__round__": torch.round}
     with contextlib.ExitStack() as undo:
         for name in (each for each in methods if not hasattr(torch.Tensor, each)):
             setattr(torch.Tensor, name, functools.partialmethod(_rounded_item, tracer, methods[name]))

@@ -117,6 +117,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         place = callers.place()
         if not is_the_users(place.file) or not self.changes(tensor):
             return tensor
+        if name in ("float", "__float__"):
+            self._run.link_builtins("math")
         if name != "str" and DATA in self.trace.sources(tensor):
             self._run.note_unknown_number()
         if name in ("__int__", "int") and tensor.is_floating_point():  # many values give this number

@@ -1,0 +1,105 @@
+"""Complex numbers, which a trace holds as two real tensors."""
+
+import pytest
+import torch
+from harness import TORCH, assert_close, check, export, model_of, runner, tensors
+
+import symbolics
+
+pytestmark = pytest.mark.skipif(TORCH < (2, 6), reason="formulas need torch 2.6")
+
+SIGNALS = (2, 6, 8), (3, 9, 8)
+
+
+def with_z(expression):
+    source = f"z = torch.complex(x, x.cos())\nreturn torch.view_as_real(({expression}).resolve_conj())"
+    model = model_of(source)
+    model.register_buffer("table", torch.polar(torch.ones(12, 8), torch.randn(12, 8)))
+    return model
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "torch.polar(x.abs(), x) * z",
+        "z * self.table[: x.size(1)]",
+        "self.table[None].repeat(x.size(0), 1, 1)",
+        "self.table[torch.arange(x.size(1)) // 2]",
+        "self.table.index_select(0, torch.arange(x.size(1)))",
+        "z.flip(1)",
+        "z.sum(1)",
+        "torch.view_as_complex(x.unflatten(-1, (-1, 2))) * 2",
+    ],
+)
+def test_on_both_exporters(expression, exporter_route):
+    check(with_z(expression), tensors(*SIGNALS), exporter_route)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "(z + 1j) * (2 - z) / (z.conj() + 3)",
+        "x - z + torch.arange(8)",
+        "1 / z",
+        "torch.exp(1j * x)",
+        "z.abs() * torch.exp(1j * z.angle())",
+        "z**2 + z.sqrt() + z.log()",
+        "z @ self.table.T",
+        "torch.einsum('bti,oi->bto', z, self.table)",
+        "torch.cat([z, x], 1).transpose(0, 1).reshape(-1, z.shape[-1])",
+        "torch.where(x > 0, z, 0)",
+        "x.to(torch.complex64) + z.real * z.imag",
+        "z.chunk(2, -1)[1].mul_(1j)",
+        "F.pad(z, [1, 2])",
+    ],
+)
+def test_arithmetic_in_a_trace(expression):
+    check(with_z(expression), tensors(*SIGNALS), "trace", tolerance=1e-3)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "torch.fft.fft(z, dim=1)",
+        "torch.fft.ifft(x, n=5, norm='ortho')",
+        "torch.fft.rfft(x, n=12, dim=1, norm='forward')",
+        "torch.fft.rfft2(x)",
+        "torch.fft.fftn(z)",
+        "torch.fft.irfft(z, dim=1) + 0j",
+        "torch.fft.irfft2(z, s=x.shape[1:], norm='ortho') + 0j",
+        "torch.stft(x.flatten(1), 16, 4, 12, torch.hann_window(12), return_complex=True)",
+        "torch.stft(x.flatten(), 8, window=torch.ones(8), center=False, normalized=True, return_complex=True)",
+    ],
+)
+def test_transforms_in_a_trace(expression):
+    check(with_z(expression), tensors(*SIGNALS), "trace", tolerance=1e-3, opset=17)
+
+
+def test_a_spectral_layer_fills_a_tensor_of_zeros():
+    source = """
+        spectrum = torch.fft.rfft(x, dim=1)
+        kept = torch.zeros(x.size(0), x.size(1) // 2 + 1, 8, dtype=torch.cfloat)
+        kept[:, :3] = spectrum[:, :3] * self.weight
+        kept *= 2
+        return torch.fft.irfft(kept, n=x.size(1), dim=1)
+    """
+    model = model_of(source, weight=torch.nn.Parameter(torch.randn(3, 8, dtype=torch.cfloat)))
+    check(model, tensors(*SIGNALS), "trace", tolerance=1e-3, opset=17)
+
+
+def test_a_complex_result_has_an_axis_for_its_parts(exporter_route):
+    model, inputs = model_of("torch.polar(x.abs(), x)"), tensors(*SIGNALS)
+    run = runner(export(model, inputs, exporter_route))
+    assert_close(run(*inputs[1]), [torch.view_as_real(model(*inputs[1]))])
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("torch.complex(x, x).tanh().real", r"tanh in Model\d+\.py:3"),
+        ("z = torch.complex(x, x)\ntorch.view_as_real(z).mul_(2)\nreturn z.real", "Write to a clone"),
+    ],
+)
+def test_what_a_trace_cannot_hold_is_refused(source, words):
+    with pytest.raises(symbolics.UnsupportedError, match=words):
+        export(model_of(source), tensors(*SIGNALS), "trace")
