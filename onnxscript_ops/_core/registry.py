@@ -65,7 +65,7 @@ def lowers(
     """Declare a lowering for aten overloads, written `name` or `name.overload`.
 
     An operator of another library is written `library::name`. For dynamo, `prims::name` works too, and so do
-    `_operator::name` and `torch::name` for arithmetic on sizes. Overloads that this torch lacks are skipped.
+    `_operator::name`, `builtins::name` and `torch::name` for arithmetic on sizes. Those that torch lacks are skipped.
     `only` limits the declaration to one exporter.
     """
 

@@ -146,7 +146,8 @@ class DynamoHooks:
         """Adds our note, or raises a refusal that says more."""
         cause = root_cause(error)
         call = objects.split_keywords(args, options.get("kwargs"))
-        for pin in attempt.habits.pins:
+        may_get_a_guard = attempt.habits.lost_number_at and not attempt.habits.guards_every_number
+        for pin in () if may_get_a_guard else attempt.habits.pins:
             if private_torch.is_about_a_static_axis(cause, pin.dim):
                 raise UnsupportedError(pin.refusal(name_arguments(model, *call))) from error
         unsupported = attempt.unsupported or private_torch.operator_without_a_kernel(cause)

@@ -139,7 +139,7 @@ def _without_position(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]
 def resolve(name: str) -> Any:
     """The overload, unless this torch lacks it or torch.export rewrites it for changing its input."""
     namespace, _, name = name.rpartition("::")
-    if namespace in ("_operator", "torch"):
+    if namespace in ("_operator", "builtins", "torch"):
         return getattr(importlib.import_module(namespace), name, None)
     packet, _, overload = name.partition(".")
     found = getattr(getattr(getattr(torch.ops, namespace or "aten"), packet, None), overload or "default", None)

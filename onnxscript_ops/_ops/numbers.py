@@ -1,4 +1,4 @@
-"""Python's `float` and `math.sqrt` of a dynamic size, as torch.export records them."""
+"""Python's `float`, `round` and `math.sqrt` of a dynamic size, as torch.export records them."""
 
 from __future__ import annotations
 
@@ -18,3 +18,11 @@ def as_float(b: Builder, a: Value) -> Value:
 @lowers("torch::_sym_sqrt", only=DYNAMO)
 def square_root(b: Builder, a: Value) -> Value:
     return b.sqrt(as_float(b, a))
+
+
+@lowers("builtins::round", only=DYNAMO)
+def rounded(b: Builder, a: Value, b_: int | None) -> Value:
+    """ONNX rounds a half to the even side, as Python does."""
+    if b_ is not None:
+        raise b.refuse("it rounds a size to some digits", "Multiply it by a power of ten first")
+    return b.op("Cast", b.op("Round", as_float(b, a)), to=torch.int64)

@@ -17,7 +17,15 @@ import torch
 
 from onnxscript_ops._interface import StandIn, is_ours, is_the_users
 
-_DISPATCHERS = ("__len__", "__index__", "__float__", "int_", "handle_torch_function", "__torch_function__")
+_DISPATCHERS = (
+    "__len__",
+    "__index__",
+    "__float__",
+    "int_",
+    "guard_float",
+    "handle_torch_function",
+    "__torch_function__",
+)
 
 
 class Restart(BaseException):
@@ -104,6 +112,8 @@ def _math_function(name: str, number: Any, *others: Any) -> object:
     if isinstance(number, torch.Tensor) and torch.jit.is_tracing():
         number = number.item()
     plain = getattr(math, name)
+    if type(number).__name__ in ("SymInt", "SymFloat") and not others and name != "sqrt":  # which torch.export follows
+        return getattr(torch, name)(torch.scalar_tensor(number, dtype=torch.float64)).item()
     if others or not issubclass(type(number), StandIn):
         return plain(number, *others)
     return number.mapped(plain, getattr(torch, name))

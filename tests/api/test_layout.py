@@ -34,7 +34,7 @@ def test_imports_run_one_way_through_one_interface():
 
 def argument_names(overload):
     namespace, _, name = overload.rpartition("::")
-    if namespace in ("_operator", "torch"):
+    if namespace in ("_operator", "builtins", "torch"):
         schemas = [aten.schema_of(getattr(importlib.import_module(namespace), name))]
     else:
         name, _, suffix = name.partition(".")

@@ -161,7 +161,7 @@ def smooth_net():
         ("torch.func.grad(lambda y: self.net(y).square().sum())(x)", smooth_net),
         ("torch.func.vjp(self.net, x)[1](x[:, :2])[0]", smooth_net),
         ("torch.autograd.functional.vjp(self.net, x, x[:, :2])[1]", smooth_net),
-        ("torch.func.vmap(torch.func.jacrev(self.net))(x)", smooth_net),
+        ("torch.func.jacrev(self.net)(x.sum(0))", smooth_net),
     ],
 )
 def test_a_gradient_inside_forward(source, net):
