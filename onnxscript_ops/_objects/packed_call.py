@@ -191,7 +191,7 @@ def _is_generator(item: object) -> bool:
     return isinstance(item, torch.Generator)
 
 
-def _as_tensor(item: object, dtype: torch.dtype | None = None) -> torch.Tensor:
+def _as_tensor(item: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
     if isinstance(item, torch.Tensor):
         return item if dtype is None else item.to(dtype)
     if dtype is None and isinstance(item, (bool, torch.SymBool)):

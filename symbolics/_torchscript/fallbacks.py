@@ -47,7 +47,8 @@ class Fallbacks:
         """The tracer fails to look up a tensor that a Function has used beside its arguments, as a checkpoint does."""
         if not isinstance(error, IndexError) or not str(error).endswith("::at") or not formulas_are_available():
             return False
-        functions = [private_torch.formula_target_of(node) for node in graph.findAllNodes("prim::PythonOp")]
+        nodes = [node for node in facts.all_nodes(graph) if node.kind() == "prim::PythonOp"]
+        functions = [private_torch.formula_target_of(node) for node in nodes]
         new = [each for each in functions if isinstance(each, type) and each not in self.inlined]
         if not new or hasattr(new[-1], "symbolic"):
             return False

@@ -89,8 +89,7 @@ class Numbers:
         if not is_the_users(taker.co_filename):
             self.taken_by_torch.append(Finding(expression, callers.where(), PINNED_ARGUMENT))
             return tell_torch()
-        if number.pytype is float:
-            self._run.link_builtins("math")
+        self._run.link_builtins("math")
         if "range" in taker.co_names:  # which only spares needless runs
             self._run.link_builtins("range")
         if private_torch.fixes_a_size(number) and not self._habits.guards_every_number:
