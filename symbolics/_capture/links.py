@@ -1,4 +1,4 @@
-"""Keeping the numbers of `len(x)`, `max(n, 1)`, `range(0, n, 512)`, `math.sqrt(n)` and `x.item()` linked to the graph."""
+"""Keeping the numbers of `len(x)`, `max(n, 1)`, `math.sqrt(n)`, `x.item()` and their like linked to the graph."""
 
 from __future__ import annotations
 
@@ -126,7 +126,9 @@ def _math_in(frame: FrameType) -> dict[str, object]:
     for name, value in used.items():
         if value is math and not used.keys().isdisjoint(_MATH):
             links[name] = SimpleNamespace(**{**vars(math), **_MATH})
-        links.update({name: linked for own, linked in _MATH.items() if value is getattr(math, own)})
+        for own, linked in _MATH.items():
+            if value is getattr(math, own):
+                links[name] = linked
     return links
 
 

@@ -28,6 +28,7 @@ SHORTENED = {
 }
 QUICK = {
     "benchmarks/branches": " --rounds 1 --only one",
+    "benchmarks/experts": " --seconds 0",
     "benchmarks/grouped": " --seconds 0",
     "benchmarks/installing": " --rounds 1 --only hand",
     "benchmarks/speed": " --seconds 0 --only randn",

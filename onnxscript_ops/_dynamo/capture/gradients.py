@@ -21,7 +21,7 @@ class Differentiates(Exception):
 
 class Gradients:
     def __init__(self) -> None:
-        # For each result, by where it lies: its entry in the tracer, and its storage, so that no other takes that place.
+        # By where each result lies: its entry in the tracer, and its storage, so that no other takes that place.
         self._results: dict[Hashable, tuple[object, object]] = {}
 
     def record(
