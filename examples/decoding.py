@@ -8,7 +8,6 @@ from __future__ import annotations
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import onnxruntime
 import torch
 import transformers
@@ -31,15 +30,15 @@ def export_step(model: transformers.PreTrainedModel, path: Path) -> None:
         torch.onnx.export(model, (), path, kwargs=example, dynamic_shapes=described, verbose=False)
 
 
-def decode(path: Path, prompt: np.ndarray, count: int) -> list[int]:
-    """The first step gets the whole prompt and an empty cache. Each step's cache feeds the next."""
+def decode(path: Path, model: transformers.PreTrainedModel, prompt: torch.Tensor, count: int) -> list[int]:
+    """Each step's cache feeds the next. The first needs one that is not empty, so PyTorch reads one token."""
+    layers = model(prompt[:, :1], use_cache=True).past_key_values.layers
+    cache = [tensor.numpy() for layer in layers for tensor in (layer.keys, layer.values)]
     session = onnxruntime.InferenceSession(path)
-    cache_inputs = [each for each in session.get_inputs() if each.name != "input_ids"]
-    cache = [np.zeros((1, each.shape[1], 0, each.shape[3]), np.float32) for each in cache_inputs]
-    ids, tokens = prompt, []
+    names = [each.name for each in session.get_inputs()]
+    ids, tokens = prompt[:, 1:].numpy(), []
     for _ in range(count):
-        feed = {each.name: tensor for each, tensor in zip(cache_inputs, cache)}
-        logits, *cache = session.run(None, {"input_ids": ids, **feed})
+        logits, *cache = session.run(None, dict(zip(names, [ids, *cache])))
         ids = logits[:, -1:].argmax(-1)
         tokens.append(ids.item())
     return tokens
@@ -59,7 +58,7 @@ def main() -> None:
     prompt = tokenizer(PROMPT, return_tensors="pt").input_ids
     with tempfile.TemporaryDirectory() as folder:
         export_step(model, Path(folder, "step.onnx"))
-        tokens = decode(Path(folder, "step.onnx"), prompt.numpy(), COUNT)
+        tokens = decode(Path(folder, "step.onnx"), model, prompt, COUNT)
     print(PROMPT + tokenizer.decode(tokens))
     assert tokens == decode_eagerly(model, prompt, COUNT)
     print(f"The file and PyTorch give the same {COUNT} tokens.")

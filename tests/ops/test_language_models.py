@@ -35,7 +35,7 @@ def test_the_example_decodes_as_pytorch_does(tmp_path):
     with no_export_warning():
         example["export_step"](model, tmp_path / "step.onnx")
     prompt = torch.randint(64, (1, 4))
-    assert example["decode"](tmp_path / "step.onnx", prompt.numpy(), 20) == example["decode_eagerly"](model, prompt, 20)
+    assert example["decode"](tmp_path / "step.onnx", model, prompt, 20) == example["decode_eagerly"](model, prompt, 20)
 
 
 def test_a_sliding_cache_past_its_window():
