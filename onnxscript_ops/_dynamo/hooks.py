@@ -167,10 +167,11 @@ class DynamoHooks:
         try:
             found = paths.find_paths(capture, attempt.export, self._host, attempt.habits, model, *inputs, **named)
         except Exception as error:
+            if isinstance(error, UnsupportedError):
+                raise _Refused(error) from None
             if attempt.habits.returns_objects and not attempt.export.returns_objects:
                 raise _ReturnsObjects from None
-            # The other ways would give the model lists in the place of its objects.
-            if isinstance(error, UnsupportedError) or attempt.call:
+            if attempt.call:  # the other ways cannot follow the hooks that unpack its objects
                 raise _Refused(error) from None
             raise
         if attempt.call:

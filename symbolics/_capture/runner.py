@@ -64,7 +64,11 @@ class Runner(Generic[Captured]):
         except Exception:
             # The dynamo exporter has other ways to capture, which we do not watch.
             self._signs.of_state |= self._runs_on_stand_ins
+            self._states[0].restore()  # another attempt may follow, and must find the model as it was
             self.check_repeats([])
+            raise
+        except BaseException:
+            self._states[0].restore()
             raise
         self._remember(self.example)
         self._states[0].replace_stand_ins()

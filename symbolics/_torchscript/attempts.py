@@ -23,6 +23,7 @@ from onnxscript_ops._interface import (
     Run,
     Settings,
     Subject,
+    UnsupportedError,
     add_note,
     explain,
     runs_eagerly,
@@ -157,6 +158,9 @@ def export_trace(run: Callable[[Attempt], Any], new: Callable[..., Attempt], cal
             continue
         except Exception as error:
             has_found_objects = attempt.export.returns_objects and not returns_objects
+            if attempt.is_tracing and isinstance(error, UnsupportedError):  # which is about the model, not the call
+                attempt.announce()
+                raise
             if call and has_found_objects:
                 way, returns_objects = Way.AS_CALLED if way is Way.STOCKS else way, True
             elif call and (next_way := call.way_after(way, attempt.is_tracing)):

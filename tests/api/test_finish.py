@@ -89,9 +89,13 @@ def test_narrow_types_are_widened(route):
 
 
 @pytest.mark.skipif(TORCH < (2, 1), reason="this exporter cannot convert it")
-def test_a_move_of_bfloat16_without_a_kernel_gives_a_warning_that_names_the_provider():
-    with pytest.warns(symbolics.ExportWarning, match=r"Expand node .* bfloat16 .*CPUExecutionProvider"):
-        export(model_of("x.bfloat16().expand(2, -1).float()"), tensors((3,), (4,)), "trace")
+def test_a_move_of_bfloat16_without_a_kernel_is_made_in_float32():
+    check("x.bfloat16().expand(2, -1).float()", tensors((3,), (4,)), "trace")
+
+
+def test_the_warning_of_a_missing_kernel_names_the_provider():
+    with pytest.warns(symbolics.ExportWarning, match=r"Erf node .* float64 .*CPUExecutionProvider"):
+        export(model_of("x.double().erf()"), tensors((3,), (4,)), "trace")
 
 
 def file_of_one_node(op_type, opset, inputs, **attributes):

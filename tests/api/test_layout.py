@@ -10,6 +10,7 @@ from harness import TORCH
 
 from onnxscript_ops._core import aten
 from onnxscript_ops._core.registry import operators
+from onnxscript_ops._formulas import sized_operators
 
 ROOT = Path(__file__).parents[2]
 LIBRARIES = {"torchvision": "torchvision", "transformers": "transformers.integrations.moe"}  # that define operators
@@ -38,7 +39,9 @@ def argument_names(overload):
         schemas = [aten.schema_of(getattr(importlib.import_module(namespace), name))]
     else:
         name, _, suffix = name.partition(".")
-        found = aten.schemas(f"{namespace}::{name}" if namespace in ("prims", *LIBRARIES) else name)
+        sized_operators.define()
+        is_a_copy = namespace == "symbolics" and aten.schemas(name)  # of an aten operator
+        found = aten.schemas(name if is_a_copy or not namespace else f"{namespace}::{name}")
         schemas = [each for each in found if each.overload_name == suffix]
     assert schemas, f"{overload} does not exist"
     return {each.name for each in schemas[0].arguments}

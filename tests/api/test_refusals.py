@@ -28,7 +28,7 @@ def warned(*fields):
 
 ROWS = {
     "math": warned(
-        "x * math.log(x.size(0))", BOTH, r"n \*\* 0.5.*static", {}, [{"source": "x / x.size(0) ** 0.5"}, STATIC]
+        "x * math.pow(x.size(0), -0.5)", BOTH, r"n \*\* 0.5.*static", {}, [{"source": "x / x.size(0) ** 0.5"}, STATIC]
     ),
     "int": warned("x * int(x.size(0) / 2)", BOTH, "n // 2", {}, [{"source": "x * (x.size(0) // 2)"}]),
     "data": warned(

@@ -369,7 +369,7 @@ def test_gumbel_softmax(route):
     ("source", "message"),
     [
         ("torch.randint(-(2**63), 2**63 - 1, x.shape)", r"aten::randint.*the widest is 2\*\*63"),
-        ("torch.randn(x.shape, dtype=torch.complex64).real", "aten::randn.*complex64"),
+        ("torch.randn(x.shape, dtype=torch.complex64).real", "randn in .*complex"),
     ],
 )
 def test_refusals_name_the_operator(source, message):

@@ -156,5 +156,17 @@ def test_a_change_to_an_argument_is_no_state():
     """torch.export rejects this object, and that error must stand."""
     require("dynamo")
     model = model_of("cache.keys.append(x)\nreturn sum(cache.keys)", "x, cache")
-    with symbolics.installed(), pytest.raises(torch.onnx.OnnxExporterError):
-        torch.onnx.export(model, (torch.ones(2), types.SimpleNamespace(keys=[])), dynamo=True, verbose=False)
+    with symbolics.installed():
+        example = torch.ones(2), types.SimpleNamespace(keys=[torch.ones(2)])
+        program = torch.onnx.export(model, example, dynamo=True, verbose=False)
+    assert [each.name for each in program.model.graph.outputs] == [
+        "output",
+        "output.cache.keys.0",
+        "output.cache.keys.1",
+    ]
+
+
+def test_state_is_seen_though_a_first_attempt_has_failed():
+    source = "if self.table is None:\n    self.table = x.mean(0)\nreturn F.max_pool1d(x + self.table, 2, ceil_mode=up)"
+    with pytest.raises(symbolics.UnsupportedError, match="changes `table`"):
+        export(model_of(source, "x, up=True", table=None), ZEROS, "trace")

@@ -15,7 +15,7 @@ from ..._objects import structure
 from .. import private_torch
 
 
-class Differentiates(Exception):
+class Differentiates(BaseException):
     """The capture must start again, and keep what a backward pass needs."""
 
 

@@ -53,7 +53,7 @@ def find_paths(
         try:
             with watcher.watching():
                 exported = capture(model, own_args, own_kwargs, dynamic.described(pinned, as_given=run.is_example))
-        except Exception as error:
+        except (Exception, RankIsUsed, Differentiates) as error:
             if not _learns_a_habit(habits, error, watcher):
                 raise
             run.start_again()
@@ -83,7 +83,7 @@ def find_paths(
     return host.explore(subject, capture_path, export)
 
 
-def _learns_a_habit(habits: Habits, error: Exception, watcher: Watcher) -> bool:
+def _learns_a_habit(habits: Habits, error: BaseException, watcher: Watcher) -> bool:
     """With which another capture may get further."""
     suspects = [each for each in watcher.asked_comparisons if each not in habits.plain_comparisons]
     could_give_sizes = watcher.size_tensors.could_answer and not habits.reads_sizes_from_tensors
