@@ -28,7 +28,11 @@ def warned(*fields):
 
 ROWS = {
     "math": warned(
-        "x * math.pow(x.size(0), -0.5)", BOTH, r"n \*\* 0.5.*static", {}, [{"source": "x / x.size(0) ** 0.5"}, STATIC]
+        "x * math.atan(x.size(0))",
+        BOTH,
+        r"torch\.full.*static",
+        {},
+        [{"source": "x * torch.full((), x.size(0)).atan()"}, STATIC],
     ),
     "int": warned("x * int(x.size(0) / 2)", BOTH, "n // 2", {}, [{"source": "x * (x.size(0) // 2)"}]),
     "data": warned(
