@@ -45,7 +45,7 @@ class Fallbacks:
 
     def learn_from_a_failed_trace(self, error: Exception, graph: torch.Graph) -> bool:
         """The tracer fails to look up a tensor that a Function has used beside its arguments, as a checkpoint does."""
-        if not isinstance(error, IndexError) or not str(error).endswith("::at") or not formulas_are_available():
+        if not str(error).endswith(("unordered_map::at", "_Map_base::at")) or not formulas_are_available():
             return False
         nodes = [node for node in facts.all_nodes(graph) if node.kind() == "prim::PythonOp"]
         functions = [private_torch.formula_target_of(node) for node in nodes]

@@ -11,6 +11,7 @@ from harness import (
     export,
     fixed_operators,
     model_of,
+    needs_a_recent_torch,
     no_export_warning,
     runner,
     tensors,
@@ -84,6 +85,7 @@ def test_a_bfloat16_model_loads_and_keeps_its_weights_narrow(layers, exporter_ro
         "x * math.log2(len(x)) + round(x.size(0) / 2)",
     ],
 )
+@needs_a_recent_torch
 def test_data_addresses_and_arithmetic_on_sizes(source, exporter_route):
     check(model_of(source, layer=nn.Linear(4, 4)), tensors(*ROWS), exporter_route)
 
@@ -95,6 +97,7 @@ def test_data_addresses_and_arithmetic_on_sizes(source, exporter_route):
         "sizes = torch.tensor([[x.size(1), x.size(2)]])\nreturn x.flatten().reshape(-1, sizes.prod(1)[0])",
     ],
 )
+@needs_a_recent_torch
 def test_sizes_that_pass_through_a_tensor(source, exporter_route):
     check(source, tensors((2, 3, 4), (3, 5, 6)), exporter_route)
 

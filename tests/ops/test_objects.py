@@ -12,7 +12,7 @@ import pytest
 import scipy.stats
 import torch
 from distribution_checks import assert_sound
-from harness import TORCH, assert_close, assert_standard, model_of, no_export_warning, require
+from harness import TORCH, assert_close, assert_standard, model_of, needs_a_recent_torch, no_export_warning, require
 from torch.utils import _pytree as pytree
 
 import symbolics
@@ -196,6 +196,7 @@ def test_a_counter_that_is_a_size_is_read_from_it_and_guarded(exporter_route):
         steps(proto, model, Window(9), 1)
 
 
+@needs_a_recent_torch
 def test_any_other_counter_is_an_input(exporter_route):
     model = model_of(SLIDING, "x, cache")
     proto = exported(model, (torch.randn(2, 4), Window(8)), exporter_route, input_names=["tokens", "past"])
@@ -204,6 +205,7 @@ def test_any_other_counter_is_an_input(exporter_route):
     steps(proto, model, Window(2), 10, 2)
 
 
+@needs_a_recent_torch
 def test_a_float_and_a_flag_that_change_are_inputs(exporter_route):
     source = "y = x * state.rate if state.is_odd else -x\nstate.rate *= 0.5\nstate.is_odd = not state.is_odd\nreturn y"
     model, state = model_of(source, "x, state"), types.SimpleNamespace(rate=2.0, is_odd=True)
@@ -230,6 +232,7 @@ def test_a_change_that_no_input_can_hold_is_refused(exporter_route):
         {"a": {"a": {0: "batch"}, "b": {0: "batch"}}, "b": {1: "width"}},
     ],
 )
+@needs_a_recent_torch
 def test_dynamic_shapes_describe_an_object_and_name_its_axes(described):
     require("dynamo")
     model = model_of("(given.a.a + given.a.b, given.b * 2) if flag else None", "flag, given")

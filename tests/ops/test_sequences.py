@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from harness import TORCH, check, fixed_operators, model_of, op_counts, tensors
+from harness import TORCH, check, fixed_operators, model_of, needs_a_recent_torch, op_counts, tensors
 
 pytestmark = pytest.mark.skipif(TORCH < (2, 6), reason="formulas need torch 2.6")
 
@@ -39,6 +39,7 @@ def test_the_padding_of_an_unpacked_sequence(options, exporter_route):
 
 
 @pytest.mark.parametrize("options", [{}, {"bidirectional": True, "num_layers": 2, "bias": False, "batch_first": True}])
+@needs_a_recent_torch
 def test_an_lstm_with_a_projection(options, exporter_route):
     model = model_of("self.rnn(x)", rnn=torch.nn.LSTM(5, 6, proj_size=3, **options))
     assert "lstm" in fixed_operators(model, tensors((2, 4, 5), (3, 7, 5)), exporter_route)

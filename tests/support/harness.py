@@ -31,6 +31,7 @@ needs_formulas = pytest.mark.skipif(TORCH < (2, 6), reason="formulas need torch 
 needs_cpu_half = pytest.mark.skipif(TORCH < (2, 2), reason="eager has no float16 kernel for this on the CPU")
 DTYPES = [pytest.param(torch.float16, marks=needs_cpu_half), torch.float32, torch.float64]
 # The last release for Python 3.9. docs/limits.md lists its faults.
+needs_a_recent_torch = pytest.mark.skipif(TORCH < (2, 13), reason="fails with an error on torch 2.6")
 OLD_RUNTIME = onnxruntime.__version__.startswith("1.19.")
 
 

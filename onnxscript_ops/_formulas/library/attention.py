@@ -6,8 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..._core.aten import torch_version
 from ..._core.registry import DYNAMO, TORCHSCRIPT
 from ..registry import formula
+
+_BOOLEAN_IS_RIGHT_FROM = (2, 13)  # in a trace
 
 
 def _fault(attn_mask: Tensor | None, dropout_p: float) -> str | None:
@@ -17,7 +20,8 @@ def _fault(attn_mask: Tensor | None, dropout_p: float) -> str | None:
 
 
 def _fault_in_a_trace(attn_mask: Tensor | None, dropout_p: float) -> str | None:
-    return None if attn_mask is None or attn_mask.dtype == torch.bool else _fault(attn_mask, dropout_p)
+    is_boolean = attn_mask is not None and attn_mask.dtype == torch.bool
+    return None if is_boolean and torch_version() >= _BOOLEAN_IS_RIGHT_FROM else _fault(attn_mask, dropout_p)
 
 
 @formula("scaled_dot_product_attention", fault=_fault_in_a_trace, only=TORCHSCRIPT)
