@@ -9,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -22,10 +22,18 @@ from . import rules
 from .pair import Pair, as_pair
 
 
+class Tracer(Protocol):
+    @property
+    def is_tracing(self) -> bool:
+        """Whether the model is running, and its calls go into a graph."""
+
+    def changes(self, tensor: torch.Tensor) -> bool: ...
+
+
 class RealParts(torch.overrides.TorchFunctionMode):
-    def __init__(self, not_tracing: Callable[[], AbstractContextManager[object]]) -> None:
+    def __init__(self, tracer: Tracer, not_tracing: Callable[[], AbstractContextManager[object]]) -> None:
         super().__init__()
-        self._not_tracing = not_tracing
+        self._tracer, self._not_tracing = tracer, not_tracing
         self._pairs: dict[int, tuple[torch.Tensor, Pair]] = {}  # by the id of what stands for each
         self._copies: list[tuple[list[torch.Tensor], list[int]]] = []  # where PyTorch gives a view, with the writes
 
@@ -42,6 +50,8 @@ class RealParts(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if not self._tracer.is_tracing:
+            return func(*args, **kwargs)
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
         with aten.without_function_modes():
             given = [each.item for each in structure.outer_leaves((list(args), kwargs))]
@@ -52,9 +62,8 @@ class RealParts(torch.overrides.TorchFunctionMode):
         try:
             made = self._call(func, name, args, kwargs)
         except (NotImplementedError, TypeError, AttributeError) as error:  # a call in a form that no rule takes
-            frames = ((frame.f_code.co_filename, str(line)) for frame, line in traceback.walk_stack(sys._getframe()))
             raise UnsupportedError(
-                f"{name} in {describe('', frames)} cannot be exported: a trace cannot make this call on complex "
+                f"{name} in {_where()} cannot be exported: a trace cannot make this call on complex "
                 "numbers. Work on the real and imaginary parts, or use dynamo=True."
             ) from error
         return tuple(map(self._standing_for, made)) if type(made) is tuple else self._standing_for(made)
@@ -86,13 +95,22 @@ class RealParts(torch.overrides.TorchFunctionMode):
 
     def _as_pair(self, leaf: Leaf) -> object:
         z = leaf.item
-        with self._not_tracing(), aten.without_function_modes():
+        with aten.without_function_modes():
             if not isinstance(z, torch.Tensor) or not z.is_complex():
                 return z
-            if id(z) not in self._pairs:  # a stored one, whose parts become constants
-                stored = z.detach().resolve_conj()
-                self._pairs[id(z)] = z, Pair(stored.real.clone(), stored.imag.clone())
+            if id(z) not in self._pairs:
+                self._pairs[id(z)] = z, self._as_constants(z)
         return self._pairs[id(z)][1]
+
+    def _as_constants(self, z: torch.Tensor) -> Pair:
+        if self._tracer.changes(z):
+            raise UnsupportedError(
+                f"The model cannot be traced: in {_where() or 'its results'} it has a complex tensor that is an input, "
+                "or comes from a function that a trace cannot split. Pass in the two parts, or use dynamo=True."
+            )
+        with self._not_tracing():
+            stored = z.detach().resolve_conj()
+            return Pair(stored.real.clone(), stored.imag.clone())
 
     def _as_result(self, leaf: Leaf) -> object:
         item = self._as_pair(leaf)
@@ -105,6 +123,12 @@ class RealParts(torch.overrides.TorchFunctionMode):
             z = torch.complex(made.real.detach(), made.imag.detach())
         self._pairs[id(z)] = z, made
         return z
+
+
+def _where() -> str:
+    return describe(
+        "", ((frame.f_code.co_filename, str(line)) for frame, line in traceback.walk_stack(sys._getframe()))
+    )
 
 
 def _is_complex(item: object) -> bool:

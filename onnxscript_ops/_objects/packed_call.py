@@ -104,7 +104,7 @@ class PackedCall:
         """Learns from one eager call which numbers change."""
         tensors = {each.path: each.item for each in structure.tensors_in(self.arguments)}
         try:
-            arguments = self._loan.filled(self.arguments, {path: each.clone() for path, each in tensors.items()})
+            arguments = self._loan.filled(self.arguments, {path: _own_copy(each) for path, each in tensors.items()})
             step = Step(arguments)
             args, kwargs = self.split(arguments)
             results = self._model(*args, **kwargs)
@@ -130,7 +130,7 @@ class PackedCall:
         self._loan.take_back()  # after a run that has failed
         values = dict(inputs)
         for leaf in (each for pack in self.packs.values() for each in pack):
-            values[leaf.path] = inputs[leaf.path].clone()  # a model may write to its cache
+            values[leaf.path] = _own_copy(inputs[leaf.path])  # a model may write to its cache
         for counter in self._counters:
             if counter.tensor is None:
                 values[counter.path] = inputs[counter.path].item()
@@ -185,6 +185,12 @@ def is_an_output(leaf: Leaf, numbers: frozenset[Path] = frozenset()) -> bool:
     if leaf.is_in_an_object:
         return isinstance(leaf.item, torch.Tensor) and leaf.path not in numbers
     return isinstance(leaf.item, (torch.Tensor, *structure.NUMBERS, *structure.SYMBOLIC))
+
+
+def _own_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """One that is made in inference mode would not count the writes to it."""
+    with torch.inference_mode(False) if torch.is_inference_mode_enabled() else contextlib.nullcontext():
+        return tensor.clone()
 
 
 def _is_generator(item: object) -> bool:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
-from .structure import Leaf, Path, is_object, leaves, objects_in, outer_leaves
+from .structure import Leaf, Path, is_object, leaves, objects_in, outer_leaves, snapshot
 
 OUTPUT = "output"  # names a result that has no name of its own, and comes before a name that an input has too
 
@@ -26,7 +27,7 @@ class _Contents:
 
     def __init__(self, item: object) -> None:
         self.item = item
-        self.values = {each.path: each.item for each in leaves(item)}
+        self.values = {each.path: snapshot(each.item) for each in leaves(item)}
         self._versions = self._versions_now()
 
     def _versions_now(self) -> list[int]:
@@ -120,5 +121,7 @@ class Step:
 
 
 def _is_the_same(old: object, new: object) -> bool:
-    is_plain = type(old) is type(new) and type(old) in (bool, int, float, str)
+    if isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
+        return old.shape == new.shape and old.tobytes() == new.tobytes()
+    is_plain = type(old) is type(new) and isinstance(old, (bool, int, float, str, set, bytearray))
     return old is new or (is_plain and old == new)

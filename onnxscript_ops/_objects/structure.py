@@ -83,6 +83,11 @@ def with_outer_leaves(root: _Root, replace: Callable[[Leaf], object]) -> _Root:
     return cast(_Root, rebuilt((), root))
 
 
+def snapshot(item: object) -> object:
+    """A copy, if it is a leaf that can change in place and is no tensor."""
+    return item.copy() if isinstance(item, (np.ndarray, set, bytearray)) else item
+
+
 class Loan:
     """Puts other values into the caller's own objects, and takes back all that happens to those objects.
 
@@ -103,7 +108,7 @@ class Loan:
 
     def _filled(self, path: Path, item: object, values: Mapping[Path, object]) -> object:
         if not _can_hold(item) or id(item) in self._originals:
-            return values.get(path, item)
+            return values.get(path, snapshot(item))
         if is_object(item) and not isinstance(item, tuple):
             self._originals[id(item)] = item, _entries(item), _attributes(item)
         parts = {key: self._filled((*path, key), part, values) for key, part in parts_of(item).items()}

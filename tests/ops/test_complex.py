@@ -98,8 +98,14 @@ def test_a_complex_result_has_an_axis_for_its_parts(exporter_route):
     [
         ("torch.complex(x, x).tanh().real", r"tanh in Model\d+\.py:3"),
         ("z = torch.complex(x, x)\ntorch.view_as_real(z).mul_(2)\nreturn z.real", "Write to a clone"),
+        ("torch.fft.ihfft(x).real", "cannot split"),
     ],
 )
 def test_what_a_trace_cannot_hold_is_refused(source, words):
     with pytest.raises(symbolics.UnsupportedError, match=words):
         export(model_of(source), tensors(*SIGNALS), "trace")
+
+
+def test_a_complex_input_of_a_trace_is_refused():
+    with pytest.raises(symbolics.UnsupportedError, match="is an input"):
+        export(model_of("(x * 2).real"), [(torch.randn(2, dtype=torch.cfloat),)], "trace")

@@ -155,6 +155,14 @@ def test_a_changed_argument_comes_out_and_the_callers_stays(exporter_route):
     assert_close(got, [model(x, state), state.a, state.b])
 
 
+@needs_a_recent_torch
+def test_a_write_to_an_argument_shows_in_inference_mode(exporter_route):
+    model, state = model_of("state.a.add_(1)\nreturn state.a * state.b", "state"), pair(Plain, 2)
+    with torch.inference_mode():
+        proto = exported(model, (state,), exporter_route)
+    assert names(proto.graph.output) == ["output", "output.state.a", "output.state.b"]
+
+
 def test_a_new_state_comes_out_in_the_order_of_the_old(exporter_route):
     source = "self.kind(b=state.b + 1, a=state.a * 2, scale=3.0)"
     model = model_of(source, "state", kind=types.SimpleNamespace)
@@ -216,12 +224,13 @@ def test_a_float_and_a_flag_that_change_are_inputs(exporter_route):
         assert_close([y], [model(x, state)])
 
 
-def test_a_change_that_no_input_can_hold_is_refused(exporter_route):
-    model = model_of("state.mode = 'late'\nreturn x + state.a", "x, state")
-    state = types.SimpleNamespace(a=torch.ones(2), mode="early")
-    with pytest.raises(symbolics.UnsupportedError, match=r"state\.mode"):
+@pytest.mark.parametrize(("name", "change"), [("mode", "= 'late'"), ("counts", "+= 1"), ("seen", "|= {1}")])
+def test_a_change_that_no_input_can_hold_is_refused(name, change, exporter_route):
+    model = model_of(f"state.{name} {change}\nreturn x + state.a", "x, state")
+    state = types.SimpleNamespace(a=torch.ones(2), mode="early", counts=torch.zeros(1).numpy(), seen=set())
+    with pytest.raises(symbolics.UnsupportedError, match=f"state.{name}"):
         exported(model, (torch.ones(2), state), exporter_route)
-    assert state.mode == "early"
+    assert (state.mode, state.counts[0], state.seen) == ("early", 0, set())
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ class TracedFormulas:
         return result
 
     def _intercepted(self, call: Call) -> Any:
-        is_traced = self._watcher.is_open and private_torch.graph_being_traced()
+        is_traced = self._watcher.is_tracing
         chosen = self._choose(call) if is_traced else None
         if chosen is None and is_traced and call.target in self._fallbacks.inlined:
             with interception.intercepting([call.target], self._intercepted):  # one may be inside another

@@ -48,7 +48,7 @@ def watched(
 ) -> Iterator[Mapping[int, torch.Value]]:
     """Gives the conditions that the run keeps. They become the graph's first outputs."""
     watcher, depth = Watcher(run, options.export), 0
-    real_parts = RealParts(private_torch.not_tracing)
+    real_parts = RealParts(watcher, private_torch.not_tracing)
 
     def before(_: Any, traced: object) -> None:
         nonlocal depth

@@ -61,6 +61,10 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def close(self) -> None:
         self.is_open = False
 
+    @property
+    def is_tracing(self) -> bool:
+        return self.is_open and bool(private_torch.graph_being_traced())
+
     def fix_stored_data(self) -> None:
         """`weight.data` is a constant, as the tracer would have it, unless the input has been written to it."""
         for tensor, detached in self._data_reads:
@@ -138,7 +142,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         with self.unseen():
-            if not self.is_open or not private_torch.graph_being_traced():
+            if not self.is_tracing:
                 return func(*args, **kwargs)
             self.functions.relink_results()
             if func is torch._assert:  # whose failure is the model's own
@@ -303,8 +307,7 @@ def reads_mode() -> Callable[[Watcher], Any]:
 
         def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             with aten.without_function_modes():
-                is_watched = self._watcher.is_open and private_torch.graph_being_traced()
-                if is_watched and func is private_torch.read_scalar():
+                if self._watcher.is_tracing and func is private_torch.read_scalar():
                     self._watcher.losses.read(args[0], callers.place())
                 return func(*args, **(kwargs or {}))
 
