@@ -102,6 +102,13 @@ def test_sizes_that_pass_through_a_tensor(source, exporter_route):
     check(source, tensors((2, 3, 4), (3, 5, 6)), exporter_route)
 
 
+@needs_a_recent_torch
+def test_a_tensor_of_sizes_in_inference_mode():
+    source = "x * torch.tensor([x.size(0), 2]).sum() if x.sum() > 0 else -x"
+    with torch.inference_mode():
+        check(source, tensors(*ROWS), "dynamo")
+
+
 class OwnCheckpoint(torch.autograd.Function):
     @staticmethod
     def forward(ctx, function, x):

@@ -75,7 +75,8 @@ class SizeTensors:
 
     def _note(self, made: Any, contents: Any) -> None:
         tensors = made if isinstance(made, (list, tuple)) else [made]
-        if any(each.dtype != torch.int64 for each in tensors):
+        # One that is made in inference mode does not count its writes, so its contents cannot be trusted later.
+        if any(each.dtype != torch.int64 or each.is_inference() for each in tensors):
             return
         for tensor, own in zip(tensors, contents if tensors is made else [contents]):
             array = _as_array(own)
