@@ -17,19 +17,32 @@ from .tree import Gap, Guard, Path
 
 
 def guard_assumptions(paths: Sequence[Path], runner: Runner) -> None:
+    trials = _Trials(runner)
     for path in paths:
         for key, assumed in path.run.assumptions.items():
-            wrong_at = next((sizes for sizes in assumed.other_sizes if _is_wrong(path, assumed, sizes, runner)), None)
-            if wrong_at is not None or not assumed.other_sizes:
+            is_wrong = any(trials.is_wrong(path, assumed, sizes) for sizes in assumed.other_sizes)
+            if is_wrong or not assumed.other_sizes:
                 about = assumed.assumption
                 is_quiet = assumed.is_on_sizes and all(0 in sizes.values() for sizes in assumed.other_sizes)
                 gap = Gap(about.cause, about.way_out, is_quiet, is_about_a_number=True)
                 path.guards.append(Guard(key, about.where, True, gap))
 
 
-def _is_wrong(path: Path, assumed: Assumed, sizes: Sizes, runner: Runner) -> bool:
-    plan = dataclasses.replace(path.run.plan, sizes=sizes, questions=path.run.questions, is_trial=True)
-    run, end = runner.run(plan)
-    if not isinstance(end, Path):
+class _Trials:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._enforced: set[str] = set()  # the places of assumptions beyond which a capture has failed in the model
+
+    def is_wrong(self, path: Path, assumed: Assumed, sizes: Sizes) -> bool:
+        """Whether the path's graph differs from what the model does at these sizes."""
+        where = assumed.assumption.where
+        # An eager call alone may fail for its values. It is enough to show that the same holds on another path.
+        if where in self._enforced and self._runner.rejects(sizes):
+            return False
+        plan = dataclasses.replace(path.run.plan, sizes=sizes, questions=path.run.questions, is_trial=True)
+        run, end = self._runner.run(plan)
+        if isinstance(end, Path):
+            return assumed.assumption.is_in_the_translation or bool(end.capture.identity != path.capture.identity)
+        if run.has_failed_in_the_model:
+            self._enforced.add(where)
         return not run.has_failed_in_the_model
-    return assumed.assumption.is_in_the_translation or bool(end.capture.identity != path.capture.identity)

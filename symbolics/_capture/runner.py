@@ -54,6 +54,7 @@ class Runner(Generic[Captured]):
         self._call_on = subject.call_on
         self._rehearsal: Rehearsal | None = None
         self._known_graphs: set[Hashable] = set()
+        self._eager_failures: dict[Hashable, bool] = {}  # by the sizes
         self._signs = Signs(subject.model)
         self._repeats = Repeats(subject, self._states, self._signs, export)
 
@@ -82,8 +83,11 @@ class Runner(Generic[Captured]):
                 self._repeats.check(functools.partial(self._axes.resized, sizes=sizes))
 
     def _fails_eagerly(self, sizes: Sizes) -> bool:
-        self._states[0].restore()
-        return self._repeats.fails(functools.partial(self._axes.resized, sizes=sizes))
+        key = tuple(sizes.items())
+        if key not in self._eager_failures:
+            self._states[0].restore()
+            self._eager_failures[key] = self._repeats.fails(functools.partial(self._axes.resized, sizes=sizes))
+        return self._eager_failures[key]
 
     def _run_example(self, plan: Plan) -> Path[Captured]:
         turned: set[int] = set()
@@ -146,11 +150,16 @@ class Runner(Generic[Captured]):
 
     def rejects_other_side(self, question: Question) -> bool:
         """Whether the model fails eagerly at all the sizes that lead there. Far quicker than a capture."""
-        return bool(question.other_sizes) and self._runs_eagerly and all(map(self._fails_eagerly, question.other_sizes))
+        return bool(question.other_sizes) and all(map(self.rejects, question.other_sizes))
 
-    @functools.cached_property
-    def _runs_eagerly(self) -> bool:
-        return not self._fails_eagerly(self._axes.example)
+    def rejects(self, sizes: Sizes) -> bool:
+        """Whether the model fails eagerly at these sizes, and not at the example's."""
+        return not self._fails_eagerly(self._axes.example) and self._fails_eagerly(sizes)
+
+    def _mostly_fails(self, question: Question) -> bool:
+        """Sizes that do not belong together may still run where one happens to be 1, which broadcasts."""
+        failures = sum(map(self._fails_eagerly, question.other_sizes))
+        return failures > len(question.other_sizes) / 2
 
     def other_side(self, parent: Run, number: int) -> Outcome:
         *earlier, question = parent.questions[: number + 1]
@@ -170,7 +179,9 @@ class Runner(Generic[Captured]):
     def _on_other_sizes(self, forced: Plan, question: Question) -> Outcome:
         """At sizes that really lead there, if some are known. Otherwise the answer is forced."""
         # torch.export makes a size of 1 static, and then the graph differs even if the model has done the same.
-        if self._runs_on_stand_ins and any(1 in sizes.values() for sizes in question.other_sizes[:1]):
+        likeliest = question.other_sizes[0] if question.other_sizes else {}
+        makes_a_size_one = any(size == 1 and forced.sizes[name] != 1 for name, size in likeliest.items())
+        if self._runs_on_stand_ins and makes_a_size_one:
             run, end = self.run(dataclasses.replace(forced, forces_sizes=True))
             if isinstance(end, Path):
                 return run, end
@@ -189,7 +200,9 @@ class Runner(Generic[Captured]):
             if all(0 in sizes.values() for sizes in question.other_sizes):
                 return run, _NO_EMPTY_INPUT
             has_failed = not any(each.has_returned for each, _ in reached)
-            return run, LIKELY_A_CHECK if has_failed and all(map(self._fails_eagerly, question.other_sizes)) else end
+            if has_failed and self._mostly_fails(question):
+                return run, LIKELY_A_CHECK
+            return run, end
         run, end = self.run(dataclasses.replace(forced, forces_sizes=True))
         if isinstance(end, Gap):
             return run, _NEVER_REACHED if failures else _NO_INPUT_FOUND

@@ -104,8 +104,9 @@ class Search(Generic[Captured]):
         if len(self._gaps[stack]) >= _MOST_GAPS_RUN:
             fork.sides[answer] = self._gaps[stack][-1]
             return
-        # This part of the tree is behind a guard anyway.
-        if isinstance(pending.end, Gap) and self._runner.rejects_other_side(pending.run.questions[fork.number]):
+        # This part of the tree is behind a guard anyway, or this place has one on another path.
+        expects_a_guard = isinstance(pending.end, Gap) or LIKELY_A_CHECK in self._gaps[stack]
+        if expects_a_guard and self._runner.rejects_other_side(pending.run.questions[fork.number]):
             fork.sides[answer] = LIKELY_A_CHECK
             return
         raising_line = self._raising_lines.get(stack.line)
@@ -116,6 +117,8 @@ class Search(Generic[Captured]):
         if isinstance(end, Path) and len(self.paths) == MOST_PATHS:
             self.is_cut_short = True
             return
+        if isinstance(end, Gap) and pending.end is LIKELY_A_CHECK:
+            end = LIKELY_A_CHECK
         fork.sides[answer] = self._forks_to(end, run)
         if isinstance(end, Check):
             self._checks[stack] += 1
