@@ -12,7 +12,7 @@ from ._core.errors import (
     state_refusal,
     summarize,
 )
-from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Host, Site, telling_of_a_failure
+from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Host, Mark, Site, telling_of_a_failure
 from ._core.failures import TORCHSCRIPT_EXPORTER, explain, explain_a_node
 from ._core.file_builder import FileBuilder
 from ._core.generators import RandomState, default_generators, without_generator
@@ -39,7 +39,7 @@ from ._core.registry import TORCHSCRIPT, Harmless, Operator, operators, sampler,
 from ._core.runtimes import Runtime
 from ._core.settings import NOISE_MODES, TARGETS, Settings
 from ._core.truths import TRUTHS, as_a_number
-from ._core.value import ONNX_TYPES, TORCH_TYPES, Facts, Ints, Literal, Shape, Value
+from ._core.value import ONNX_TYPES, TORCH_TYPES, Facts, Int, Ints, Literal, Shape, Value
 from ._core.writes import written_tensors
 from ._dynamo.hooks import DynamoHooks
 from ._formulas import aliases, decompositions, interception
@@ -54,4 +54,4 @@ from ._formulas.template import lines_to_fill_in
 from ._objects import structure
 from ._objects.packed_call import PackedCall, is_an_output, runs_eagerly
 from ._objects.step import Step
-from ._ops.sampling import streams
+from ._ops.sampling import samplers, streams

@@ -140,7 +140,7 @@ class _Host:
         with _lock:
             for layer in _layers:
                 if layer.report is not None:
-                    layer.report._add(Fix(operator, reason, where))
+                    layer.report.add(Fix(operator, reason, where))
 
     def on_failure(self) -> None:
         with _lock:

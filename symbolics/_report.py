@@ -13,7 +13,7 @@ _PLACES_SHOWN = 3
 
 @dataclasses.dataclass(frozen=True)
 class Fix:
-    """One kind of fix at one place. `where` is the module and source line, or "" if neither is known."""
+    """One kind of fix at one place. `where` is the module and source line, or a node's name, or ""."""
 
     operator: str
     reason: str
@@ -22,13 +22,13 @@ class Fix:
 
 
 class Report:
-    """The fixes applied inside an `installed()` block. Print it, or iterate over it."""
+    """The fixes applied inside an `installed()` block, or by `repair`. Print it, or iterate over it."""
 
     def __init__(self) -> None:
         self._counts: Counter[Fix] = Counter()
         self._has_a_failure = False
 
-    def _add(self, fix: Fix) -> None:
+    def add(self, fix: Fix) -> None:
         self._counts[fix] += 1
 
     def __iter__(self) -> Iterator[Fix]:

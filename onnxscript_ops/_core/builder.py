@@ -41,7 +41,7 @@ class Builder(abc.ABC):
     def _emit_loop(
         self, limits: Any, carried: Sequence[Value], body: Callable[..., list[Any]], stacked: Sequence[Facts]
     ) -> Sequence[Any]:
-        """`body` takes the Loop body's inputs and gives its outputs. Only an exporter's builder meets a loop."""
+        """`body` takes the Loop body's inputs and gives its outputs."""
         raise NotImplementedError
 
     # What both exporters can tell. Each default is the answer that is safe when nothing is known.

@@ -53,6 +53,7 @@ class Export:
     settings: Settings
     will_finish: bool = False  # False for a translation table used alone
     is_standard_onnx: bool = True  # False where the user has asked for ATen operators in the file
+    is_a_repair: bool = False  # of a file alone, with no model
     is_unsound: bool = False  # whether the file is known to be invalid or wrong
     has_guards: bool = False
     is_watched: bool = False  # whether the model was captured by runs that `symbolics` has planned

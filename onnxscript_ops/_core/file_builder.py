@@ -9,7 +9,7 @@ import torch
 
 from .builder import Builder
 from .export import Export
-from .value import TORCH_TYPES, Facts, Value
+from .value import ONNX_TYPES, TORCH_TYPES, Facts, Value
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -33,6 +33,31 @@ class FileBuilder(Builder):
             key: ir.tensor(each.numpy()) if isinstance(each, torch.Tensor) else each for key, each in attributes.items()
         }
         return self.add(ir.node(op_type, inputs, attributes, num_outputs=outputs))
+
+    def _emit_loop(
+        self,
+        limits: Sequence[ir.Value],
+        carried: Sequence[Value],
+        body: Callable[..., list[ir.Value]],
+        stacked: Sequence[Facts],
+    ) -> Sequence[ir.Value]:
+        import onnx_ir as ir
+
+        def described(value: ir.Value, facts: Facts) -> ir.Value:
+            assert facts.dtype is not None
+            value.dtype = ir.DataType(ONNX_TYPES[facts.dtype])
+            value.shape = None if facts.rank is None else ir.Shape([None] * facts.rank)
+            return value
+
+        kinds = [Facts(torch.int64, ()), Facts(torch.bool, ()), *(Facts(each.dtype, each.shape) for each in carried)]
+        inputs = [described(ir.Value(name=f"{self._new_name('symbolics')}/carried"), facts) for facts in kinds]
+        graph = ir.Graph(inputs, [], nodes=[], name=self._new_name("symbolics"))
+        outside = self._graph, self._place
+        self._graph, self._place = graph, None
+        graph.outputs.extend(map(described, body(*inputs), [*kinds[1:], *stacked]))
+        self._graph, self._place = outside
+        loop_inputs = [*limits, *(each.raw for each in carried)]
+        return self.add(ir.node("Loop", loop_inputs, {"body": graph}, num_outputs=len(graph.outputs) - 1))
 
     def add(self, node: ir.Node) -> Sequence[ir.Value]:
         # A node's name ends in its type, which is how tract tells RandomNormalLike from RandomNormal.

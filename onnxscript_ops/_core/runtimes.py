@@ -24,6 +24,7 @@ class Runtime:
     highest_ranks: Mapping[str, int] = field(default_factory=dict)
     largest_top_k: int | None = None
     exact_integer_bits: int = 63  # of a quotient or a remainder
+    narrows_int64: bool = False  # to 32 bits
     honours_seeds: bool = True
     loops_change_shape: bool = True
     can_fail: bool = True  # at run time, where a guard tells it to
@@ -82,6 +83,7 @@ OPENVINO = Runtime(
     constant_inputs={("Pad", 2): "Pad with a constant, and write the value in with torch.where"},
     highest_ranks={"GridSample": 4},
     exact_integer_bits=24,
+    narrows_int64=True,
     folds_draws=True,
 )
 

@@ -12,9 +12,9 @@ from onnx_ir.passes.common import InlinePass
 
 from onnxscript_ops._interface import Export, PathFile
 
-from .._finish.file import File, bodies, outline_of
+from .._finish.file import File, bodies, survey_of
 from .._finish.numbering import attach_numbers
-from .._finish.protos import Survey, is_random
+from .._finish.protos import is_random
 from .terms import Form, Kind, Operator, Shape, Table, Term
 
 
@@ -59,7 +59,7 @@ def shape_of(value: ir.Value) -> Shape:
 class _Reader:
     def __init__(self, file: PathFile, table: Table, export: Export) -> None:
         self._file, self._table, self._export = file, table, export
-        self._survey = Survey(outline_of(file.model))
+        self._survey = survey_of(file.model)
         self._terms: dict[ir.Value, Term] = {}
         self._repeats: Counter[Hashable] = Counter()
         self.first_weights: set[ir.Value] = set()

@@ -2,51 +2,51 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import onnx
 
 from onnxscript_ops._interface import Export, guards
 
-from . import protos
-from .bfloat16 import bfloat16_nodes
-from .falling_ranges import falling_ranges
 from .kernels import warn_of_missing_kernels
-from .known_sequences import has_sequences
 from .old_opsets import refuse_at_an_old_opset
-from .padded_pools import padded_pools
+from .protos import Survey, without_weights
+from .rewrites import needed_rewrites
 from .runtime_limits import check_runtime_limits
-from .scans import loops_over_groups
 from .validity import check_validity
-from .vector_extremes import vector_extremes
-from .wider_types import narrow_nodes
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 
-def finish(model: Any, export: Export) -> onnx.ModelProto | None:
+def finish(model: ir.Model | onnx.ModelProto, export: Export) -> onnx.ModelProto | None:
     """An onnx-ir model is changed in place. For a proto a new one is returned, unless there was nothing to finish."""
+    # onnx-ir takes a second to import, which most TorchScript exports are spared.
     if isinstance(model, onnx.ModelProto):
-        outline = protos.without_weights(model)
+        survey = Survey(without_weights(model))
     else:
-        from .file import outline_of
+        from .file import survey_of
 
-        outline = outline_of(model)
-    survey, finished = protos.Survey(outline), None
+        survey = survey_of(model)
     guards.require_survival((node.name for node in survey.nodes), export)
     refuse_at_an_old_opset(survey, export)
-    searches = (
-        has_sequences,
-        narrow_nodes,
-        vector_extremes,
-        padded_pools,
-        loops_over_groups,
-        falling_ranges,
-        bfloat16_nodes,
-    )
-    if survey.has_draws or export.size_checks or any(finds(survey) for finds in searches):
-        from .passes import run_passes  # onnx-ir takes a second to import, which most TorchScript exports are spared
 
-        finished, outline = run_passes(model, export, survey)
-        survey = protos.Survey(outline)
-    if export.is_standard_onnx and check_validity(survey, export):
-        (check_runtime_limits if export.settings.runtime else warn_of_missing_kernels)(survey, export)
+    finished = None
+    rewrites = needed_rewrites(survey, export)
+    if survey.has_draws or export.size_checks or rewrites:
+        from .passes import run_passes
+
+        finished, survey = run_passes(model, export, survey, rewrites)
+    if export.is_standard_onnx:
+        check_file(survey, export)
     return finished
+
+
+def check_file(survey: Survey, export: Export) -> None:
+    """Warn of what will not load, and refuse what the target would get wrong."""
+    if not check_validity(survey, export):
+        return
+    if export.settings.runtime:
+        check_runtime_limits(survey, export)
+    else:
+        warn_of_missing_kernels(survey, export)

@@ -30,8 +30,18 @@ def tie_draws_to_an_input(file: File) -> None:
         draw.node.attributes["dtype"] = ir.AttrInt64("dtype", ONNX_TYPES[draw.dtype])
         if dtype == draw.dtype:
             del draw.node.attributes["dtype"]
+        file.has_changed = True
         file.release(draw.node.inputs[0])
         draw.node.replace_input_with(0, streams.tied_to(b, source, file.sizes(b, draw), dtype).raw)
+
+
+def imply_the_dtype_of_normals(file: File) -> None:
+    """onnxconverter-common converts a RandomNormalLike's input and output to float16, and forgets its `dtype`."""
+    for draw in file.draws:
+        template = draw.node.inputs[0]
+        assert template is not None
+        if draw.kind == NORMAL and file.survey.type_codes.get(template.name or "") == ONNX_TYPES[draw.dtype]:
+            draw.node.attributes.pop("dtype", None)
 
 
 def _inputs(file: File) -> list[ir.Value]:

@@ -5,6 +5,7 @@ PyTorch's own CPU kernels do the same, and round each result. The weights, input
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import onnx
@@ -22,19 +23,17 @@ _NARROW, _WIDE = onnx.TensorProto.BFLOAT16, onnx.TensorProto.FLOAT
 _LEFT_ALONE = ("Cast", "CastLike", "Constant", "If", "Loop", "Scan")
 
 
-def bfloat16_nodes(survey: protos.Survey) -> set[str]:
-    """The names of their first outputs."""
+def find(survey: protos.Survey) -> set[str]:
     if _NARROW not in survey.type_codes.values():
         return set()
     nodes = (node for node in survey.nodes if node.op_type not in _LEFT_ALONE and not node.domain)
     return {node.output[0] for node in nodes if not protos.is_random(node) and _lacks_a_kernel(survey, node)}
 
 
-def widen_bfloat16(file: File) -> None:
+def widen(file: File, names: Collection[str]) -> None:
     import onnx_ir as ir
 
-    names = set() if file.export.settings.runtime else bfloat16_nodes(file.survey)
-    for node in [node for node, _ in file.nodes() if node.outputs[0].name in names]:
+    for node in file.nodes_that_make(names):
         b = file.builder(node)
         inputs = [
             b.op("Cast", b.wrap(each), to=torch.float32).raw if _is_narrow(file, each) else each for each in node.inputs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import onnx
@@ -12,17 +13,16 @@ if TYPE_CHECKING:
     from .file import File
 
 
-def falling_ranges(survey: Survey) -> set[str]:
+def find(survey: Survey) -> set[str]:
     """The outputs of the Range nodes that index a Gather, and run backwards or start below 0."""
     sources = (_behind_casts(survey, node.input[1]) for node in survey.nodes if node.op_type == "Gather")
     ranges = (node for node in sources if node is not None and node.op_type == "Range")
     return {node.output[0] for node in ranges if _may_be_negative(survey, node)}
 
 
-def hide_falling_ranges(file: File) -> None:
-    names = falling_ranges(file.survey)
-    for node, _ in list(file.nodes()):
-        if node.op_type == "Range" and node.outputs[0].name in names:
+def hide(file: File, names: Collection[str]) -> None:
+    for node in file.nodes_that_make(names):
+        if node.op_type == "Range":
             b = file.builder(node)
             mirrored = b.op("Range", *(b.op("Neg", b.wrap(each)) for each in node.inputs))
             file.replace(node, b.op("Neg", mirrored))

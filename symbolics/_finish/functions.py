@@ -3,44 +3,46 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass, RemoveUnusedFunctionsPass
+from onnx_ir.passes.common import InlinePass
 
 from .file import File
-from .protos import is_random
+from .protos import may_draw
 
 
 def _draws(file: File, function: ir.Function) -> bool:
-    return any(is_random(node) for node, _ in file.nodes(function))
+    return any(may_draw(node.op_type, node.domain, len(node.inputs)) for node, _ in file.nodes(function))
 
 
 def give_each_call_its_function(file: File) -> None:
-    called: set[Any] = set()
+    called: dict[ir.OperatorIdentifier, None] = {}
     # The walk enters a call's function after the call has been given its copy.
     for node, _ in file.nodes():
         function = file.function_of(node)
         if function is not None and _draws(file, function):
-            called.add(function.identifier())
+            called[function.identifier()] = None
             _specialize(file, node, function)
     for identifier in called:
-        function = file.model.functions.pop(identifier)
-        _take_over_name(file, function)
+        _take_over_name(file, file.model.functions.pop(identifier))
 
 
 def _specialize(file: File, call: ir.Node, function: ir.Function) -> None:
-    own = ir.serde.deserialize_function(ir.serde.serialize_function(function))
+    """Give the call a copy of its function, with the call's attributes written into it."""
+    own = function.clone()
     taken = {each.name for each in file.model.functions.values()}
-    own.name = call.op_type = next(name for n in itertools.count(1) if (name := f"{function.name}.{n}") not in taken)
+    candidates = (f"{function.name}.{number}" for number in itertools.count(1))
+    own.name = call.op_type = next(name for name in candidates if name not in taken)
     own.meta["original"] = function.identifier()
     for node in ir.traversal.RecursiveGraphIterator(own):
-        for name, each in list(node.attributes.items()):
-            given = call.attributes.get(each.ref_attr_name or "") or own.attributes.get(each.ref_attr_name or "")
-            if given is not None and given.value is not None:
-                node.attributes[name] = ir.Attr(name, given.type, given.value)
-            elif each.is_ref():
+        for name, attribute in list(node.attributes.items()):
+            if attribute.ref_attr_name is None:
+                continue
+            given = call.attributes.get(attribute.ref_attr_name) or own.attributes.get(attribute.ref_attr_name)
+            if given is None or given.value is None:
                 del node.attributes[name]
+            else:
+                node.attributes[name] = ir.Attr(name, given.type, given.value)
     call.attributes.clear()
     own.attributes.clear()
     file.model.functions[own.identifier()] = own
@@ -58,7 +60,9 @@ def _take_over_name(file: File, original: ir.Function) -> None:
 
 
 def inline_functions_that_draw(file: File) -> None:
-    drawing = {identifier for identifier, each in file.model.functions.items() if _draws(file, each)}
-    if drawing:
-        InlinePass(criteria=lambda function: function.identifier() in drawing)(file.model)
-        RemoveUnusedFunctionsPass()(file.model)
+    drawing = {identifier for identifier, function in file.model.functions.items() if _draws(file, function)}
+    if not drawing:
+        return
+    InlinePass(criteria=lambda function: function.identifier() in drawing)(file.model)
+    for never_called in drawing.intersection(file.model.functions):
+        del file.model.functions[never_called]

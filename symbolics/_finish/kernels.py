@@ -24,7 +24,7 @@ _INDEX_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Mod", "Equal", "Less", "Greate
 def warn_of_missing_kernels(survey: protos.Survey, export: Export) -> None:
     """Asks the installed ONNX Runtime, one node of each kind at a time."""
     for node in survey.nodes:
-        if node.op_type in _STRUCTURE or node.domain:
+        if node.op_type in _STRUCTURE or node.domain or not node.output:
             continue
         lead = _working_type(survey, node)
         if _surely_runs(node, lead, survey.opset) or any(name and name not in survey.type_codes for name in node.input):
@@ -35,7 +35,9 @@ def warn_of_missing_kernels(survey: protos.Survey, export: Export) -> None:
         if providers := _providers_that_lack(alone(node, codes, survey.opset)):
             dtype = str(TORCH_TYPES.get(lead, _Type.DataType.Name(lead))).removeprefix("torch.")
             way_out = "Cast that operator's input with .float(), and its result back"
-            if lead == _Type.FLOAT:
+            if export.is_a_repair:
+                way_out = "Export the model again, in another dtype or at an opset below 22"
+            elif lead == _Type.FLOAT:
                 way_out = f"Export with opset_version={streams.FIRST_OPSET_WITHOUT_KERNELS - 1} or lower"
             export.warn_once(
                 "kernel",
@@ -71,6 +73,12 @@ def alone(node: onnx.NodeProto, codes: tuple[int, ...], opset: int) -> bytes:
     outputs = [make.make_empty_tensor_value_info(name) for name in node.output if name]
     graph = make.make_graph([node], "node", list(inputs.values()), outputs)
     return make.make_model_gen_version(graph, opset_imports=[make.make_opsetid("", opset)]).SerializeToString()
+
+
+def runs_already(survey: protos.Survey, node: onnx.NodeProto) -> bool:
+    """Whether the installed ONNX Runtime loads such a node."""
+    codes = tuple(survey.type_codes.get(name, 0) for name in node.input)
+    return loads(alone(node, codes, survey.opset)) is True
 
 
 def loads(model: bytes) -> bool | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from onnxscript_ops._interface import Value
@@ -16,17 +17,18 @@ if TYPE_CHECKING:
 _READERS = ("SequenceAt", "SequenceLength", "ConcatFromSequence")
 
 
-def has_sequences(survey: Survey) -> bool:
-    return any(node.op_type in _READERS for node in survey.nodes)
+def find(survey: Survey) -> set[str]:
+    """The readers of any sequence. Whether its length is known shows only on the way."""
+    return {node.output[0] for node in survey.nodes if node.op_type in _READERS}
 
 
-def unpack_known_sequences(file: File) -> None:
+def unpack(file: File, names: Collection[str]) -> None:
     known: dict[Any, list[Any]] = {}
     for node, _ in list(file.nodes()):
         if node.domain or node.graph is None:
             continue
         items = known.get(node.inputs[0]) if node.inputs else None
-        if node.op_type in _READERS:
+        if node.op_type in _READERS and node.outputs[0].name in names:
             if items is not None and (result := _read(file, node, items)) is not None:
                 file.replace(node, result)
         elif (made := _elements(file, node, items)) is not None:
@@ -59,7 +61,8 @@ def _elements(file: File, node: ir.Node, items: list[Any] | None) -> list[Any] |
 
 
 def _pieces(file: File, node: ir.Node) -> list[Any] | None:
-    b, (whole, *rest) = file.builder(node), (file.described(node, each) for each in node.inputs if each)
+    b = file.builder(node)
+    whole, *rest = [file.described(file.builder(node), each) for each in node.inputs if each]
     axis = node.attributes.get_int("axis", 0)
     size = whole.static_size(axis)
     if not rest:

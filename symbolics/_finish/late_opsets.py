@@ -5,8 +5,13 @@ from __future__ import annotations
 from onnxscript_ops._interface import streams
 
 from .file import File
+from .protos import is_random
 
 
 def warn_of_a_late_opset(file: File) -> None:
-    if file.draws and file.opset >= streams.FIRST_OPSET_WITHOUT_KERNELS:
-        file.export.warn_once("opset", streams.no_kernels_message(file.draws[0].describe(), file.opset))
+    if file.opset < streams.FIRST_OPSET_WITHOUT_KERNELS:
+        return
+    described = [draw.describe() for draw in file.draws]
+    described += [f"node {node.name}" for node, _ in file.nodes() if is_random(node)]
+    if described:
+        file.export.warn_once("opset", streams.no_kernels_message(described[0], file.opset))

@@ -43,9 +43,10 @@ def add_input(file: File, name: str, dtype: ir.DataType, shape: Sequence[Any]) -
     graph = file.model.graph
     fed = [each for each in graph.inputs if each.name not in graph.initializers]
     if any(each.name == name for each in (*fed, *graph.outputs)):
+        way_out = "Rename it" if file.export.is_a_repair else "Give yours another through input_names or output_names"
         raise UnsupportedError(
             f"noise={file.export.settings.noise!r} adds an input named {name!r}, and the model has an input or output "
-            "of that name. Give yours another through input_names or output_names."
+            f"of that name. {way_out}."
         )
     if (other := file.values_by_name.get(name)) is not None:
         other.name = file.new_name(name)

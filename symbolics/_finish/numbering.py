@@ -4,25 +4,37 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Union
 
 import onnx_ir as ir
 import torch
 
 from onnxscript_ops._interface import Facts, UnsupportedError, Value
 
-from .file import File, bodies
+from .draws import find_draws
+from .file import Draw, File, bodies
 from .record import Entry, entries
 
-Number = Any  # an int, or an int64 scalar in the graph
+Number = Union[int, ir.Value]  # an int, or an int64 scalar in the graph
 
 
 def number_draws(file: File, entries: Sequence[Entry], values: dict[str, ir.Value]) -> dict[str, Number]:
     """For the name of each draw's value, how many draws the model has made before it."""
     stated = {each.value: each.number for each in entries if each.value and each.number is not None}
     if stated:
-        return {name: each if isinstance(each, int) else file.values_by_name[each] for name, each in stated.items()}
+        return {name: stated_number(file, number) for name, number in stated.items()}
     return _Numbering(file, entries, values).numbers
+
+
+def stated_number(file: File, number: int | str) -> Number:
+    """From its form in the record."""
+    return number if isinstance(number, int) else file.values_by_name[number]
+
+
+def numbers_of_draws(file: File) -> dict[Draw, Number]:
+    """The same, for the draws that `find_draws` has found."""
+    by_name = number_draws(file, entries(file), {draw.value.name or "": draw.value for draw in file.draws})
+    return {draw: by_name[draw.value.name or ""] for draw in file.draws}
 
 
 def attach_numbers(file: File) -> None:
@@ -30,13 +42,12 @@ def attach_numbers(file: File) -> None:
 
     The join of paths moves draws and merges them, so their numbers cannot be counted afterwards.
     """
-    file.find_draws()
+    find_draws(file)
     for position, draw in enumerate(file.draws):
         if draw.scope.in_body:  # names may repeat between bodies
             draw.value.name = f"{draw.value.name}_{position}"
-    numbers = number_draws(file, entries(file), {draw.value.name or "": draw.value for draw in file.draws})
-    for draw in file.draws:
-        b, number = file.builder(draw.node), numbers[draw.value.name or ""]
+    for draw, number in numbers_of_draws(file).items():
+        b = file.builder(draw.node)
         draw.node.resize_inputs(2)
         draw.node.replace_input_with(1, b.const(number).raw if isinstance(number, int) else number)
         draw.node.attributes["seed"] = ir.AttrFloat32("seed", file.export.mark(draw.site, draw.shape))
@@ -87,14 +98,15 @@ class _Numbering:
 
     def _through(self, node: ir.Node, number: Number) -> Number:
         """Give a node one more output: the number after its bodies have run."""
-        inputs = list(node.inputs)
         if node.op_type == "If":
             position = len(node.outputs)
             for body in bodies(node):
                 body.outputs.append(self._result(body, self._count(body, number)))
         elif node.op_type == "Loop" and node.graph is not None:
-            (body,), position = bodies(node), len(inputs) - 2
-            inputs.append(self._scalar(node.graph, number).raw)
+            (body,) = bodies(node)
+            position = len(node.inputs) - 2  # after the other carried values
+            node.resize_inputs(len(node.inputs) + 1)
+            node.replace_input_with(len(node.inputs) - 1, self._scalar(node.graph, number).raw)
             body.inputs.append(ir.val(self._file.new_name("symbolics_count"), ir.DataType.INT64, []))
             body.outputs.insert(position + 1, self._result(body, self._count(body, body.inputs[-1])))
         else:
@@ -102,9 +114,12 @@ class _Numbering:
                 f"a draw inside the {node.op_type} node {node.name!r} cannot be numbered. Draw before it, or "
                 'use noise="runtime".'
             )
-        longer = ir.Node("", node.op_type, inputs, list(node.attributes.values()), num_outputs=len(node.outputs) + 1)
+        # A new node, since a Loop's new output is not its last.
+        attributes = list(node.attributes.values())
+        longer = ir.Node("", node.op_type, node.inputs, attributes, num_outputs=len(node.outputs) + 1)
         outputs = list(self._file.builder(node).add(longer))
         after = outputs.pop(position)
-        longer.name = node.name
+        longer.name, longer.doc_string = node.name, node.doc_string
+        longer.metadata_props.update(node.metadata_props)
         self._file.replace(node, *outputs)
         return after

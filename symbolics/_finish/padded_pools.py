@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import importlib.metadata
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from .protos import Survey
@@ -17,8 +18,7 @@ if TYPE_CHECKING:
     from .file import File
 
 
-def padded_pools(survey: Survey) -> set[str]:
-    """The names of their outputs."""
+def find(survey: Survey) -> set[str]:
     found = set()
     for node in (each for each in survey.nodes if each.op_type == "AveragePool"):
         settings = {each.name: each.i or any(each.ints) for each in node.attribute}
@@ -36,11 +36,10 @@ def _may_be_padded(survey: Survey, name: str) -> bool:
     return not widths or any(widths)
 
 
-def count_the_padding(file: File) -> None:
+def count_the_padding(file: File, names: Collection[str]) -> None:
     import onnx_ir as ir
 
-    names = padded_pools(file.survey)
-    for node in (each for each, _ in file.nodes() if each.outputs and each.outputs[0].name in names):
+    for node in file.nodes_that_make(names):
         node.attributes["count_include_pad"] = ir.AttrInt64("count_include_pad", 1)
         file.has_changed = True
 

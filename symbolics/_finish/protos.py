@@ -6,18 +6,27 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import onnx
 
 from onnxscript_ops._interface import TORCH_TYPES, Facts
 
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
 _WITH_BODIES = {"If", "Loop", "Scan", "SequenceMap"}
 LARGEST_KEPT = 1024  # elements: shape inference reads the small initializers
 
 
-def is_random(node: Any) -> bool:
-    return node.op_type.startswith(("Random", "Bernoulli", "Multinomial")) and node.domain == ""
+def is_random(node: onnx.NodeProto | ir.Node) -> bool:
+    return node.op_type.startswith(_RANDOM) and node.domain == ""
+
+
+def may_draw(op_type: str, domain: str, input_count: int) -> bool:
+    """A Dropout draws if its third input says so."""
+    return domain == "" and (op_type.startswith(_RANDOM) or (op_type == "Dropout" and input_count == 3))
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
@@ -28,9 +37,13 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
             pending += body.node
 
 
+def opset_of(model: onnx.ModelProto) -> int:
+    return next((each.version for each in model.opset_import if not each.domain), 0)
+
+
 def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     """Reading every node's attributes would be a good part of an export's time."""
-    if node.op_type not in _WITH_BODIES:
+    if node.op_type not in _WITH_BODIES and not node.domain:
         return []
     return [attribute.g for attribute in node.attribute if attribute.type == attribute.GRAPH]
 
@@ -58,7 +71,11 @@ def _take_external_constants(graph: onnx.GraphProto) -> Iterator[onnx.ValueInfoP
     for node in list(graph.node):
         for body in _bodies(node):
             yield from _take_external_constants(body)
-        if node.op_type == "Constant" and (tensor := node.attribute[0].t).data_location == tensor.EXTERNAL:
+            for weight in [each for each in body.initializer if each.data_location == each.EXTERNAL]:
+                yield onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
+                body.initializer.remove(weight)
+        tensor = node.attribute[0].t if node.op_type == "Constant" else None
+        if tensor is not None and tensor.data_location == tensor.EXTERNAL:
             yield onnx.helper.make_tensor_value_info(node.output[0], tensor.data_type, tensor.dims)
             graph.node.remove(node)
 
@@ -92,7 +109,7 @@ class Survey:
 
     def __init__(self, outline: onnx.ModelProto) -> None:
         self.outline, self.nodes = outline, list(all_nodes(outline))
-        self.opset = next((each.version for each in outline.opset_import if not each.domain), 0)
+        self.opset = opset_of(outline)
         self.outputs = {each.name for each in outline.graph.output}
         self.has_draws = any(map(is_random, self.nodes))
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 
 import onnx_ir as ir
 
+from onnxscript_ops._interface import Settings
+
 from .file import File
 
-KEY = "symbolics.draws"
+_KEY = "symbolics.draws"
 _COUNTED, _STATED = 1, 2  # the versions: whether a draw's number follows from the order, or is given with it
 
 
@@ -24,16 +27,30 @@ class Entry:
     number: int | str | None = None  # or the name of the value that holds it
 
 
+@dataclass(frozen=True)
+class Record:
+    entries: list[Entry]
+    noise: str
+    target: str
+    seed: int | None
+
+    def was_made_with(self, settings: Settings) -> bool:
+        return (self.noise, self.target, self.seed) == (settings.noise, settings.target, settings.seed)
+
+
 def entries(file: File) -> list[Entry]:
     """In program order."""
     if any(draw.number is not None for draw in file.draws):
         return [Entry(draw.value.name, draw.kind, 0, _stated(draw.number)) for draw in file.draws]
     kept = {draw.site for draw in file.draws}
-    found = [(site.order, Entry(None, None, site.block)) for site in file.export.sites if site not in kept]
+    ordered = [(site.order, Entry(None, None, site.block)) for site in file.export.sites if site not in kept]
     for draw in file.draws:
-        order, block = (draw.site.order, draw.site.block) if draw.site else (len(file.export.sites), 0)
-        found.append((order, Entry(draw.value.name, draw.kind, block)))
-    return [entry for _, entry in sorted(found, key=lambda pair: pair[0])]
+        if draw.site is None:
+            ordered.append((len(file.export.sites), Entry(draw.value.name, draw.kind, 0)))
+        else:
+            ordered.append((draw.site.order, Entry(draw.value.name, draw.kind, draw.site.block)))
+    ordered.sort(key=lambda pair: pair[0])
+    return [entry for _, entry in ordered]
 
 
 def _stated(number: int | ir.Value | None) -> int | str | None:
@@ -51,22 +68,33 @@ def record_draws(file: File) -> None:
     if version == _COUNTED:
         for each in draws:
             del each["number"]
-    record = {"version": version, "noise": file.export.settings.noise, "draws": draws}
-    file.model.metadata_props[KEY] = json.dumps(record, separators=(",", ":"))
+    settings = file.export.settings
+    record = {"version": version, "noise": settings.noise, "target": settings.target, "seed": settings.seed}
+    text = json.dumps({**record, "draws": draws}, separators=(",", ":"))
+    # onnx.compose refuses to merge two files that have different values under one key.
+    digest = hashlib.sha256(text.encode()).hexdigest()[:16]
+    file.model.metadata_props[f"{_KEY}.{digest}"] = text
 
 
-def read_record(metadata: Mapping[str, str]) -> tuple[str, list[Entry]] | None:
-    """The noise mode and the draws. Raises ValueError for a record that this release cannot read."""
-    if KEY not in metadata:
-        return None
+def keys_of_records(keys: Iterable[str]) -> list[str]:
+    """A file that is merged from several has several."""
+    return [key for key in keys if key == _KEY or key.startswith(f"{_KEY}.")]
+
+
+def read_records(metadata: Mapping[str, str]) -> list[Record]:
+    """Raises ValueError for one that this release cannot read."""
     try:
-        record = json.loads(metadata[KEY])
-        if record["version"] not in (_COUNTED, _STATED):
-            raise ValueError(f"its version is {record['version']}, and this release reads up to version {_STATED}")
-        draws = [
-            Entry(each["value"] and str(each["value"]), each["kind"], int(each["block"]), each.get("number"))
-            for each in record["draws"]
-        ]
-        return record["noise"], draws
+        return [_parsed(metadata[key]) for key in keys_of_records(metadata)]
     except (KeyError, TypeError) as error:
         raise ValueError(f"it is malformed ({error!r})") from None
+
+
+def _parsed(text: str) -> Record:
+    record = json.loads(text)
+    if record["version"] not in (_COUNTED, _STATED):
+        raise ValueError(f"its version is {record['version']}, and this release reads up to version {_STATED}")
+    draws = []
+    for draw in record["draws"]:
+        value = str(draw["value"]) if draw["value"] else None
+        draws.append(Entry(value, draw["kind"], int(draw["block"]), draw.get("number")))
+    return Record(draws, record["noise"], record.get("target", "portable"), record.get("seed"))

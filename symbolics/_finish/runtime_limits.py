@@ -29,11 +29,7 @@ def check_runtime_limits(survey: Survey, export: Export) -> None:
     assert runtime is not None
     loops = set() if runtime.loops_change_shape else changing_loops(survey)
     found: dict[str, list[tuple[onnx.NodeProto, _Limit]]] = {}
-    # The functions of noise="seed" have a message of their own.
-    nodes = (
-        Survey(onnx.ModelProto(graph=survey.outline.graph)).nodes if export.settings.noise == "seed" else survey.nodes
-    )
-    for node in nodes:
+    for node in survey.nodes:
         limits = list(_limits(survey, runtime, node))
         if node.op_type == "Loop" and node.output[0] in loops:
             limits.append(_Limit("runs no loop whose tensors change shape", "Write into a tensor of the final size"))
@@ -100,7 +96,7 @@ def _dtype_limits(survey: Survey, runtime: Runtime, node: onnx.NodeProto) -> Ite
         yield _Limit("computes float64 in float32", way_out, is_silent=True)
     for dtype in dtypes.intersection(runtime.lacking_dtypes):
         yield _Limit(f"cannot compute in {dtype}", "Convert the tensor with .int() or .float() first")
-    is_narrowed = runtime.exact_integer_bits < 63 and node.op_type in ("Add", "Sub", "Mul", "Div", "Mod")
+    is_narrowed = runtime.narrows_int64 and node.op_type in ("Add", "Sub", "Mul", "Div", "Mod")
     if is_narrowed and any(abs(number) > 2**31 for name in node.input for number in survey.integers(name)):
         cause = "computes int64 in 32 bits, which this node's constant exceeds"
         yield _Limit(cause, "Use smaller integers", is_silent=True)

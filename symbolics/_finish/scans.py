@@ -7,6 +7,7 @@ ONNX Runtime keeps each result of a Loop and joins them at the end. A Scan write
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import onnx
@@ -19,8 +20,7 @@ if TYPE_CHECKING:
     from .file import File
 
 
-def loops_over_groups(survey: Survey) -> set[str]:
-    """The names of their outputs."""
+def find(survey: Survey) -> set[str]:
     return {node.output[0] for node in survey.nodes if _is_a_loop_over_groups(node)}
 
 
@@ -35,10 +35,9 @@ def _is_a_loop_over_groups(node: onnx.NodeProto) -> bool:
     return convolves and body.output[0].name in (going, *copies)
 
 
-def scan_over_groups(file: File) -> None:
-    names = loops_over_groups(file.survey)
-    for node, _ in list(file.nodes()):
-        if node.op_type == "Loop" and node.outputs[0].name in names:
+def turn_into_scans(file: File, names: Collection[str]) -> None:
+    for node in file.nodes_that_make(names):
+        if node.op_type == "Loop":
             body = node.attributes.pop("body").as_graph()
             _remove_the_condition(body)
             b = file.builder(node)

@@ -10,3 +10,4 @@ from .file import File
 def seed_draws(file: File) -> None:
     for draw in file.draws:
         draw.node.attributes["seed"] = ir.AttrFloat32("seed", file.streams.next_seed())
+        file.has_changed = True

@@ -27,10 +27,13 @@ def check_validity(survey: protos.Survey, export: Export) -> bool:
         names = _NODE_NAME.findall(str(error))[:1]
         node = next((each for each in survey.nodes if each.name in names), None)
         export.is_unsound = True
+        way_out = "Try the other exporter (dynamo=True or False), or a higher opset_version"
+        if export.is_a_repair:
+            way_out = "Export the model again"
         export.warn_once(
             "invalid",
             f"{describe_node(node, export) if node else 'The file'} is not valid ONNX, so a runtime may refuse the "
-            f"file: {complaint} Try the other exporter (dynamo=True or False), or a higher opset_version.",
+            f"file: {complaint} {way_out}.",
         )
         return False
     return True

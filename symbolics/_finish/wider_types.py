@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -12,6 +12,8 @@ from onnxscript_ops._interface import TORCH_TYPES, Builder, Value
 from .protos import Survey
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from .file import File
 
 _INDEXED = ("GatherND", "ScatterND")
@@ -26,52 +28,59 @@ _LACKING: dict[str, tuple[tuple[torch.dtype, ...], slice]] = {
     "Clip": ((torch.int16,), slice(None)),
     "Relu": ((torch.int16, torch.uint8, torch.int64), slice(None)),
 }
+_EXTREMES = ("Max", "Min", "Clip")
 _INTEGERS = (torch.uint8, torch.int8, torch.int32, torch.int64)
 _BOOL_REDUCTIONS_FROM, _INTEGER_RELU_FROM, _INTEGER_EXTREMES_FROM = 20, 14, 12
 _OWN_RESULT_TYPE = ("Less", "Greater", "Arg", *_INDEXED)
 
 
-def narrow_nodes(survey: Survey) -> dict[str, torch.dtype]:
-    """The dtype of each node that lacks a kernel, by the name of its output."""
-    found = {}
+def find(survey: Survey) -> set[str]:
+    found = set()
     for node in (each for each in survey.nodes if each.op_type in _LACKING and not each.domain):
         lacking, inputs = _LACKING[node.op_type]
         if node.op_type == "Relu" and survey.opset < _INTEGER_RELU_FROM:
             lacking = (*lacking, torch.int8, torch.int32)
-        if node.op_type in ("Max", "Min", "Clip") and survey.opset < _INTEGER_EXTREMES_FROM:
+        if node.op_type in _EXTREMES and survey.opset < _INTEGER_EXTREMES_FROM:
             lacking = (*lacking, *_INTEGERS)
         dtype = TORCH_TYPES.get(survey.type_codes.get(node.input[inputs][0], 0))
         is_added = dtype == torch.bool and node.op_type.startswith("Reduce") and survey.opset >= _BOOL_REDUCTIONS_FROM
         if dtype is not None and dtype in lacking and not is_added:
-            found[node.output[0]] = dtype
+            found.add(node.output[0])
     return found
 
 
-def widen(file: File) -> None:
-    narrow = narrow_nodes(file.survey)
-    for node, _ in list(file.nodes()):
-        if node.op_type in _LACKING and (dtype := narrow.get(node.outputs[0].name or "")) is not None:
-            b, own = file.builder(node), _LACKING[node.op_type][1]
-            inputs = [None if each is None else b.wrap(each) for each in node.inputs]
-            if node.op_type == "Relu":
-                x = b.cast(b.wrap(node.inputs[0]), torch.int64)
-                file.replace(node, b.cast(b.where(x > 0, x, 0), dtype))
-                continue
-            if node.op_type in ("Max", "Min", "Clip") and file.opset < _INTEGER_EXTREMES_FROM:
-                file.replace(node, b.op("Cast", _by_comparing(b, node.op_type, inputs), to=dtype))
-                continue
-            inputs[own] = [
-                each and b.cast(each, torch.int64 if node.op_type in _INDEXED else torch.int32) for each in inputs[own]
-            ]
-            wide = b.op(node.op_type, *inputs, **{name: each.value for name, each in node.attributes.items()})
-            file.replace(node, wide if node.op_type.startswith(_OWN_RESULT_TYPE) else b.op("Cast", wide, to=dtype))
+def widen(file: File, names: Collection[str]) -> None:
+    for node in file.nodes_that_make(names):
+        if node.op_type in _LACKING:
+            file.replace(node, _widened(file, node))
+
+
+def _widened(file: File, node: ir.Node) -> Value:
+    b, narrow_places = file.builder(node), range(len(node.inputs))[_LACKING[node.op_type][1]]
+    narrow = node.inputs[narrow_places[0]]
+    assert narrow is not None
+    code = file.survey.type_codes[narrow.name or ""]
+    inputs = [None if each is None else b.wrap(each) for each in node.inputs]
+    if node.op_type == "Relu":
+        x = b.cast(b.wrap(narrow), torch.int64)
+        return b.cast(b.where(x > 0, x, 0), TORCH_TYPES[code])
+    if node.op_type in _EXTREMES and file.opset < _INTEGER_EXTREMES_FROM:
+        return b.op("Cast", _by_comparing(b, node.op_type, inputs), to=TORCH_TYPES[code])
+
+    wide_dtype = torch.int64 if node.op_type in _INDEXED else torch.int32
+    for place in narrow_places:
+        given = inputs[place]
+        if given is not None:
+            inputs[place] = b.cast(given, wide_dtype)
+    wide = b.op(node.op_type, *inputs, **{name: each.value for name, each in node.attributes.items()})
+    return wide if node.op_type.startswith(_OWN_RESULT_TYPE) else b.op("Cast", wide, to=TORCH_TYPES[code])
 
 
 def _by_comparing(b: Builder, op_type: str, inputs: Sequence[Value | None]) -> Value:
-    result, *others = (each and b.cast(each, torch.int64) for each in inputs)
-    extreme = b.maximum if op_type == "Max" else b.minimum
-    steps = [b.maximum, b.minimum] if op_type == "Clip" else [extreme] * len(others)
-    for step, other in zip(steps, others):
-        result = result if other is None else step(result, other)
+    result, *others = [None if each is None else b.cast(each, torch.int64) for each in inputs]
+    steps = {"Clip": [b.maximum, b.minimum], "Max": [b.maximum] * len(others), "Min": [b.minimum] * len(others)}
+    for step, other in zip(steps[op_type], others):
+        if other is not None:
+            result = step(result, other)
     assert result is not None
     return result

@@ -42,10 +42,10 @@ def _require_validity(file: bytes) -> None:
     """An invalid side would keep the whole file from loading, so it is better left to a guard."""
     import onnx
 
+    from .._finish import wider_types
     from .._finish.protos import Survey
     from .._finish.validity import require_validity
-    from .._finish.wider_types import narrow_nodes
 
     survey = Survey(onnx.load_from_string(file))
-    if not narrow_nodes(survey):  # which Finish will mend
+    if not wider_types.find(survey):  # which Finish will mend
         require_validity(survey)

@@ -13,7 +13,7 @@ import torch
 
 from onnxscript_ops._interface import UNIFORM, UnsupportedError
 
-from .._finish.record import Entry, read_record
+from .._finish.record import Entry, read_records
 from .._replay import stream
 from .._replay.mode import drawing_from
 from . import cuts
@@ -60,7 +60,9 @@ class Noises:
         self._file, self._run, self._runtime = file, run, runtime
         self.obstacle, self.entries, mode = "", list[Entry](), None
         try:
-            mode, self.entries = read_record({each.key: each.value for each in file.proto.metadata_props}) or (None, [])
+            records = read_records({each.key: each.value for each in file.proto.metadata_props})
+            if len(records) == 1:
+                mode, self.entries = records[0].noise, records[0].entries
         except ValueError as error:
             self.obstacle = f"its record of draws cannot be read: {error}"
         self.added = _added_inputs(file, mode, call)

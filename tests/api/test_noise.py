@@ -176,7 +176,7 @@ def test_many_draws_share_their_nodes():
         export(model_of(" + ".join(["torch.randn_like(x)"] * n)), tensors(*SIZES), "trace", OPSET, noise="seed")
         for n in (1, 100)
     )
-    assert many.functions == one.functions and len(many.graph.node) < 600
+    assert len(many.functions) == len(one.functions) == 1 and len(many.graph.node) < 600
 
 
 def test_inputs_from_manual_seed_reproduce_eager(route):

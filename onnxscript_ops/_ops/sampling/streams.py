@@ -36,19 +36,17 @@ _TANGENT = -2.9839287, -3.1574047, -0.7261731, -0.31244197
 def no_kernels_message(operator: str, opset: int) -> str:
     return (
         f"{operator}: ONNX Runtime has no random kernels at opset 22 and above, so it will not load this opset {opset} "
-        'file. Export with symbolics.installed(noise="seed"), or with opset_version=21 or lower.'
+        'file. Use noise="seed", or export with opset_version=21 or lower.'
     )
 
 
 def check_the_seed(operator: str, export: Export) -> None:
     """Whether the target runtime will use it."""
     settings, runtime = export.settings, export.settings.runtime
-    way_out = 'To control its noise, export with noise="inputs".'
-    if runtime and settings.noise == "seed":
-        cause = f'{runtime.name} lacks the 64-bit arithmetic of noise="seed"'
-        export.refuse_if_strict(f"{operator} cannot be exported: {cause}. {way_out}")
-    elif runtime and settings.seed is not None and not runtime.honours_seeds:
-        export.warn_once("lost seed", f"{operator}: {runtime.name} ignores seed=. {way_out}")
+    if runtime and settings.seed is not None and not runtime.honours_seeds:
+        export.refuse_if_strict(
+            f'{operator} cannot be made to repeat: {runtime.name} ignores seed=. Use noise="seed" in its place.'
+        )
 
 
 @functools.cache

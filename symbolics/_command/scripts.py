@@ -1,0 +1,88 @@
+"""`python -m symbolics script.py`: running a script or a module as python would, with the fixes installed."""
+
+from __future__ import annotations
+
+import argparse
+import atexit
+import contextlib
+import importlib.machinery
+import importlib.util
+import os
+import pkgutil
+import runpy
+import sys
+import types
+
+from onnxscript_ops._interface import Patches
+
+from .._install import installed
+from .._verify.exports import ExportChecker
+
+
+def run_a_script(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    name = options.command[0]
+    if not options.is_module and not os.path.exists(name):
+        parser.exit(2, f"{parser.prog}: can't open file {name!r}: no such file or directory\n")
+
+    # The fixes stay in place for the script's own threads and exit handlers, which end before these.
+    session = contextlib.ExitStack()
+    try:
+        fixes = installed(seed=options.seed, target=options.target, noise=options.noise, strict=options.strict)
+        report = session.enter_context(fixes)
+    except ValueError as error:
+        parser.error(str(error))
+    atexit.register(session.close)
+    sys.argv = options.command
+    if options.is_module and not _is_module(name):
+        parser.exit(1, f"{parser.prog}: No module named {name}\n")
+    atexit.register(lambda: print(report, file=sys.stderr))
+    checker, patches = ExportChecker(), Patches()
+    if options.verify:
+        checker.apply(patches)
+        session.callback(patches.undo)
+
+    try:
+        _run(name, options.is_module)
+    except SystemExit as leaving:
+        if leaving.code or all(checker.results):
+            raise
+    except Exception as error:
+        _show_without_our_frames(error)
+        sys.exit(1)
+    if options.verify and not checker.results:
+        print("symbolics: the script exported no file to verify", file=sys.stderr)
+    if not all(checker.results):
+        sys.exit(1)
+
+
+def _is_module(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name) is not None
+    except (ModuleNotFoundError, ValueError):
+        return False
+
+
+def _run(name: str, is_module: bool) -> None:
+    if is_module:
+        runpy.run_module(name, run_name="__main__", alter_sys=True)
+        return
+    is_folder_or_zip = pkgutil.get_importer(name) is not None
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path[:1] = [] if is_folder_or_zip else [os.path.dirname(os.path.realpath(name))]
+    if is_folder_or_zip:
+        runpy.run_path(name, run_name="__main__")
+        return
+    # runpy would give __file__ and argv[0] one value, and python does not.
+    module = types.ModuleType("__main__")
+    module.__file__ = os.path.abspath(name)
+    loader = importlib.machinery.SourceFileLoader("__main__", module.__file__)
+    module.__loader__ = loader
+    sys.modules["__main__"] = module
+    exec(compile(loader.get_data(module.__file__), module.__file__, "exec", dont_inherit=True), vars(module))
+
+
+def _show_without_our_frames(error: Exception) -> None:
+    traceback = error.__traceback__
+    while traceback and traceback.tb_frame.f_globals.get("__spec__") in (__spec__, runpy.__spec__):
+        traceback = traceback.tb_next
+    sys.excepthook(type(error), error.with_traceback(traceback), traceback)
