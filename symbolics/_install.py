@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from onnxscript_ops._interface import (
     Captured,
     DynamoHooks,
     Export,
+    Exported,
     ExportWarning,
     Patches,
     Paths,
@@ -29,7 +31,10 @@ from ._capture.paths import explore
 from ._capture.repeats import results_of_a_rehearsal
 from ._report import Fix, Report
 from ._torchscript.hooks import TorchScriptHooks
+from ._verify import exports
+from ._verify.result import Verification
 
+OnVerified = Callable[[str, Verification], None]  # takes the name of the file first
 _OLDEST, _FIRST_DYNAMO, _NEWEST = (1, 13), (2, 6), (2, 16)
 
 
@@ -37,6 +42,8 @@ _OLDEST, _FIRST_DYNAMO, _NEWEST = (1, 13), (2, 6), (2, 16)
 class _Layer:
     settings: Settings | None
     report: Report | None = None
+    verifies: bool = False
+    on_verified: OnVerified | None = None  # in place of raising
 
 
 # The process's own state, then one layer for each open `installed()` block. The last one is in force.
@@ -45,7 +52,14 @@ _lock = threading.RLock()
 _patches: Patches | None = None
 
 
-def install(*, seed: int | None = None, target: str = "portable", noise: str = "runtime", strict: bool = True) -> None:
+def install(
+    *,
+    seed: int | None = None,
+    target: str = "portable",
+    noise: str = "runtime",
+    strict: bool = True,
+    verify: bool = False,
+) -> None:
     """Fix every later `torch.onnx.export` in this process, on both exporters.
 
     Args:
@@ -59,31 +73,39 @@ def install(*, seed: int | None = None, target: str = "portable", noise: str = "
             `noise_1`, ... For these two, `symbolics.replay` gives PyTorch the same noise.
         strict: False is for those who know their inputs. The file then has no guards, and where PyTorch alone
             would write a file that we refuse, it is written with a warning. Either may give wrong results.
+        verify: Check each file against its model, on the example and on resized inputs, as `symbolics.verify` does.
+            If it fails, the export raises an AssertionError that holds the result. Needs onnxruntime.
 
     Calling it again only replaces these settings.
     """
-    _set(Settings(seed, target, noise, strict))
+    _set(Settings(seed, target, noise, strict), verify)
 
 
 def uninstall() -> None:
     """Undo `install`. The user's own symbolics stay. Does nothing if nothing is installed."""
-    _set(None)
+    _set(None, verifies=False)
 
 
 def installed(
-    *, seed: int | None = None, target: str = "portable", noise: str = "runtime", strict: bool = True
+    *,
+    seed: int | None = None,
+    target: str = "portable",
+    noise: str = "runtime",
+    strict: bool = True,
+    verify: bool = False,
 ) -> contextlib._GeneratorContextManager[Report]:
     """Install for a `with` block or a decorated function, then restore the earlier state.
 
     The arguments are those of `install`. The block receives a `Report` of the fixes applied in it.
     """
-    return _block(Settings(seed, target, noise, strict))
+    return block(Settings(seed, target, noise, strict), verify)
 
 
 @contextlib.contextmanager
-def _block(settings: Settings) -> Iterator[Report]:
+def block(settings: Settings, verifies: bool = False, on_verified: OnVerified | None = None) -> Iterator[Report]:
+    """`on_verified` hears of every export inside, even under other settings."""
     report = Report()
-    layer = _Layer(settings, report)
+    layer = _Layer(settings, report, verifies, on_verified)
     try:
         with _lock:
             _layers.append(layer)
@@ -95,9 +117,9 @@ def _block(settings: Settings) -> Iterator[Report]:
             _match_hooks_to_layers()
 
 
-def _set(settings: Settings | None) -> None:
+def _set(settings: Settings | None, verifies: bool) -> None:
     with _lock:
-        _layers[-1].settings = settings
+        _layers[-1].settings, _layers[-1].verifies = settings, verifies
         _match_hooks_to_layers()
 
 
@@ -147,6 +169,24 @@ class _Host:
             for layer in _layers:
                 if layer.report is not None:
                     layer.report._has_a_failure = True
+
+    def on_export(self, exported: Exported) -> None:
+        with _lock:
+            layers = list(_layers)
+        listeners = [layer.on_verified for layer in layers if layer.on_verified is not None]
+        if not layers[-1].verifies and not listeners:
+            return
+        name, result = exports.name_of(exported), exports.verify_an_export(exported)
+        for listener in listeners:
+            listener(name, result)
+        if not layers[-1].verifies:
+            return
+        for layer in layers:
+            if layer.report is not None:
+                layer.report.verifications.append(result)
+        if not result.ok:
+            raise AssertionError(f"symbolics has verified {name}.\n{result}")
+        print(f"symbolics: verified {name}", *result.remarks, sep="\n", file=sys.stderr)
 
     def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
         return explore(subject, capture, export, self)

@@ -5,8 +5,12 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from ._text import table
+
+if TYPE_CHECKING:
+    from ._verify.result import Verification
 
 _PLACES_SHOWN = 3
 
@@ -27,6 +31,7 @@ class Report:
     def __init__(self) -> None:
         self._counts: Counter[Fix] = Counter()
         self._has_a_failure = False
+        self.verifications: list[Verification] = []  # one for each export, with `verify=True`
 
     def add(self, fix: Fix) -> None:
         self._counts[fix] += 1
@@ -38,6 +43,9 @@ class Report:
         return len(self._counts)
 
     def __repr__(self) -> str:
+        return "\n".join([self._fixes(), *map(str, self.verifications)])
+
+    def _fixes(self) -> str:
         if not self:
             outcome = "an export failed, and no fix was applied" if self._has_a_failure else "no fixes were needed"
             return f"symbolics: {outcome}"

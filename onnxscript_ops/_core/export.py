@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 import torch
 
 from .errors import ExportWarning, UnsupportedError
-from .questions import Captured, Paths, Run, Subject
+from .questions import Axis, Captured, Paths, Run, Subject
 from .settings import Settings
 from .value import Facts, Shape
 
@@ -133,6 +133,19 @@ class Export:
             warnings.warn(message, ExportWarning, stacklevel=2)
 
 
+@dataclass(frozen=True)
+class Exported:
+    """A call of an exporter that has ended well."""
+
+    model: object
+    args: tuple[object, ...]  # a dict at the end holds keywords, unless there are `kwargs`
+    kwargs: Mapping[str, object]
+    file: object  # a path, a binary stream, or an ONNXProgram
+    input_names: Sequence[str] | None
+    training: bool | None = None  # the mode that the exporter has put the model in, if any
+    axes: Sequence[Axis] = ()
+
+
 @contextlib.contextmanager
 def telling_of_a_failure(host: Host) -> Iterator[None]:
     try:
@@ -151,6 +164,9 @@ class Host(Protocol):
 
     def on_failure(self) -> None:
         """An export has raised."""
+
+    def on_export(self, exported: Exported) -> None:
+        """A file has been made."""
 
     def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
         """Find the model's paths. `capture` calls it once, and is called once for each side that is tried."""

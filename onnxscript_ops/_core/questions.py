@@ -31,6 +31,12 @@ class Axis:
     high: int = LARGEST_SIZE
     length: Callable[[int], int] = int  # of the tensor for a given size, as in `2 * Dim("n")`
 
+    def allows(self, length: int) -> bool:
+        """Whether the user's description lets the tensor have this length."""
+        offset = self.length(0)
+        size, remainder = divmod(length - offset, self.length(1) - offset)
+        return remainder == 0 and self.low <= size <= self.high
+
 
 @dataclass(frozen=True)
 class OnData:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from typing import Any
 import torch
 
 from .._core.errors import UnsupportedError, root_cause
-from .._core.export import Export, Host, telling_of_a_failure
+from .._core.export import Export, Exported, Host, telling_of_a_failure
 from .._core.failures import DYNAMO_EXPORTER, explain, explain_a_node
 from .._core.patching import Patches
 from .._core.questions import PathFile, Paths
@@ -85,7 +86,20 @@ class DynamoHooks:
         return getattr(self._thread, "attempt", None)
 
     def _export(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        first = Habits()
+        habits = Habits()
+        program = self._first_or_guarded(habits, original, args, kwargs)
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        file = program if given.get("f") is None else given["f"]
+        example, keywords = tuple(given["args"] or ()), given.get("kwargs") or {}
+        self._host.on_export(
+            Exported(given["model"], example, keywords, file, given.get("input_names"), axes=habits.axes)
+        )
+        return program
+
+    def _first_or_guarded(
+        self, first: Habits, original: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """Only if the export fails otherwise does each number that Python takes get a guard."""
         try:
             return self._attempt_with(first, original, args, kwargs)
         except Exception as error:

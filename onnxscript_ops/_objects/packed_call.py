@@ -163,7 +163,7 @@ class PackedCall:
         for change in changes:
             if change.path not in counters and (change.is_in_place or type(change.before) in structure.NUMBERS):
                 raise UnsupportedError(
-                    f"{type(self._model).__name__} cannot be exported: it changes `{Leaf(change.path, None).name}`, "
+                    f"{type(self._model).__name__} cannot be exported: it changes `{structure.name_of(change.path)}`, "
                     "of which a file would hold only the example's value. Keep that value in a tensor."
                 )
 
@@ -171,10 +171,10 @@ class PackedCall:
         if self._output_paths not in (None, paths):
             raise UnsupportedError("the model gives other results there than for the example")
         self._output_paths = paths
-        names = [Leaf(path, None).name for path in paths]
+        names = [structure.name_of(path) for path in paths]
         self.output_names[:] = [*given_names, *names[len(given_names) :]]
         self._export.size_checks = [
-            SizeCheck(Leaf(each.path, None).name, paths.index((OUTPUT, *each.tensor)), each.dim)
+            SizeCheck(structure.name_of(each.path), paths.index((OUTPUT, *each.tensor)), each.dim)
             for each in self._counters
             if each.tensor is not None
         ]

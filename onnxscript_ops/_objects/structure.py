@@ -34,7 +34,11 @@ class Leaf(NamedTuple):
 
     @property
     def name(self) -> str:
-        return ".".join(map(str, self.path))
+        return name_of(self.path)
+
+
+def name_of(path: Path) -> str:
+    return ".".join(map(str, path))
 
 
 def is_container(item: object) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections import ChainMap
 from collections.abc import Collection, Iterable, MutableMapping
 from typing import cast
@@ -13,8 +14,10 @@ import torch
 from onnxscript_ops._interface import Export, Facts, FileBuilder, Value, guards
 
 from .placement import Block, If
+from .stack import Line, Stack
 from .terms import Form, Kind, Node, Term
 
+BRANCH_IN = "The Python branch in "
 Values = ChainMap[Term, ir.Value]  # those of the innermost graph come first
 
 
@@ -67,7 +70,10 @@ class Writer:
             for term in block.results:
                 body.outputs.append(self.result(inner[term], body))
         condition = values[step.selects[0].terms[0]]
-        made = self.builder(graph).add(ir.node("If", [condition], sides, num_outputs=len(step.selects)))
+        node = ir.node("If", [condition], sides, num_outputs=len(step.selects))
+        where = Stack(cast(tuple[Line, ...], step.selects[0].operator.key), instruction=0).where
+        node.doc_string = f"{BRANCH_IN}{os.path.basename(where)}"
+        made = self.builder(graph).add(node)
         for select, value in zip(step.selects, made):
             values[select.outputs[0]] = self._described(value, select.outputs[0].form)
 

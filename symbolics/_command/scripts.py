@@ -13,10 +13,10 @@ import runpy
 import sys
 import types
 
-from onnxscript_ops._interface import Patches
+from onnxscript_ops._interface import Settings
 
-from .._install import installed
-from .._verify.exports import ExportChecker
+from .._install import block
+from .._verify.result import Verification
 
 
 def run_a_script(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
@@ -26,32 +26,34 @@ def run_a_script(parser: argparse.ArgumentParser, options: argparse.Namespace) -
 
     # The fixes stay in place for the script's own threads and exit handlers, which end before these.
     session = contextlib.ExitStack()
+    results: list[Verification] = []
+
+    def show(file_name: str, result: Verification) -> None:
+        results.append(result)
+        print(f"symbolics: verifying {file_name}\n{result}", file=sys.stderr)
+
     try:
-        fixes = installed(seed=options.seed, target=options.target, noise=options.noise, strict=options.strict)
-        report = session.enter_context(fixes)
+        settings = Settings(options.seed, options.target, options.noise, options.strict)
     except ValueError as error:
         parser.error(str(error))
+    report = session.enter_context(block(settings, on_verified=show if options.verify else None))
     atexit.register(session.close)
     sys.argv = options.command
     if options.is_module and not _is_module(name):
         parser.exit(1, f"{parser.prog}: No module named {name}\n")
     atexit.register(lambda: print(report, file=sys.stderr))
-    checker, patches = ExportChecker(), Patches()
-    if options.verify:
-        checker.apply(patches)
-        session.callback(patches.undo)
 
     try:
         _run(name, options.is_module)
     except SystemExit as leaving:
-        if leaving.code or all(checker.results):
+        if leaving.code or all(results):
             raise
     except Exception as error:
         _show_without_our_frames(error)
         sys.exit(1)
-    if options.verify and not checker.results:
+    if options.verify and not results:
         print("symbolics: the script exported no file to verify", file=sys.stderr)
-    if not all(checker.results):
+    if not all(results):
         sys.exit(1)
 
 

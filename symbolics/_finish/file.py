@@ -34,7 +34,7 @@ def survey_of(model: ir.Model) -> protos.Survey:
             tensor = value.const_value
             if tensor is not None and (tensor.size > protos.LARGEST_KEPT or _has_no_data(tensor)):
                 undo.callback(setattr, value, "const_value", tensor)
-                name, shape = value.name or "", ir.Shape(tensor.shape.dims)
+                name, shape = value.name or "", ir.Shape(tensor.shape.numpy())
                 value.const_value = ir.ExternalTensor("", None, None, tensor.dtype, shape=shape, name=name)
         return protos.Survey(protos.without_weights(ir.serde.serialize_model(model)))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import graphlib
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -35,6 +36,31 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
         yield node
         for body in _bodies(node):
             pending += body.node
+
+
+def sort_nodes(graph: onnx.GraphProto) -> bool:
+    """Put each node after those that it reads. Returns whether they were in such an order already."""
+    makers = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
+    sources = {
+        place: {makers[name] for name in _reads(node) if name in makers} for place, node in enumerate(graph.node)
+    }
+    if all(source < place for place, own in sources.items() for source in own):
+        return True
+    with contextlib.suppress(graphlib.CycleError):  # which the checker will tell
+        nodes = [graph.node[place] for place in graphlib.TopologicalSorter(sources).static_order()]
+        ordered = onnx.GraphProto(node=nodes)
+        del graph.node[:]
+        graph.node.extend(ordered.node)
+    return False
+
+
+def _reads(node: onnx.NodeProto) -> set[str]:
+    """With what its bodies read from outside."""
+    names = set(node.input)
+    for body in _bodies(node):
+        own = {name for inner in body.node for name in inner.output} | {each.name for each in body.input}
+        names.update(name for inner in body.node for name in _reads(inner) - own)
+    return names
 
 
 def opset_of(model: onnx.ModelProto) -> int:

@@ -6,7 +6,7 @@ know only the standard normal and the unit uniform. With our own samplers the fi
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 import torch
@@ -73,9 +73,11 @@ def is_standard(file: File, node: ir.Node) -> bool:
     return node.op_type in KINDS and _dtype_of(file, node) in _STANDARD_DTYPES
 
 
-def adopt_draws(file: File) -> None:
+def adopt_draws(file: File, order: Sequence[str]) -> None:
+    """Number them, and mark them for Finish. `order` may have the names of their values."""
+    ranks = {name: rank for rank, name in enumerate(order)}
     blocks: dict[ir.Graph | None, int] = {file.model.graph: 0}
-    for node in drawing_nodes(file):
+    for node in sorted(drawing_nodes(file), key=lambda node: ranks.get(node.outputs[0].name or "", 0)):
         if node.op_type in KINDS and node.attributes.get_float("seed", 0.0) in file.export.marks:
             continue
         site = file.export.add_site(blocks.setdefault(node.graph, len(blocks)), node.op_type, node.name or "")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import onnx
@@ -26,8 +26,13 @@ from .reopening import reopen_draws
 from .shelf import Shelf
 
 
-def repaired(proto: onnx.ModelProto, folder: Path, export: Export, report: Report) -> onnx.ModelProto | None:
-    """None if nothing needs to change. `proto` is used up, and `folder` has its external weights."""
+def repaired(
+    proto: onnx.ModelProto, folder: Path, export: Export, report: Report, order: Sequence[str] = ()
+) -> onnx.ModelProto | None:
+    """None if nothing needs to change. `proto` is used up, and `folder` has its external weights.
+
+    Draws without a record are numbered in the file's order, unless `order` has the names of their values.
+    """
     opsets.spell_the_default_domain_as_empty(proto)
     shelf = Shelf(proto)
     opsets.raise_an_old_opset(proto)
@@ -43,7 +48,7 @@ def repaired(proto: onnx.ModelProto, folder: Path, export: Export, report: Repor
     file.survey = survey = survey_of(model)
     rewrites = needed_rewrites(survey, export)
 
-    _repair_draws(file, records, recorded, report)
+    _repair_draws(file, records, recorded, report, order)
     for rewrite, names in rewrites.items():
         nodes = file.nodes_that_make(names)
         rewrite.apply(file, names)
@@ -99,7 +104,9 @@ def _graphs(model: ir.Model) -> Iterator[ir.Graph]:
         pending += [body for node in graph for body in bodies(node)]
 
 
-def _repair_draws(file: File, records: list[Record], recorded: RecordedDraws | None, report: Report) -> None:
+def _repair_draws(
+    file: File, records: list[Record], recorded: RecordedDraws | None, report: Report, order: Sequence[str]
+) -> None:
     settings = file.export.settings
     nodes = drawing_nodes(file)
     if not nodes:
@@ -110,7 +117,7 @@ def _repair_draws(file: File, records: list[Record], recorded: RecordedDraws | N
             warn_of_a_late_opset(file)
             return
         reopen_draws(file, recorded)
-    adopt_draws(file)
+    adopt_draws(file, order)
     for key in keys_of_records(file.model.metadata_props):
         del file.model.metadata_props[key]
     finish_draws(file)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from .mode import drawing_from
+from .drawing import drawing_from
 from .stream import draw, input_name
 
 
@@ -26,13 +26,16 @@ def replay(seed: int) -> Iterator[dict[str, np.ndarray]]:
     Yields:
         A dict that fills as the model draws. It maps each input name of a `noise="inputs"` file to the array that
         makes that file give the same outputs.
+
+    Raises:
+        UnsupportedError: The model draws in another thread, or in its backward pass outside `torch.utils.checkpoint`.
     """
     seed, noise = operator.index(seed), dict[str, np.ndarray]()
     if not -(2**63) <= seed < 2**63:
         raise ValueError(f"the seed must fit in an int64, and {seed} does not")
 
-    def source(kind: str, shape: tuple[int, ...], dtype: torch.dtype) -> np.ndarray:
-        return noise.setdefault(input_name(len(noise)), draw(seed, len(noise), kind, shape, dtype))
+    def source(number: int, kind: str, shape: tuple[int, ...], dtype: torch.dtype) -> np.ndarray:
+        return noise.setdefault(input_name(number), draw(seed, number, kind, shape, dtype))
 
     with drawing_from(source):
         yield noise

@@ -11,8 +11,7 @@ import torch
 
 from onnxscript_ops._interface import TORCH_TYPES, Builder, Export, Facts, Settings, Value
 
-# From the kind, shape and dtype of a draw to its numbers.
-Source = Callable[[str, tuple[int, ...], torch.dtype], np.ndarray]
+from .numbering import Numbering
 
 
 def _divide(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -74,8 +73,8 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 class EagerBuilder(Builder):
     exporter, opset = "replay", 18
 
-    def __init__(self, name: str, results: int, source: Source) -> None:
-        self.name, self.results, self._source = name, [Facts()] * results, source
+    def __init__(self, name: str, results: int, numbering: Numbering) -> None:
+        self.name, self.results, self._numbering = name, [Facts()] * results, numbering
         self.export = Export(Settings())
 
     def _emit(self, op_type: str, inputs: list[Any], outputs: int, attributes: dict[str, Any]) -> Sequence[Any]:
@@ -86,4 +85,4 @@ class EagerBuilder(Builder):
         return Facts(raw.dtype, tuple(raw.shape))
 
     def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
-        return self.wrap(torch.from_numpy(self._source(kind, tuple(template.raw.shape), dtype).copy()))
+        return self.wrap(torch.from_numpy(self._numbering.draw(kind, tuple(template.raw.shape), dtype).copy()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,26 +15,26 @@ from onnxscript_ops._interface import (
     UnsupportedError,
     aten,
     sampler,
-    where_operators_fail_or_draw,
 )
 
-from .builder import EagerBuilder, Source
+from .builder import EagerBuilder
+from .numbering import Numbering
 
 
-@contextlib.contextmanager
-def drawing_from(source: Source) -> Iterator[None]:
-    with where_operators_fail_or_draw(), _mode()(source):
-        yield
+def sampling_mode(numbering: Numbering) -> contextlib.AbstractContextManager[object]:
+    return _mode_class()(numbering)
 
 
 @functools.cache
-def _mode() -> Any:
+def _mode_class() -> Callable[[Numbering], contextlib.AbstractContextManager[object]]:
+    """torch's base class is slow to import."""
+
     class Replay(aten.dispatch_mode()):  # type: ignore[misc]
         supports_higher_order_operators = True
 
-        def __init__(self, source: Source) -> None:
+        def __init__(self, numbering: Numbering) -> None:
             super().__init__()
-            self._source = source
+            self._numbering = numbering
 
         @classmethod
         def ignore_compile_internals(cls) -> bool:
@@ -47,7 +47,7 @@ def _mode() -> Any:
             schema = aten.schema_of(func)
             operator = sampler(schema.name, schema.overload_name.removesuffix("out").removesuffix("_"))
             if operator and operator.is_drawing(given := aten.named_arguments(func, args, kwargs)):
-                return _sample(operator, schema, given, self._source)
+                return _sample(operator, schema, given, self._numbering)
             if torch.Tag.nondeterministic_seeded in func.tags:
                 return _without_drawing(func, args, kwargs)
             return func(*args, **kwargs)
@@ -64,8 +64,8 @@ def _mode() -> Any:
     return Replay
 
 
-def _sample(operator: Operator, schema: Any, given: dict[str, Any], source: Source) -> Any:
-    b = EagerBuilder(schema.name, len(schema.returns), source)
+def _sample(operator: Operator, schema: Any, given: dict[str, Any], numbering: Numbering) -> Any:
+    b = EagerBuilder(schema.name, len(schema.returns), numbering)
     tensors = [each for each in given.values() if isinstance(each, torch.Tensor)]
     device = given.get("device") or (tensors[0].device if tensors else None)
     arguments = {name: b.wrap(each.cpu()) if isinstance(each, torch.Tensor) else each for name, each in given.items()}

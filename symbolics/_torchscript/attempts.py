@@ -18,6 +18,7 @@ from onnxscript_ops._interface import (
     TORCHSCRIPT_EXPORTER,
     Captured,
     Export,
+    Exported,
     Host,
     Paths,
     Run,
@@ -88,6 +89,9 @@ class Attempt:
 
     def on_fix(self, operator: str, reason: str, where: str) -> None:
         self.fixes.append((operator, reason, where))
+
+    def on_export(self, exported: Exported) -> None:
+        self.host.on_export(exported)
 
     def on_failure(self) -> None:
         self.host.on_failure()

@@ -15,6 +15,7 @@ from onnxscript_ops._interface import (
     LOWEST_OPSET,
     TORCHSCRIPT_EXPORTER,
     Export,
+    Exported,
     Host,
     Patches,
     UnsupportedError,
@@ -74,10 +75,16 @@ class TorchScriptHooks:
 
     def _export(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
-        is_standard = given.get("operator_export_type") in (None, torch.onnx.OperatorExportTypes.ONNX)
-        passed = given["args"] if isinstance(given["args"], (tuple, list)) else [given["args"]]
-        count = len(passed) - bool(passed and isinstance(passed[-1], dict))  # the last dict holds keywords
+        passed = tuple(given["args"]) if isinstance(given["args"], (tuple, list)) else (given["args"],)
+        results = self._attempts(original, given, passed)
+        training = modes.mode_during_the_export(given["model"], given.get("training"))
+        self._host.on_export(Exported(given["model"], passed, {}, given["f"], given.get("input_names"), training))
+        return results
 
+    def _attempts(self, original: Callable[..., Any], given: dict[str, Any], passed: tuple[object, ...]) -> Any:
+        is_standard = given.get("operator_export_type") in (None, torch.onnx.OperatorExportTypes.ONNX)
+        has_keywords = bool(passed) and isinstance(passed[-1], dict)
+        count = len(passed) - 1 if has_keywords else len(passed)
         training_layers = modes.layers_left_training(given["model"])
 
         def new(**options: Any) -> Attempt:

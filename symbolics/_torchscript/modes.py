@@ -15,6 +15,15 @@ def layers_left_training(model: object) -> list[torch.nn.Module]:
     return [each for each in model.modules() if getattr(each, "training", False)]
 
 
+def mode_during_the_export(model: object, requested: torch.onnx.TrainingMode | None) -> bool | None:
+    """Whether the exporter switches training on or off. None if each layer keeps its mode."""
+    if requested == torch.onnx.TrainingMode.TRAINING:
+        return True
+    if requested == torch.onnx.TrainingMode.PRESERVE or not getattr(model, "training", False):
+        return None
+    return False
+
+
 def keep_training(layers: list[torch.nn.Module]) -> None:
     for layer in layers:
         layer.training = True

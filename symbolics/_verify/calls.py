@@ -1,155 +1,119 @@
-"""The caller's inputs, and how they map to the file's."""
+"""The caller's inputs, as calls of the model."""
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import dataclasses
 import inspect
-import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
+import numpy as np
 import torch
 
 from onnxscript_ops._interface import structure
 
-_MOST_READINGS = 8
+Arguments = dict[str, object]  # by the names of the model's parameters
 
 
 @dataclasses.dataclass(frozen=True)
 class Call:
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    named: dict[str, Any]  # every argument, defaults included, in the order of the signature
+    passed: Arguments  # in the caller's order
+    positional_count: int
+    in_signature: Arguments  # the same with the defaults, in the order of the signature
+    replaced: Mapping[structure.Path, object] = dataclasses.field(default_factory=dict)
 
-    def with_tensors(self, copies: Mapping[int, torch.Tensor]) -> Call:
-        """A copy, in which each tensor is replaced by the one under its id. A generator goes on drawing."""
-        kept = {id(each): each for each in self.generators()}
-        return Call(*copy.deepcopy((self.args, self.kwargs, self.named), {**kept, **copies}))
+    def with_values(self, values: Mapping[structure.Path, object]) -> Call:
+        return dataclasses.replace(self, replaced={**self.replaced, **values})
+
+    def leaves(self, arguments: Arguments | None = None) -> list[structure.Leaf]:
+        """In the order of the signature, unless other `arguments` are given."""
+        found = structure.leaves(self.in_signature if arguments is None else arguments)
+        return [leaf._replace(item=self.replaced.get(leaf.path, leaf.item)) for leaf in found]
+
+    def tensors(self) -> list[torch.Tensor]:
+        return [leaf.item for leaf in self.leaves() if isinstance(leaf.item, torch.Tensor)]
 
     def generators(self) -> list[torch.Generator]:
-        return [each.item for each in structure.leaves(self.named) if isinstance(each.item, torch.Generator)]
+        return [leaf.item for leaf in self.leaves() if isinstance(leaf.item, torch.Generator)]
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[Arguments]:
+        """The arguments for one run, with copies of their tensors. All that the run does to them is taken back."""
+        copies = {id(tensor): tensor.detach().clone() for tensor in self.tensors()}
+        values = {leaf.path: copies[id(leaf.item)] for leaf in self.leaves() if id(leaf.item) in copies}
+        loan = structure.Loan()
+        try:
+            yield loan.filled(self.passed, {**self.replaced, **values})
+        finally:
+            loan.take_back()
+
+    def split(self, arguments: Arguments) -> tuple[list[object], Arguments]:
+        """Into positional and keyword arguments."""
+        names, count = list(arguments), self.positional_count
+        return [arguments[name] for name in names[:count]], {name: arguments[name] for name in names[count:]}
 
 
-def tensors_in(nested: object) -> list[torch.Tensor]:
-    return [each.item for each in structure.tensors_in(nested)]
+def with_tensors_for_arrays(given: object) -> object:
+    def converted(leaf: structure.Leaf) -> object:
+        is_an_array = isinstance(leaf.item, (np.ndarray, np.generic)) and leaf.item.dtype.kind in "biufc"
+        return torch.from_numpy(np.array(leaf.item)) if is_an_array else leaf.item
+
+    has_arrays = any(converted(leaf) is not leaf.item for leaf in structure.outer_leaves(given))
+    return structure.with_outer_leaves(given, converted) if has_arrays else given
 
 
-def _values_in(nested: object) -> list[structure.Leaf]:
-    """The tensors and numbers, in the exporters' order."""
-    return [each for each in structure.leaves(nested) if isinstance(each.item, (torch.Tensor, *structure.NUMBERS))]
-
-
-def _names_for(leaf: structure.Leaf) -> list[str]:
-    """Ours, and the dynamo exporter's."""
-    return [leaf.name, "_".join(map(str, leaf.path))]
-
-
-def parse(model: Any, inputs: Any, shared: Mapping[str, Any] | None) -> list[Call]:
-    if isinstance(inputs, list) and not inputs:
-        raise ValueError("inputs is empty; pass a tuple of arguments, or a list of such tuples")
+def parse(model: object, all_inputs: Sequence[object], shared: Mapping[str, object]) -> list[Call]:
     signature = _signature(model)
-    return [_call(signature, each, shared or {}) for each in (inputs if isinstance(inputs, list) else [inputs])]
+    keywords = {name: with_tensors_for_arrays(each) for name, each in shared.items()}
+    return [_call(signature, with_tensors_for_arrays(given), keywords) for given in all_inputs]
 
 
-def _signature(model: Any) -> inspect.Signature | None:
+def _signature(model: object) -> inspect.Signature:
     function = getattr(model, "forward", model)
-    if hasattr(function, "schema"):  # scripted
-        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-        arguments = [each for each in function.schema.arguments if each.name != "self"]
-        return inspect.Signature(
-            [
-                inspect.Parameter(
-                    re.sub(r"\W", "_", each.name),
-                    kind,
-                    default=each.default_value if each.has_default_value() else empty,
-                )
-                for each in arguments
-            ]
-        )
+    if hasattr(function, "schema"):
+        return _signature_of_a_script(function.schema)
     try:
-        return inspect.signature(function)
-    except (TypeError, ValueError):
-        return None
+        return inspect.signature(function)  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # written in C++
+        return inspect.signature(lambda *args, **kwargs: None)
 
 
-def _call(signature: inspect.Signature | None, given: Any, shared: Mapping[str, Any]) -> Call:
+def _signature_of_a_script(schema: torch.FunctionSchema) -> inspect.Signature:
+    parameters = []
+    for argument in schema.arguments:
+        if argument.name == "self":
+            continue
+        name = re.sub(r"\W", "_", argument.name)
+        default = argument.default_value if argument.has_default_value() else inspect.Parameter.empty
+        parameters.append(inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default))
+    return inspect.Signature(parameters)
+
+
+def _call(signature: inspect.Signature, given: object, shared: Arguments) -> Call:
     args = given if isinstance(given, tuple) else (given,)
-    readings = [(args, dict(shared))]
+    readings = [(args, shared)]
     if args and isinstance(args[-1], Mapping):  # keyword arguments, unless the model takes the dict itself
         readings.insert(0, (args[:-1], {**shared, **args[-1]}))
-    if signature is None:
-        args, kwargs = readings[0]
-        return Call(args, kwargs, {"args": args, **kwargs})
     problems = []
     for args, kwargs in readings:
         try:
-            bound = signature.bind(*args, **kwargs)
+            signature.bind(*args, **kwargs)
         except TypeError as problem:
-            problems.append(f"wrong number of inputs for the model, which takes {signature}: {problem}")
-            continue
-        bound.apply_defaults()
-        named = dict(bound.arguments)
-        for each in signature.parameters.values():
-            if each.kind is each.VAR_KEYWORD:  # its entries are named by their keywords alone
-                named.update(named.pop(each.name))
-        return Call(args, kwargs, named)
-    raise ValueError(problems[0])
+            problems.append(problem)
+        else:
+            return _bound(signature, args, kwargs)
+    parameters = ", ".join(signature.parameters)
+    raise ValueError(f"wrong number of inputs for the model, which takes ({parameters}): {problems[0]}")
 
 
-def feeds(call: Call, wanted: Sequence[Any]) -> list[dict[str, Any]]:
-    """The ways in which the call's arguments can fill the file's inputs, likeliest first."""
-    names = [each.name for each in wanted]
-    whole = any(each.type.startswith("seq") for each in wanted)  # a scripted List[Tensor] stays one input
-    arguments = [structure.Leaf((name,), value) for name, value in call.named.items()]
-    offered = arguments if whole else _values_in(call.named)
-    by_name = {name: each.item for each in offered for name in _names_for(each)}
-    plain = [name if name in by_name else re.sub(r"\.\d+$", "", name) for name in names]
-    if len(set(plain)) == len(plain) and all(name in by_name for name in plain):
-        return [{name: by_name[key] for name, key in zip(names, plain)}]
-
-    values = [each.item for each in offered if each.item is not None and _may_be_an_input(each, names)]
-    # The dynamo exporter keeps keyword arguments in the order they were passed.
-    as_passed = [each.item for each in _values_in((call.args, call.kwargs)) if _may_be_an_input(each, ())]
-    found: dict[tuple[int, ...], dict[str, Any]] = {}
-    for order in (values, as_passed):
-        for chosen in itertools.islice(_fitting(order, list(wanted)), _MOST_READINGS):
-            found.setdefault(tuple(map(id, chosen)), dict(zip(names, chosen)))
-    if found:
-        return list(found.values())
-    tensors = [value for value in values if isinstance(value, (torch.Tensor, list))]
-    if len(tensors) == len(names):  # let the runtime say what does not fit
-        return [dict(zip(names, tensors))]
-    raise ValueError(
-        f"wrong number of inputs for the file, which takes {len(names)} ({', '.join(names)}): "
-        f"the arguments hold {len(tensors)} tensor(s), and no choice among them fits"
-    )
-
-
-def _may_be_an_input(leaf: structure.Leaf, names: Sequence[str]) -> bool:
-    """A number in an object is one only under its own name."""
-    return isinstance(leaf.item, torch.Tensor) or not leaf.is_in_an_object or leaf.name in names
-
-
-def _fitting(values: list[Any], wanted: list[Any]) -> Iterator[list[Any]]:
-    if not wanted:
-        yield []
-        return
-    for position, value in enumerate(values[: len(values) - len(wanted) + 1]):
-        if _fits(value, wanted[0]):
-            yield from ([value, *rest] for rest in _fitting(values[position + 1 :], wanted[1:]))
-
-
-def _fits(value: Any, wanted: Any) -> bool:
-    if wanted.type.startswith("seq"):
-        return isinstance(value, (list, tuple))
-    shape = tuple(value.shape) + (2,) * value.is_complex() if isinstance(value, torch.Tensor) else ()
-    is_float = (
-        value.is_floating_point() or value.is_complex() if isinstance(value, torch.Tensor) else isinstance(value, float)
-    )
-    return (
-        is_float == ("float" in wanted.type or "double" in wanted.type)
-        and len(shape) == len(wanted.shape)
-        and all(size == own for size, own in zip(wanted.shape, shape) if isinstance(size, int))
-    )
+def _bound(signature: inspect.Signature, args: Sequence[object], kwargs: Arguments) -> Call:
+    names: list[str] = []  # of all that could be passed without a keyword, and then of the others
+    for parameter in signature.parameters.values():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            names += [f"{parameter.name}.{place}" for place in range(len(args) - len(names))]
+        elif parameter.kind is not parameter.VAR_KEYWORD:
+            names.append(parameter.name)
+    passed = {**dict(zip(names, args)), **kwargs}
+    in_signature = {name: passed[name] if name in passed else signature.parameters[name].default for name in names}
+    return Call(passed, len(args), {**in_signature, **passed})

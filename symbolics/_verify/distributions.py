@@ -56,7 +56,7 @@ class _Output:
         self._special = np.zeros((len(_SPECIAL), 2), int)  # runs with NaN, and with each infinity
         self._stirs = [np.zeros(want.shape, np.int32) for _ in range(2)]  # like moves, but by any visible amount
         self._ever_changed = [np.zeros(want.shape, bool) for _ in range(2)]
-        self._step = _VISIBLE_STEPS * (torch.finfo(want.dtype).eps if want.is_floating_point() else 0.0)
+        self._step = _VISIBLE_STEPS * tolerance.step(want.dtype)
         self._kept_pilot: list[np.ndarray] = []
         self._categories = categories.Categories()
 
@@ -235,20 +235,14 @@ class Sampler:
 
         random = {i: output for i, output in outputs.items() if failed[i] is None and output.is_random}
         problems = self._problems(random)
-        return [
-            Check(
-                self.number,
-                name,
-                not problems[i],
-                problems[i],
-                True,
-                random[i].largest_gap(),
-                compared_by=BY_DISTRIBUTION,
-            )
-            if i in random
-            else failed[i] or self.by_value(i, want[i], got[i])
-            for i, name in enumerate(self.names)
-        ]
+        checks = []
+        for i, name in enumerate(self.names):
+            if i in random:
+                check = Check(self.number, name, not problems[i], problems[i], True, random[i].largest_gap())
+                checks.append(replace(check, compared_by=BY_DISTRIBUTION))
+            else:
+                checks.append(failed[i] or self.by_value(i, want[i], got[i]))
+        return checks
 
     def _problems(self, random: dict[int, _Output]) -> dict[int, str]:
         alpha = self.alpha / (_TESTS_PER_OUTPUT * max(len(random), 1))

@@ -8,18 +8,20 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import onnx_ir as ir
 import torch
 
-from .calls import tensors_in
+from onnxscript_ops._interface import structure
+
+from . import rounding
 from .comparison import Comparison
 from .eager import comparable
 from .file import OnnxFile
+from .parting import exposing
 from .result import Check, Location
 from .runtime import OnnxRuntime
-from .values import compare_values
+from .values import Tolerance, compare_output
 
 _SCOPES = "pkg.torch.onnx.name_scopes"
 
@@ -36,25 +38,29 @@ class _Call:
 
 def locate(comparison: Comparison, checks: Sequence[Check], file: OnnxFile, runtime: OnnxRuntime) -> Location | str:
     """The location, or why there is none."""
-    model, noise, noises = comparison.eager.model, comparison.noise, comparison.noises
+    eager, noises = comparison.sides.eager, comparison.sides.noises
+    model = eager.model
+    noise = comparison.noises_tried[-1] if comparison.noises_tried else None
     if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
         return "it needs the torch.nn.Module itself, not a script or a function"
     if noise is None and any(check.random for check in checks):
         return "random outputs that are compared by distribution have no first place"
     calls: list[_Call] = []
-    comparison.eager.run(comparison.call, *([noise.replayed()] if noise else []), _recording(model, calls))
-    edited = noises.editable() if noise and noises else file.editable()
+    if noise and noises:
+        eager.run(comparison.call, noise.replayed(), _recording(model, calls))
+        edited, feed = noises.editable(), noises.feed(comparison.feed, noise)
+    else:
+        eager.run(comparison.call, _recording(model, calls))
+        edited, feed = file.editable(), comparison.feed
     exits = _exits(edited.graph, calls)
     if calls and not exits:
         return "the file's nodes do not say which modules they come from"
     exposed = list(dict.fromkeys(value for own in exits.values() for value in own))
-    feed = noises.feed(comparison.feed, noise) if noise and noises else comparison.feed
-    found = dict(zip(exposed, runtime.open(file, _exposing(edited, exposed))(feed))) if exposed else {}
-    outer = Location("", type(model).__name__, max((check.error or 0.0 for check in checks), default=0.0))
-    return (
-        _first_difference(calls, {name: [found[each] for each in own] for name, own in exits.items()}, comparison)
-        or outer
-    )
+    found = dict(zip(exposed, runtime.open(file, exposing(edited, exposed))(feed))) if exposed else {}
+    results = {name: [found[value] for value in values] for name, values in exits.items()}
+    in_a_submodule = _first_difference(calls, results, comparison.sides.tolerance)
+    largest_error = max((check.error or 0.0 for check in checks), default=0.0)
+    return in_a_submodule or Location("", type(model).__name__, largest_error)
 
 
 @contextlib.contextmanager
@@ -66,12 +72,12 @@ def _recording(model: torch.nn.Module, calls: list[_Call]) -> Iterator[None]:
             if not name or isinstance(module, torch.jit.ScriptModule):
                 continue
 
-            def before(*_: Any, name: str = name) -> None:
+            def before(*_: object, name: str = name) -> None:
                 # A numbered child keeps the name of its container.
                 open_.append(re.split(r"\.(?!\d+(?:\.|$))", name)[-1])
 
-            def after(module: Any, _: Any, result: Any, name: str = name) -> None:
-                outputs = [comparable(each) for each in tensors_in(result)]
+            def after(module: torch.nn.Module, _: object, result: object, name: str = name) -> None:
+                outputs = [comparable(leaf.item) for leaf in structure.tensors_in(result)]
                 calls.append(_Call(name, "/".join(open_), type(module).__name__, outputs))
                 open_.pop()
 
@@ -87,7 +93,8 @@ def _modules_of(node: ir.Node, by_path: Mapping[str, str]) -> set[str]:
     for part in (node.name or "").split("/")[1:-1]:
         # A module's later calls get a suffix.
         paths = (f"{path}/{each}".lstrip("/") for each in (part, re.sub(r"_\d+$", "", part)))
-        if (path := next((each for each in paths if each in by_path), "")) == "":
+        path = next((each for each in paths if each in by_path), "")
+        if not path:
             break
         found.add(by_path[path])
     return found
@@ -100,23 +107,21 @@ def _exits(graph: ir.Graph, calls: Sequence[_Call]) -> dict[str, list[ir.Value]]
     exits = defaultdict(list)
     for node in (each for each in graph if each.op_type != "Constant" and "Sequence" not in each.op_type):
         for value in node.outputs:
-            readers = [modules.get(user, set()) for user, _ in value.uses()] + [set()] * value.is_graph_output()
-            for name in modules[node] - set.intersection(*readers) if readers else ():
-                exits[name].append(value)
+            readers = [modules.get(user, set()) for user, _ in value.uses()]
+            if value.is_graph_output():
+                readers.append(set())
+            if readers:
+                for name in modules[node] - set.intersection(*readers):
+                    exits[name].append(value)
     return exits
 
 
-def _exposing(model: ir.Model, values: Sequence[ir.Value]) -> ir.Model:
-    model.graph.outputs.clear()
-    model.graph.outputs.extend(values)
-    return model
-
-
 def _first_difference(
-    calls: Sequence[_Call], exits: Mapping[str, list[torch.Tensor]], comparison: Comparison
+    calls: Sequence[_Call], exits: Mapping[str, list[torch.Tensor]], tolerance: Tolerance
 ) -> Location | None:
     def compare(want: torch.Tensor, got: torch.Tensor) -> Check:
-        return compare_values(0, "", want, got.to(want.dtype), comparison.tolerance, _rounding(want))
+        allowance = rounding.allowance_by_size(want, tolerance.precision)
+        return compare_output(0, "", want, got.to(want.dtype), tolerance, allowance)
 
     def is_some_output(got: torch.Tensor) -> bool:
         """An exporter folds batch norm into the convolution before it, whose node then gives the norm's output."""
@@ -129,11 +134,3 @@ def _first_difference(
             if not any(check.ok for check in checks) and not all(map(is_some_output, alike)):
                 return Location(call.name, call.type, min(check.error or 0.0 for check in checks))
     return None
-
-
-def _rounding(want: torch.Tensor) -> float:
-    """A layer's rounding errors follow the size of its typical output, also where an element is near zero."""
-    if not want.is_floating_point() or not want.numel():
-        return 0.0
-    steps = 4 if want.element_size() == 2 else 256
-    return float(want.double().abs().nan_to_num(posinf=0.0).median()) * torch.finfo(want.dtype).eps * steps

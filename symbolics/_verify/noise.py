@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 import torch
 
-from onnxscript_ops._interface import UNIFORM, UnsupportedError
+from onnxscript_ops._interface import UNIFORM, Export, Settings, UnsupportedError
 
+from .._finish.file import File
 from .._finish.record import Entry, read_records
+from .._finish.recorded import Misfit
+from .._repair.foreign_draws import drawing_nodes
 from .._replay import stream
-from .._replay.mode import drawing_from
+from .._replay.drawing import drawing_from
 from . import cuts
-from .calls import Call, tensors_in
-from .cuts import Misfit
 from .file import FileFailure, Input, OnnxFile
+from .result import BY_DISTRIBUTION, Check
 from .runtime import OnnxRuntime, Run
 
 _ADDED_INPUT = re.compile(rf"{stream.SEED_INPUT}|noise_\d+")
@@ -33,45 +36,52 @@ class Noise:
     nudge: float = 0.0
     draws: list[tuple[str, np.ndarray]] = field(default_factory=list)
 
-    def replayed(self) -> Any:
-        """A context manager."""
+    def replayed(self) -> contextlib.AbstractContextManager[None]:
         self.draws = []
         return drawing_from(self._draw)
 
     def like(self, seed: int) -> Noise:
         """Draws of the same kinds and shapes from another seed."""
         other = Noise(seed)
-        for kind, values in self.draws:
-            other._draw(kind, values.shape, torch.float64 if values.dtype == np.float64 else torch.float32)
+        for number, (kind, values) in enumerate(self.draws):
+            other._draw(number, kind, values.shape, torch.float64 if values.dtype == np.float64 else torch.float32)
         return other
 
-    def _draw(self, kind: str, shape: tuple[int, ...], dtype: torch.dtype) -> np.ndarray:
-        values = stream.draw(self.seed, len(self.draws), kind, shape, dtype)
+    def _draw(self, number: int, kind: str, shape: tuple[int, ...], dtype: torch.dtype) -> np.ndarray:
+        values = stream.draw(self.seed, number, kind, shape, dtype)
         if self.nudge and kind == UNIFORM:
             values = np.asarray(np.clip(values + self.nudge, 0, 1 - 2.0**-24), values.dtype)
-        self.draws.append((kind, values))
+        if number == len(self.draws):  # and is not made a second time
+            self.draws.append((kind, values))
         return values
 
 
 class Noises:
-    """How one file can be given noise. If it cannot, `obstacle` says why."""
+    """How one file can be given noise. If it cannot, `obstacle` says why. The caller has `given_count` tensors."""
 
-    def __init__(self, file: OnnxFile, run: Run, runtime: OnnxRuntime | None, call: Call) -> None:
+    def __init__(self, file: OnnxFile, run: Run, runtime: OnnxRuntime | None, given_count: int) -> None:
         self._file, self._run, self._runtime = file, run, runtime
-        self.obstacle, self.entries, mode = "", list[Entry](), None
+        self.entries: list[Entry] = []
+        self.obstacle = "it has no record of its draws"
+        mode = None
         try:
-            records = read_records({each.key: each.value for each in file.proto.metadata_props})
-            if len(records) == 1:
-                mode, self.entries = records[0].noise, records[0].entries
+            records = read_records(file.metadata)
         except ValueError as error:
-            self.obstacle = f"its record of draws cannot be read: {error}"
-        self.added = _added_inputs(file, mode, call)
-        if self.added:
+            records, self.obstacle = [], f"its record of draws cannot be read: {error}"
+        if len(records) == 1:
+            mode, self.entries = records[0].noise, records[0].entries
+        self.added = _added_inputs(file, mode, given_count)
+        if mode == "runtime" and runtime is None:
+            self.obstacle = 'a runner cannot be given noise, unless the file takes it with noise="seed" or "inputs"'
+        elif mode == "runtime" or self.added:
             self.obstacle = ""
-        elif mode != "runtime":
-            self.obstacle = self.obstacle or "it has no record of its draws"
-        elif runtime is None:
-            self.obstacle = 'a runner cannot be given noise, unless the file is exported with noise="inputs"'
+
+    @functools.cached_property
+    def has_draws(self) -> bool:
+        """A Dropout that is off is none."""
+        model = self._file.editable()
+        ir.external_data.set_base_dir(model.graph, self._file.folder)
+        return bool(self.added or drawing_nodes(File(model, Export(Settings()))))
 
     @functools.cached_property
     def _cut(self) -> tuple[Run, bool]:
@@ -82,26 +92,26 @@ class Noises:
         except (FileFailure, UnsupportedError, ValueError) as error:
             raise Misfit(f"the file cannot be cut at its draws ({error})") from None
 
-    def editable(self) -> Any:
+    def editable(self) -> ir.Model:
         """The model that `run` runs."""
         return self._file.editable() if self.added else cuts.taking_noise(self._file.editable(), self.entries)[0]
 
-    def feed(self, feed: Mapping[str, Any], noise: Noise) -> dict[str, Any]:
+    def feed(self, feed: Mapping[str, object], noise: Noise) -> dict[str, object]:
         if not self.added:
             return {**feed, **cuts.noise_feed(noise.draws)}
         offered = {stream.input_name(number): values for number, (_, values) in enumerate(noise.draws)}
         offered[stream.SEED_INPUT] = np.array(noise.seed, np.int64)
-        if missing := [each.name for each in self.added if each.name not in offered]:
-            raise FileFailure(f"the file takes {missing[0]}, but the model makes only {len(noise.draws)} draw(s)")
-        claimed = {stream.input_name(number): each.kind for number, each in enumerate(self.entries) if each.value}
-        for number, (kind, _) in enumerate(
-            noise.draws if any(each.name != stream.SEED_INPUT for each in self.added) else ()
-        ):
-            if claimed.get(name := stream.input_name(number), kind) != kind:
-                raise FileFailure(f"the file takes {name} as a {claimed[name]} draw, and the model makes a {kind} one")
+        for wanted in self.added:
+            if wanted.name not in offered:
+                raise FileFailure(f"the file takes {wanted.name}, but the model makes only {len(noise.draws)} draw(s)")
+        added_names = {each.name for each in self.added}
+        for number, (entry, (kind, _)) in enumerate(zip(self.entries, noise.draws)):
+            name = stream.input_name(number)
+            if name in added_names and entry.number is None and entry.kind not in (None, kind):
+                raise FileFailure(f"the file takes {name} as a {entry.kind} draw, and the model makes a {kind} one")
         return {**feed, **offered}
 
-    def run(self, feed: Mapping[str, Any], noise: Noise) -> list[torch.Tensor]:
+    def run(self, feed: Mapping[str, object], noise: Noise) -> list[torch.Tensor]:
         if self.added:
             return self._run(self.feed(feed, noise))
         try:
@@ -113,24 +123,27 @@ class Noises:
     def has_draws_in_bodies(self) -> bool:
         return not self.added and self._cut[1]
 
-    def draws_alone(self, feed: Mapping[str, Any]) -> Callable[[], list[torch.Tensor]]:
-        """A function that makes the file's own draws, and nothing else."""
+    def checks_of_draws(self, number: int, feed: Mapping[str, object], runs: int, alpha: float) -> list[Check]:
+        """A failed check if the file's own draws are unsound. They must all be in the main graph."""
+        from .draws import problem_with_draws  # scipy is slow to import
+
         assert self._runtime is not None
         alone = cuts.DrawsAlone(self._file.editable(), self.entries)
         try:
             preparation = alone.preparation()
-            part, given = alone.part(
-                self._runtime.open(self._file, preparation)(feed) if preparation.graph.outputs else []
-            )
-            return functools.partial(self._runtime.open(self._file, part), given)
+            prepared = self._runtime.open(self._file, preparation)(feed) if preparation.graph.outputs else []
+            part, given = alone.part(prepared)
+            draw = functools.partial(self._runtime.open(self._file, part), given)
         except (FileFailure, TypeError) as error:
             raise Misfit(f"its draws cannot be run by themselves ({error})") from None
+        kinds = [entry.kind or "" for entry in self.entries if entry.value]
+        problem = problem_with_draws(draw, kinds, runs, alpha)
+        return [Check(number, "draws", False, problem, True, compared_by=BY_DISTRIBUTION)] if problem else []
 
 
-def _added_inputs(file: OnnxFile, mode: str | None, call: Call) -> list[Input]:
+def _added_inputs(file: OnnxFile, mode: str | None, given_count: int) -> list[Input]:
     """A tool may have dropped the record. Then they are those that no argument is left for."""
     named = [each for each in file.inputs if _ADDED_INPUT.fullmatch(each.name)]
     if mode is not None:
         return named if mode != "runtime" else []
-    tensors = len(tensors_in(call.named))
-    return named if tensors < len(file.inputs) and not file.draws else []
+    return named if given_count < len(file.inputs) and not file.draws else []

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .._text import table
 
 BY_VALUE, UNDER_NOISE, BY_DISTRIBUTION = "value", "value, same noise", "distribution"
+_MOST_ROWS, _MOST_FAILURES_SHOWN = 10, 20
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Check:
     tolerance: float | None = None  # passes when given as both rtol and atol
     compared_by: str = BY_VALUE
 
+    def failing(self, problem: str) -> Check:
+        """With one more problem."""
+        return replace(self, ok=False, problem=f"{self.problem}; {problem}" if self.problem else problem)
+
     def _row(self) -> tuple[str, ...]:
         return (
             str(self.input),
@@ -36,14 +41,15 @@ class Check:
 
 @dataclass(frozen=True)
 class Location:
-    """The first module whose output in the file parts from eager's."""
+    """The first module whose output in the file parts from eager's. Of two files, the first value and its operator."""
 
     module: str
     type: str
     error: float
 
     def __str__(self) -> str:
-        return f"{self.module or 'the model itself, outside its submodules'} ({self.type}), by up to {self.error:.2g}"
+        place = self.module or "the model itself, outside its submodules"
+        return f"{place} ({self.type}), by up to {self.error:.2g}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,6 +60,7 @@ class Verification:
     error: str = ""  # why the file is invalid or does not load
     notes: tuple[str, ...] = ()
     location: Location | None = None
+    reference: str = "PyTorch"
 
     @property
     def ok(self) -> bool:
@@ -69,14 +76,35 @@ class Verification:
             raise AssertionError(str(self))
 
     def __repr__(self) -> str:
-        lines = [
-            "ok: the file agrees with PyTorch"
-            if self.ok
-            else f"FAILED: {self.error or 'the file disagrees with PyTorch'}"
-        ]
-        if self.checks:
+        lines = [self._verdict]
+        failed = [check for check in self.checks if not check.ok]
+        passed = [check for check in self.checks if check.ok]
+        shown = failed[:_MOST_FAILURES_SHOWN]
+        if len(self.checks) <= _MOST_ROWS:
+            shown += passed
+        if shown:
             heading = "input", "output", "verdict", "compared by", "error", "tolerance to pass", ""
-            lines.append(table(heading, [check._row() for check in self.checks]))
+            lines.append(table(heading, [check._row() for check in shown]))
+        if len(shown) < len(self.checks):
+            lines.append(_summary(len(failed) - len(shown), passed))
         if self.location:
             lines.append(f"first differs in: {self.location}")
         return "\n".join(lines + [f"note: {note}" for note in self.notes])
+
+    @property
+    def remarks(self) -> list[str]:
+        """The notes that matter without the table."""
+        return [f"note: {note}" for note in self.notes if not note.startswith("Input ")]
+
+    @property
+    def _verdict(self) -> str:
+        if self.ok:
+            return f"ok: the file agrees with {self.reference}"
+        return f"FAILED: {self.error or f'the file disagrees with {self.reference}'}"
+
+
+def _summary(more_failures: int, passed: list[Check]) -> str:
+    """Of the checks that the table leaves out."""
+    largest = max((check.error or 0.0 for check in passed), default=0.0)
+    summary = f"{len(passed)} checks pass, with errors up to {largest:.2g}"
+    return f"{more_failures} more fail; {summary}" if more_failures else summary

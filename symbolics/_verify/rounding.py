@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,61 +11,74 @@ import torch
 
 from onnxscript_ops._interface import aten
 
-from .values import as_array
+from .modes import dispatching_to
+from .values import SIXTEEN_BIT, as_array, working_dtype
 
 # Two runtimes add in different orders, approximate functions differently, and may skip 16-bit roundings.
 _ADDS_UP = re.compile(
-    r"(add|badd)?(b?mm|mv)|dot|_?convolution|(nan)?(sum|mean)|cumsum|(var|std)(_mean)?|.*(norm|softmax|attention|avg_pool|upsample|grid_sampler|rnn|fft|cdist).*"
+    r"(add|badd)?(b?mm|mv)|dot|_?convolution|(nan)?(sum|mean)|cumsum|(var|std)(_mean)?"
+    r"|.*(norm|softmax|attention|avg_pool|upsample|grid_sampler|rnn|fft|cdist).*"
 )
 _APPROXIMATES = re.compile(r"exp(m1|2)?|log(1p|2|10)?|a?(sin|cos|tan)h?|sigmoid|erfc?|gelu|silu|softplus|r?sqrt|pow")
 _ARITHMETIC = re.compile(r"r?(add|sub|mul|div)")
-_SIXTEEN_BIT = (torch.float16, torch.bfloat16)
 # How many typical errors an element may be off by. Long float32 sums gather more than one disturbance shows.
 _MARGIN, _MARGIN_16_BIT, _OWN_MARGIN = 32, 6, 4
 
 
-def other_rounding(seed: int) -> Any:
-    """A context manager."""
-    return _mode()(np.random.default_rng(seed))
+class OtherRounding:
+    """One eager run, inside `mode`. With a `precision`, float32 is rounded as coarsely as that."""
+
+    def __init__(self, seed: int, precision: torch.dtype | None) -> None:
+        self._generator, self._precision = np.random.default_rng(seed), precision
+        self.mode = dispatching_to(self._call)
+
+    def _call(self, operator: Callable[..., Any], args: tuple, kwargs: dict[str, object]) -> object:
+        schema = aten.schema_of(operator)
+        if schema.is_mutable or "normal" in schema.name:
+            return operator(*args, **kwargs)
+        name = schema.name.removeprefix("aten::")
+        if _ADDS_UP.fullmatch(name):
+            args = tuple(map(self._disturbed, args))
+        result = operator(*args, **kwargs)
+        is_arithmetic = _ARITHMETIC.fullmatch(name) and not kwargs.get("rounding_mode")
+        if _APPROXIMATES.fullmatch(name) or (is_arithmetic and self._has_16_bits(result)):
+            return self._disturbed(result)
+        return result
+
+    def _has_16_bits(self, x: object) -> bool:
+        return isinstance(x, torch.Tensor) and working_dtype(x.dtype, self._precision) in SIXTEEN_BIT
+
+    def _disturbed(self, x: object) -> object:
+        if not isinstance(x, torch.Tensor) or not x.is_floating_point() or x.layout != torch.strided:
+            return x
+        errors = torch.from_numpy(np.asarray(self._generator.standard_normal(tuple(x.shape))))
+        step = torch.finfo(working_dtype(x.dtype, self._precision)).eps
+        exact = x.double() * (1 + errors.to(x.device) * (step / 2))
+        return torch.empty_like(x).copy_(exact)
 
 
-@functools.cache
-def _mode() -> Any:
-    class OtherRounding(aten.dispatch_mode()):  # type: ignore[misc]
-        def __init__(self, generator: np.random.Generator) -> None:
-            super().__init__()
-            self._generator = generator
-
-        def _disturbed(self, x: Any, dtypes: Sequence[torch.dtype] | None = None) -> Any:
-            if not isinstance(x, torch.Tensor) or not x.is_floating_point() or x.dtype not in (dtypes or [x.dtype]):
-                return x
-            errors = torch.from_numpy(np.asarray(self._generator.standard_normal(tuple(x.shape))))
-            exact = x.double() * (1 + errors.to(x.device) * (torch.finfo(x.dtype).eps / 2))
-            return torch.empty_like(x).copy_(exact)
-
-        def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            schema, kwargs = aten.schema_of(func), kwargs or {}
-            name = "" if schema.is_mutable or "normal" in schema.name else schema.name.removeprefix("aten::")
-            if _ADDS_UP.fullmatch(name):
-                args = [self._disturbed(each) for each in args]
-            result = func(*args, **kwargs)
-            if _ARITHMETIC.fullmatch(name) and not kwargs.get("rounding_mode"):
-                return self._disturbed(result, _SIXTEEN_BIT)
-            return self._disturbed(result) if _APPROXIMATES.fullmatch(name) else result
-
-    return OtherRounding
-
-
-def allowance(want: torch.Tensor, others: Sequence[torch.Tensor], nudged: Sequence[torch.Tensor]) -> np.ndarray:
+def allowance(
+    want: torch.Tensor, others: Sequence[torch.Tensor], nudged: Sequence[torch.Tensor], precision: torch.dtype | None
+) -> np.ndarray:
     """For each element. `others` are results under other rounding, and `nudged` those under slightly other noise."""
-
-    def moves(results: Sequence[torch.Tensor]) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            each = [np.abs(as_array(other) - as_array(want)) for other in results if other.shape == want.shape]
-        return np.nan_to_num(np.max([np.zeros(want.shape), *each], axis=0), nan=0.0, posinf=0.0)
-
-    moved = moves(others)
+    moved = _largest_moves(want, others)
     # An element that jumped says nothing about the others.
     typical = np.quantile(moved, 0.75) if moved.size and want.is_floating_point() else 0.0
-    margin = _MARGIN_16_BIT if want.dtype in _SIXTEEN_BIT else _MARGIN
-    return margin * typical + _OWN_MARGIN * moved + 2 * moves(nudged)
+    margin = _MARGIN_16_BIT if working_dtype(want.dtype, precision) in SIXTEEN_BIT else _MARGIN
+    return margin * typical + _OWN_MARGIN * moved + 2 * _largest_moves(want, nudged)
+
+
+def _largest_moves(want: torch.Tensor, results: Sequence[torch.Tensor]) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        moves = [np.abs(as_array(other) - as_array(want)) for other in results if other.shape == want.shape]
+    return np.nan_to_num(np.max([np.zeros(want.shape), *moves], axis=0), nan=0.0, posinf=0.0)
+
+
+def allowance_by_size(want: torch.Tensor, precision: torch.dtype | None) -> float:
+    """Where nothing can be run again. Rounding errors follow the typical element, also where one is near zero."""
+    if not want.is_floating_point() or not want.numel():
+        return 0.0
+    dtype = working_dtype(want.dtype, precision)
+    steps = 8 if dtype in SIXTEEN_BIT else 256
+    typical = float(want.double().abs().nan_to_num(posinf=0.0).median())
+    return typical * torch.finfo(dtype).eps * steps

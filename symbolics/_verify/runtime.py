@@ -3,36 +3,52 @@
 from __future__ import annotations
 
 import ctypes
-import os
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 import torch
 
 from .file import FileFailure, OnnxFile, reason
 
-Run = Callable[[Mapping[str, Any]], list[torch.Tensor]]
+if TYPE_CHECKING:
+    import onnx
+    import onnx_ir as ir
+    import onnxruntime
+
+Run = Callable[[Mapping[str, object]], list[torch.Tensor]]
+Runner = Callable[[dict[str, Any]], Sequence[Any]]  # the caller's own
+Provider = Union[str, tuple[str, Mapping[str, object]]]  # a name, perhaps with its options
 
 _BFLOAT16, _BFLOAT16_CODE = "tensor(bfloat16)", 16
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
+_FLOATS = {"float": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+_GUARD = re.compile(r"symbolics guard: (.*?)(?:_\d+)?'")
 
 
-def through(runner: Callable[[dict[str, Any]], Sequence[Any]], file: OnnxFile) -> Run:
-    def run(feed: Mapping[str, Any]) -> list[torch.Tensor]:
+def through(runner: Runner, file: OnnxFile) -> Run:
+    def run(feed: Mapping[str, object]) -> list[torch.Tensor]:
         arrays = {each.name: _to_array(feed[each.name], each.type) for each in file.inputs}
         try:
             # A runner may hand out the same buffers every time.
             return [each.clone() for each in _flattened(runner(arrays))]
         except Exception as error:
-            raise FileFailure(f"the runner cannot run the file: {type(error).__name__}: {reason(error)}") from None
+            raise _failure(f"the runner cannot run the file: {type(error).__name__}", error) from None
 
     return run
 
 
+def _failure(heading: str, error: Exception) -> FileFailure:
+    guard = _GUARD.search(str(error))
+    if guard:
+        return FileFailure(f"a guard stops this input: {guard[1]}")
+    return FileFailure(f"{heading}: {reason(error)}")
+
+
 class OnnxRuntime:
-    def __init__(self, providers: Sequence[Any]) -> None:
+    def __init__(self, providers: Sequence[Provider]) -> None:
         try:
             import onnxruntime
         except ImportError as error:
@@ -40,79 +56,105 @@ class OnnxRuntime:
                 "symbolics.verify needs onnxruntime, which is not installed. Install the `cpu` extra "
                 "(onnxruntime) or the `gpu` extra (onnxruntime-gpu)."
             ) from error
-        self._ort, self._providers, available = onnxruntime, list(providers), onnxruntime.get_available_providers()
-        self.names = [each if isinstance(each, str) else each[0] for each in providers]
-        if missing := [name for name in self.names if name not in available] or (
-            [] if self.names else ["(none given)"]
-        ):
-            raise ValueError(f"provider {missing[0]} is not available; this onnxruntime has {', '.join(available)}")
+        self._providers = [_without_tf32(each) for each in providers]
+        self.names = [name for name, _ in self._providers]
+        available = onnxruntime.get_available_providers()
+        for name in self.names or ["(none given)"]:
+            if name not in available:
+                raise ValueError(f"provider {name} is not available; this onnxruntime has {', '.join(available)}")
 
-    def open(self, file: OnnxFile, edited: Any = None) -> Run:
-        """Load the file, or an onnx-ir model that was made from it."""
-        options, source = self._ort.SessionOptions(), file.path
+    def open(self, file: OnnxFile, edited: ir.Model | onnx.ModelProto | None = None) -> Run:
+        """Load the file, or a model that was made from it."""
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # errors reach the result instead
         options.add_session_config_entry("session.force_spinning_stop", "1")  # eager PyTorch runs next
+        if edited is not None:
+            options.add_session_config_entry(_WEIGHTS_FOLDER, file.folder)
         try:
-            if edited is not None:
-                import onnx_ir as ir
-
-                options.add_session_config_entry(_WEIGHTS_FOLDER, os.path.dirname(os.path.abspath(file.path)))
-                source = ir.serde.serialize_model(edited).SerializeToString()
-            session = self._ort.InferenceSession(source, options, providers=self._providers, enable_fallback=False)
+            source = file.path if edited is None else _serialized(edited)
+            session = onnxruntime.InferenceSession(source, options, providers=self._providers, enable_fallback=False)
         except Exception as error:
             raise FileFailure(f"ONNX Runtime cannot load the file: {reason(error)}") from None
         session.disable_fallback()
-        if idle := [name for name in self.names if name not in session.get_providers()]:
-            raise ValueError(f"provider {idle[0]} is not available: it is installed but did not start")
-        return _Session(self._ort, session)
+        for name in self.names:
+            if name not in session.get_providers():
+                raise ValueError(f"provider {name} is not available: it is installed but did not start")
+        return _Session(session)
+
+
+def _without_tf32(provider: Provider) -> tuple[str, Mapping[str, object]]:
+    """By default the CUDA provider multiplies float32 matrices with 11 bits."""
+    name, options = (provider, {}) if isinstance(provider, str) else provider
+    if name == "CUDAExecutionProvider":
+        options = {"use_tf32": 0, **options}
+    return name, dict(options)
+
+
+def _serialized(model: ir.Model | onnx.ModelProto) -> bytes:
+    import onnx_ir as ir
+
+    proto = ir.serde.serialize_model(model) if isinstance(model, ir.Model) else model
+    return proto.SerializeToString()
 
 
 class _Session:
-    def __init__(self, ort: Any, session: Any) -> None:
-        self._ort, self._session, self.inputs = ort, session, session.get_inputs()
-        self._uses_bfloat16 = any(each.type == _BFLOAT16 for each in (*self.inputs, *session.get_outputs()))
-        if self._uses_bfloat16 and not hasattr(ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
-            raise ImportError(f"bfloat16 inputs and outputs need a newer onnxruntime than {ort.__version__}")
+    def __init__(self, session: onnxruntime.InferenceSession) -> None:
+        import onnxruntime
 
-    def __call__(self, feed: Mapping[str, Any]) -> list[torch.Tensor]:
-        arrays = {each.name: _to_array(feed[each.name], each.type) for each in self.inputs}
+        self._session, self._inputs = session, session.get_inputs()
+        self._uses_bfloat16 = any(each.type == _BFLOAT16 for each in (*self._inputs, *session.get_outputs()))
+        if self._uses_bfloat16 and not hasattr(onnxruntime.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
+            raise ImportError(f"bfloat16 inputs and outputs need a newer onnxruntime than {onnxruntime.__version__}")
+
+    def __call__(self, feed: Mapping[str, object]) -> list[torch.Tensor]:
+        arrays = {each.name: _to_array(feed[each.name], each.type) for each in self._inputs}
         try:
             outputs = self._run_with_bfloat16(arrays) if self._uses_bfloat16 else self._session.run(None, arrays)
         except Exception as error:
-            raise FileFailure(f"ONNX Runtime cannot run the file: {reason(error)}") from None
+            raise _failure("ONNX Runtime cannot run the file", error) from None
         return _flattened(outputs)
 
-    def _run_with_bfloat16(self, arrays: dict[str, Any]) -> list[Any]:
+    def _run_with_bfloat16(self, arrays: Mapping[str, object]) -> list[object]:
         """numpy has no bfloat16, so its bits travel as 16-bit integers."""
-        make = self._ort.OrtValue
-        values = {
-            each.name: make.ortvalue_from_numpy_with_onnx_type(arrays[each.name], _BFLOAT16_CODE)
-            if each.type == _BFLOAT16
-            else make.ortvalue_from_numpy(arrays[each.name])
-            for each in self.inputs
-        }
+        from onnxruntime import OrtValue
+
+        values = {}
+        for each in self._inputs:
+            if each.type == _BFLOAT16:
+                values[each.name] = OrtValue.ortvalue_from_numpy_with_onnx_type(arrays[each.name], _BFLOAT16_CODE)
+            else:
+                values[each.name] = OrtValue.ortvalue_from_numpy(arrays[each.name])
         outputs = self._session.run_with_ort_values(None, values)
         return [_read_bfloat16(each) if each.data_type() == _BFLOAT16 else each.numpy() for each in outputs]
 
 
-def _flattened(outputs: Sequence[Any]) -> list[torch.Tensor]:
-    flat = (item for each in outputs if each is not None for item in (each if isinstance(each, list) else [each]))
-    return [torch.as_tensor(item) for item in flat]
+def _flattened(outputs: Sequence[object]) -> list[torch.Tensor]:
+    tensors = []
+    for output in outputs:
+        if isinstance(output, list):
+            tensors += _flattened(output)
+        elif output is not None:
+            tensors.append(torch.as_tensor(output))
+    return tensors
 
 
-def _to_array(value: Any, onnx_type: str) -> Any:
+def _to_array(value: object, onnx_type: str) -> object:
     if isinstance(value, (list, tuple)):
         return [_to_array(item, onnx_type) for item in value]
+    element_type = onnx_type.rstrip(")").rpartition("(")[2]
     if not isinstance(value, torch.Tensor):
-        name = onnx_type.rstrip(")").rpartition("(")[2]
-        return np.asarray(value, _NUMPY_NAMES.get(name, name))
+        return np.asarray(value, _NUMPY_NAMES.get(element_type, element_type))
     tensor = value.detach().cpu().contiguous()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
+    if element_type in _FLOATS and tensor.dtype in _FLOATS.values():  # one side may have been converted to 16 bits
+        tensor = tensor.to(_FLOATS[element_type])
     return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
-def _read_bfloat16(value: Any) -> torch.Tensor:
+def _read_bfloat16(value: onnxruntime.OrtValue) -> torch.Tensor:
     tensor = torch.empty(value.shape(), dtype=torch.bfloat16, device="cpu")
     if tensor.numel():
         ctypes.memmove(tensor.data_ptr(), value.data_ptr(), 2 * tensor.numel())

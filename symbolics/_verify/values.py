@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,28 +12,56 @@ import torch
 
 from .result import Check
 
+SIXTEEN_BIT = (torch.bfloat16, torch.float16)  # the coarser first
 _DEFAULTS = {torch.bfloat16: 5e-2, torch.float16: 1e-2, torch.float32: 2e-4, torch.float64: 1e-7}
+_VARIATION = 0.02  # by how much the effect of the noise may differ, beside rounding
+_ROUNDING_STEPS, _FEWEST_MOVED = 64, 8
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
     return tensor.double().numpy()
 
 
+def working_dtype(dtype: torch.dtype, precision: torch.dtype | None) -> torch.dtype:
+    """What the file computes a value of this dtype in."""
+    return precision if precision is not None and dtype == torch.float32 else dtype
+
+
 @dataclass(frozen=True)
 class Tolerance:
-    rtol: float | None
-    atol: float | None
+    rtol: float | None = None
+    atol: float | None = None
+    precision: torch.dtype | None = None  # of 16 bits, where only one side computes in that
+
+    def __post_init__(self) -> None:
+        for name, given in (("rtol", self.rtol), ("atol", self.atol)):
+            if given is not None and not (isinstance(given, numbers.Real) and 0 <= float(given) < math.inf):
+                raise ValueError(f"{name} must be a finite number that is not negative, not {given!r}")
+
+    @property
+    def is_the_default(self) -> bool:
+        return self.rtol is None and self.atol is None
+
+    def step(self, dtype: torch.dtype) -> float:
+        """Between neighbouring numbers, relative to their size."""
+        return torch.finfo(working_dtype(dtype, self.precision)).eps if dtype.is_floating_point else 0.0
+
+    def widened(self, outputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Those of the converted side, in the dtype that they had before."""
+        return [each.float() if each.dtype == self.precision else each for each in outputs]
 
     def allowed(self, want: np.ndarray, dtype: torch.dtype, rounding: np.ndarray | float = 0.0) -> np.ndarray:
         """How far each element may be off. `rounding` is how far eager's own rounding can move it."""
-        default, size = _DEFAULTS.get(dtype, 0.0), np.abs(np.where(np.isfinite(want), want, 0.0))
+        dtype = working_dtype(dtype, self.precision)
+        default = _DEFAULTS.get(dtype, 0.0)
+        size = np.abs(np.where(np.isfinite(want), want, 0.0))
         relative = (default if self.rtol is None else self.rtol) * size
         if self.atol is not None:
             return relative + self.atol
         # Small outputs get a smaller atol, or anything would pass.
         scale = math.sqrt((np.minimum(size, 1.0) ** 2).mean()) if size.size else 0.0
-        step = torch.finfo(dtype).tiny * torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
-        return relative + default * scale + 2 * step + rounding
+        smallest = torch.finfo(dtype).tiny * torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
+        return relative + default * scale + 2 * smallest + rounding
 
 
 def compare_form(number: int, name: str, want: torch.Tensor, got: torch.Tensor) -> Check | None:
@@ -42,7 +72,7 @@ def compare_form(number: int, name: str, want: torch.Tensor, got: torch.Tensor) 
     return None
 
 
-def compare_values(
+def compare_output(
     number: int,
     name: str,
     want: torch.Tensor,
@@ -50,11 +80,14 @@ def compare_values(
     tolerance: Tolerance,
     rounding: np.ndarray | float = 0.0,
 ) -> Check:
+    other_form = compare_form(number, name, want, got)
+    if other_form is not None:
+        return other_form
     a, b = as_array(want), as_array(got)
     equal = (want == got).numpy() | (np.isnan(a) & np.isnan(b))
+    least_gap = 0.0 if want.is_floating_point() else 1.0  # distinct int64 values can be equal as floats
     with np.errstate(invalid="ignore"):
-        # Distinct int64 values can be equal as floats.
-        gaps = np.where(equal, 0.0, np.maximum(np.abs(a - b), 0.0 if want.is_floating_point() else 1.0))
+        gaps = np.where(equal, 0.0, np.maximum(np.abs(a - b), least_gap))
     if not np.isfinite(gaps).all():
         return Check(number, name, False, "NaN or infinity in other places than PyTorch", error=math.inf)
     wrong = int((gaps > tolerance.allowed(a, want.dtype, rounding)).sum())
@@ -69,3 +102,17 @@ def _rounded_up(number: float) -> float:
         return 0.0
     step = 10.0 ** (math.floor(math.log10(number)) - 1)
     return float(f"{(math.floor(number / step) + 1) * step:.2g}")
+
+
+def varies_otherwise(wants: Sequence[torch.Tensor], gots: Sequence[torch.Tensor], tolerance: Tolerance) -> bool:
+    """Small noise on large values hides inside the tolerance, but not in the difference between two seeds."""
+    if not wants[0].is_floating_point() or len({each.shape for each in (*wants, *gots)}) > 1:
+        return False
+    want, got = (np.array([as_array(each) for each in side]) for side in (wants, gots))
+    with np.errstate(invalid="ignore"):
+        effect, own_effect = np.diff(want, axis=0), np.diff(got, axis=0)
+        rounding = _ROUNDING_STEPS * tolerance.step(wants[0].dtype) * np.abs(want).max(0)
+        slack = _VARIATION * np.abs(effect) + rounding
+        is_moved = np.abs(effect) > slack
+        differs = np.abs(effect - own_effect) > slack
+        return bool(is_moved.sum() >= _FEWEST_MOVED and differs[is_moved].mean() > 0.5)

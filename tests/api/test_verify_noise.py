@@ -174,7 +174,7 @@ def test_the_files_own_draws_are_tested(spoil, problem):
 
 
 def with_record(proto, change):
-    (entry,) = (each for each in proto.metadata_props if each.key == RECORD)
+    (entry,) = (each for each in proto.metadata_props if each.key.startswith(RECORD))
     record = json.loads(entry.value)
     change(record)
     entry.value = json.dumps(record)

@@ -65,11 +65,11 @@ def test_axes_that_must_be_equal_are_resized_together(names):
     )
     file = export(model, [example], "trace", dynamic_axes={"in0": {0: names[0]}, "in1": {0: names[1]}})
     result = symbolics.verify(model, file, example, resize=True)
-    assert result and len(result.checks) == 2 and "only one size" not in str(result)
+    assert result and len(result.checks) == 4 and "only one size" not in str(result)
 
 
 def test_a_size_that_the_model_rejects_is_skipped_with_a_note():
     model, inputs = nn.Linear(6, 2).eval(), tensors((2, 6))
     file = export(model, inputs, "trace", dynamic_axes={"in0": {0: "batch", 1: "width"}})
     result = symbolics.verify(model, file, inputs, resize=True)
-    assert result and len(result.checks) == 2 and "Skipped resizing width" in str(result)
+    assert result and len(result.checks) == 4 and "Skipped resizing width" in str(result)

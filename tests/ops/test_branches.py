@@ -344,7 +344,7 @@ def test_a_seed_gives_replays_noise_on_every_path(name, exporter_route):
 def test_verify_gives_both_sides_the_same_noise_on_every_path(name):
     model, inputs = model_with(NOISY[name]), levels(1, -1)
     proto = export(model, inputs, "trace")
-    assert json.loads({each.key: each.value for each in proto.metadata_props}["symbolics.draws"])["version"] == 2
+    assert [json.loads(each.value)["version"] for each in proto.metadata_props if "symbolics" in each.key] == [2]
     result = symbolics.verify(model, proto, inputs, runs=100)
     result.assert_ok()
     assert {each.compared_by for each in result.checks if each.random} == {"value, same noise"}, result

@@ -180,3 +180,10 @@ def test_a_gradient_inside_forward(source, net):
         proto = export(model, inputs, "dynamo")
     for args in inputs:
         assert_close(runner(proto)(*args), eager(model, args))
+
+
+@pytest.mark.parametrize(
+    "source", ["1.0 - x.long()", "torch.rsub(x.int(), 2.5, alpha=2)", "x.size(0) * 0.5 - x.long()"]
+)
+def test_a_float_less_an_integer_mask(source):
+    assert "rsub" in fixed_operators(source, tensors(*ROWS), "dynamo")

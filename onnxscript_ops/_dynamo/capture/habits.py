@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from ..._core.questions import Axis
 from ..._objects import structure
 from .callers import Place
 
@@ -46,4 +47,5 @@ class Habits:
     returns_objects: bool = False
     differentiates: bool = False
     reads_sizes_from_tensors: bool = False
+    axes: list[Axis] = field(default_factory=list)
     pins: list[Pin] = field(default_factory=list)

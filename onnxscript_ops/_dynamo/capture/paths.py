@@ -79,7 +79,8 @@ def find_paths(
         own_args, own_kwargs = private_torch.map_tensors(input_for, (args, kwargs))
         return functools.partial(model, *own_args, **own_kwargs)
 
-    subject = Subject(model, (args, kwargs), call_on, list(dynamic.axes.values()), runs_on_stand_ins=True)
+    habits.axes = list(dynamic.axes.values())
+    subject = Subject(model, (args, kwargs), call_on, habits.axes, runs_on_stand_ins=True)
     return host.explore(subject, capture_path, export)
 
 
