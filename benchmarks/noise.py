@@ -39,7 +39,7 @@ def sampling_vae() -> nn.Module:
 
 
 def seed_table(seconds: float, only: str) -> None:
-    heading("1 thread", "stock, ms", 'noise="seed"')
+    heading("1 thread", "stock, ms", 'noise="seed"', "in small integers")
     for name, build, shape in (
         ("randn 262,144", lambda: Call(torch.randn_like), (262144,)),
         ("rand 262,144", lambda: Call(torch.rand_like), (262144,)),
@@ -48,9 +48,14 @@ def seed_table(seconds: float, only: str) -> None:
     ):
         if only in name:
             model, x = build(), torch.randn(shape)
-            files = {"stock": export(model, x, None), "seed": export(model, x, "portable", noise="seed")}
+            files = {
+                "stock": export(model, x, None),
+                "seed": export(model, x, "portable", noise="seed"),
+                "small": export(model, x, "tensorrt", noise="seed"),
+            }
             times = interleave({mode: session(file, x, 1) for mode, file in files.items()}, seconds)
-            row(name, f"{statistics.median(times['stock']) * 1e3:.2f}", f"{ratio(times, 'stock', 'seed'):.2f}")
+            speeds = [f"{ratio(times, 'stock', form):.2g}" for form in ("seed", "small")]
+            row(name, f"{statistics.median(times['stock']) * 1e3:.2f}", *speeds)
 
 
 def rejection_table(seconds: float) -> None:

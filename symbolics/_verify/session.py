@@ -134,16 +134,10 @@ class _Session:
 
     def _checks_of_frozen_arguments(self, call: Call, places: Places) -> list[Check]:
         """A file that holds the example's values in the place of an input agrees on the example alone."""
+        fed = {id(leaf.item) for leaf in structure.tensors_in(feed_of(call, places))}
         checks = []
-        for leaf in call.leaves(call.passed):
-            is_fed = any(leaf.path[: len(path)] == path for path in places.values())
-            is_a_twin = any(leaf.item is each for each in feed_of(call, places).values())
-            if (
-                isinstance(leaf.item, torch.Tensor)
-                and not is_fed
-                and not is_a_twin
-                and self._eager.is_moved_by(call, leaf)
-            ):
+        for leaf in structure.tensors_in(call.passed):
+            if id(leaf.item) not in fed and self._eager.is_moved_by(call, leaf):
                 checks.append(Check(0, "all", False, f"the model reads `{leaf.name}`, and the file has no such input"))
         return checks
 

@@ -31,6 +31,7 @@ QUICK = {
     "benchmarks/experts": " --seconds 0",
     "benchmarks/grouped": " --seconds 0",
     "benchmarks/installing": " --rounds 1 --only hand",
+    "benchmarks/repairing": " --gigabytes 0.01",
     "benchmarks/speed": " --seconds 0 --only randn",
     "benchmarks/noise": " --seconds 0 --only randn",
     "corpus/run.py": " --limit 1 --routes trace",

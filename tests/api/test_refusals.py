@@ -130,11 +130,11 @@ ROWS = {
     "stable_sort": Row(
         "x.sort(stable=True)[0]", BOTH, "stable=True", {"target": "openvino"}, [{"source": "x.sort()[0]"}]
     ),
-    "seed_input": Row(
+    "seed": Row(
         "x + 0 * torch.randn_like(x)",
         ("trace",),
-        'noise="inputs"',
-        {"target": "openvino", "noise": "seed", "opset": 18},
+        'noise="seed"',
+        {"target": "tensorrt", "seed": 1},
         [],  # test_runtimes.py runs that mode
     ),
 }

@@ -191,12 +191,49 @@ def test_a_loop_whose_shapes_change_gives_a_warning_for_tensorrt(step, count):
     assert ["change shape" in each for each in messages] == [True] * count
 
 
-def test_a_seed_that_tensorrt_ignores_gives_one_warning():
-    with export_warnings() as messages:
+def test_a_seed_that_tensorrt_ignores_is_refused():
+    with pytest.raises(symbolics.UnsupportedError, match=r'aten::randn_like.*noise="seed"'):
         export(model_of("x + torch.randn_like(x)"), tensors(*SHAPES), "trace", target="tensorrt", seed=1)
-        export(model_of("x + 1"), tensors(*SHAPES), "trace", target="tensorrt", seed=1)
-    (message,) = messages
-    assert "aten::randn_like" in message and 'noise="inputs"' in message
+    check("x + 1", tensors(*SHAPES), "trace", target="tensorrt", seed=1)
+
+
+SEEDED = "x + torch.randn_like(x), torch.rand(x.size(0), 700)"
+SEEDS = [0, 7, -1, 2**31, 2**32 - 1, -(2**40), 0x1F_8123_8765_F321, -(2**53), 2**63 - 1, -(2**63)]
+
+
+def assert_takes_these_seeds(run, x, seeds):
+    for seed in seeds:
+        with symbolics.replay(seed):
+            want = eager(model_of(SEEDED), (x,))
+        normal, uniform = run(x, noise_seed=np.array(seed, np.int64))
+        assert_close([normal], want[:1], tolerance=1e-5)
+        assert (uniform == want[1].numpy()).all()
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("target", ["tensorrt", "openvino"])
+def test_the_seed_in_small_integers_gives_the_same_noise(target):
+    inputs = tensors(*SHAPES)
+    with no_export_warning():
+        proto = export(model_of(SEEDED), inputs, "trace", 11, target=target, noise="seed")
+    assert_takes_these_seeds(runner(proto), inputs[1][0], SEEDS)
+
+
+def test_openvino_takes_a_seed_of_53_bits_and_stops_at_more():
+    inputs = tensors(*SHAPES)
+    run = openvino_runner(export(model_of(SEEDED), inputs, "trace", target="openvino", noise="seed"))
+    generator = np.random.default_rng(0)
+    others = generator.integers(-(2**53), 2**53, 200) >> generator.integers(30, size=200)
+    near_carries = [2**31 + step * 2**16 + offset for step in (-1, 0, 1) for offset in (-65, -1, 0, 63, 255)]
+    assert_takes_these_seeds(run, inputs[1][0], [*SEEDS[:-2], *others.tolist(), *near_carries])
+    with pytest.raises(Exception, match="reads noise_seed only between"):
+        run(*inputs[1], noise_seed=np.array(2**62))
+
+
+def test_tensorrt_builds_a_file_that_takes_a_seed():
+    inputs = tensors(*SHAPES)
+    proto = export(model_of("x + torch.randn_like(x)"), inputs, "trace", target="tensorrt", noise="seed")
+    assert build_engine(proto, inputs).nbytes
 
 
 def test_openvino_stops_at_a_computed_bound_that_it_would_get_wrong(exporter_route):

@@ -82,6 +82,13 @@ def test_draws_survive_conversion_to_float16(tool, exporter_route):
     assert_fits(normal, stats.norm())
 
 
+def test_a_lone_normal_draw_survives_onnxconverter_common():
+    x = torch.zeros(200_000)
+    proto = export(model_of("torch.randn_like(x)"), [(x,)], "trace")
+    converter = pytest.importorskip("onnxconverter_common.float16")
+    assert_fits(runner(converter.convert_float_to_float16(proto, keep_io_types=True))(x)[0], stats.norm())
+
+
 def test_a_draw_stays_fresh_when_onnxslim_fixes_its_dynamic_size(route):
     proto = export(model_of("x + torch.randn(x.shape)"), tensors((2, 8), (3, 8)), route)
     run, x = runner(onnxslim.slim(proto, input_shapes=["in0:4,8"])), torch.ones(4, 8)
