@@ -9,7 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -33,6 +33,10 @@ from ._report import Fix, Report
 from ._torchscript.hooks import TorchScriptHooks
 from ._verify import exports
 from ._verify.result import Verification
+
+if TYPE_CHECKING:
+    import onnx
+    import onnx_ir as ir
 
 OnVerified = Callable[[str, Verification], None]  # takes the name of the file first
 _OLDEST, _FIRST_DYNAMO, _NEWEST = (1, 13), (2, 6), (2, 16)
@@ -194,7 +198,7 @@ class _Host:
     def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> bool:
         return results_of_a_rehearsal(model, export, call) is not None
 
-    def finish(self, model: Any, export: Export) -> Any:
+    def finish(self, model: ir.Model | onnx.ModelProto, export: Export) -> onnx.ModelProto | None:
         from ._finish import finish  # onnx is slow to import
 
         return finish(model, export)

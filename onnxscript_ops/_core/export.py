@@ -6,7 +6,7 @@ import contextlib
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import torch
 
@@ -14,6 +14,10 @@ from .errors import ExportWarning, UnsupportedError
 from .questions import Axis, Captured, Paths, Run, Subject
 from .settings import Settings
 from .value import Facts, Shape
+
+if TYPE_CHECKING:
+    import onnx
+    import onnx_ir as ir
 
 NORMAL, UNIFORM = "normal", "uniform"
 RANDOM_NODES = {NORMAL: "RandomNormalLike", UNIFORM: "RandomUniformLike"}
@@ -174,5 +178,5 @@ class Host(Protocol):
     def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> bool:
         """Make an eager call of the model, and leave no trace of it. Returns whether it has run."""
 
-    def finish(self, model: Any, export: Export) -> Any:
+    def finish(self, model: ir.Model | onnx.ModelProto, export: Export) -> onnx.ModelProto | None:
         """Finish an onnx-ir model in place; or a ModelProto, and return a new one if it changes."""

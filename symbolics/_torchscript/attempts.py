@@ -1,191 +1,137 @@
-"""Trying an export a second time, in another way, where the exporter's own way fails.
+"""Trying an export again, in another way, where the exporter's own way fails.
 
-Its own way comes first, so that every file that it gets right stays as it is.
+Its own way comes first, so that every file that it gets right stays as it is. In both functions, `new` makes a blank
+attempt, and `run` calls the exporter for one.
 """
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-import torch
+from onnxscript_ops._interface import TORCHSCRIPT_EXPORTER, UnsupportedError, add_note, explain, runs_eagerly
 
-from onnxscript_ops._interface import (
-    TORCHSCRIPT_EXPORTER,
-    Captured,
-    Export,
-    Exported,
-    Host,
-    Paths,
-    Run,
-    Settings,
-    Subject,
-    UnsupportedError,
-    add_note,
-    explain,
-    runs_eagerly,
-)
-
-from .._capture.paths import explore
-from .fallbacks import Fallbacks, NeedsFormulas
+from .attempt import Attempt, Unsound
 from .script.evaluation import CannotEvaluate
-from .trace.paths import Trace
+from .trace.fallbacks import Fallbacks, NeedsFormulas
 from .trace.ways import TracedCall, UsersCall, Way
-from .weights import LightFile
+
+RunAttempt = Callable[[Attempt], object]
+NewAttempt = Callable[[], Attempt]
 
 
-class Unsound(Exception):
-    """The file is known to be invalid or wrong, and another attempt follows."""
+class _Failure(NamedTuple):
+    attempt: Attempt
+    error: Exception
 
 
-class HasBranches(Exception):
-    """The model's paths must be converted one by one, and joined."""
+def export_script(run: RunAttempt, new: NewAttempt, evaluates_first: bool) -> object:
+    """A script goes through the exporter as it is, or evaluated. See `script/evaluation`."""
+    attempts = [
+        dataclasses.replace(new(), evaluates=evaluates_first, must_be_sound=True),
+        dataclasses.replace(new(), evaluates=not evaluates_first),
+    ]
+    failures = []
+    for attempt in attempts:
+        try:
+            with _heard_on_success(attempt):
+                return run(attempt)
+        except Exception as error:
+            failures.append(_Failure(attempt, error))
 
-    def __init__(self, paths: Paths[Trace]) -> None:
-        super().__init__()
-        self.paths = paths
-
-
-@dataclass
-class PathConversion:
-    trace: Trace
-    conditions: set[int]  # the numbers of those that become outputs
-    input_places: dict[int, int] = field(default_factory=dict)  # by the number of each input, until it has its name
-    named_places: dict[str, int] = field(default_factory=dict)
-    weights: Mapping[str, torch.Tensor] = field(default_factory=dict)
-
-
-@dataclass
-class Attempt:
-    """One run of the exporter. It stands in for the host, so that a discarded one reports no fixes."""
-
-    host: Host
-    export: Export
-    input_names: Sequence[str] = ()
-    dynamic_axes: dict[str, Any] = field(default_factory=dict)
-    given: int = 0  # how many arguments the caller has passed by position
-    evaluates: bool = False  # a script
-    users_call: UsersCall | None = None  # of a trace
-    call: TracedCall | None = None  # unless the exporter calls the model in its own way
-    is_tracing: bool = False
-    fallbacks: Fallbacks = field(default_factory=Fallbacks)  # of a trace
-    path: PathConversion | None = None  # if it converts one path of several, and writes no file
-    must_be_sound: bool = False
-    training_layers: list[torch.nn.Module] = field(default_factory=list)  # of a model in eval mode
-    muting: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # of the exporter's log
-    light_file: LightFile | None = None
-    fixes: list[tuple[str, str, str]] = field(default_factory=list)
-
-    def call_as(self, call: TracedCall) -> None:
-        self.call, self.input_names = call, call.input_names
-        self.on_fix("arguments", "the tracer cannot make this call, or take its results", "")
-
-    def settings(self) -> Settings:
-        return self.host.settings()
-
-    def on_fix(self, operator: str, reason: str, where: str) -> None:
-        self.fixes.append((operator, reason, where))
-
-    def on_export(self, exported: Exported) -> None:
-        self.host.on_export(exported)
-
-    def on_failure(self) -> None:
-        self.host.on_failure()
-
-    def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
-        return explore(subject, capture, export, self)
-
-    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> bool:
-        return self.host.rehearse(model, export, call)
-
-    def finish(self, model: Any, export: Export) -> Any:
-        finished = self.host.finish(model, export)
-        if self.must_be_sound and export.is_unsound:
-            raise Unsound
-        return finished
-
-    def announce(self) -> None:
-        for fix in self.fixes:
-            self.host.on_fix(*fix)
+    if isinstance(failures[0].error, Unsound):
+        # Nothing better is to be had. The first attempt's file is written after all, with its warning.
+        last = dataclasses.replace(new(), evaluates=evaluates_first)
+        try:
+            return run(last)
+        finally:
+            last.announce()
+    failure = _most_useful(failures)
+    failure.attempt.announce()
+    raise failure.error
 
 
-def is_script(model: Any) -> bool:
-    return isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction))
+def _most_useful(failures: Sequence[_Failure]) -> _Failure:
+    """Evaluation gets further, so its complaint is the one to act on; unless the script cannot be evaluated."""
+    as_it_is, evaluated = sorted(failures, key=lambda failure: failure.attempt.evaluates)
+    if not isinstance(evaluated.error, CannotEvaluate):
+        return evaluated
+    note = f"symbolics: the script cannot be simplified, since {evaluated.error}. Try tracing the model."
+    add_note(as_it_is.error, note)
+    return as_it_is
 
 
-def export_script(run: Callable[[Attempt], Any], new: Callable[..., Attempt], evaluates_first: bool) -> Any:
-    """`new` makes an attempt with the given options."""
-    first = new(evaluates=evaluates_first, must_be_sound=True)
-    try:
-        with _heard_on_success(first):
-            return run(first)
-    except Exception as error:
-        failure = error
-    second = new(evaluates=not evaluates_first)
-    try:
-        with _heard_on_success(second):
-            return run(second)
-    except Exception as error:
-        # Evaluation gets further, so its complaint is the one to act on.
-        if not evaluates_first and not isinstance(error, CannotEvaluate) and not isinstance(failure, Unsound):
-            second.announce()
-            raise
-        if isinstance(failure, CannotEvaluate):
-            raise
-        if isinstance(error, CannotEvaluate):
-            add_note(failure, f"symbolics: the script cannot be simplified, since {error}. Try tracing the model.")
-    if not isinstance(failure, Unsound):
-        first.announce()
-        raise failure
-    last = new(evaluates=evaluates_first)
-    try:
-        return run(last)
-    finally:
-        last.announce()
+@contextlib.contextmanager
+def _heard_on_success(attempt: Attempt) -> Iterator[None]:
+    """The fixes and the warnings of an attempt that fails would only confuse."""
+    with warnings.catch_warnings(record=True) as caught:
+        yield
+    attempt.announce()
+    for each in caught:
+        warnings.showwarning(each.message, each.category, each.filename, each.lineno)
 
 
-def export_trace(run: Callable[[Attempt], Any], new: Callable[..., Attempt], call: UsersCall | None) -> Any:
-    """`call` is None where only the exporter's own way to call the model is open."""
-    way, fallbacks, returns_objects = call.first_way() if call else Way.STOCKS, Fallbacks(), False
+class _Plan(NamedTuple):
+    """How one attempt at a trace calls the model."""
+
+    way: Way
+    returns_objects: bool = False
+
+
+def export_trace(run: RunAttempt, new: NewAttempt, call: UsersCall | None) -> object:
+    """Each failure may add a plan to the list. `call` is None where only the exporter's own way to call is open."""
+    fallbacks = Fallbacks()
+    plans = [_Plan(call.first_way() if call else Way.STOCKS)]
     while True:
-        attempt = new(fallbacks=fallbacks, users_call=call)
-        attempt.export.returns_objects = returns_objects
-        if call and way is not Way.STOCKS:
-            attempt.call_as(TracedCall(call, way, attempt.export, attempt))
+        plan = plans.pop()
+        attempt = _attempt_for(plan, dataclasses.replace(new(), fallbacks=fallbacks, users_call=call))
         try:
             results = run(attempt)
-        except NeedsFormulas:
-            continue
+        except NeedsFormulas:  # `fallbacks` has learnt which
+            plans.append(plan)
         except Exception as error:
-            has_found_objects = attempt.export.returns_objects and not returns_objects
-            if attempt.is_tracing and isinstance(error, UnsupportedError):  # which is about the model, not the call
-                attempt.announce()
-                raise
-            if call and has_found_objects:
-                way, returns_objects = Way.AS_CALLED if way is Way.STOCKS else way, True
-            elif call and (next_way := call.way_after(way, attempt.is_tracing)):
-                way = next_way
-            else:
-                attempt.announce()
-                if call and attempt.is_tracing:
-                    is_sound = functools.partial(
-                        runs_eagerly, call.model, call.args, call.kwargs, attempt.export, attempt
-                    )
-                    explain(error, TORCHSCRIPT_EXPORTER, is_sound)
+            plans += _plans_after(plan, attempt, error)
+            if not plans:
+                _give_up(attempt, error)
                 raise
         else:
             attempt.announce()
             return results
 
 
-@contextlib.contextmanager
-def _heard_on_success(attempt: Attempt) -> Iterator[None]:
-    with warnings.catch_warnings(record=True) as caught:
-        yield
+def _attempt_for(plan: _Plan, attempt: Attempt) -> Attempt:
+    attempt.export.returns_objects = plan.returns_objects
+    if attempt.users_call and plan.way is not Way.STOCKS:
+        attempt.call_as(TracedCall(attempt.users_call, plan.way, attempt.export, attempt))
+    return attempt
+
+
+def _plans_after(failed: _Plan, attempt: Attempt, error: Exception) -> list[_Plan]:
+    call = attempt.users_call
+    if call is None or _is_about_the_model(attempt, error):
+        return []
+    has_found_objects = attempt.export.returns_objects and not failed.returns_objects
+    if has_found_objects:
+        way = Way.AS_CALLED if failed.way is Way.STOCKS else failed.way
+        return [_Plan(way, returns_objects=True)]
+    next_way = call.way_after(failed.way, attempt.is_tracing)
+    if next_way is None:
+        return []
+    return [failed._replace(way=next_way)]
+
+
+def _is_about_the_model(attempt: Attempt, error: Exception) -> bool:
+    """A refusal of ours, which no other way to call the model would change."""
+    return attempt.is_tracing and isinstance(error, UnsupportedError)
+
+
+def _give_up(attempt: Attempt, error: Exception) -> None:
     attempt.announce()
-    for each in caught:
-        warnings.showwarning(each.message, each.category, each.filename, each.lineno)
+    call = attempt.users_call
+    if call and attempt.is_tracing and not _is_about_the_model(attempt, error):
+        is_sound = functools.partial(runs_eagerly, call.model, call.args, call.kwargs, attempt.export, attempt)
+        explain(error, TORCHSCRIPT_EXPORTER, is_sound)

@@ -10,7 +10,7 @@ from typing import Any
 from onnxscript_ops._interface import PathFile, Paths
 
 from . import private_torch
-from .attempts import Attempt, PathConversion
+from .attempt import Attempt, PathConversion
 from .trace import paths
 from .trace.paths import Trace
 

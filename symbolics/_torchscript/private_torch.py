@@ -8,11 +8,32 @@ import importlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, Union, cast
 
 import torch
 
 from onnxscript_ops._interface import Hook, Target, aten, overloads_named
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeGuard
+
+Script = Any  # a ScriptModule or a ScriptFunction, which torch 2.16 no longer makes and does not describe
+Model = Union[torch.nn.Module, Callable[..., object]]
+Made = Union[torch.Value, Sequence[torch.Value]]  # by a symbolic
+
+
+class GraphContext(Protocol):
+    """What the exporter gives a symbolic first, as `g`."""
+
+    opset: int
+    block: torch.Block
+    original_node: torch.Node  # that is being converted
+
+    def op(self, op_type: str, *inputs: object, **attributes: object) -> Any:
+        """Add an ONNX node. Gives its value, or with `outputs=` several."""
+
+
+Symbolic = Callable[..., Made]
 
 
 @functools.cache
@@ -85,16 +106,23 @@ CREATE_NODE = Hook(
 )
 
 
-def _symbolics_by_opset(name: str) -> tuple[dict[int, Any], dict[int, Any]]:
+def is_script(model: object) -> TypeGuard[Script]:
+    return isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction))
+
+
+def _symbolics_by_opset(name: str) -> tuple[dict[int, Symbolic], dict[int, Symbolic]]:
+    """The exporter's own, and the registered ones."""
     group = module("registration").registry.get_function_group(name)
-    return ({}, {}) if group is None else (group._functions._base, group._functions._overrides)
+    if group is None:
+        return {}, {}
+    return group._functions._base, group._functions._overrides
 
 
-def stock_symbolics(name: str) -> dict[int, Any]:
+def stock_symbolics(name: str) -> dict[int, Symbolic]:
     return _symbolics_by_opset(name)[0]
 
 
-def custom_symbolics(name: str) -> dict[int, Any]:
+def custom_symbolics(name: str) -> dict[int, Symbolic]:
     return _symbolics_by_opset(name)[1]
 
 
@@ -109,8 +137,9 @@ def has_symbolic(name: str) -> bool:
 
 
 def has_users_symbolic(name: str) -> bool:
-    registered = custom_symbolics(name) if "::" in name else {}
-    return any(since <= opset() and not hasattr(each, OURS) for since, each in registered.items())
+    if "::" not in name:
+        return False
+    return any(since <= opset() and not hasattr(each, OURS) for since, each in custom_symbolics(name).items())
 
 
 def unsupported_operator_error(name: str, opset: int) -> Exception:
@@ -120,7 +149,7 @@ def unsupported_operator_error(name: str, opset: int) -> Exception:
     return error_type(*names, opset, min(stock_symbolics(name), default=None))
 
 
-def lists_weights(serializer_arguments: Sequence[Any]) -> bool:
+def lists_weights(serializer_arguments: Sequence[object]) -> bool:
     """`keep_initializers_as_inputs`, from what `SERIALIZE` gets after the graph and the weights."""
     return bool(serializer_arguments[5])
 
@@ -137,71 +166,97 @@ def is_for_training() -> bool:
     return module("_globals").GLOBALS.training_mode == torch.onnx.TrainingMode.TRAINING
 
 
-def tensor_type(dtype: torch.dtype | None, shape: Any) -> Any:
+def tensor_type(dtype: torch.dtype | None, shape: Sequence[int | None] | None) -> torch.JitType:
     blank: Any = torch._C.TensorType.get()
     if dtype is not None:  # the exporter ignores a type that has no device
         blank = blank.with_dtype(dtype).with_device(torch.device("cpu"))
     return blank if shape is None else blank.with_sizes(list(shape))
 
 
-def add_loop(g: Any, outputs: int, *inputs: Any) -> tuple[Any, Any]:
+def add_loop(g: GraphContext, outputs: int, *inputs: torch.Value) -> tuple[torch.Node, GraphContext]:
     """A Loop node with an empty body, and what to emit the body's nodes on."""
     _, (body,), node = module("jit_utils").add_op_with_blocks(g, "Loop", *inputs, outputs=outputs, n_blocks=1)
     return node, body
 
 
-def none_type() -> Any:
+def create(graph: torch.Graph, kind: str, inputs: Sequence[torch.Value] = ()) -> torch.Node:
+    """A node with one output, which is not yet in the graph."""
+    return graph.create(kind, list(inputs), 1)
+
+
+def clone(graph: torch.Graph, node: torch.Node) -> torch.Node:
+    """With the same inputs, and not yet in the graph."""
+    return graph.createClone(node, lambda value: value)  # type: ignore[attr-defined]
+
+
+def constant(graph: torch.Graph, value: object) -> torch.Value:
+    """A new one, at the graph's insertion point."""
+    return graph.insertConstant(value)  # type: ignore[attr-defined]
+
+
+def none_type() -> torch.JitType:
     return torch._C.NoneType.get()
 
 
-def graph_being_traced() -> Any:
+def graph_being_traced() -> torch.Graph | None:
     state = torch._C._get_tracing_state()
-    return state and state.graph()
+    if not state:
+        return None
+    return state.graph()
 
 
-def compile_script(model: Any) -> None:
+def compile_script(model: Script) -> None:
     """The exporter rewrites a script's graph in place and then runs it, which fails for an antialiased
     `interpolate`. A script that is already compiled runs as it was written."""
     with contextlib.suppress(RuntimeError, AttributeError):  # compiles, then complains of having never run
         model.get_debug_state()
 
 
-def inlined_graph(model: Any) -> Any:
+def _callable(model: Script) -> Script:
+    """A scripted module's `forward`, or a scripted function itself."""
+    return getattr(model, "forward", model)
+
+
+def inlined_graph(model: Script) -> torch.Graph:
     """A copy of a script's graph without calls, whose nodes know their modules."""
-    graph = getattr(model, "forward", model).graph.copy()
+    graph = _callable(model).graph.copy()
     module("_C")._jit_pass_onnx_function_substitution(graph)
     torch._C._jit_pass_inline(graph)
     return graph
 
 
-def graphs_of(model: Any) -> list[Any]:
+def graphs_of(model: Script) -> list[torch.Graph]:
     """Graphs that have all of a script's nodes, or on torch 1.13, which may crash on a copy, those of its modules."""
     if aten.torch_version() >= (2, 0):
-        return [getattr(model, "forward", model).inlined_graph]
+        return [_callable(model).inlined_graph]
     if not isinstance(model, torch.nn.Module):
         return [model.graph]
     insides: list[Any] = [each._c for each in model.modules()]
     return [inside._get_method(name).graph for inside in insides for name in inside._method_names()]
 
 
-def parameters_of(model: Any) -> list[Any]:
+def parameters_of(model: Script) -> list[torch.Argument]:
     """Those of a script's schema, less `self`."""
-    return getattr(model, "forward", model).schema.arguments[isinstance(model, torch.nn.Module) :]
+    parameters = _callable(model).schema.arguments
+    if isinstance(model, torch.nn.Module):
+        return parameters[1:]
+    return parameters
 
 
-def attributes_of(owner: Any) -> Callable[[str], Any]:
+def attributes_of(owner: object) -> Callable[[str], Any]:
     """What reads the attributes of a scripted module or object."""
     inner: Any = getattr(owner, "_c", owner)
     return getattr(inner, "getattr", None) or functools.partial(getattr, inner)
 
 
-def tested_types(node: Any) -> list[Any]:
+def tested_types(node: torch.Node) -> list[torch.JitType]:
     """Those of a prim::isinstance, which Python can reach only as text."""
     listed = str(node).partition("types=[")[2].partition("]](")[0]
-    return next(parse_graph(f"graph(%x : ({listed})):\n  return (%x)").inputs()).type().elements()
+    (as_a_tuple,) = parse_graph(f"graph(%x : ({listed})):\n  return (%x)").inputs()
+    return cast(torch.TupleType, as_a_tuple.type()).elements()
 
 
-def function_of(node: Any) -> Callable[..., tuple[Any, ...]]:
+def function_of(node: torch.Node) -> Callable[..., tuple[Any, ...]]:
     """Runs that one node, and gives a tuple of its results."""
     graph: Any = torch.Graph()
     blank = tensor_type(None, None)
@@ -216,12 +271,12 @@ def function_of(node: Any) -> Callable[..., tuple[Any, ...]]:
     return module("_C")._create_function_from_graph("node", graph)
 
 
-def fold_known_branches(graph: Any) -> None:
+def fold_known_branches(graph: torch.Graph) -> None:
     torch._C._jit_pass_peephole(graph, True)
     torch._C._jit_pass_constant_propagation(graph)
 
 
-def schema_of(node: Any) -> Any:
+def schema_of(node: torch.Node) -> Any:
     """The schema of the overload that a node matches, or None."""
     return _parse_schema(node.schema())
 
@@ -232,11 +287,14 @@ def _parse_schema(text: str) -> Any:
         return torch._C.parse_schema(text)
 
 
-def argument_names(node: Any) -> list[str]:
+def argument_names(node: torch.Node) -> list[str]:
     """Late in the export a node matches no overload any more; then those of the first with as many."""
-    schemas = [schema] if (schema := schema_of(node)) else aten.schemas(node.kind().removeprefix("aten::"))
-    fitting = (each.arguments for each in schemas if len(each.arguments) == node.inputsSize())
-    return [each.name for each in next(fitting, ())]
+    matched = schema_of(node)
+    schemas = [matched] if matched else aten.schemas(node.kind().removeprefix("aten::"))
+    for schema in schemas:
+        if len(schema.arguments) == node.inputsSize():
+            return [argument.name for argument in schema.arguments]
+    return []
 
 
 def function_class_of(node: torch.Node) -> type[torch.autograd.Function] | None:
@@ -253,7 +311,7 @@ def formula_target_of(node: torch.Node) -> Target | None:
     return next(fitting, None)
 
 
-def returns_a_view(node: Any) -> bool:
+def returns_a_view(node: torch.Node) -> bool:
     return _returns_a_view(node.schema())
 
 
@@ -262,7 +320,7 @@ def _returns_a_view(text: str) -> bool:
     return re.search(r"^[^(]*\(Tensor\(a( -> \*)?\) ", text) is not None and "Tensor(a)" in text.partition(") -> ")[2]
 
 
-def written_positions(node: Any) -> list[int]:
+def written_positions(node: torch.Node) -> list[int]:
     """Of the inputs that a node writes to."""
     schema = schema_of(node)
     if schema is None or not schema.is_mutable:
@@ -271,17 +329,17 @@ def written_positions(node: Any) -> list[int]:
     return [position for position, alias in enumerate(aliases) if alias is not None and alias.is_write]
 
 
-def operator_of(node: Any) -> Callable[..., Any]:
+def operator_of(node: torch.Node) -> Callable[..., Any]:
     """Takes the node's inputs by position. Nodes of one overload get the same object."""
     return _operator(node.schema())
 
 
-def is_pointwise(node: Any) -> bool:
+def is_pointwise(node: torch.Node) -> bool:
     schema = schema_of(node)
     return schema is not None and getattr(torch.Tag, "pointwise", None) in _overload(schema).tags
 
 
-def _overload(schema: Any) -> Any:
+def _overload(schema: torch.FunctionSchema) -> Any:
     namespace, _, name = schema.name.partition("::")
     return getattr(getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default")
 
@@ -298,31 +356,38 @@ def _operator(text: str) -> Callable[..., Any]:
     return call
 
 
-def parse_graph(text: str) -> Any:
+def parse_graph(text: str) -> torch.Graph:
     return torch._C.parse_ir(text)
 
 
-def traced_value(x: torch.Tensor) -> Any:
+def value_of(x: torch.Tensor) -> torch.Value:
+    """The graph's value for a tensor that a traced call has given."""
+    return module("_C")._get_value_trace(x)
+
+
+def traced_value(x: torch.Tensor) -> torch.Value | None:
     """The graph's value for a tensor, or None for one that the tracer cannot hold."""
-    with contextlib.suppress(RuntimeError):
-        return module("_C")._get_value_trace(x)
+    try:
+        return value_of(x)
+    except RuntimeError:
+        return None
 
 
 def was_written_to(x: torch.Tensor) -> bool:
     return not x.is_inference() and x._version > 0
 
 
-def set_traced_value(x: torch.Tensor, raw: Any) -> None:
+def set_traced_value(x: torch.Tensor, raw: torch.Value | None) -> None:
     module("_C")._set_value_trace(x, raw)
 
 
-def replace_by_constant(graph: Any, raw: Any, tensor: torch.Tensor) -> None:
-    constant = graph.create("prim::Constant").t_("value", tensor).insertBefore(raw.node())
-    constant.copyMetadata(raw.node())
-    raw.replaceAllUsesWith(constant.output().setType(raw.type()))
+def replace_by_constant(graph: torch.Graph, raw: torch.Value, tensor: torch.Tensor) -> None:
+    node = create(graph, "prim::Constant").t_("value", tensor).insertBefore(raw.node())
+    node.copyMetadata(raw.node())
+    raw.replaceAllUsesWith(node.output().setType(raw.type()))
 
 
-def remove_dead_nodes(graph: Any) -> None:
+def remove_dead_nodes(graph: torch.Graph) -> None:
     torch._C._jit_pass_dce(graph)
 
 
@@ -383,13 +448,11 @@ def is_mode_on(mode: object) -> bool:
     return mode in function_modes or mode is torch.utils._python_dispatch._get_current_dispatch_mode()
 
 
-def without_dispatch_mode(mode: Any) -> contextlib.AbstractContextManager[Any]:
-    modes: Any = torch.utils._python_dispatch if mode is not None else None
-    return (
-        modes._pop_mode_temporarily()
-        if modes and modes._get_current_dispatch_mode() is mode
-        else contextlib.nullcontext()
-    )
+def without_dispatch_mode(mode: object) -> contextlib.AbstractContextManager[object]:
+    """Switches it off, if it is the innermost."""
+    if mode is None or torch.utils._python_dispatch._get_current_dispatch_mode() is not mode:
+        return contextlib.nullcontext()
+    return torch.utils._python_dispatch._pop_mode_temporarily()
 
 
 def read_scalar() -> Any:

@@ -33,6 +33,23 @@ def test_imports_run_one_way_through_one_interface():
     assert ours == {"onnxscript_ops", "onnxscript_ops._interface"}
 
 
+# Each part imports only from those before it.
+TORCHSCRIPT_PARTS = [
+    *("private_torch", "modes", "weights", "graph", "recovery", "lowering", "script", "trace"),
+    *("attempt", "attempts", "joined", "capture_hooks", "conversion_hooks", "hooks"),
+]
+
+
+def test_imports_run_one_way_inside_the_torchscript_adapter():
+    adapter = ROOT / "symbolics/_torchscript"
+    for file in set(adapter.rglob("*.py")) - {adapter / "__init__.py"}:
+        path = file.relative_to(adapter).with_suffix("").parts
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level == len(path):
+                parts = [node.module.partition(".")[0]] if node.module else [alias.name for alias in node.names]
+                assert max(map(TORCHSCRIPT_PARTS.index, parts)) <= TORCHSCRIPT_PARTS.index(path[0]), file
+
+
 def argument_names(overload):
     namespace, _, name = overload.rpartition("::")
     if namespace in ("_operator", "builtins", "torch"):

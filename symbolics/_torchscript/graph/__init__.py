@@ -1,1 +1,1 @@
-"""Repairs to a captured graph, traced or scripted."""
+"""Reading, probing and repairing a captured graph, traced or scripted."""

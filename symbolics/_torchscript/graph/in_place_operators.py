@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+import torch
 
-from .. import facts
+from .. import private_torch
+from . import facts
 
 _NAMES = {"__iand__": "bitwise_and_", "__ior__": "bitwise_or_", "__ixor__": "bitwise_xor_"}
 
 
-def rename(graph: Any) -> None:
+def rename(graph: torch.Graph) -> None:
     for old, new in _NAMES.items():
-        for node in graph.findAllNodes(f"aten::{old}"):
-            renamed = graph.create(f"aten::{new}", facts.inputs_of(node)).insertBefore(node)
+        for node in facts.nodes_of_kind(graph, f"aten::{old}"):
+            renamed = private_torch.create(graph, f"aten::{new}", facts.inputs_of(node)).insertBefore(node)
             renamed.copyMetadata(node)
             node.output().replaceAllUsesWith(renamed.output().setType(node.output().type()))
             node.destroy()

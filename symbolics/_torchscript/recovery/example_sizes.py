@@ -6,22 +6,22 @@ Where a new node has no rank, the exporter gives it the traced shape, and then f
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import torch
 
 from onnxscript_ops._interface import Facts, Shape, aten
 
-from .. import facts
-from ..trace.probe import Inputs, Probe
+from ..graph import facts
+from ..graph.probe import Inputs, Probe
 
 
 class ExampleSizes:
-    def __init__(self, graph: Any, inputs: Inputs) -> None:
+    def __init__(self, graph: torch.Graph, inputs: Inputs) -> None:
         # The exporter's next passes leave a graph that cannot be run.
         # torch 1.13 may free a copy at once, after any failed export; there the graph is run right away.
         can_copy = aten.torch_version() >= (2, 0)
-        self._copy, self._inputs = graph.copy() if can_copy else graph, inputs
+        self._copy = graph.copy() if can_copy else graph
+        self._inputs = inputs
         self._originals = _values_in(graph)
         self._input_shapes = {raw: facts.shape_of(raw) for raw in graph.inputs()}  # before any axis is made dynamic
         if not can_copy:
@@ -36,10 +36,10 @@ class ExampleSizes:
     def _probe(self) -> Probe:
         return Probe(self._copy, self._inputs)
 
-    def shape_of(self, traced: Any) -> Shape | None:
+    def shape_of(self, traced: torch.Value) -> Shape | None:
         return self._input_shapes.get(traced) or facts.shape_of(traced)
 
-    def lasting_facts(self, traced: Any) -> Facts:
+    def lasting_facts(self, traced: torch.Value) -> Facts:
         """What the trace knows of a value, as far as that holds at every size."""
         dtype, example = facts.read(traced)
         if example is None or not self._probe.from_sizes:

@@ -1,22 +1,28 @@
-"""Rank, size and dtype rules for the ONNX nodes at which the exporter's own inference gives up."""
+"""Rank, size and dtype rules for the ONNX nodes at which the exporter's own inference gives up.
+
+After `F.pad(x, [0, x.size(1)])`, for example, the exporter knows no rank, and `group_norm` then fails with "unknown
+input rank". Each rule gives a node's shape, with None for what stays unknown.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import Any, Callable, Optional
+from collections.abc import Iterable, Sequence
+from typing import Callable, Optional
 
 import torch
 
 from onnxscript_ops._interface import Facts, Shape
 
-from .. import facts
-from ..knowledge import Knowledge
+from ..graph import facts
 from . import tensor_lists
+from .knowledge import Knowledge
 
-_Rule = Callable[[Knowledge, Any, list[Any]], Optional[Shape]]
+_Rule = Callable[[Knowledge, torch.Node, list[torch.Value]], Optional[Shape]]
+_OWN_DTYPE = ("ConstantOfShape", "TopK")  # the others give that of their first input
 
 
-def infer(known: Knowledge, node: Any) -> Facts | None:
+def infer(known: Knowledge, node: torch.Node) -> Facts | None:
     """What holds for every output of a new node, if there is a rule for its kind."""
     kind, inputs = node.kind().removeprefix("onnx::"), facts.inputs_of(node)
     if kind == "SequenceAt":
@@ -25,11 +31,13 @@ def infer(known: Knowledge, node: Any) -> Facts | None:
         return _joined(node, tensor_lists.element_facts(known, inputs[0]))
     if kind not in _RULES or not inputs:
         return None
-    dtype = None if kind in ("ConstantOfShape", "TopK") else facts.read(inputs[0]).dtype
-    return Facts(dtype, _RULES[kind](known, node, inputs))
+    shape = _RULES[kind](known, node, inputs)
+    if kind in _OWN_DTYPE:
+        return Facts(None, shape)
+    return Facts(facts.read(inputs[0]).dtype, shape)
 
 
-def _joined(node: Any, element: Facts) -> Facts:
+def _joined(node: torch.Node, element: Facts) -> Facts:
     if element.shape is None:
         return element
     shape = list(element.shape)
@@ -40,105 +48,176 @@ def _joined(node: Any, element: Facts) -> Facts:
     return Facts(element.dtype, tuple(shape))
 
 
-def _reshape(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    old, sizes = facts.read(inputs[0]).shape, known.ints(inputs[1])
-    if sizes is None:
+# Arithmetic on sizes that may be unknown
+
+
+def _sum(sizes: Iterable[int | None]) -> int | None:
+    total = 0
+    for size in sizes:
+        if size is None:
+            return None
+        total += size
+    return total
+
+
+def _product(sizes: Iterable[int | None]) -> int | None:
+    factors = list(sizes)
+    if None in factors:
         return None
-    if not facts.attribute(node, "allowzero"):
-        sizes = [(old[i] if old and i < len(old) else None) if size == 0 else size for i, size in enumerate(sizes)]
-    rest = None
-    if old is not None and None not in old and all(sizes):
-        rest = math.prod(filter(None, old)) // abs(math.prod(filter(None, sizes))) if all(old) else 0
-    return tuple(rest if size == -1 else size for size in sizes)
+    return math.prod(factor or 0 for factor in factors)
 
 
-def _of_given_shape(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    sizes = known.ints(inputs[0])
-    return None if sizes is None else tuple(sizes)
-
-
-def _broadcast(*shapes: Any) -> Shape | None:
-    if any(shape is None for shape in shapes):
+def _size(shape: Shape | None, axis: int) -> int | None:
+    if not shape or axis >= len(shape):
         return None
-    rank = max(map(len, shapes))
-    axes = zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes))
-    return tuple(
-        next((size for size in sizes if size not in (None, 1)), None if None in sizes else 1) for sizes in axes
-    )
+    return shape[axis]
 
 
-def _expand(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    return _broadcast(facts.read(inputs[0]).shape, known.ints(inputs[1]))
+def _first_known(sizes: Iterable[int | None]) -> int | None:
+    return next((size for size in sizes if size is not None), None)
 
 
-def _elementwise(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    return _broadcast(*(facts.read(each).shape for each in inputs))
-
-
-def _tile(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    old, repeats = facts.read(inputs[0]).shape, known.ints(inputs[1])
-    if old is None or repeats is None:
-        return _forget(old if repeats is None else tuple(repeats))
-    return tuple(None if size is None or times is None else size * times for size, times in zip(old, repeats))
-
-
-def _forget(shape: Shape | None, axes: list[int] | None = None) -> Shape | None:
+def _forget(shape: Shape | None, axes: Sequence[int] | None = None) -> Shape | None:
     """The same rank, with unknown sizes on `axes`, or on all axes if that is None."""
     if not shape:
         return shape
-    changed = range(len(shape)) if axes is None else [axis % len(shape) for axis in axes]
-    return tuple(None if axis in changed else size for axis, size in enumerate(shape))
+    if axes is None:
+        return (None,) * len(shape)
+    sizes = list(shape)
+    for axis in axes:
+        sizes[axis % len(sizes)] = None
+    return tuple(sizes)
 
 
-def _pad(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    old, pads = facts.read(inputs[0]).shape, known.ints(inputs[1]) if len(inputs) in (2, 3) else None
-    if old is None or pads is None or len(pads) != 2 * len(old):
-        return _forget(old)
-    parts = zip(old, pads, pads[len(old) :])
-    return tuple(None if None in part else sum(filter(None, part)) for part in parts)
-
-
-def _resize(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    old = facts.read(inputs[0]).shape
-    if len(inputs) == 4 and not node.hasAttribute("axes") and (sizes := known.ints(inputs[3])):
-        return tuple(sizes)
-    scales = facts.constant(inputs[2]) if len(inputs) == 3 else None
-    if not isinstance(scales, torch.Tensor) or node.hasAttribute("axes"):
-        return _forget(old)
-    return _forget(old or (None,) * len(scales), [axis for axis, scale in enumerate(scales.tolist()) if scale != 1])
-
-
-def _slice(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    return _forget(facts.read(inputs[0]).shape, known.fixed_ints(inputs[3]) if len(inputs) > 3 else None)
-
-
-def _along_axis(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    axis = facts.attribute(node, "axis")
-    return None if axis is None else _forget(facts.read(inputs[0]).shape, [axis])
-
-
-def _concat(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    shapes = [facts.read(each).shape for each in inputs]
-    ranked = [shape for shape in shapes if shape]
-    if not ranked or len({len(shape) for shape in ranked}) > 1:
+def _broadcast(*shapes: Sequence[int | None] | None) -> Shape | None:
+    ranked = [shape for shape in shapes if shape is not None]
+    if len(ranked) < len(shapes):
         return None
-    shape = [next((size for size in sizes if size is not None), None) for sizes in zip(*ranked)]
-    lengths = [each[node.i("axis")] if each else None for each in shapes]
-    shape[node.i("axis")] = None if None in lengths else sum(filter(None, lengths))
-    return tuple(shape)
+    rank = max(map(len, ranked))
+    aligned = [[*[1] * (rank - len(shape)), *shape] for shape in ranked]
+    return tuple(map(_broadcast_size, zip(*aligned)))
 
 
-def _conv(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    image, kernel = facts.read(inputs[0]).shape, facts.read(inputs[1]).shape
+def _broadcast_size(sizes: Sequence[int | None]) -> int | None:
+    others = [size for size in sizes if size != 1]
+    if not others:
+        return 1
+    return _first_known(others)
+
+
+# The rules
+
+
+def _reshape(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
+    old, given = facts.shape_of(inputs[0]), known.ints(inputs[1])
+    if given is None:
+        return None
+    sizes = list(given)
+    for axis, size in enumerate(given):
+        if size == 0 and not facts.attribute(node, "allowzero"):  # which copies the input's
+            sizes[axis] = _size(old, axis)
+    rest = _rest(old, sizes)
+    return tuple(rest if size == -1 else size for size in sizes)
+
+
+def _rest(old: Shape | None, sizes: Sequence[int | None]) -> int | None:
+    """The size that -1 stands for."""
+    if old is None:
+        return None
+    elements, others = _product(old), _product(sizes)
+    if elements is None or not others:
+        return None
+    return elements // abs(others)
+
+
+def _of_given_shape(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
+    sizes = known.ints(inputs[0])
+    if sizes is None:
+        return None
+    return tuple(sizes)
+
+
+def _expand(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
+    return _broadcast(facts.shape_of(inputs[0]), known.ints(inputs[1]))
+
+
+def _elementwise(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
+    return _broadcast(*map(facts.shape_of, inputs))
+
+
+def _tile(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
+    old, repeats = facts.shape_of(inputs[0]), known.ints(inputs[1])
+    if repeats is None:
+        return _forget(old)
+    if old is None:
+        return (None,) * len(repeats)
+    return tuple(map(_product, zip(old, repeats)))
+
+
+def _pad(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
+    old = facts.shape_of(inputs[0])
+    if old is None or len(inputs) not in (2, 3):  # a fourth input picks the axes
+        return _forget(old)
+    pads = known.ints(inputs[1])
+    if pads is None or len(pads) != 2 * len(old):
+        return _forget(old)
+    before, after = pads[: len(old)], pads[len(old) :]
+    return tuple(map(_sum, zip(old, before, after)))
+
+
+def _resize(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
+    """Its third input has scales, or its fourth sizes."""
+    old = facts.shape_of(inputs[0])
+    if node.hasAttribute("axes") or len(inputs) not in (3, 4):
+        return _forget(old)
+    if len(inputs) == 4:
+        sizes = known.ints(inputs[3])
+        return tuple(sizes) if sizes else _forget(old)
+    scales = facts.constant(inputs[2])
+    if not isinstance(scales, torch.Tensor):
+        return _forget(old)
+    scaled_axes = [axis for axis, scale in enumerate(scales.tolist()) if scale != 1]
+    return _forget(old or (None,) * len(scales), scaled_axes)
+
+
+def _slice(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
+    old = facts.shape_of(inputs[0])
+    if len(inputs) < 4:  # no axes are given
+        return _forget(old)
+    return _forget(old, known.fixed_ints(inputs[3]))
+
+
+def _along_axis(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
+    if not node.hasAttribute("axis"):
+        return None
+    return _forget(facts.shape_of(inputs[0]), [node.i("axis")])
+
+
+def _concat(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
+    shapes = list(map(facts.shape_of, inputs))
+    ranked = [shape for shape in shapes if shape]
+    if len(set(map(len, ranked))) != 1:
+        return None
+    sizes = list(map(_first_known, zip(*ranked)))
+    sizes[node.i("axis")] = _sum(_size(shape, node.i("axis")) for shape in shapes)
+    return tuple(sizes)
+
+
+def _conv(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
+    image, kernel = facts.shape_of(inputs[0]), facts.shape_of(inputs[1])
     if not kernel:
         return _forget(image)
-    channels = kernel[0] if node.kind() == "onnx::Conv" else kernel[1] and kernel[1] * facts.attribute(node, "group", 1)
-    return (image[0] if image else None, channels, *[None] * (len(kernel) - 2))
+    channels = kernel[0]
+    if node.kind() == "onnx::ConvTranspose":
+        channels = _product([kernel[1], facts.attribute(node, "group", 1)])
+    return (_size(image, 0), channels, *[None] * (len(kernel) - 2))
 
 
-def _grid_sample(known: Knowledge, node: Any, inputs: list[Any]) -> Shape | None:
-    image, grid = (facts.read(each).shape for each in inputs)
-    return (grid[0], image[1] if image else None, *grid[1:-1]) if grid else _forget(image)
+def _grid_sample(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
+    image, grid = map(facts.shape_of, inputs)
+    if not grid:
+        return _forget(image)
+    return (grid[0], _size(image, 1), *grid[1:-1])
 
 
 _RULES: dict[str, _Rule] = {

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+import torch
 
 from onnxscript_ops._interface import Facts
 
-from .. import facts
-from ..knowledge import Knowledge
+from ..graph import facts
+from .knowledge import Knowledge
 
 
-def elements(known: Knowledge, sequence: Any) -> list[Any] | None:
+def elements(known: Knowledge, sequence: torch.Value) -> list[torch.Value] | None:
     """The tensors in a list, in order, if it was built without branches or loops."""
     edits = []
     while sequence.node().kind() in ("onnx::SequenceInsert", "onnx::SequenceErase"):
@@ -20,52 +20,66 @@ def elements(known: Knowledge, sequence: Any) -> list[Any] | None:
         return None
     items = facts.inputs_of(sequence.node())
     for edit in reversed(edits):
-        inserts = edit.kind() == "onnx::SequenceInsert"
-        position = facts.inputs_of(edit)[2 if inserts else 1 :]
-        index = known.fixed_ints(position[0]) if position else [len(items) - (not inserts)]
-        if not index or not -len(items) <= index[0] < len(items) + inserts:
-            return None
-        if inserts:
-            items.insert(index[0], edit.inputsAt(1))
+        inputs = facts.inputs_of(edit)
+        if edit.kind() == "onnx::SequenceInsert":
+            position = _position(known, inputs[2:], len(items), last=len(items))
+            if position is None:
+                return None
+            items.insert(position, inputs[1])
         else:
-            del items[index[0]]
+            position = _position(known, inputs[1:], len(items), last=len(items) - 1)
+            if position is None:
+                return None
+            del items[position]
     return items
 
 
-def count_pieces(known: Knowledge, sequence: Any) -> int | None:
+def _position(known: Knowledge, given: list[torch.Value], count: int, last: int) -> int | None:
+    """Of an edit, which is the `last` possible one if none is given. None unless it is fixed and valid."""
+    fixed = known.fixed_ints(given[0]) if given else [last]
+    if fixed and -count <= fixed[0] <= last:
+        return fixed[0]
+    return None
+
+
+def count_pieces(known: Knowledge, sequence: torch.Value) -> int | None:
     """The length of a list that a split made, if that is fixed at export."""
     node = sequence.node()
     if node.kind() != "onnx::SplitToSequence":
         return None
-    if node.inputsSize() == 1:
-        shape = facts.read(node.inputsAt(0)).shape
-        return shape[facts.attribute(node, "axis", 0)] if shape else None
-    lengths = facts.read(node.inputsAt(1)).shape
-    return lengths[0] if lengths else None
+    if node.inputsSize() == 1:  # one piece for each position along the axis
+        shape, axis = facts.shape_of(node.inputsAt(0)), facts.attribute(node, "axis", 0)
+    else:  # or for each of the given lengths
+        shape, axis = facts.shape_of(node.inputsAt(1)), 0
+    if not shape:
+        return None
+    return shape[axis]
 
 
-def element_facts(known: Knowledge, sequence: Any) -> Facts:
+def element_facts(known: Knowledge, sequence: torch.Value) -> Facts:
     """What holds for every tensor that a list may contain."""
     candidates: list[Facts] = []
     pending, seen = [sequence], set()
     while pending:
-        raw = pending.pop()
-        if raw in seen:
+        value = pending.pop()
+        if value in seen:
             continue
-        seen.add(raw)
-        node = raw.node()
-        kind, inputs, position = node.kind(), facts.inputs_of(node), raw.offset()
+        seen.add(value)
+        node = value.node()
+        kind, inputs, position = node.kind(), facts.inputs_of(node), value.offset()
         if kind in ("prim::ListConstruct", "onnx::SequenceConstruct", "onnx::SequenceEmpty"):
             candidates += map(facts.read, inputs)
-        elif kind in ("onnx::SequenceInsert", "onnx::SequenceErase", "onnx::Identity"):
+        elif kind == "onnx::SequenceInsert":
             pending.append(inputs[0])
-            candidates += map(facts.read, inputs[1:2] if kind == "onnx::SequenceInsert" else [])
+            candidates.append(facts.read(inputs[1]))
+        elif kind in ("onnx::SequenceErase", "onnx::Identity"):
+            pending.append(inputs[0])
         elif kind == "onnx::SplitToSequence":
             candidates.append(_piece(node, facts.read(inputs[0])))
         elif kind == "onnx::If":
             pending += [list(block.outputs())[position] for block in node.blocks()]
         elif kind == "onnx::Loop" and position + 2 < len(inputs):
-            body = next(node.blocks())
+            body = facts.body_of(node)
             seen.add(list(body.inputs())[position + 2])  # holds only what the other two hold
             pending += [inputs[position + 2], list(body.outputs())[position + 1]]
         else:
@@ -73,7 +87,7 @@ def element_facts(known: Knowledge, sequence: Any) -> Facts:
     return facts.common(candidates)
 
 
-def _piece(split: Any, whole: Facts) -> Facts:
+def _piece(split: torch.Node, whole: Facts) -> Facts:
     if not whole.shape:
         return whole
     shape, axis = list(whole.shape), facts.attribute(split, "axis", 0)

@@ -5,18 +5,17 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 
 from onnxscript_ops._interface import Export, seeding_refusal, state_refusal
 
 from ..._capture.repeats import are_close, like_an_image, tensors_in, unlike_the_example
-from .. import facts, locations, private_torch
-from ..graph import draw_order
+from .. import private_torch
+from ..graph import draw_order, facts, locations
 
 
-def refuse_state(model: Any, args: Sequence[object], export: Export) -> None:
+def refuse_state(model: private_torch.Script, args: Sequence[object], export: Export) -> None:
     graphs = private_torch.graphs_of(model)
     nodes = [node for graph in graphs for node in facts.all_nodes(graph)]
     for node in nodes:
@@ -51,7 +50,9 @@ def _differs_once_used(model: torch.nn.Module, args: Sequence[object]) -> bool:
 def _attribute_written_by(node: torch.Node) -> str:
     if node.kind() == "prim::SetAttr":
         return node.s("name")
-    for position in private_torch.written_positions(node) if node.kind().startswith("aten::") else ():
+    if not node.kind().startswith("aten::"):
+        return ""
+    for position in private_torch.written_positions(node):
         source = node.inputsAt(position).node()
         while source.kind().startswith("aten::") and private_torch.returns_a_view(source):
             source = source.inputsAt(0).node()

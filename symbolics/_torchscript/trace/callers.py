@@ -14,7 +14,7 @@ import torch
 
 from onnxscript_ops._interface import is_ours, is_the_users
 
-from .traced_sizes import Place
+from .losses import Place
 
 _TORCH = os.path.dirname(torch.__file__)
 _CONTAINERS = os.path.join("nn", "modules", "container.py")  # which take a tensor for an index
@@ -61,8 +61,10 @@ def variable_name(tensor: torch.Tensor) -> str:
     innermost, second = next(frames), next(frames)
     if second.f_code is innermost.f_code:  # a function of torch.nn.functional, which the mode has called once more
         second = next(frames)
-    names = (name for name, value in second.f_locals.items() if value is tensor)
-    return "" if (name := next(names, "")) == "self" else name
+    name = next((name for name, value in second.f_locals.items() if value is tensor), "")
+    if name == "self":
+        return ""
+    return name
 
 
 @functools.lru_cache(maxsize=4096)

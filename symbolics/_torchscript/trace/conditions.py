@@ -20,26 +20,30 @@ class TracedCondition:
             self._answer = bool(tensor)
         scalar = tensor.reshape(()) if tensor.dim() else tensor
         # A node of its own stands at this point of the program, whatever is written to the tensor later.
-        self._raw = private_torch.traced_value(scalar.clone() if scalar.dtype == torch.bool else scalar != 0)
+        if scalar.dtype == torch.bool:
+            truth = scalar.clone()
+        else:
+            truth = scalar != 0
+        self._value = private_torch.value_of(truth)
 
     def answer_for_example(self) -> bool:
         return self._answer
 
     def keep(self, number: int) -> None:
-        self._kept[number] = self._raw
+        self._kept[number] = self._value
 
     def read(self) -> OnData | OnSizes | None:
         with private_torch.not_tracing():
-            if size_conditions.is_plainly_static(self._trace, self._raw):
+            if size_conditions.is_plainly_static(self._trace, self._value):
                 return None
-            sources = self._trace.lineage.sources(self._raw)
+            sources = self._trace.lineage.sources(self._value)
             if DATA not in sources:
                 try:
-                    return size_conditions.read_condition(self._trace, self._raw) if sources else None
+                    return size_conditions.read_condition(self._trace, self._value) if sources else None
                 except size_conditions.NoArithmetic:
                     if all(size_conditions.is_static(self._trace, size) for size in sources):
                         return None
-            return OnData(self._trace.lineage.identity(self._raw))
+            return OnData(self._trace.lineage.identity(self._value))
 
 
 def has_the_value(tensor: torch.Tensor, value: torch.Tensor) -> torch.Tensor:

@@ -29,10 +29,10 @@ from onnxscript_ops._interface import (
 )
 
 from .. import private_torch
-from ..fallbacks import Fallbacks
 from . import callers, operator_calls
 from .conditions import TracedCondition
 from .decomposed import TracedInterpreter, traced_expression
+from .fallbacks import Fallbacks
 from .watcher import Watcher
 
 _NO_TRANSLATION = "stock has no translation for this call"
@@ -123,8 +123,8 @@ class TracedFormulas:
 
     def _apply(self, call: Call, formula: Formula | None, reason: str) -> Any:
         place = callers.place_in_the_model()
-        where = f"{place.file}:{place.line}"
-        self._watcher.losses.replaced_calls += 1
+        where = place.where
+        self._watcher.sized_calls.replaced_calls += 1
         with self._inside(call):
             result = self._by_formula(formula, call) if formula else self._by_decomposition(call, where)
             if result is NotImplemented:  # the operator stays, and the exporter will name it

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 
 import torch
 
-from .. import facts, private_torch
+from .. import private_torch
+from ..graph import facts
 
 
 @dataclass
 class _Replaced:
     node: torch.Node
-    raws: list[torch.Value | None]  # the formula's, for each result
+    values: list[torch.Value | None]  # the formula's, for each result
     is_tuple: bool
 
 
@@ -29,13 +30,15 @@ class ReplacedFunctions:
 
     def trace(self, run_formula: Callable[[], object]) -> object:
         """From inside `Function.apply`."""
-        node = private_torch.graph_being_traced().insertPoint().prev()
+        graph = private_torch.graph_being_traced()
+        assert graph is not None
+        node = graph.insertPoint().prev()
         self.relink_results()
         result = run_formula()
         results = result if isinstance(result, tuple) else (result,)
-        raws = [private_torch.traced_value(each) if isinstance(each, torch.Tensor) else None for each in results]
-        self._replaced.append(_Replaced(node, raws, isinstance(result, tuple)))
-        self._mislinked = [(tensor, raw) for tensor, raw in zip(results, raws) if raw is not None]
+        values = [private_torch.traced_value(each) if isinstance(each, torch.Tensor) else None for each in results]
+        self._replaced.append(_Replaced(node, values, isinstance(result, tuple)))
+        self._mislinked = [(tensor, value) for tensor, value in zip(results, values) if value is not None]
         self.until_apply_returns.enter_context(private_torch.without_copying_functions())
         return result
 
@@ -43,18 +46,18 @@ class ReplacedFunctions:
         """As soon as `apply` has returned, so that their sizes can be followed."""
         self.until_apply_returns.close()
         while self._mislinked:
-            tensor, raw = self._mislinked.pop()
-            old = private_torch.traced_value(tensor)
-            if old is not raw:  # as it is for an argument that the formula has handed back
-                old.replaceAllUsesWith(raw)  # the next Function may have its node already
-                private_torch.set_traced_value(tensor, raw)
+            tensor, value = self._mislinked.pop()
+            old = private_torch.value_of(tensor)
+            if old is not value:  # as it is for an argument that the formula has handed back
+                old.replaceAllUsesWith(value)  # the next Function may have its node already
+                private_torch.set_traced_value(tensor, value)
 
     def remove_nodes(self) -> None:
         """Once nothing will look at them again."""
         self.relink_results()
         for each in self._replaced:
             unpacking = each.node.output().uses()[0].user if each.is_tuple else None
-            for old, new in zip(facts.outputs_of(unpacking or each.node), each.raws):
+            for old, new in zip(facts.outputs_of(unpacking or each.node), each.values):
                 if new is not None:
                     old.replaceAllUsesWith(new)
             if unpacking:

@@ -11,9 +11,10 @@ import torch
 
 from onnxscript_ops._interface import DATA, Lineage, describe_tensor
 
-from .. import facts, private_torch
-from .probe import Inputs, Probe
-from .shape_run import Step
+from .. import private_torch
+from ..graph import facts
+from ..graph.probe import Inputs, Probe
+from ..graph.shape_run import Step
 
 _OPAQUE = ("prim::Call", "prim::PythonOp", "prim::fork")  # which may draw, for all we know
 _SCOPES = ("prim::TracedModuleForward", "prim::TracedFork")
@@ -43,7 +44,7 @@ class OpenTrace:
     def _with_late_conversions(self, nodes: list[torch.Node]) -> list[torch.Node]:
         """The tracer puts the `Int` of a size straight after that size, among the nodes that we have seen."""
         takers = (node for node in nodes if node.kind() != "prim::Constant")
-        makers = (raw.node() for node in takers for raw in facts.inputs_of(node))
+        makers = (value.node() for node in takers for value in facts.inputs_of(node))
         unseen = dict.fromkeys(maker for maker in makers if maker not in self._probe.steps)
         new = set(nodes)
         return [*(maker for maker in unseen if maker not in new and maker.kind() != "prim::Param"), *nodes]
@@ -58,8 +59,8 @@ class OpenTrace:
         return self._lineage
 
     def sources(self, tensor: torch.Tensor) -> frozenset[Hashable]:
-        raw = private_torch.traced_value(tensor)
-        return frozenset() if raw is None else self.lineage.sources(raw)
+        value = private_torch.traced_value(tensor)
+        return frozenset() if value is None else self.lineage.sources(value)
 
     @functools.cached_property
     def _probe(self) -> Probe:
@@ -68,9 +69,9 @@ class OpenTrace:
     @functools.cached_property
     def _lineage(self) -> Lineage:
         lineage = Lineage()
-        for position, raw in enumerate(self.graph.inputs()):
+        for position, value in enumerate(self.graph.inputs()):
             sources = [DATA] if position in self._inputs.fed else []
-            lineage.record(f"input {position}".__str__, [], [raw], sources=sources)
+            lineage.record(f"input {position}".__str__, [], [value], sources=sources)
         return lineage
 
     def _record(self, step: Step) -> None:
@@ -103,7 +104,7 @@ def _node_before(node: torch.Node) -> torch.Node | None:
         if kind == "prim::Param":
             node = node.owningBlock().owningNode()
         elif kind in _SCOPES:
-            node = next(iter(node.blocks())).returnNode()
+            node = facts.body_of(node).returnNode()
         else:
             return node
     return None
@@ -128,9 +129,9 @@ def _has_a_symbolic(node: torch.Node) -> bool:
 
 def _described_graph(graph: torch.Graph) -> str:
     """What an autograd.Function has computed, which the exporter puts in its place."""
-    described = {raw: f"input {position}" for position, raw in enumerate(graph.inputs())}
+    described = {value: f"input {position}" for position, value in enumerate(graph.inputs())}
     for node in facts.all_nodes(graph):
-        parts = [_described(node, None), *(described.get(raw, "") for raw in facts.inputs_of(node))]
+        parts = [_described(node, None), *(described.get(value, "") for value in facts.inputs_of(node))]
         digest = hashlib.sha256(repr(parts).encode()).hexdigest()
-        described.update({raw: f"{digest} {place}" for place, raw in enumerate(facts.outputs_of(node))})
-    return repr([described.get(raw) for raw in graph.outputs()])
+        described.update({value: f"{digest} {place}" for place, value in enumerate(facts.outputs_of(node))})
+    return repr([described.get(value) for value in graph.outputs()])

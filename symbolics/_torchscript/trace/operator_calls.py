@@ -15,7 +15,8 @@ import torch
 
 from onnxscript_ops._interface import Call, Overload, aten
 
-from .. import facts, private_torch
+from .. import private_torch
+from ..graph import facts
 from .traced_sizes import is_number, numbers_in
 
 _CONVERSIONS = {"int": "aten::Int", "float": "aten::Float", "Scalar": "aten::ScalarImplicit"}
@@ -47,15 +48,24 @@ def run_linked(call: Call) -> Any:
     """Makes the call on plain numbers, and then puts the traced ones into its node."""
     given = call.named
     linked = [name for name in _numeric_parameters(call) if numbers_in(given[name])]
-    result = with_plain_numbers(call).run() if linked else call.run()
-    if linked:
-        node = private_torch.traced_value(result[0] if isinstance(result, (list, tuple)) else result).node()
-        node = node.inputsAt(0).node() if node.kind() == "prim::ListUnpack" else node
-        if node.kind() != call.name:
-            raise NotImplementedError(f"the tracer records {call.name} as {node.kind()}")
-        for name in linked:
-            _link(node, list(given).index(name), given[name])
+    if not linked:
+        return call.run()
+    result = with_plain_numbers(call).run()
+    node = _maker_of(result)
+    if node.kind() != call.name:
+        raise NotImplementedError(f"the tracer records {call.name} as {node.kind()}")
+    for name in linked:
+        _link(node, list(given).index(name), given[name])
     return result
+
+
+def _maker_of(result: torch.Tensor | Sequence[torch.Tensor]) -> torch.Node:
+    if not isinstance(result, torch.Tensor):
+        result = result[0]
+    node = private_torch.value_of(result).node()
+    if node.kind() == "prim::ListUnpack":
+        return node.inputsAt(0).node()
+    return node
 
 
 def _numeric_parameters(call: Call) -> list[str]:
@@ -71,7 +81,7 @@ def _with_named(call: Call, named: Mapping[str, Any]) -> Call:
     return Call(call.target, args, kwargs)
 
 
-def _plain(given: Any) -> Any:
+def _plain(given: object) -> object:
     if isinstance(given, (list, tuple)):
         return [_plain(each) for each in given]
     return given.item() if is_number(given) else given
@@ -84,7 +94,8 @@ def _stands_for(spelled: object, received: object) -> bool:
         return bool(_plain(spelled) == received)
 
 
-def _link(node: torch.Node, position: int, given: Any) -> None:
+def _link(node: torch.Node, position: int, given: object) -> None:
+    """Put the traced numbers of one argument in the place of a node's constants."""
     if isinstance(given, (list, tuple)):
         items = node.inputsAt(position).node()
         if items.kind() != "prim::ListConstruct":
@@ -93,11 +104,14 @@ def _link(node: torch.Node, position: int, given: Any) -> None:
             _link(items, slot, item)
     elif is_number(given):
         type_ = node.inputsAt(position).type()
-        graph, raw = private_torch.graph_being_traced(), private_torch.traced_value(given)
-        is_scalar = node.kind() != "prim::ListConstruct" and _takes_a_scalar(node, position)
-        number = graph.create(_CONVERSIONS["Scalar" if is_scalar else str(type_)], [raw]).insertBefore(node)
-        number.output().setType(torch._C.NumberType.get() if is_scalar else type_)
-        node.replaceInput(position, number.output())
+        if node.kind() != "prim::ListConstruct" and _takes_a_scalar(node, position):
+            conversion, type_ = _CONVERSIONS["Scalar"], torch._C.NumberType.get()
+        else:
+            conversion = _CONVERSIONS[str(type_)]
+        graph = private_torch.graph_being_traced()
+        assert graph is not None
+        number = private_torch.create(graph, conversion, [private_torch.value_of(given)]).insertBefore(node)
+        node.replaceInput(position, number.output().setType(type_))
 
 
 def _takes_a_scalar(node: torch.Node, position: int) -> bool:
@@ -107,13 +121,14 @@ def _takes_a_scalar(node: torch.Node, position: int) -> bool:
 def _as_recorded(call: Call) -> dict[str, Any]:
     """The arguments that hold traced numbers. The tracer makes its node before the operator runs, so that need not."""
     graph = private_torch.graph_being_traced()
+    assert graph is not None
     tensors = [each for each in call.leaves() if isinstance(each, torch.Tensor)]
     raws = [private_torch.traced_value(each) for each in tensors]
     start = graph.insertPoint().prev()
     with private_torch.keeping_the_trace(), contextlib.suppress(_Recorded), _stopping_mode()():
         call.run()
-    for tensor, raw in zip(tensors, raws):  # an operator that only hands its argument back has run to its end
-        private_torch.set_traced_value(tensor, raw)
+    for tensor, value in zip(tensors, raws):  # an operator that only hands its argument back has run to its end
+        private_torch.set_traced_value(tensor, value)
 
     node = graph.insertPoint().prev()
     if node is start or not node.kind().startswith("aten::") or node.outputsSize():
@@ -125,8 +140,9 @@ def _as_recorded(call: Call) -> dict[str, Any]:
     return {name: each for name, each in traced.items() if numbers_in(each)}
 
 
-def _traced(plain: Any, raw: torch.Value) -> Any:
-    maker = raw.node()
+def _traced(plain: Any, value: torch.Value) -> object:
+    """An argument that the tracer has recorded as `value`, with a tensor for each of its traced numbers."""
+    maker = value.node()
     if maker.kind() == "prim::ListConstruct" and len(plain) == maker.inputsSize():
         return [_traced(*each) for each in zip(plain, facts.inputs_of(maker))]
     if maker.kind() not in _CONVERSIONS.values():
@@ -135,14 +151,19 @@ def _traced(plain: Any, raw: torch.Value) -> Any:
     with private_torch.not_tracing():
         number = torch.full([1] * len(facts.shape_of(source) or ()), plain, dtype=facts.read(source).dtype)
     private_torch.set_traced_value(number, source)
-    number = number.reshape(()) if number.dim() else number
-    return number.long() if maker.kind() == "aten::Int" and number.is_floating_point() else number
+    if number.dim():
+        number = number.reshape(())
+    if maker.kind() == "aten::Int" and number.is_floating_point():
+        return number.long()
+    return number
 
 
 @functools.cache
 def _stopping_mode() -> Any:
     class Stopping(aten.dispatch_mode()):  # type: ignore[misc]
-        def __torch_dispatch__(self, func: Overload, types: Any, args: Any = (), kwargs: Any = None) -> None:
+        def __torch_dispatch__(
+            self, func: Overload, types: object, args: tuple = (), kwargs: dict | None = None
+        ) -> None:
             raise _Recorded
 
     return Stopping

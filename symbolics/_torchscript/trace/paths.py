@@ -12,11 +12,12 @@ import torch
 
 from onnxscript_ops._interface import Axis, Export, Host, PathFile, Paths, Run, Subject, checking_formulas
 
-from .. import facts, private_torch
-from ..fallbacks import Fallbacks
+from .. import private_torch
+from ..graph import facts
+from ..graph.probe import Inputs
 from . import tracing
+from .fallbacks import Fallbacks
 from .open_trace import OpenTrace
-from .probe import Inputs
 
 if TYPE_CHECKING:
     import onnx_ir as ir

@@ -18,9 +18,9 @@ import torch
 
 from onnxscript_ops._interface import OnSizes, Sizes
 
-from .. import facts
+from ..graph import facts
+from ..graph.probe import Probe
 from .open_trace import OpenTrace
-from .probe import Probe
 
 _Number = Optional[float]  # None where the model fails
 _FEWEST_POINTS = 3  # that a formula must fit
@@ -28,7 +28,11 @@ _MOST_FACTORS = 3
 
 
 def _divide(a: float, b: float, rounding: str | None = None) -> float:
-    return a / b if rounding is None else a // b if rounding == "floor" else math.trunc(a / b)
+    if rounding is None:
+        return a / b
+    if rounding == "floor":
+        return a // b
+    return math.trunc(a / b)
 
 
 _POLYNOMIAL: dict[str, Callable[..., float]] = {
@@ -58,6 +62,7 @@ _OPERATORS: dict[str, Callable[..., float]] = {
     "logical_not": operator.not_,
 }
 _UNCHANGING = {"Int", "NumToTensor", "ScalarImplicit", "clone", "detach", "reshape"}
+_SAME = "same"  # the operation of a node that leaves a number as it is
 _WIDE_TYPES = (torch.int64, torch.float32, torch.float64)
 
 
@@ -130,26 +135,35 @@ def _steps(trace: OpenTrace, condition: torch.Value) -> list[_Step]:
         node = raw.node()
         if raw in made:
             continue
-        if not (sources := lineage.sources(raw)):
+        sources = lineage.sources(raw)
+        if not sources:
             made[raw] = _literal(probe, raw)
         elif node.kind() in facts.READS_NO_ELEMENTS:
             made[raw] = _read_size(probe, raw)
         elif all(is_static(trace, size) for size in sources):
             made[raw] = _literal(probe, raw)
         else:
-            name = node.kind().partition("::")[2].strip("_")
-            if name == "to" and facts.read(raw).dtype == torch.int64 and not _is_widening(node):
-                name = "trunc"
-            is_unchanging = name in _UNCHANGING or (name == "to" and _is_widening(node))
-            if not is_unchanging and name not in _OPERATORS:  # the probe can still compute it
+            name, operands = _as_arithmetic(node)
+            missing = [each for each in operands if each not in made]
+            if name != _SAME and name not in _OPERATORS:  # the probe can still compute it
                 made[raw] = _probed(probe, raw)
-                continue
-            operands = facts.inputs_of(node)[: 1 if is_unchanging or name == "trunc" else None]
-            if missing := [each for each in operands if each not in made]:
+            elif missing:
                 pending += [raw, *missing]
+            elif name == _SAME:
+                made[raw] = made[operands[0]]
             else:
-                made[raw] = made[operands[0]] if is_unchanging else _operation(name, [made[each] for each in operands])
+                made[raw] = _operation(name, [made[each] for each in operands])
     return list(dict.fromkeys(made.values()))
+
+
+def _as_arithmetic(node: torch.Node) -> tuple[str, list[torch.Value]]:
+    """What a node does to numbers, and to which."""
+    name, inputs = node.kind().partition("::")[2].strip("_"), facts.inputs_of(node)
+    if name in _UNCHANGING or (name == "to" and _is_widening(node)):
+        return _SAME, inputs[:1]
+    if name == "to" and facts.read(node.output()).dtype == torch.int64:
+        return "trunc", inputs[:1]
+    return name, inputs
 
 
 def _is_widening(cast: torch.Node) -> bool:
@@ -176,7 +190,9 @@ def _constant(value: float) -> _Step:
 
 
 def _read_size(probe: Probe, raw: torch.Value) -> _Step:
-    if (size := probe.static_number(raw)) is not None:
+    """A size of a tensor inside the model, as a formula of the inputs' sizes if one fits."""
+    size = probe.static_number(raw)
+    if size is not None:
         return _constant(size)
     samples = probe.samples
     values = [probe.number_at(raw, sizes) for sizes in samples]
@@ -188,7 +204,8 @@ def _read_size(probe: Probe, raw: torch.Value) -> _Step:
         return _constant(values[0])
     for count in range(1, _MOST_FACTORS + 1):
         for factors in itertools.combinations_with_replacement(axes, count):
-            if formula := _fitted(factors, known):
+            formula = _fitted(factors, known)
+            if formula is not None:
                 return formula
     return _Step(repr(values), lambda sizes: probe.number_at(raw, sizes), axes=frozenset(axes), is_formula=False)
 
@@ -237,8 +254,11 @@ def _values(steps: Sequence[_Step], sizes: Sizes) -> dict[_Step, _Number]:
     """From the first step that has no value on, none has."""
     values: dict[_Step, _Number] = dict.fromkeys(steps)
     for step in steps:
+        arguments: Sequence[object] = [values[each] for each in step.operands]
+        if not step.operands:
+            arguments = [sizes]
         try:
-            values[step] = step.compute(*(values[each] for each in step.operands) if step.operands else [sizes])
+            values[step] = step.compute(*arguments)
         except (ArithmeticError, TypeError):
             break
         if step.axes and values[step] is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Union
 
 import torch
 
@@ -21,16 +21,18 @@ from onnxscript_ops._interface import (
     is_the_users,
 )
 
-from .. import facts, private_torch
-from ..fallbacks import Fallbacks, NeedsFormulas
-from ..graph import draw_order, python_floats
-from . import callers, probe
+from .. import private_torch
+from ..graph import draw_order, facts, probe, python_floats
+from . import callers
 from .conditions import TracedCondition, has_the_value
+from .fallbacks import Fallbacks, NeedsFormulas
 from .formulas import TracedFormulas
+from .losses import Loss
 from .numbers import rounding_as_items
 from .open_trace import OpenTrace
-from .traced_sizes import Losses
 from .watcher import Watcher, reads_mode
+
+DynamicAxes = Mapping[str, Union[Mapping[int, str], Sequence[int]]]  # as the exporter takes them
 
 
 @dataclass(frozen=True)
@@ -44,20 +46,21 @@ class Options:
 
 @contextlib.contextmanager
 def watched(
-    model: torch.nn.Module, args: Sequence[Any], inputs: probe.Inputs, run: Run, options: Options
+    model: torch.nn.Module, args: Sequence[object], inputs: probe.Inputs, run: Run, options: Options
 ) -> Iterator[Mapping[int, torch.Value]]:
     """Gives the conditions that the run keeps. They become the graph's first outputs."""
     watcher, depth = Watcher(run, options.export), 0
     real_parts = RealParts(watcher, private_torch.not_tracing)
 
-    def before(_: Any, traced: object) -> None:
+    def before(_: torch.nn.Module, traced: object) -> None:
         nonlocal depth
         depth += 1
-        if depth == 1 and (graph := private_torch.graph_being_traced()):
+        graph = private_torch.graph_being_traced()
+        if depth == 1 and graph is not None:
             run.signs.before_forward()
-            watcher.open(OpenTrace(graph, inputs), Losses(graph, python_floats.is_float64_model(model, args)))
+            watcher.open(OpenTrace(graph, inputs), python_floats.is_float64_model(model, args))
 
-    def after(_: Any, traced: Any, results: Any) -> Any:
+    def after(_: torch.nn.Module, traced: object, results: object) -> object:
         nonlocal depth
         depth -= 1
         if depth > 0 or not watcher.is_open:
@@ -75,7 +78,7 @@ def watched(
         run.signs.after_forward()
         draw_order.count_traced(watcher.trace.graph)
         with watcher.unseen():
-            _settle(watcher, run)
+            _mend_losses(watcher, run)
         watcher.functions.remove_nodes()
         for raw in watcher.conditions.values():
             watcher.trace.graph.registerOutput(raw)
@@ -86,7 +89,8 @@ def watched(
         stack.enter_context(watcher.functions.until_apply_returns)
         stack.callback(private_torch.register_first_pre_hook(model, before).remove)
         stack.callback(model.register_forward_hook(after).remove)
-        stack.callback((patches := Patches()).undo)
+        patches = Patches()
+        stack.callback(patches.undo)
         patches.hook(private_torch.NAME_VALUES, lambda original: callers.variable_name)
         if any(inputs.fed.values()):
             watcher.reads = stack.enter_context(reads_mode()(watcher))
@@ -105,43 +109,58 @@ def watched(
             raise
 
 
-def describe_inputs(model: Any, args: Sequence[Any], names: Sequence[str], dynamic: Mapping[str, Any]) -> probe.Inputs:
+def describe_inputs(model: object, args: Sequence[object], names: Sequence[str], dynamic: DynamicAxes) -> probe.Inputs:
+    """A traced graph takes the tensors and numbers of the call, and then the model's weights."""
     given = facts.leaves(args)
-    state = private_torch.state_of(model) if isinstance(model, torch.nn.Module) else []
-    fed, stored = {}, dict(enumerate(state, len(given)))
+    stored = {}
+    if isinstance(model, torch.nn.Module):
+        stored = dict(enumerate(private_torch.state_of(model), start=len(given)))
+    names_by_position = dict(enumerate(names))
+    fed = {}
     for position, each in enumerate(given):
-        name = names[position] if position < len(names) else ""
-        axes = dynamic.get(name, {})
         if isinstance(each, torch.Tensor):
-            named = axes if isinstance(axes, dict) else {axis: f"{name}[{axis}]" for axis in axes}
-            # People give one name to axes of different sizes, too.
-            valid = (axis for axis in named if -each.dim() <= axis < each.dim())
-            fed[position] = {axis % each.dim(): f"{named[axis]}={each.size(axis)}" for axis in valid}
+            name = names_by_position.get(position, "")
+            fed[position] = _dynamic_axes_of(each, name, dynamic.get(name, {}))
         else:
             stored[position] = torch.tensor(each)
     return probe.Inputs(fed, stored)
 
 
-def _settle(watcher: Watcher, run: Run) -> None:
-    losses, trace = watcher.losses, watcher.trace
-    losses.match_constructors()
+def _dynamic_axes_of(tensor: torch.Tensor, name: str, axes: Mapping[int, str] | Sequence[int]) -> dict[int, str]:
+    """Each name has the size in it, since people give one name to axes of different sizes too."""
+    if not isinstance(axes, Mapping):
+        axes = {axis: f"{name}[{axis}]" for axis in axes}
+    valid = [axis for axis in axes if -tensor.dim() <= axis < tensor.dim()]
+    return {axis % tensor.dim(): f"{axes[axis]}={tensor.size(axis)}" for axis in valid}
+
+
+def _mend_losses(watcher: Watcher, run: Run) -> None:
+    """Link or guard each number that the trace has lost, if it changes with the input."""
+    watcher.losses.match_constructors()
     # torch's own layers read sizes only to check them, or pass them on in a way that the tracer follows.
-    relevant = [each for each in losses.found if each.relink or is_the_users(each.place.file)]
-    values = [raw for each in relevant if not each.guard for raw in each.values]
-    with private_torch.not_tracing():
-        varying = trace.probe.varying(values) if values else set()
-    for loss in (each for each in relevant if each.guard or varying.intersection(each.values)):
-        where = f"{loss.place.file}:{loss.place.line}"
+    relevant = [loss for loss in watcher.losses.found if loss.relink or is_the_users(loss.place.file)]
+    in_doubt = [value for loss in relevant if not loss.guard for value in loss.values]
+    varying: set[torch.Value] = set()
+    if in_doubt:
+        with private_torch.not_tracing():
+            varying = watcher.trace.probe.varying(in_doubt)
+    for loss in relevant:
         if loss.guard:
             loss.guard()
+        elif varying.isdisjoint(loss.values):
+            continue
         elif loss.relink:
             loss.relink()
-            run.on_fix(loss.operator, "the tracer fixes this size at the example's", where)
+            run.on_fix(loss.operator, "the tracer fixes this size at the example's", loss.place.where)
         else:
-            for number in loss.numbers:
-                with private_torch.not_tracing():
-                    example = number.detach().clone()
-                condition = TracedCondition(trace, has_the_value(number, example), watcher.conditions)
-                cause = f"{loss.operator} takes a number that changes with the input as a plain Python value"
-                run.assume(Assumption(condition, where, cause, loss.way_out))
+            _assume_the_examples_numbers(loss, watcher, run)
     watcher.fix_stored_data()
+
+
+def _assume_the_examples_numbers(loss: Loss, watcher: Watcher, run: Run) -> None:
+    for number in loss.numbers:
+        with private_torch.not_tracing():
+            example = number.detach().clone()
+        condition = TracedCondition(watcher.trace, has_the_value(number, example), watcher.conditions)
+        cause = f"{loss.operator} takes a number that changes with the input as a plain Python value"
+        run.assume(Assumption(condition, loss.place.where, cause, loss.way_out))

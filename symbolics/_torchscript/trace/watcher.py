@@ -28,9 +28,10 @@ from .. import private_torch
 from . import callers, packed, pieces, ranks, size_conditions
 from .conditions import TracedCondition, has_the_value
 from .functions import ReplacedFunctions
+from .losses import Losses
 from .numbers import Number, as_argument, replace_numbers
 from .open_trace import OpenTrace
-from .traced_sizes import Losses, is_size, numbers_in
+from .traced_sizes import SizedCalls, TorchCall, is_size, numbers_in
 
 _CONVERSIONS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__"}
 
@@ -38,15 +39,16 @@ _CONVERSIONS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", 
 class Watcher(torch.overrides.TorchFunctionMode):
     trace: OpenTrace
     losses: Losses
+    sized_calls: SizedCalls
 
     def __init__(self, run: Run, export: Export) -> None:
-        settings, self._generators = export.settings, export.generators
         super().__init__()
+        settings, self._generators = export.settings, export.generators
         self._run, self._has_linked = run, False
         self.widest_float = settings.widest_float
         self.is_open = False  # while the model runs
         self.failed_at = "the model"  # the place of the last call that has raised
-        self.reads: Any = None
+        self.reads: contextlib.AbstractContextManager[object] | None = None  # see `reads_mode`
         self.wrappers: dict[str, Callable[[Callable[[], Any]], Any]] = {}  # of the functions with these names
         self.functions = ReplacedFunctions()
         self._last_call: tuple[str, Sequence[Any], Mapping[str, Any]] = "", (), {}
@@ -55,8 +57,10 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._squeezes: dict[int, tuple[torch.Tensor, calls.Arguments]] = {}  # by the id of their result, with that
         self._data_reads: list[tuple[torch.Tensor, torch.Value]] = []  # of stored tensors, each with its `detach`
 
-    def open(self, trace: OpenTrace, losses: Losses) -> None:
-        self.trace, self.losses, self.is_open = trace, losses, True
+    def open(self, trace: OpenTrace, has_float64: bool) -> None:
+        self.trace, self.losses = trace, Losses(trace.graph)
+        self.sized_calls = SizedCalls(self.losses, has_float64)
+        self.is_open = True
 
     def close(self) -> None:
         self.is_open = False
@@ -100,15 +104,23 @@ class Watcher(torch.overrides.TorchFunctionMode):
         name, args, kwargs = self._last_call
         return (args, kwargs) if name.partition(".")[0] == operator.partition("::")[2] else None
 
-    def new_tensor(self, original: Any, cls: Any, *args: Any, **kwargs: Any) -> Any:
-        sizes = args[0] if len(args) == 1 and isinstance(args[0], torch.Size) else args if len(args) > 1 else ()
+    def new_tensor(self, original: Callable[..., torch.Tensor], cls: type, *args: Any, **kwargs: Any) -> torch.Tensor:
+        """`torch.Tensor(n, 3)`, which older versions cannot make under a dispatch mode."""
+        sizes: Sequence[Any] = ()
+        if len(args) > 1:
+            sizes = args
+        elif args and isinstance(args[0], torch.Size):
+            sizes = args[0]
         if cls is torch.Tensor and numbers_in(sizes):
             return torch.empty(sizes, **kwargs)
         with self.unseen():
             return original(cls, *args, **kwargs)
 
     def as_in_python(self, number: torch.Tensor) -> torch.Tensor:
-        return self.losses.as_in_python(number) if self.is_open and self.widest_float == torch.float64 else number
+        """In float64, if it is arithmetic on sizes and the target has float64."""
+        if not self.is_open or self.widest_float != torch.float64:
+            return number
+        return self.sized_calls.as_in_python(number)
 
     def with_plain_numbers(self, results: object) -> object:
         """The tracer takes nothing else for a number that the model returns."""
@@ -139,7 +151,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self.losses.converted(tensor, name, place, guard)
         return tensor if taken is example else taken
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Callable[..., object], types: object, args: tuple = (), kwargs: dict | None = None
+    ) -> object:
         kwargs = kwargs or {}
         with self.unseen():
             if not self.is_tracing:
@@ -152,17 +166,18 @@ class Watcher(torch.overrides.TorchFunctionMode):
             if self._has_linked:
                 args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
             try:
-                if wrapper := self.wrappers.get(getattr(func, "__name__", "").partition(".")[0]):
+                wrapper = self.wrappers.get(getattr(func, "__name__", "").partition(".")[0])
+                if wrapper is not None:
                     return wrapper(lambda: self._call(func, args, kwargs))
                 return self._call(func, args, kwargs)
             except Exception as error:
                 if not failure_in_a_formula(error):  # whose own calls have been watched
-                    place = callers.place_in_the_model()
-                    self.failed_at = f"{place.file}:{place.line}"
+                    self.failed_at = callers.place_in_the_model().where
                     self._run.note_failed_call()
                 raise
 
-    def _call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def _call(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, object]) -> object:
+        """Most calls only compute. Some hand Python a truth, a number or a rank."""
         name = getattr(func, "__name__", "")
         if name == "_pad_packed_sequence":
             args = packed.without_the_default_length(args)
@@ -171,37 +186,57 @@ class Watcher(torch.overrides.TorchFunctionMode):
             self._ask_about_the_rank(args[0])
         if func in TRUTHS:
             return TRUTHS[func](self._ask, *args, **kwargs)
-        if convert := as_a_number(func, args):
-            return convert(self._ask(args[0]))
-        if name in ("__get__", "__set__") and func.__self__ is torch.Tensor.data:
-            return self._get_data(args[0]) if name == "__get__" else self._set_data(*args)
-        if name in _CONVERSIONS:
-            args = [self.as_in_python(args[0]), *args[1:]]
-        if name == "item" and (linked := self._linked_item(args[0])) is not None:
-            return linked
+        truth_to_number = as_a_number(func, args)
+        if truth_to_number is not None:
+            return truth_to_number(self._ask(args[0]))
+        is_about_data = getattr(func, "__self__", None) is torch.Tensor.data
+        if is_about_data and name == "__get__":
+            return self._get_data(args[0])
+        if is_about_data and name == "__set__":
+            self._set_data(*args)
+            return None
         if name == "__len__" and args[0].dim():
             return self._length(args[0])
         if name in _CONVERSIONS:
-            if name == "__index__" and callers.may_be_in("range") and self.changes(args[0]):
-                self._run.link_builtins("range")
-            taken = self.lose(args[0], name)
-            with private_torch.not_tracing():
-                return func(taken, *args[1:], **kwargs)
-        for target in written_tensors(name, args, kwargs):
+            return self._convert(func, self.as_in_python(args[0]), args[1:], kwargs)
+        return self._compute(TorchCall(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model))
+
+    def _convert(
+        self, func: Callable[..., object], tensor: torch.Tensor, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> object:
+        """As `int(x)` and `x.item()` do."""
+        name = func.__name__
+        if name == "item":
+            linked = self._linked_item(tensor)
+            if linked is not None:
+                return linked
+        if name == "__index__" and callers.may_be_in("range") and self.changes(tensor):
+            self._run.link_builtins("range")
+        taken = self.lose(tensor, name)
+        with private_torch.not_tracing():
+            return func(taken, *args, **kwargs)
+
+    def _compute(self, call: TorchCall) -> object:
+        for target in written_tensors(call.name, call.args, call.kwargs):
             with private_torch.not_tracing():
                 self._run.before_write(target)
-        if numbers_in([*args, *kwargs.values()]):
+        if numbers_in([*call.args, *call.kwargs.values()]):
             self.losses.forget_type_checks(callers.place)
-            result = self.losses.call(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
+            result: Any = self.sized_calls.make(call)
         else:
-            result = callers.as_the_caller(func)(*args, **kwargs)
-        if func in ranks.SQUEEZES and self._may_branch_on_ranks and (arguments := calls.bind(func, args, kwargs)):
-            self._squeezes[id(result)] = result, arguments
-        if name in pieces.CUTTERS and (cut := pieces.cut_of(name, calls.bind(func, args, kwargs))):
-            return self._with_count_watched(name, cut, result)
+            result = call.run()
+        if call.called in ranks.SQUEEZES and self._may_branch_on_ranks:
+            arguments = call.named()
+            if arguments:
+                self._squeezes[id(result)] = result, arguments
+        if call.name in pieces.CUTTERS:
+            cut = pieces.cut_of(call.name, calls.bind(call.called, call.args, call.kwargs))
+            if cut:
+                return self._with_count_watched(call.name, cut, result)
         return result
 
     def _ask_about_the_rank(self, squeezed: torch.Tensor) -> None:
+        """The rank after a `squeeze` is a branch on whether each size was 1."""
         if is_the_users(callers.caller().f_code.co_filename):
             _, arguments = self._squeezes.pop(id(squeezed))
             for size in filter(self.changes, ranks.squeezed_sizes(arguments)):
@@ -209,6 +244,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
                     self._run.ask(TracedCondition(self.trace, size == 1, self.conditions))
 
     def _with_count_watched(self, name: str, cut: pieces.Cut, result: Sequence[torch.Tensor]) -> object:
+        """`x.split(4)` gives Python a number of pieces, which the trace takes for fixed."""
         if not any(map(self.changes, cut.numbers())):
             return result
         count = cut.count()
@@ -220,7 +256,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         place = callers.place_in_the_model()
         assumption = Assumption(
             TracedCondition(self.trace, count == len(result), self.conditions),
-            f"{place.file}:{place.line}",
+            place.where,
             "Python gets a number of pieces that changes with the input",
             "Work on the whole tensor, or make that axis static",
             is_in_the_translation=cut.has_a_given_count,  # PyTorch's Split fails for any other count
@@ -229,6 +265,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         return result
 
     def _ask(self, truth: object) -> bool:
+        """Python wants a truth value, which the run may answer otherwise than the example."""
         if not isinstance(truth, torch.Tensor):
             return bool(truth)
         # torch's own layers compare sizes only to check them, some of them hundreds of times.
@@ -258,9 +295,11 @@ class Watcher(torch.overrides.TorchFunctionMode):
 
     def _length(self, tensor: torch.Tensor) -> object:
         size = cast(torch.Tensor, tensor.size(0))  # in a trace
-        if is_the_users(callers.caller().f_code.co_filename) and (linked := self._linked_item(size)) is not None:
-            self._run.link_builtins("len", "max", "min")
-            return linked
+        if is_the_users(callers.caller().f_code.co_filename):
+            linked = self._linked_item(size)
+            if linked is not None:
+                self._run.link_builtins("len", "max", "min")
+                return linked
         size = self.lose(size, "len")
         with private_torch.not_tracing():
             return int(size)
@@ -277,13 +316,15 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def _hangs_on_data(self, tensor: torch.Tensor) -> bool:
         """Also through a count, such as that of the elements under a mask."""
         sources, probe = self.trace.sources(tensor), self.trace.probe
-        return DATA in sources or any(probe.number_at(size, probe.sizes) is None for size in sources)
+        if DATA in sources:
+            return True
+        return any(probe.number_at(cast(torch.Value, size), probe.sizes) is None for size in sources)
 
     def _get_data(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tracer would take it for a constant, whatever is written to it."""
         data, raw = tensor.detach(), private_torch.traced_value(tensor)
         if raw is not None and raw.node().kind() == "prim::Param" and not self.changes(tensor):
-            self._data_reads.append((tensor, private_torch.traced_value(data)))
+            self._data_reads.append((tensor, private_torch.value_of(data)))
         return data
 
     def _set_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
@@ -305,7 +346,9 @@ def reads_mode() -> Callable[[Watcher], Any]:
             super().__init__()
             self._watcher = watcher
 
-        def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def __torch_dispatch__(
+            self, func: Callable[..., object], types: object, args: tuple = (), kwargs: dict | None = None
+        ) -> object:
             with aten.without_function_modes():
                 if self._watcher.is_tracing and func is private_torch.read_scalar():
                     self._watcher.losses.read(args[0], callers.place())

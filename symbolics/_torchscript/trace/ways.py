@@ -17,7 +17,7 @@ import torch
 from onnxscript_ops._interface import Export, Host, PackedCall, aten, structure
 
 from ..._capture.repeats import are_close, results_of_a_rehearsal, tensors_in
-from .. import facts
+from ..graph import facts
 
 
 class Way(enum.Enum):

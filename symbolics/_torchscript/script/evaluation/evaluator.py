@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from ... import facts, locations, private_torch
+from ... import private_torch
+from ...graph import facts, locations
 from .operators import Operators
 from .values import MISSING, UNSET, CannotEvaluate, Container, Instance, KeepInGraph, Raised, Symbol, is_constant, now
 from .writer import described, type_of

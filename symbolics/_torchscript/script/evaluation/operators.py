@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from ... import facts, private_torch
+from ... import private_torch
+from ...graph import facts
 from . import containers, tensors
 from .values import (
     MISSING,

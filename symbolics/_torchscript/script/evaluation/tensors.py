@@ -10,8 +10,9 @@ import torch
 
 from onnxscript_ops._interface import Shape
 
-from ... import facts, private_torch
-from ...trace.probe import SIZED_BY_DATA
+from ... import private_torch
+from ...graph import facts
+from ...graph.probe import SIZED_BY_DATA
 from .values import MISSING, Items, Symbol, example_of, symbols_in
 
 

@@ -9,7 +9,8 @@ import torch
 
 from onnxscript_ops._interface import Facts
 
-from ... import facts, private_torch
+from ... import private_torch
+from ...graph import facts
 from .values import UNSET, CannotEvaluate, Container, Instance, Symbol
 
 _NUMBER_TYPES = {bool: torch.BoolType, int: torch.IntType, float: torch.FloatType, str: torch.StringType}

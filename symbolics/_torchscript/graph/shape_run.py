@@ -14,8 +14,8 @@ import torch
 
 from onnxscript_ops._interface import Sizes
 
-from .. import facts, private_torch
-from ..graph import draw_order
+from .. import private_torch
+from . import draw_order, facts
 from .shape_rules import rule_for
 
 UNKNOWN = object()
@@ -90,7 +90,7 @@ class Program:
             self._fixed[raw] = self.shared(_blank(raw))
         return self._fixed[raw]
 
-    def shared(self, value: Any) -> Any:
+    def shared(self, value: object) -> Any:
         """One object stands for all tensors of one layout, so that they are quick to compare."""
         if isinstance(value, (list, tuple)):
             return [self.shared(each) for each in value]
@@ -118,9 +118,13 @@ class ShapeRun:
     def number(self, raw: torch.Value) -> Any:
         """A value in a form that can be compared. For a list of tensors, that is its length."""
         value = self.value(raw)
-        if isinstance(value, torch.Tensor):
-            return UNKNOWN if value.is_meta else value.tolist()
-        return len(value) if isinstance(value, list) else value
+        if isinstance(value, list):
+            return len(value)
+        if not isinstance(value, torch.Tensor):
+            return value
+        if value.is_meta:
+            return UNKNOWN
+        return value.tolist()
 
     def _missing_steps(self, wanted: Iterable[torch.Value]) -> set[Step]:
         """Also fills in the inputs that those steps need."""
@@ -129,12 +133,15 @@ class ShapeRun:
             raw = pending.pop()
             if raw in self._values:
                 continue
-            if step := program.makers.get(raw):
-                pending += [] if step in steps else step.inputs
-                steps.add(step)
+            if raw in program.makers:
+                step = program.makers[raw]
+                if step not in steps:
+                    pending += step.inputs
+                    steps.add(step)
             elif raw in program.fed:
-                axes, example = program.fed[raw], facts.shape_of(raw) or ()
-                shape = [self._sizes[axes[axis]] if axis in axes else size for axis, size in enumerate(example)]
+                shape = list(facts.shape_of(raw) or ())
+                for axis, name in program.fed[raw].items():
+                    shape[axis] = self._sizes[name]
                 self._values[raw] = _blank(raw, shape)
             elif raw in program.stored and is_small(raw):
                 self._values[raw] = program.stored[raw].detach().cpu().clone()
@@ -147,16 +154,15 @@ class ShapeRun:
             return self._with_a_count(step, arguments)
         if step.kind in facts.CHANGES_SHAPE and isinstance(arguments[0], torch.Tensor):
             arguments[0] = self._values[step.inputs[0]] = arguments[0].detach()  # other values may be this object
-        made = None if id(UNKNOWN) in map(id, arguments) else self._computed(step, arguments)
-        if made is not None:
-            return made
+        if id(UNKNOWN) not in map(id, arguments):
+            made = self._computed(step, arguments)
+            if made is not None:
+                return made
         if not step.varies:
             return [_blank(raw) for raw in step.outputs]
         if not step.kind.startswith(_OPAQUE):
             return [UNKNOWN] * len(step.outputs)
-        # A Python or scripted function cannot be looked into. Most give a tensor like one that they get.
-        like = dict(zip(map(facts.shape_of, step.inputs[::-1]), arguments[::-1]))
-        return [like.get(facts.shape_of(raw), UNKNOWN) if facts.shape_of(raw) else UNKNOWN for raw in step.outputs]
+        return [_argument_like(output, step, arguments) for output in step.outputs]
 
     def _with_a_count(self, step: Step, arguments: list[Any]) -> list[Any]:
         unknown = [UNKNOWN] * len(step.outputs)
@@ -192,10 +198,29 @@ class ShapeRun:
         return made
 
 
-def _on_shapes(step: Step, arguments: list[Any], has_meta: bool) -> list[Any] | None:
+def _argument_like(output: torch.Value, step: Step, arguments: list[object]) -> object:
+    """A Python or scripted function cannot be looked into. Most give a tensor like one that they get."""
+    shape = facts.shape_of(output)
+    for value, argument in zip(step.inputs, arguments):
+        if shape and facts.shape_of(value) == shape:
+            return argument
+    return UNKNOWN
+
+
+def _by_our_rule(step: Step, arguments: list[object]) -> torch.Tensor | None:
     with contextlib.suppress(Exception):  # torch's own rule then decides
-        if has_meta and step.kind.startswith("aten::") and (rule := rule_for(step.node)):
-            return [torch.empty(tuple(rule(*arguments)), dtype=facts.read(step.outputs[0]).dtype, device="meta")]
+        rule = rule_for(step.node)
+        if rule is not None:
+            return torch.empty(tuple(rule(*arguments)), dtype=facts.read(step.outputs[0]).dtype, device="meta")
+    return None
+
+
+def _on_shapes(step: Step, arguments: list[object], has_meta: bool) -> list[object] | None:
+    """Run a step without computing any elements, in the first way that works."""
+    if has_meta and step.kind.startswith("aten::"):
+        result = _by_our_rule(step, arguments)
+        if result is not None:
+            return [result]
     made = _attempted(step, _to_meta(arguments, least_rank=1 if has_meta else 0))
     if made is not None or step.draws or not has_meta:
         return made
@@ -251,7 +276,7 @@ def _blank(raw: torch.Value, sizes: Sequence[int | None] | None = None) -> Any:
         return UNKNOWN
 
 
-def _as_places(index: Any, count: int) -> list[Any]:
+def _as_places(index: object, count: int) -> list[object]:
     """A mask picks as one list of places for each of its axes does."""
     if not isinstance(index, torch.Tensor) or index.dtype != torch.bool:
         return [index]
@@ -259,13 +284,18 @@ def _as_places(index: Any, count: int) -> list[Any]:
 
 
 def _key(argument: Any) -> object:
+    """Equal for arguments that give an operator the same results."""
     kind = type(argument)
-    if kind is torch.Tensor:
-        return id(argument) if argument.is_meta else (argument.dtype, argument.shape, repr(argument.tolist()))
-    return tuple(map(_key, argument)) if kind is list or kind is tuple else (kind, argument)
+    if kind is list or kind is tuple:
+        return tuple(map(_key, argument))
+    if kind is not torch.Tensor:
+        return kind, argument
+    if argument.is_meta:  # see `Program.shared`
+        return id(argument)
+    return argument.dtype, argument.shape, repr(argument.tolist())
 
 
-def _to_meta(given: Any, least_rank: int) -> Any:
+def _to_meta(given: object, least_rank: int) -> Any:
     if isinstance(given, list):
         return [_to_meta(each, least_rank) for each in given]
     if isinstance(given, torch.device):
@@ -273,21 +303,23 @@ def _to_meta(given: Any, least_rank: int) -> Any:
     return given.to("meta") if isinstance(given, torch.Tensor) and given.dim() >= least_rank else given
 
 
-def _without_large_values(given: Any) -> Any:
+def _without_large_values(given: object) -> Any:
     """A number that is broadcast keeps its value, at any size."""
     if isinstance(given, (list, tuple)):
         return [_without_large_values(each) for each in given]
-    is_large = isinstance(given, torch.Tensor) and not given.is_meta and given.numel() > _MOST_ELEMENTS
-    return given.to("meta") if is_large else given
+    if isinstance(given, torch.Tensor) and not given.is_meta and given.numel() > _MOST_ELEMENTS:
+        return given.to("meta")
+    return given
 
 
-def _to_zeros(given: Any) -> Any:
+def _to_zeros(given: object) -> Any:
     if isinstance(given, list):
         return [_to_zeros(each) for each in given]
-    is_affordable = isinstance(given, torch.Tensor) and given.is_meta and given.numel() <= _MOST_ZEROS
-    return torch.zeros_like(given, device="cpu") if is_affordable else given
+    if isinstance(given, torch.Tensor) and given.is_meta and given.numel() <= _MOST_ZEROS:
+        return torch.zeros_like(given, device="cpu")
+    return given
 
 
-def _tensors(arguments: Iterable[Any]) -> list[torch.Tensor]:
+def _tensors(arguments: Iterable[object]) -> list[torch.Tensor]:
     items = (item for each in arguments for item in (each if isinstance(each, (list, tuple)) else [each]))
     return [item for item in items if isinstance(item, torch.Tensor)]

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 
 from onnxscript_ops._interface import LOWEST_OPSET, ONNX_TYPES, TORCHSCRIPT, Builder, Facts, Shape, Value
 
-from . import facts, locations, private_torch
+from .. import private_torch
+from ..graph import facts, locations
+from ..private_torch import GraphContext
+from ..recovery import tensor_lists
 from .conversion import Conversion
-from .recovery import tensor_lists
 
 _ATTRIBUTE_SUFFIXES = {torch.Tensor: "t", str: "s", float: "f"}
 
@@ -19,7 +20,7 @@ _ATTRIBUTE_SUFFIXES = {torch.Tensor: "t", str: "s", float: "f"}
 class TorchScriptBuilder(Builder):
     exporter = TORCHSCRIPT
 
-    def __init__(self, g: Any, conversion: Conversion, inputs: Sequence[Any] = ()) -> None:
+    def __init__(self, g: GraphContext, conversion: Conversion, inputs: Sequence[torch.Value] = ()) -> None:
         self._g, self._conversion, self._known = g, conversion, conversion.known
         self._arguments = inputs
         self.name, self.opset, self.export = g.original_node.kind(), g.opset, conversion.export
@@ -29,14 +30,16 @@ class TorchScriptBuilder(Builder):
         self.results = [facts.read(output) for output in self._outputs]
         self.unpacks_results = self._outputs == [] or self._outputs[0].type().kind() != "ListType"
 
-    def _emit(self, op_type: str, inputs: list[Any], outputs: int, attributes: dict[str, Any]) -> Sequence[Any]:
+    def _emit(
+        self, op_type: str, inputs: list[torch.Value | None], outputs: int, attributes: dict[str, object]
+    ) -> Sequence[torch.Value]:
         if self.opset < LOWEST_OPSET and not self._has_form(op_type, inputs, attributes):
             raise self.refuse(f"opset {self.opset} lacks this {op_type}", f"Use opset_version={LOWEST_OPSET} or higher")
         named = {f"{key}_{_ATTRIBUTE_SUFFIXES.get(type(each), 'i')}": each for key, each in attributes.items()}
         made = self._g.op(op_type, *(self.none() if raw is None else raw for raw in inputs), outputs=outputs, **named)
         return made if outputs > 1 else [made]
 
-    def _has_form(self, op_type: str, inputs: list[Any], attributes: dict[str, Any]) -> bool:
+    def _has_form(self, op_type: str, inputs: list[torch.Value | None], attributes: dict[str, object]) -> bool:
         """Lowerings are written for later opsets, but many need nothing new."""
         import onnx
 
@@ -44,13 +47,22 @@ class TorchScriptBuilder(Builder):
             schema = onnx.defs.get_schema(op_type, self.opset)
         except onnx.defs.SchemaError:
             return False
-        code = ONNX_TYPES.get(facts.read(inputs[0]).dtype) if inputs else None  # type: ignore[arg-type]
-        takes_the_type = not code or f"tensor({onnx.TensorProto.DataType.Name(code).lower()})" in schema.inputs[0].types
-        return takes_the_type and len(inputs) <= schema.max_input and attributes.keys() <= schema.attributes.keys()
+        if len(inputs) > schema.max_input or not attributes.keys() <= schema.attributes.keys():
+            return False
+        if not inputs or inputs[0] is None:
+            return True
+        dtype = facts.read(inputs[0]).dtype
+        if dtype is None or dtype not in ONNX_TYPES:
+            return True
+        return f"tensor({onnx.TensorProto.DataType.Name(ONNX_TYPES[dtype]).lower()})" in schema.inputs[0].types
 
     def _emit_loop(
-        self, limits: Any, carried: Sequence[Value], body: Callable[..., list[Any]], stacked: Sequence[Facts]
-    ) -> Sequence[Any]:
+        self,
+        limits: Sequence[torch.Value],
+        carried: Sequence[Value],
+        body: Callable[..., list[torch.Value]],
+        stacked: Sequence[Facts],
+    ) -> Sequence[torch.Value]:
         outer, kinds = self._g, [Facts(each.dtype, each.shape and (None,) * len(each.shape)) for each in carried]
         node, self._g = private_torch.add_loop(
             outer, len(carried) + len(stacked), *limits, *(each.raw for each in carried)
@@ -58,7 +70,7 @@ class TorchScriptBuilder(Builder):
         try:
             block = self._g.block
             for each in (Facts(torch.int64, ()), Facts(torch.bool, ()), *kinds):
-                facts.write(block.addInputToBlock(), each)
+                facts.write(block.addInputToBlock(), each)  # type: ignore[attr-defined]
             for raw in body(*block.inputs()):
                 block.registerOutput(raw)
         finally:
@@ -68,7 +80,7 @@ class TorchScriptBuilder(Builder):
             facts.write(raw, each)
         return facts.outputs_of(node)
 
-    def tensors_in(self, sequence: Any) -> list[Value]:
+    def tensors_in(self, sequence: torch.Value) -> list[Value]:
         items = tensor_lists.elements(self._known, sequence)
         if not items:
             raise self.refuse(
@@ -76,12 +88,12 @@ class TorchScriptBuilder(Builder):
             )
         return [self.wrap(raw) for raw in items]
 
-    def none(self) -> Any:
+    def none(self) -> torch.Value:
         raw = self._g.op("prim::Constant")
         raw.setType(private_torch.none_type())
         return raw
 
-    def _facts(self, raw: Any) -> Facts:
+    def _facts(self, raw: torch.Value) -> Facts:
         return facts.read(raw)
 
     def place(self) -> str:

@@ -3,30 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
 from onnxscript_ops._interface import Facts
 
-from . import facts, private_torch
+from .. import private_torch
+from ..graph import facts
+from ..private_torch import GraphContext
+from ..recovery import inference
 from .conversion import Conversion
-from .recovery import inference
 
 
-def without_negative_axes(g: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+def without_negative_axes(g: GraphContext, given: tuple[object, ...]) -> tuple[object, ...]:
     """For a Slice with computed bounds, the exporter's inference writes outside its memory at a negative axis."""
-    if len(inputs) < 4 or not all(isinstance(each, torch.Value) for each in inputs):
-        return inputs
-    rank, axes = facts.read(inputs[0]).rank, facts.constant(inputs[3])
-    if axes is None or axes.min() >= 0 or all(facts.constant(each) is not None for each in inputs[1:3]):
-        return inputs
+    inputs = [each for each in given if isinstance(each, torch.Value)]
+    if len(inputs) < 4 or len(inputs) < len(given):
+        return given
+    x, starts, ends, axes, *steps = inputs
+    fixed_axes = facts.constant(axes)
+    has_fixed_bounds = facts.constant(starts) is not None and facts.constant(ends) is not None
+    if fixed_axes is None or fixed_axes.min() >= 0 or has_fixed_bounds:
+        return given
+    rank = facts.read(x).rank
     if rank:
-        return *inputs[:3], g.op("Constant", value_t=axes % rank), *inputs[4:]
-    return *inputs[:3], g.op("Mod", inputs[3], g.op("Size", g.op("Shape", inputs[0]))), *inputs[4:]
+        from_the_front = g.op("Constant", value_t=fixed_axes % rank)
+    else:
+        from_the_front = g.op("Mod", axes, g.op("Size", g.op("Shape", x)))
+    return x, starts, ends, from_the_front, *steps
 
 
-def after_creation(conversion: Conversion, node: Any) -> None:
+def after_creation(conversion: Conversion, node: torch.Node) -> None:
+    """Mark a draw, and add the ranks and sizes that the exporter has not inferred."""
     kind = node.kind()
     if kind == "onnx::Constant":  # half of all nodes, of which the exporter knows everything
         return
@@ -40,13 +48,21 @@ def after_creation(conversion: Conversion, node: Any) -> None:
             facts.add(output, found)
 
 
-def _mark_draw(conversion: Conversion, node: Any) -> None:
-    if not node.hasAttribute("seed"):  # a user's own symbolic may have set one
-        template = conversion.template or (facts.read(node.inputsAt(0)) if node.inputsSize() else Facts())
-        node.f_("seed", conversion.export.mark(conversion.sites.get(conversion.node), template.shape))
+def _mark_draw(conversion: Conversion, node: torch.Node) -> None:
+    """Tell Finish, through the node's seed, which of the model's draws it is."""
+    if node.hasAttribute("seed"):  # a user's own symbolic has set one
+        return
+    shape = None
+    if conversion.template is not None:
+        shape = conversion.template.shape
+    elif node.inputsSize():
+        shape = facts.shape_of(node.inputsAt(0))
+    assert conversion.node is not None
+    node.f_("seed", conversion.export.mark(conversion.sites.get(conversion.node), shape))
 
 
-def after_symbolic(conversion: Conversion, node: Any, made: Sequence[Any]) -> None:
+def after_symbolic(conversion: Conversion, node: torch.Node, made: Sequence[torch.Value | None]) -> None:
+    """Mend the types of a node's results, before the exporter copies them to the values that it has `made`."""
     if node.kind() == "onnx::Constant" and facts.is_tensor(node.output()):
         return
     if conversion.example_sizes and len(made) == 1 and made[0] is None:  # the exporter copies the node, with its types

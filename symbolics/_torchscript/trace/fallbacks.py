@@ -13,7 +13,8 @@ import torch
 
 from onnxscript_ops._interface import TORCHSCRIPT, decompositions, formulas_are_available, our_formulas, overloads_named
 
-from . import facts, private_torch
+from .. import private_torch
+from ..graph import facts
 
 
 class NeedsFormulas(BaseException):

@@ -5,35 +5,38 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 
 from onnxscript_ops._interface import Export, Host, Site, Value, streams
 
-from . import facts, locations
-from .knowledge import Knowledge
-from .recovery.example_sizes import ExampleSizes
-from .trace.probe import Inputs
+from ..graph import facts, locations
+from ..graph.probe import Inputs
+from ..recovery.example_sizes import ExampleSizes
+from ..recovery.knowledge import Knowledge
 
 
 @dataclass
 class Conversion:
     export: Export
     host: Host
-    graph: Any = None  # the one being converted
     inputs: Inputs | None = None  # of a traced graph
     weights: Mapping[str, torch.Tensor] = field(default_factory=dict)  # by the names of the graph's inputs
     example_sizes: ExampleSizes | None = None
-    rankless: set[Any] = field(default_factory=set)  # the new values that the exporter could give no rank
+    rankless: set[torch.Value] = field(default_factory=set)  # the new values that the exporter could give no rank
     known: Knowledge = field(default_factory=Knowledge)
     fixes: list[tuple[str, str, str]] = field(default_factory=list)
-    node: Any = None  # the aten node being converted
+    node: torch.Node | None = None  # the aten node being converted
     lowering: bool = False  # whether new nodes are ours or stock's
-    retyped_lists: set[Any] = field(default_factory=set)
-    sites: dict[Any, Site] = field(default_factory=dict)  # of the aten nodes that draw
+    retyped_lists: set[torch.Value] = field(default_factory=set)  # of integers, whose type we have made a tensor's
+    sites: dict[torch.Node, Site] = field(default_factory=dict)  # of the aten nodes that draw
     template: Value | None = None  # of the draw that a lowering is emitting
     has_own_draw: bool = False
+
+    @classmethod
+    def by_itself(cls, host: Host) -> Conversion:
+        """For symbolics that are called outside an export."""
+        return cls(Export(host.settings()), host)
 
     @property
     def is_traced(self) -> bool:
@@ -43,13 +46,14 @@ class Conversion:
     def unfinished(self) -> streams.Unfinished:
         return streams.Unfinished(self.export.settings)
 
-    def is_int_list(self, original: Any) -> bool:
+    def is_int_list(self, original: torch.Value) -> bool:
         return facts.is_int_list(original.type()) or original in self.retyped_lists
 
-    def record(self, node: Any, reason: str) -> None:
+    def record(self, node: torch.Node, reason: str) -> None:
+        """Note a fix for the report."""
         self.fixes.append((node.kind(), reason, locations.of_node(node)))
 
-    def record_once(self, node: Any, reason: str) -> None:
+    def record_once(self, node: torch.Node, reason: str) -> None:
         if self.export.claim((node, reason)):
             self.record(node, reason)
 

@@ -6,7 +6,7 @@ What is left to go by is the count of inputs, and which of them are None or list
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ import torch
 
 from onnxscript_ops._interface import Facts, Literal, Value, aten
 
-from . import facts
+from ..graph import facts
 from .builder import TorchScriptBuilder
 from .conversion import Conversion
 
@@ -31,24 +31,30 @@ class Parameter:
 
 
 def parameters_of(overload: str) -> list[Parameter] | None:
+    """None if this torch lacks the overload."""
     name, _, suffix = overload.partition(".")
     for schema in aten.schemas(name):
         if schema.overload_name == suffix:
-            optional = [argument.type.kind() == "OptionalType" for argument in schema.arguments]
-            return [
-                Parameter(argument.name, str(argument.type.getElementType() if own else argument.type), own)
-                for argument, own in zip(schema.arguments, optional)
-            ]
+            return list(map(_parameter, schema.arguments))
     return None
 
 
-def matches(conversion: Conversion, parameters: list[Parameter], node: Any, inputs: tuple[Any, ...]) -> bool:
+def _parameter(argument: torch.Argument) -> Parameter:
+    if argument.type.kind() == "OptionalType":
+        return Parameter(argument.name, str(argument.type.getElementType()), optional=True)
+    return Parameter(argument.name, str(argument.type), optional=False)
+
+
+def matches(
+    conversion: Conversion, parameters: list[Parameter], node: torch.Node, inputs: Sequence[torch.Value]
+) -> bool:
     return len(parameters) == len(inputs) and all(
         _fits(conversion, *each) for each in zip(parameters, facts.inputs_of(node), inputs)
     )
 
 
-def _fits(conversion: Conversion, parameter: Parameter, original: Any, raw: Any) -> bool:
+def _fits(conversion: Conversion, parameter: Parameter, original: torch.Value, raw: torch.Value) -> bool:
+    """`original` is the node's own input, and `raw` what the exporter has made of that."""
     wanted, kind, producer = parameter.type, original.type().kind(), raw.node()
     if kind == "GeneratorType":
         return wanted == "Generator"
@@ -63,12 +69,18 @@ def _fits(conversion: Conversion, parameter: Parameter, original: Any, raw: Any)
         return conversion.is_int_list(original)
     if wanted == "str":
         return kind == "StringType"
-    return kind == "ListType" if wanted == "List[float]" else wanted != "Generator"
+    if wanted == "List[float]":
+        return kind == "ListType"
+    return wanted != "Generator"
 
 
 def bind(
-    b: TorchScriptBuilder, parameters: list[Parameter], node: Any, inputs: tuple[Any, ...], names: Container[str] | None
-) -> dict[str, Any]:
+    b: TorchScriptBuilder,
+    parameters: list[Parameter],
+    node: torch.Node,
+    inputs: Sequence[torch.Value],
+    names: Container[str] | None,
+) -> dict[str, object]:
     """The arguments in `names`, or all of them if that is None."""
     return {
         parameter.name: _convert(b, parameter, node.inputsAt(position), raw)
@@ -77,7 +89,8 @@ def bind(
     }
 
 
-def _convert(b: TorchScriptBuilder, parameter: Parameter, original: Any, raw: Any) -> Any:
+def _convert(b: TorchScriptBuilder, parameter: Parameter, original: torch.Value, raw: torch.Value) -> object:
+    """Into what a lowering takes: a Python value where that is fixed at export, and otherwise a `Value`."""
     if parameter.type == "Generator" and original.type().kind() == "GeneratorType":
         return GENERATOR
     if raw.node().mustBeNone() or parameter.type == "Device":
@@ -95,10 +108,12 @@ def _convert(b: TorchScriptBuilder, parameter: Parameter, original: Any, raw: An
         if isinstance(value, Value):
             raise b.refuse("its dtype is chosen at run time", "Pass a constant dtype, or export by tracing")
         return facts.DTYPES_BY_CODE.get(value, value)
-    return bool(value) if parameter.type == "bool" and not isinstance(value, Value) else value
+    if parameter.type == "bool" and not isinstance(value, Value):
+        return bool(value)
+    return value
 
 
-def int_list(b: TorchScriptBuilder, raw: Any) -> Any:
+def int_list(b: TorchScriptBuilder, raw: torch.Value) -> Any:
     if raw.node().kind() == "prim::ListConstruct":
         return [_number(b, item) for item in facts.inputs_of(raw.node())]
     value = facts.constant(raw)
@@ -108,21 +123,23 @@ def int_list(b: TorchScriptBuilder, raw: Any) -> Any:
     return Value(b, raw, Facts(known.dtype or torch.int64, known.shape))
 
 
-def _number(b: TorchScriptBuilder, raw: Any) -> Any:
+def _number(b: TorchScriptBuilder, raw: torch.Value) -> Any:
     value = facts.constant(raw)
     if isinstance(value, str):
         return value
     return value.item() if value is not None and value.numel() == 1 else b.wrap(raw)
 
 
-def as_scalars(b: TorchScriptBuilder, parameters: list[Parameter], arguments: dict[str, Any]) -> dict[str, Any]:
+def as_scalars(b: TorchScriptBuilder, parameters: list[Parameter], arguments: dict[str, object]) -> dict[str, object]:
     """Stock leaves some run-time numbers with shape [1]; lowerings expect rank 0, and int64 integers."""
 
-    def scalar(item: Any, is_int: bool) -> Any:
+    def scalar(item: object, is_int: bool) -> object:
         if not isinstance(item, Value):
             return item
-        item = item if item.rank == 0 else b.reshape(item, [])
-        item = b.cast(item, torch.int64) if is_int else item
+        if item.rank != 0:
+            item = b.reshape(item, [])
+        if is_int:
+            item = b.cast(item, torch.int64)
         return Value(b, item.raw, Facts(item.dtype, ()))
 
     result = dict(arguments)

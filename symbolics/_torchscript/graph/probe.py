@@ -1,0 +1,220 @@
+"""Finding out which numbers of a trace change with the input, by running its graph on shapes alone at other sizes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from onnxscript_ops._interface import Shape, Sizes
+
+from .. import private_torch
+from . import facts
+from .shape_run import UNKNOWN, Program, ShapeRun, Step
+
+SIZED_BY_DATA = {
+    f"aten::{name}"
+    for name in "nonzero nonzero_numpy argwhere masked_select _unique _unique2 unique_dim unique_consecutive".split()
+} | {"torchvision::nms", "aten::Int", "aten::ScalarImplicit"}
+# Doubling keeps sizes divisible, one more changes the remainders, and the extremes cross most thresholds.
+_RESIZES: tuple[Callable[[int], int], ...] = (lambda n: 2 * n, lambda n: n + 1, lambda n: 1024 * n, lambda n: 2)
+_COUNTS = (0, 1, 2**16)  # that are tried for a size that comes from the data
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A traced graph's inputs, by position."""
+
+    fed: Mapping[int, Mapping[int, str]]  # for each tensor that the caller passes, its dynamic axes and their names
+    stored: Mapping[int, torch.Tensor]  # the values of the others
+
+
+class Probe:
+    """Knows all the graph's nodes, unless `nodes` are given. Then more may follow through `extend`."""
+
+    def __init__(self, graph: torch.Graph, inputs: Inputs, nodes: Sequence[torch.Node] | None = None) -> None:
+        self._graph = graph  # which must outlive its nodes
+        graph_inputs = list(graph.inputs())
+        fed = {graph_inputs[position]: axes for position, axes in inputs.fed.items()}
+        stored = {graph_inputs[position]: tensor for position, tensor in inputs.stored.items()}
+        self._program = Program(fed, stored)
+        self._runs: dict[tuple[int | None, ...], ShapeRun] = {}
+        self._from_data = set(fed)  # the values that hang on the elements of an input
+        self._has_counts = False  # whether some size comes from the data
+
+        self.steps: dict[torch.Node, Step] = {}  # in program order
+        self.from_sizes = {value for value, axes in fed.items() if axes}  # the values that hang on a dynamic size
+        self.sizes = _example_sizes(fed)
+        if nodes is None:
+            nodes = list(facts.all_nodes(graph))
+        self.extend(nodes)
+
+    def extend(self, nodes: Sequence[torch.Node]) -> None:
+        """Take in nodes that come after those known so far."""
+        for node in nodes:
+            kind = node.kind()
+            if kind == "prim::Constant":  # most nodes are
+                step = Step(node, kind, [], [node.output()], len(self.steps))
+            else:
+                step = Step(node, kind, facts.inputs_of(node), facts.outputs_of(node), len(self.steps))
+            self.steps[node] = step
+            if step.inputs:
+                self._follow(step)
+            self._program.add(step)
+
+    def _follow(self, step: Step) -> None:
+        """Note what a step's outputs hang on."""
+        reads_data = step.kind not in facts.READS_NO_ELEMENTS and not self._from_data.isdisjoint(step.inputs)
+        if reads_data or step.draws:
+            self._from_data.update(step.outputs)
+        step.is_sized_by_data = reads_data and not self._from_data.isdisjoint(_inputs_that_set_sizes(step))
+        self._has_counts |= step.is_sized_by_data
+        step.varying_inputs = self.from_sizes.intersection(step.inputs)
+        step.varies = step.is_sized_by_data or bool(step.varying_inputs)
+        if step.varies:
+            self.from_sizes.update(step.outputs)
+
+    # The sizes that are tried
+
+    def _all_at_once(self, resize: Callable[[int], int]) -> Sizes:
+        """Axes of different names must often be equal."""
+        return {name: resize(size) for name, size in self.sizes.items()}
+
+    @functools.cached_property
+    def samples(self) -> list[Sizes]:
+        """The example's sizes, then all axes changed together, and then each alone."""
+        samples = [self.sizes, *map(self._all_at_once, (*_RESIZES, _far_beyond))]
+        if len(self.sizes) > 1:
+            samples += [{**self.sizes, name: max(2 * size, 2)} for name, size in self.sizes.items()]
+        return samples
+
+    @functools.cached_property
+    def _extremes(self) -> list[Sizes]:
+        """Each axis is huge in one of them, and small in another."""
+        small = dict.fromkeys(self.sizes, 2)
+        extremes: list[Sizes] = [{**small, name: _far_beyond(size) + 1} for name, size in self.sizes.items()]
+        if len(extremes) <= 1:
+            extremes.append(small)
+        return extremes
+
+    def _change_every_axis(self, samples: Collection[Sizes]) -> bool:
+        """A run in which an axis has the example's size says nothing about that axis."""
+        return all(any(sizes[name] != size for sizes in samples) for name, size in self.sizes.items())
+
+    def _run_at(self, sizes: Sizes, wanted: Iterable[torch.Value], count: int | None = None) -> ShapeRun:
+        key = (count, *(sizes[name] for name in self.sizes))
+        if key not in self._runs:
+            self._runs[key] = ShapeRun(self._program, sizes, count)
+        self._runs[key].compute(wanted)
+        return self._runs[key]
+
+    # Numbers
+
+    def number_at(self, value: torch.Value, sizes: Sizes) -> float | None:
+        """None where the graph fails at these sizes, or the number hangs on the data."""
+        with private_torch.not_tracing():
+            number = self._run_at(sizes, [value]).number(value)
+            if number is UNKNOWN and self._has_counts:
+                number = self._number_for_any_count(value, sizes)
+        if isinstance(number, (int, float)):
+            return number
+        return None
+
+    def _number_for_any_count(self, value: torch.Value, sizes: Sizes) -> object:
+        """The width of `boxes[mask]` is the same however many boxes there are."""
+        first, *others = [self._run_at(sizes, [value], count).number(value) for count in _COUNTS]
+        if all(other == first for other in others):
+            return first
+        return UNKNOWN
+
+    def static_number(self, value: torch.Value) -> float | None:
+        """A quick answer for most sizes, from the fewest runs that give one. None if it takes more."""
+        example = _size_in_the_example(value.node())
+        if example is not None and all(self.number_at(value, sizes) == example for sizes in self._extremes):
+            return example
+        return None
+
+    def varying(self, values: Iterable[torch.Value]) -> set[torch.Value]:
+        """Those of `values` that hang on the input's elements, or are not seen to stay at every dynamic size."""
+        asked = set(values)
+        from_data = asked & self._from_data
+        from_sizes_alone = (asked & self.from_sizes) - from_data
+        return from_data | {value for value in from_sizes_alone if not self._stays(value)}
+
+    def _stays(self, value: torch.Value) -> bool:
+        example = self.number_at(value, self.sizes)
+        if example is None:
+            return False
+        agreeing = []
+        for sizes in self.samples[1:]:
+            number = self.number_at(value, sizes)
+            if number is None:
+                continue
+            if number != example:
+                return False
+            agreeing.append(sizes)
+        return self._change_every_axis(agreeing)
+
+    # Shapes
+
+    def run_everything(self) -> None:
+        """After this, `static_sizes` does not look at the graph's nodes."""
+        for resize in _RESIZES:
+            self._run_at(self._all_at_once(resize), self.from_sizes)
+
+    def static_sizes(self, value: torch.Value, example: Shape) -> Shape:
+        """The example's shape, with None for each size that is not seen to stay the same."""
+        if value not in self.from_sizes:
+            return example
+        tried, shapes = [], []
+        for sizes in map(self._all_at_once, _RESIZES):
+            result = self._run_at(sizes, [value]).value(value)
+            if isinstance(result, torch.Tensor):
+                tried.append(sizes)
+                shapes.append(tuple(result.shape))
+        keeps_its_rank = all(len(shape) == len(example) for shape in shapes)
+        if not tried or not self._change_every_axis(tried) or not keeps_its_rank:
+            return (None,) * len(example)
+        return facts.common_shape([example, *shapes])
+
+
+def _example_sizes(fed: Mapping[torch.Value, Mapping[int, str]]) -> Sizes:
+    sizes = {}
+    for value, axes in fed.items():
+        shape = facts.shape_of(value) or ()
+        sizes.update({name: shape[axis] or 0 for axis, name in axes.items()})
+    return sizes
+
+
+def _inputs_that_set_sizes(step: Step) -> list[torch.Value]:
+    """Those whose elements decide the size of the result, as a mask does."""
+    kind, inputs = step.kind, step.inputs
+    if kind == "aten::index":
+        indices = facts.inputs_of(inputs[1].node())
+        return [index for index in indices if facts.read(index).dtype == torch.bool]
+    if kind == "aten::repeat_interleave":
+        if facts.is_tensor(inputs[1]):  # (input, repeats, ...)
+            return [inputs[1]]
+        if len(inputs) == 2:  # (repeats, output_size)
+            return [inputs[0]]
+    is_like_nonzero = kind == "aten::where" and len(inputs) == 1
+    if kind in SIZED_BY_DATA or is_like_nonzero:
+        return inputs
+    return []
+
+
+def _far_beyond(size: int) -> int:
+    """Past any length at which a model cuts its input."""
+    return 2**16 * max(size, 1)
+
+
+def _size_in_the_example(node: torch.Node) -> int | None:
+    """For a node such as `x.size(1)`."""
+    if node.kind() != "aten::size" or node.inputsSize() != 2:
+        return None
+    shape, axis = facts.shape_of(node.inputsAt(0)), node.inputsAt(1).toIValue()
+    if shape and isinstance(axis, int):
+        return shape[axis]
+    return None
