@@ -39,7 +39,9 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
 OnVerified = Callable[[str, Verification], None]  # takes the name of the file first
-_OLDEST, _FIRST_DYNAMO, _NEWEST = (1, 13), (2, 6), (2, 16)
+_OLDEST = (1, 13)
+_FIRST_DYNAMO = (2, 6)
+_NEWEST = (2, 16)
 
 
 @dataclass(eq=False)
@@ -123,7 +125,8 @@ def block(settings: Settings, verifies: bool = False, on_verified: OnVerified | 
 
 def _set(settings: Settings | None, verifies: bool) -> None:
     with _lock:
-        _layers[-1].settings, _layers[-1].verifies = settings, verifies
+        _layers[-1].settings = settings
+        _layers[-1].verifies = verifies
         _match_hooks_to_layers()
 
 
@@ -180,7 +183,8 @@ class _Host:
         listeners = [layer.on_verified for layer in layers if layer.on_verified is not None]
         if not layers[-1].verifies and not listeners:
             return
-        name, result = exports.name_of(exported), exports.verify_an_export(exported)
+        name = exports.name_of(exported)
+        result = exports.verify_an_export(exported)
         for listener in listeners:
             listener(name, result)
         if not layers[-1].verifies:

@@ -57,12 +57,16 @@ class Report:
             for (operator, reason), fixes in groups.items()
         ]
         total = sum(self._counts.values())
-        heading = f"symbolics: {total} {'fix' if total == 1 else 'fixes'} applied"
+        noun = "fix" if total == 1 else "fixes"
+        heading = f"symbolics: {total} {noun} applied"
         heading += ", and an export failed" if self._has_a_failure else ""
         return f"{heading}\n{table(('operator', 'count', 'reason', 'where'), rows)}"
 
 
 def _places(fixes: list[Fix]) -> str:
     places = [fix.where for fix in fixes if fix.where]
-    more = [f"and {len(places) - _PLACES_SHOWN} more"] if len(places) > _PLACES_SHOWN else []
+    if len(places) > _PLACES_SHOWN:
+        more = [f"and {len(places) - _PLACES_SHOWN} more"]
+    else:
+        more = []
     return ", ".join(places[:_PLACES_SHOWN] + more)

@@ -33,7 +33,8 @@ class Tracer(Protocol):
 class RealParts(torch.overrides.TorchFunctionMode):
     def __init__(self, tracer: Tracer, not_tracing: Callable[[], AbstractContextManager[object]]) -> None:
         super().__init__()
-        self._tracer, self._not_tracing = tracer, not_tracing
+        self._tracer = tracer
+        self._not_tracing = not_tracing
         self._pairs: dict[int, tuple[torch.Tensor, Pair]] = {}  # by the id of what stands for each
         self._copies: list[tuple[list[torch.Tensor], list[int]]] = []  # where PyTorch gives a view, with the writes
 
@@ -66,7 +67,9 @@ class RealParts(torch.overrides.TorchFunctionMode):
                 f"{name} in {_where()} cannot be exported: a trace cannot make this call on complex "
                 "numbers. Work on the real and imaginary parts, or use dynamo=True."
             ) from error
-        return tuple(map(self._standing_for, made)) if type(made) is tuple else self._standing_for(made)
+        if type(made) is tuple:
+            return tuple(map(self._standing_for, made))
+        return self._standing_for(made)
 
     def _call(self, func: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if name in rules.BY_PARTS and args and isinstance(args[0], Pair) and "dtype" not in kwargs:
@@ -75,7 +78,9 @@ class RealParts(torch.overrides.TorchFunctionMode):
             is_made_real = kwargs.get("dtype") is not None and not kwargs["dtype"].is_complex
             real_kwargs = {key: rules.in_real_terms(each) for key, each in kwargs.items()}
             real = func(*map(rules.in_real_terms, args), **real_kwargs)
-            return real if is_made_real else as_pair(real)
+            if is_made_real:
+                return real
+            return as_pair(real)
         if name in rules.OF_THE_REAL_PART:
             return func(args[0].real, *args[1:], **kwargs)
         if name in rules.RULES:
@@ -85,11 +90,13 @@ class RealParts(torch.overrides.TorchFunctionMode):
             return made
         if name.removesuffix("_") not in rules.RULES:
             raise NotImplementedError
-        written, made = args[0], rules.RULES[name.removesuffix("_")](*args, **kwargs)
+        written = args[0]
+        made = rules.RULES[name.removesuffix("_")](*args, **kwargs)
         return Pair(written.real.copy_(made.real), written.imag.copy_(made.imag))
 
     def _note_a_copy(self, source: Pair, copy: Pair | torch.Tensor) -> None:
-        tensors = [source.real, source.imag, *([copy.real, copy.imag] if isinstance(copy, Pair) else [copy])]
+        copies = [copy.real, copy.imag] if isinstance(copy, Pair) else [copy]
+        tensors = [source.real, source.imag, *copies]
         writable = [each for each in tensors if not each.is_inference()]
         self._copies.append((writable, [each._version for each in writable]))
 
@@ -114,7 +121,9 @@ class RealParts(torch.overrides.TorchFunctionMode):
 
     def _as_result(self, leaf: Leaf) -> object:
         item = self._as_pair(leaf)
-        return torch.stack([item.real, item.imag], -1) if isinstance(item, Pair) else item
+        if not isinstance(item, Pair):
+            return item
+        return torch.stack([item.real, item.imag], -1)
 
     def _standing_for(self, made: object) -> object:
         if not isinstance(made, Pair):

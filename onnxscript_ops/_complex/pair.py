@@ -34,15 +34,20 @@ Operand = Union[Pair, Tensor, complex]
 def of_parts(real: Tensor, imag: Tensor) -> Pair:
     """New tensors, which can be written to."""
     dtype = torch.result_type(real, imag)
-    dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
-    real, imag = real.to(dtype), imag.to(dtype)
+    if not dtype.is_floating_point:
+        dtype = torch.get_default_dtype()
+    real = real.to(dtype)
+    imag = imag.to(dtype)
     return Pair(real + torch.zeros_like(imag), imag + torch.zeros_like(real))
 
 
 def as_pair(x: Pair | Tensor) -> Pair:
     if isinstance(x, Pair):
         return x
-    real = x if x.is_floating_point() else x.to(torch.get_default_dtype())
+    if x.is_floating_point():
+        real = x
+    else:
+        real = x.to(torch.get_default_dtype())
     return Pair(real, torch.zeros_like(real))
 
 
@@ -63,7 +68,8 @@ def product(multiply: Callable[..., Tensor], operands: Sequence[Operand]) -> Pai
     for chosen in itertools.product(*choices):
         power_of_i = sum(power for power, _ in chosen)
         term = multiply(*(part for _, part in chosen))
-        signed, part = -term if power_of_i % 4 > 1 else term, power_of_i % 2
+        signed = -term if power_of_i % 4 > 1 else term
+        part = power_of_i % 2
         sums[part] = sums[part] + signed if part in sums else signed
     return Pair(sums[0], sums[1])
 

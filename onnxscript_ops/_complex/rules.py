@@ -33,8 +33,11 @@ FACTORIES = frozenset("zeros ones empty eye zeros_like ones_like empty_like new_
 def by_parts(function: Function, z: Pair, *args: Any, **kwargs: Any) -> Pair | tuple[Pair, ...]:
     if any(isinstance(each, torch.dtype) for each in (*args, *kwargs.values())):
         raise NotImplementedError
-    real, imag = function(z.real, *args, **kwargs), function(z.imag, *args, **kwargs)
-    return Pair(real, imag) if isinstance(real, Tensor) else tuple(map(Pair, real, imag))
+    real = function(z.real, *args, **kwargs)
+    imag = function(z.imag, *args, **kwargs)
+    if isinstance(real, Tensor):
+        return Pair(real, imag)
+    return tuple(map(Pair, real, imag))
 
 
 def _sum(combine: Function, input: Operand, other: Operand) -> Pair:
@@ -43,7 +46,11 @@ def _sum(combine: Function, input: Operand, other: Operand) -> Pair:
 
 
 def _quotient(input: Operand, other: Operand) -> Pair:
-    inverse = reciprocal(other) if isinstance(other, Pair) else 1 / other
+    inverse: Operand
+    if isinstance(other, Pair):
+        inverse = reciprocal(other)
+    else:
+        inverse = 1 / other
     return product(operator.mul, [input, inverse])
 
 
@@ -58,7 +65,10 @@ def _angle(input: Pair) -> Tensor:
 
 
 def _einsum(equation: str, *operands: Any) -> Pair:
-    flat = operands[0] if isinstance(operands[0], (list, tuple)) else operands
+    if isinstance(operands[0], (list, tuple)):
+        flat = operands[0]
+    else:
+        flat = operands
     return product(functools.partial(torch.einsum, equation), flat)
 
 
@@ -86,7 +96,8 @@ def _to(input: Pair | Tensor, *args: Any, **kwargs: Any) -> Pair | Tensor:
     given = [*args, *kwargs.values()]
     dtypes = [each.dtype if isinstance(each, Tensor) else each for each in given]
     is_made_real = any(isinstance(each, torch.dtype) and not each.is_complex for each in dtypes)
-    args, kwargs = tuple(map(in_real_terms, args)), {name: in_real_terms(each) for name, each in kwargs.items()}
+    args = tuple(map(in_real_terms, args))
+    kwargs = {name: in_real_terms(each) for name, each in kwargs.items()}
     z = as_pair(input).each(lambda part: part.to(*args, **kwargs))
     return z.real if is_made_real else z
 
@@ -99,7 +110,9 @@ def in_real_terms(argument: Any) -> Any:
 
 def _like(reshape: Function, input: Pair | Tensor, other: Pair | Tensor) -> Pair | Tensor:
     shape = in_real_terms(other).shape
-    return input.each(lambda part: reshape(part, shape)) if isinstance(input, Pair) else reshape(input, shape)
+    if isinstance(input, Pair):
+        return input.each(lambda part: reshape(part, shape))
+    return reshape(input, shape)
 
 
 def _bilinear(multiply: Function) -> Function:

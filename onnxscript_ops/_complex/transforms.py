@@ -14,7 +14,10 @@ from .pair import Pair, as_pair
 
 
 def ifft(input: Pair | Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Pair:
-    z = as_pair(input) if n is None else as_pair(input).each(lambda part: _with_length(part, dim, n))
+    if n is None:
+        z = as_pair(input)
+    else:
+        z = as_pair(input).each(lambda part: _with_length(part, dim, n))
     # The operator divides by the length.
     scale = _length(z.real, dim) ** {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}[norm]
     result = operator(INVERSE_DFT)(torch.stack([z.real, z.imag], -1), dim % z.real.dim())
@@ -33,7 +36,8 @@ def rfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = 
 def irfft(input: Pair | Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
     """The upper half of the spectrum is the conjugate of the lower, mirrored."""
     z = as_pair(input)
-    n = 2 * (z.real.size(dim) - 1) if n is None else n
+    if n is None:
+        n = 2 * (z.real.size(dim) - 1)
     places = torch.arange(n, device=z.real.device)
     sources = torch.minimum(places, n - places)
     whole = z.each(lambda part: _with_length(part, dim, n // 2 + 1).index_select(dim, sources))
@@ -50,10 +54,16 @@ def _along_axes(
     dim: Sequence[int] | int | None = None,
     norm: str | None = None,
 ) -> Pair | Tensor:
-    axes = [dim] if isinstance(dim, int) else dim or usual_axes or range(-len(s or as_pair(input).real.shape), 0)
+    axes: Sequence[int]
+    if isinstance(dim, int):
+        axes = [dim]
+    else:
+        axes = dim or usual_axes or range(-len(s or as_pair(input).real.shape), 0)
     lengths = [None if isinstance(each, int) and each == -1 else each for each in s or [-1] * len(axes)]
     steps = list(zip([*[others] * (len(axes) - 1), last], lengths, axes))
-    for transform, length, axis in steps[::-1] if last is rfft else steps:  # which needs a real input
+    if last is rfft:  # which needs a real input
+        steps.reverse()
+    for transform, length, axis in steps:
         input = transform(input, length, axis, norm)
     return input
 
@@ -74,14 +84,18 @@ def stft(
     if isinstance(input, Pair) or isinstance(window, Pair) or align_to_window:
         raise NotImplementedError
     width = win_length or n_fft
-    window = input.new_ones(width) if window is None else window
+    if window is None:
+        window = input.new_ones(width)
     window = functional.pad(window, [(n_fft - width) // 2, (n_fft - width + 1) // 2])
     if center:
         input = functional.pad(input.unsqueeze(-2), [n_fft // 2] * 2, pad_mode).select(-2, 0)
     frames = input.unfold(-1, n_fft, hop_length or n_fft // 4) * window
     transform = fft if onesided is False else rfft
-    spectrum = transform(frames, norm="ortho" if normalized else None).each(lambda part: part.transpose(-1, -2))
-    return spectrum if return_complex else torch.stack([spectrum.real, spectrum.imag], -1)
+    norm = "ortho" if normalized else None
+    spectrum = transform(frames, norm=norm).each(lambda part: part.transpose(-1, -2))
+    if return_complex:
+        return spectrum
+    return torch.stack([spectrum.real, spectrum.imag], -1)
 
 
 def _length(x: Tensor, dim: int) -> Tensor:

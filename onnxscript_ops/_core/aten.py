@@ -16,7 +16,8 @@ def torch_version() -> tuple[int, int]:
 
 
 def schemas(name: str) -> list[Any]:
-    return torch._C._jit_get_schemas_for_operator(name if "::" in name else f"aten::{name}")
+    qualified = name if "::" in name else f"aten::{name}"
+    return torch._C._jit_get_schemas_for_operator(qualified)
 
 
 def schema_of(overload: Any) -> Any:

@@ -100,9 +100,11 @@ class Builder(abc.ABC):
         return Value(self, raw, self._facts(raw))
 
     def op(self, op_type: str, *inputs: Operand | None, **attributes: Any) -> Value:
+        """One ONNX node. A number takes the dtype of the first value among the inputs; None leaves an input out."""
         return self.multi_op(op_type, 1, *inputs, **attributes)[0]
 
     def multi_op(self, op_type: str, outputs: int, *inputs: Operand | None, **attributes: Any) -> list[Value]:
+        """As `op`, for a node with several outputs."""
         operands = inputs[1:] if op_type == "Where" else inputs
         lead = next((x for x in operands if isinstance(x, Value)), None)
         raws = [None if x is None else self.like(x, lead).raw for x in inputs]
@@ -113,7 +115,8 @@ class Builder(abc.ABC):
             dtype = torch.int64
         for key, attribute in attributes.items():
             if isinstance(attribute, torch.dtype):
-                dtype, attributes[key] = attribute, ONNX_TYPES[attribute]
+                dtype = attribute
+                attributes[key] = ONNX_TYPES[attribute]
             elif isinstance(attribute, torch.Tensor):
                 dtype = attribute.dtype
         made = self._emit(op_type, raws, outputs, attributes)
@@ -123,7 +126,8 @@ class Builder(abc.ABC):
         if dtype == torch.bfloat16:  # numpy, which carries dynamo's constants, has none
             return self.cast(self.const(data, torch.float32), dtype)
         # Only scalars are shared: TorchScript's constant folder changes lists of axes in place.
-        if (key := (repr(data), dtype)) not in self._constants or isinstance(data, list):
+        key = (repr(data), dtype)
+        if key not in self._constants or isinstance(data, list):
             tensor = torch.tensor(data, dtype=dtype, device="cpu")
             self._constants[key] = self.op("Constant", value=tensor).raw, Facts(dtype, tuple(tensor.shape))
         return Value(self, *self._constants[key])
@@ -134,7 +138,9 @@ class Builder(abc.ABC):
         return {}
 
     def refuse(self, cause: str, way_out: str) -> UnsupportedError:
-        where = f" in {place}" if (place := self.place()) else ""
+        """The error to raise for arguments that cannot be exported right."""
+        place = self.place()
+        where = f" in {place}" if place else ""
         return UnsupportedError(f"{self.name}{where} cannot be exported: {cause}. {way_out}.")
 
     def refuse_if_strict(self, cause: str, way_out: str) -> None:
@@ -150,14 +156,16 @@ class Builder(abc.ABC):
     ) -> Sequence[Value]:
         """`carried = step(i, *carried)` for each i below `count`. Their shapes and dtypes must stay."""
         if not isinstance(count, Value) and count <= most_unrolled:
-            return functools.reduce(lambda values, number: step(number, *values), range(count), carried)
+            for number in range(count):
+                carried = step(number, *carried)
+            return carried
         facts = [Facts(each.dtype, each.shape) for each in carried]
         return [Value(self, *each) for each in zip(self._loop(count, carried, step, ()), facts)]
 
     def stack(self, count: Int, step: Callable[[Value], Value], dtype: torch.dtype, rank: int) -> Value:
         """`step(i)` for each i below `count`, along a new first axis. Each has that dtype and rank."""
-        (raw,) = self._loop(count, (), lambda number: [step(number)], [Facts(dtype, (None,) * rank)])
-        return Value(self, raw, Facts(dtype, (None,) * (rank + 1)))
+        (stacked,) = self.scan(count, (), lambda number: [step(number)], Facts(dtype, (None,) * rank))
+        return stacked
 
     def scan(
         self, count: Int, carried: Sequence[Value], step: Callable[..., Sequence[Value]], each: Facts
@@ -169,7 +177,8 @@ class Builder(abc.ABC):
     def _loop(
         self, count: Int, carried: Sequence[Value], step: Callable[..., Sequence[Value]], stacked: Sequence[Facts]
     ) -> Sequence[Any]:
-        facts, outer = [Facts(each.dtype, each.shape) for each in carried], dict(self._constants)
+        facts = [Facts(each.dtype, each.shape) for each in carried]
+        outer = dict(self._constants)
 
         def body(number: Any, going: Any, *raws: Any) -> list[Any]:
             own = (Value(self, *each) for each in zip(raws, facts))
@@ -187,11 +196,15 @@ class Builder(abc.ABC):
     def cast(self, x: Operand, dtype: torch.dtype) -> Value:
         if not isinstance(x, Value):
             return self.const(x, dtype)
-        return x if x.dtype == dtype else Value(self, self.op("Cast", x, to=dtype).raw, Facts(dtype, x.shape))
+        if x.dtype == dtype:
+            return x
+        return Value(self, self.op("Cast", x, to=dtype).raw, Facts(dtype, x.shape))
 
     def cast_operand(self, x: Operand, dtype: torch.dtype) -> Operand:
         """Cast a value, but leave a number as it is, so that Python can still compute with it."""
-        return self.cast(x, dtype) if isinstance(x, Value) else x
+        if not isinstance(x, Value):
+            return x
+        return self.cast(x, dtype)
 
     def cast_like(self, x: Value, model: Value) -> Value:
         if model.dtype is not None:
@@ -205,8 +218,11 @@ class Builder(abc.ABC):
         if isinstance(x, Value):
             return x
         if model is None:
-            return self.const(x, torch.float32 if isinstance(x, float) else torch.int64)
-        return self.const(x, model.dtype) if model.dtype else self.cast_like(self.const(x, torch.float64), model)
+            dtype = torch.float32 if isinstance(x, float) else torch.int64
+            return self.const(x, dtype)
+        if model.dtype:
+            return self.const(x, model.dtype)
+        return self.cast_like(self.const(x, torch.float64), model)
 
     # Sizes. Each is a Python int where the size is static, so that arithmetic on it emits nothing.
 
@@ -220,17 +236,22 @@ class Builder(abc.ABC):
 
     def size(self, x: Value, axis: int) -> Int:
         static = x.static_size(axis)
-        return self.gather(self.op("Shape", x), axis) if static is None else static
+        if static is not None:
+            return static
+        return self.gather(self.op("Shape", x), axis)
 
     def sizes(self, x: Value) -> list[Int]:
         return [self.size(x, axis) for axis in range(self.rank(x))]
 
     def shape(self, x: Value, start: int = 0, end: int = END) -> Ints:
+        """`x.shape[start:end]`: a list if those sizes are all static, and otherwise a 1-D value."""
         if x.shape is not None and None not in x.shape[start:end]:
             return [size for size in x.shape[start:end] if size is not None]
         # TorchScript's constant folder ignores the `end` attribute of Shape.
         whole = self.op("Shape", x)
-        return whole if (start, end) == (0, END) else self.slice(whole, 0, start, end)
+        if (start, end) == (0, END):
+            return whole
+        return self.slice(whole, 0, start, end)
 
     def product(self, sizes: Ints) -> Int:
         if isinstance(sizes, Value):
@@ -239,8 +260,12 @@ class Builder(abc.ABC):
 
     def settle(self, x: Int) -> Int:
         """Replace a run-time integer with its value where that is fixed at export."""
-        known = self.known_ints(x) if isinstance(x, Value) else None
-        return x if not known or known[0] is None else known[0]
+        known = None
+        if isinstance(x, Value):
+            known = self.known_ints(x)
+        if not known or known[0] is None:
+            return x
+        return known[0]
 
     def items(self, sizes: Ints) -> list[Int] | None:
         """The elements of an `int[]`, or None if even their number is not known."""
@@ -261,7 +286,10 @@ class Builder(abc.ABC):
             for item in part:
                 if isinstance(item, Value):
                     number = self.cast(item, torch.int64)
-                    pieces.append(self.unsqueeze(number, [0]) if item.rank == 0 else self.reshape(number, [1]))
+                    if item.rank == 0:
+                        pieces.append(self.unsqueeze(number, [0]))
+                    else:
+                        pieces.append(self.reshape(number, [1]))
                 elif pieces and isinstance(pieces[-1], list):
                     pieces[-1].append(item)
                 else:
@@ -277,7 +305,9 @@ class Builder(abc.ABC):
 
     def reshape_exactly(self, x: Value, *parts: Ints) -> Value:
         """Reshape to sizes without -1, among which 0 means an empty axis (from opset 14)."""
-        return self.op("Reshape", x, self.vector(*parts), **({"allowzero": 1} if self.opset >= 14 else {}))
+        if self.opset >= 14:
+            return self.op("Reshape", x, self.vector(*parts), allowzero=1)
+        return self.reshape(x, *parts)
 
     def expand(self, x: Value, *parts: Ints) -> Value:
         return self.op("Expand", x, self.vector(*parts))
@@ -289,7 +319,9 @@ class Builder(abc.ABC):
         return self.op("Range", self.const(0), self.cast(end, torch.int64), self.const(1))
 
     def concat(self, values: Sequence[Value], axis: int) -> Value:
-        return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
+        if len(values) == 1:
+            return values[0]
+        return self.op("Concat", *values, axis=axis)
 
     def gather(self, x: Value, indices: Int, axis: int = 0) -> Value:
         return self.op("Gather", x, self.cast(indices, torch.int64), axis=axis)
@@ -298,14 +330,21 @@ class Builder(abc.ABC):
         return self.op("Slice", x, self.vector([start]), self.vector([end]), self.const([axis]))
 
     def resize(self, x: Value, scales: Value | None = None, sizes: Value | None = None, **attributes: Any) -> Value:
-        absent = None if self.opset >= 13 else self.const([], torch.float32)
-        return self.op("Resize", x, absent, scales or absent, *([sizes] if sizes else []), **attributes)
+        absent = None
+        if self.opset < 13:  # where these inputs are not yet optional
+            absent = self.const([], torch.float32)
+        inputs = [x, absent, scales or absent]
+        if sizes:
+            inputs.append(sizes)
+        return self.op("Resize", *inputs, **attributes)
 
     def split(self, x: Value, axis: int, pieces: int | list[Int]) -> list[Value]:
         """Into a number of equal pieces, or pieces of given sizes. Computed sizes need opset 13."""
-        if isinstance(pieces, int):
-            return self.multi_op("Split", pieces, x, axis=axis, **({"num_outputs": pieces} if self.opset >= 18 else {}))
-        return self.multi_op("Split", len(pieces), x, self.vector(pieces), axis=axis)
+        if not isinstance(pieces, int):
+            return self.multi_op("Split", len(pieces), x, self.vector(pieces), axis=axis)
+        if self.opset >= 18:
+            return self.multi_op("Split", pieces, x, axis=axis, num_outputs=pieces)
+        return self.multi_op("Split", pieces, x, axis=axis)
 
     def top_indices(self, x: Value, count: Int, axis: int = -1, largest: bool = True) -> Value:
         """The positions of the largest or smallest elements, in that order. Equal ones keep theirs."""
@@ -318,25 +357,35 @@ class Builder(abc.ABC):
         return self.op("DFT", x, axis=axis, inverse=1)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
-        return x if list(order) == sorted(order) else self.op("Transpose", x, perm=list(order))
+        if list(order) == sorted(order):
+            return x
+        return self.op("Transpose", x, perm=list(order))
 
     def unsqueeze(self, x: Value, axes: Sequence[int]) -> Value:
         # TorchScript's constant folder misplaces several negative axes given at once.
-        steps = [[axis] for axis in sorted(axes, reverse=True)] if all(axis < 0 for axis in axes) else [axes]
+        steps: Sequence[Sequence[int]]
+        if all(axis < 0 for axis in axes):
+            steps = [[axis] for axis in sorted(axes, reverse=True)]
+        else:
+            steps = [axes]
         for step in steps:
             x = self._with_axes("Unsqueeze", 13, x, step)
         return x
 
     def squeeze(self, x: Value, axes: Sequence[int]) -> Value:
-        return self._with_axes("Squeeze", 13, x, axes) if axes else x
+        if not axes:
+            return x
+        return self._with_axes("Squeeze", 13, x, axes)
 
     def reduce(self, kind: str, x: Value, axes: Sequence[int] | None, keep: bool = False) -> Value:
         """Reduce{kind} over `axes`, or over everything if that is None."""
         if axes is None:
             return self.op(f"Reduce{kind}", x, keepdims=int(keep))
-        return self._with_axes(f"Reduce{kind}", 13 if kind == "Sum" else 18, x, axes, keepdims=int(keep))
+        input_from = 13 if kind == "Sum" else 18
+        return self._with_axes(f"Reduce{kind}", input_from, x, axes, keepdims=int(keep))
 
     def _with_axes(self, op_type: str, input_from: int, x: Value, axes: Sequence[int], **attributes: Any) -> Value:
+        """A node whose axes are an attribute before opset `input_from`, and an input from there on."""
         if self.opset >= input_from:
             return self.op(op_type, x, self.const(list(axes)), **attributes)
         return self.op(op_type, x, axes=list(axes), **attributes)
@@ -358,12 +407,15 @@ class Builder(abc.ABC):
     def _extreme(self, op_type: str, x: Any, y: Any) -> Any:
         lead = x if isinstance(x, Value) else y
         if not isinstance(lead, Value):
-            return min(x, y) if op_type == "Min" else max(x, y)
+            if op_type == "Min":
+                return min(x, y)
+            return max(x, y)
         # Min and Max take no integers before opset 12.
         if self.opset >= 12 or lead.dtype is None or lead.dtype.is_floating_point:
             return self.op(op_type, x, y)
         x, y = (self.cast_operand(each, torch.int64) for each in (x, y))  # the only type that every Less and Where take
-        return self.cast(self.where(x < y if op_type == "Min" else x > y, x, y), lead.dtype)
+        takes_x = x < y if op_type == "Min" else x > y
+        return self.cast(self.where(takes_x, x, y), lead.dtype)
 
     def sqrt(self, x: Value) -> Value:
         return self.op("Sqrt", x)
@@ -380,4 +432,6 @@ class Builder(abc.ABC):
 
 def work_dtype(dtype: torch.dtype | None) -> torch.dtype:
     """The dtype to compute in: ONNX Runtime has few 16-bit kernels, and 16-bit sums overflow."""
-    return torch.float64 if dtype in (torch.float64, None) else torch.float32
+    if dtype in (torch.float64, None):
+        return torch.float64
+    return torch.float32

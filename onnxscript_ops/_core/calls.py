@@ -31,7 +31,8 @@ _WITHOUT_A_SCHEMA: dict[object, Callable[..., None]] = {
 
 def bind(function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]) -> Arguments | None:
     """None if the call fits no overload. Such a call is left to torch."""
-    if (signature := _signature(function)) is not None:
+    signature = _signature(function)
+    if signature is not None:
         try:
             return _respelled(signature.bind(*args, **kwargs).arguments)
         except TypeError:

@@ -78,7 +78,8 @@ class Export:
 
     def start_another_path(self) -> None:
         """Each path through a model is lowered by itself, and numbers its own draws."""
-        self.sites, self._claimed = [], set()
+        self.sites = []
+        self._claimed = set()
         self._fixes_of_earlier_paths |= self._fixes
 
     def report(self, host: Host, operator: str, reason: str, where: str) -> None:

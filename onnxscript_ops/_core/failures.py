@@ -25,7 +25,8 @@ class Exporter:
 
     @property
     def try_the_other(self) -> str:
-        return f"Try the other exporter ({self.other}){' of torch 2.6 or later' if torch_version() < (2, 6) else ''}"
+        needed = " of torch 2.6 or later" if torch_version() < (2, 6) else ""
+        return f"Try the other exporter ({self.other}){needed}"
 
 
 DYNAMO_EXPORTER = Exporter(
@@ -47,7 +48,8 @@ def explain_a_node(
 ) -> None:
     """`template` has the lines that the user can fill in for that operator."""
     lines = [f"symbolics: the export failed at {operator}{where and f', in {where}'}"]
-    if others := sorted(set(untranslated) - {operator}):
+    others = sorted(set(untranslated) - {operator})
+    if others:
         lines.append(f"  Other operators in the graph that have no translation: {', '.join(others)}")
     if not isinstance(root_cause(error), UnsupportedError):  # which has its own way out
         opset = ", a higher opset_version," if _asks_for_an_opset(error) else ""
@@ -63,11 +65,14 @@ def explain(error: BaseException, exporter: Exporter, runs_eagerly: Callable[[],
     frames = _frames_in_the_model(cause)
     where = describe("", filter(_is_the_models, frames or frames_in(str(cause))))
     if frames and not runs_eagerly():
-        why, way_out = "The model fails on these arguments without an exporter too", "Make that call work first"
+        why = "The model fails on these arguments without an exporter too"
+        way_out = "Make that call work first"
     elif frames and _is_the_models(frames[0]):
-        why, way_out = f"That line fails only at export. {exporter.stand_ins}", exporter.without_stand_ins
+        why = f"That line fails only at export. {exporter.stand_ins}"
+        way_out = exporter.without_stand_ins
     else:
-        why, way_out = f"The exporter cannot take it: {first_line(error)}", exporter.try_the_other
+        why = f"The exporter cannot take it: {first_line(error)}"
+        way_out = exporter.try_the_other
     if where:
         add_note(error, f"symbolics: the export failed in {where}\n  {why}.\n  {way_out}.")
 

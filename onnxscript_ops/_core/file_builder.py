@@ -23,8 +23,12 @@ class FileBuilder(Builder):
     def __init__(
         self, graph: ir.Graph, place: ir.Node | None, opset: int, export: Export, new_name: Callable[[str], str]
     ) -> None:
-        self._graph, self._place, self._new_name = graph, place, new_name
-        self.name, self.opset, self.export = "a draw", opset, export
+        self._graph = graph
+        self._place = place
+        self._new_name = new_name
+        self.name = "a draw"
+        self.opset = opset
+        self.export = export
 
     def _emit(self, op_type: str, inputs: list[Any], outputs: int, attributes: dict[str, Any]) -> Sequence[Any]:
         import onnx_ir as ir
@@ -46,14 +50,18 @@ class FileBuilder(Builder):
         def described(value: ir.Value, facts: Facts) -> ir.Value:
             assert facts.dtype is not None
             value.dtype = ir.DataType(ONNX_TYPES[facts.dtype])
-            value.shape = None if facts.rank is None else ir.Shape([None] * facts.rank)
+            if facts.rank is None:
+                value.shape = None
+            else:
+                value.shape = ir.Shape([None] * facts.rank)
             return value
 
         kinds = [Facts(torch.int64, ()), Facts(torch.bool, ()), *(Facts(each.dtype, each.shape) for each in carried)]
         inputs = [described(ir.Value(name=f"{self._new_name('symbolics')}/carried"), facts) for facts in kinds]
         graph = ir.Graph(inputs, [], nodes=[], name=self._new_name("symbolics"))
         outside = self._graph, self._place
-        self._graph, self._place = graph, None
+        self._graph = graph
+        self._place = None
         graph.outputs.extend(map(described, body(*inputs), [*kinds[1:], *stacked]))
         self._graph, self._place = outside
         loop_inputs = [*limits, *(each.raw for each in carried)]
@@ -74,5 +82,7 @@ class FileBuilder(Builder):
         x.raw.producer().name = name
 
     def _facts(self, raw: Any) -> Facts:
-        shape = None if raw.shape is None else tuple(size if isinstance(size, int) else None for size in raw.shape)
+        shape = None
+        if raw.shape is not None:
+            shape = tuple(size if isinstance(size, int) else None for size in raw.shape)
         return Facts(TORCH_TYPES.get(raw.dtype), shape)

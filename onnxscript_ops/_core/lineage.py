@@ -49,7 +49,10 @@ class Lineage:
         for value in written:
             self._last_writes[self._owner(value)] = step
         for position, output in enumerate(outputs):
-            self._origins[output] = _Origin(str(position).__str__, [step], step.sources) if position else step
+            if position:
+                self._origins[output] = _Origin(str(position).__str__, [step], step.sources)
+            else:
+                self._origins[output] = step
             if viewed is not None:
                 self._owners[output] = self._owner(viewed)
 
@@ -58,7 +61,8 @@ class Lineage:
 
     def record_alias(self, value: Hashable, of: Hashable) -> None:
         """A step that changes no element, and that a graph has at some sizes only."""
-        self._origins[value], self._owners[value] = self._current(of)[0], self._owner(of)
+        self._origins[value] = self._current(of)[0]
+        self._owners[value] = self._owner(of)
 
     def sources(self, value: Hashable) -> frozenset[Hashable]:
         """Empty for a value that is the same for every input."""
@@ -75,7 +79,9 @@ class Lineage:
         if value not in self._origins:  # nothing is known of it, so it is like no other
             self._origins[value] = _Origin(object().__repr__, [], _FROM_DATA)
         last_write = self._last_writes.get(self._owner(value))
-        return [self._origins[value]] if last_write is None else [self._origins[value], last_write]
+        if last_write is None:
+            return [self._origins[value]]
+        return [self._origins[value], last_write]
 
 
 def describe_tensor(tensor: torch.Tensor) -> str:

@@ -46,4 +46,6 @@ def describe(module: str, frames: Iterable[tuple[str, str]]) -> str:
         if is_the_users(file):
             line = f"{file}:{number}"
             break
-    return f"{module} ({line})" if module and line else module or line
+    if module and line:
+        return f"{module} ({line})"
+    return module or line

@@ -63,14 +63,19 @@ class Patches:
         return False
 
     def _wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-        original, inherited = getattr(owner, name), name not in vars(owner)
+        original = getattr(owner, name)
+        inherited = name not in vars(owner)
         function: Any = original.fget if isinstance(original, property) else original
 
         @functools.wraps(function)
         def patched(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(function, *args, **kwargs) if self._active else function(*args, **kwargs)
+            if self._active:
+                return wrapper(function, *args, **kwargs)
+            return function(*args, **kwargs)
 
-        replacement = original.getter(patched) if isinstance(original, property) else patched
+        replacement: object = patched
+        if isinstance(original, property):
+            replacement = original.getter(patched)
 
         def restore() -> None:
             # If someone has wrapped ours since, theirs stays, and ours only passes calls on.
@@ -103,14 +108,19 @@ def _takes(function: Any, expected: list[str]) -> bool:
     names = [each.name for each in required if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     if any(each.kind == each.VAR_POSITIONAL for each in required) and names == expected[: len(names)]:
         return True
-    return names[: len(expected) - 1] == expected[:-1] if expected[-1:] == ["..."] else names == expected
+    if expected[-1:] == ["..."]:
+        return names[: len(expected) - 1] == expected[:-1]
+    return names == expected
 
 
 class SharedPatches:
     """Patches that stay in place until every holder has let go."""
 
     def __init__(self, apply: Callable[[Patches], None]) -> None:
-        self._apply, self._patches, self._holders, self._lock = apply, Patches(), 0, threading.RLock()
+        self._apply = apply
+        self._patches = Patches()
+        self._holders = 0
+        self._lock = threading.RLock()
 
     def hold(self) -> Callable[[], None]:
         """Returns the function that lets go."""
@@ -134,7 +144,8 @@ class SharedPatches:
 
 class _ImportWatcher:
     def __init__(self, name: str, callback: Callable[[], None]) -> None:
-        self._name, self._callback = name, callback
+        self._name = name
+        self._callback = callback
 
     def remove(self) -> None:
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
@@ -156,7 +167,8 @@ class _ImportWatcher:
 
 class _NotifyingLoader:
     def __init__(self, loader: Any, notify: Callable[[], None]) -> None:
-        self._loader, self._notify = loader, notify
+        self._loader = loader
+        self._notify = notify
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)

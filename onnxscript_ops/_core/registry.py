@@ -38,13 +38,17 @@ class Operator:
     @functools.cached_property
     def fault_arguments(self) -> frozenset[str]:
         """All that an adapter has to prepare for the usual node, whose graph stays stock's."""
-        return frozenset(name.rstrip("_") for name in _parameters(self.fault)[1:]) if self.fault else frozenset()
+        if self.fault:
+            return frozenset(name.rstrip("_") for name in _parameters(self.fault)[1:])
+        return frozenset()
 
     def is_drawing(self, arguments: Mapping[str, Any]) -> bool:
         return self.draws is not None and call_by_name(self.draws, arguments)
 
     def find_fault(self, b: Builder, arguments: Mapping[str, Any]) -> str | None:
-        return call_by_name(self.fault, arguments, b) if self.fault else None
+        if not self.fault:
+            return None
+        return call_by_name(self.fault, arguments, b)
 
     def lower(self, b: Builder, arguments: Mapping[str, Any]) -> Any:
         if arguments.get("generator") is not None:

@@ -40,7 +40,9 @@ def _contains(ask: Ask, input: torch.Tensor, element: torch.Tensor | float) -> b
 def as_a_number(function: object, args: Sequence[object]) -> Callable[[bool], object] | None:
     """For `int` or `float` of a truth value, which is a question too: how to convert the answer."""
     convert = _CONVERSIONS.get(function)
-    return convert if convert and isinstance(args[0], torch.Tensor) and args[0].dtype == torch.bool else None
+    if convert and isinstance(args[0], torch.Tensor) and args[0].dtype == torch.bool:
+        return convert
+    return None
 
 
 _CONVERSIONS: dict[object, Callable[[bool], object]] = {

@@ -34,7 +34,9 @@ class Facts(NamedTuple):
 
     @property
     def rank(self) -> int | None:
-        return None if self.shape is None else len(self.shape)
+        if self.shape is None:
+            return None
+        return len(self.shape)
 
 
 class _Emitter(Protocol):
@@ -48,11 +50,16 @@ class Value:
     """
 
     def __init__(self, builder: _Emitter, raw: Any, facts: Facts) -> None:
-        self._b, self.raw = builder, raw
-        self.dtype, self.shape, self.rank = facts.dtype, facts.shape, facts.rank
+        self._b = builder
+        self.raw = raw
+        self.dtype = facts.dtype
+        self.shape = facts.shape
+        self.rank = facts.rank
 
     def static_size(self, axis: int) -> int | None:
-        return self.shape[axis] if self.shape else None
+        if not self.shape:
+            return None
+        return self.shape[axis]
 
     @property
     def is_static(self) -> bool:
@@ -71,27 +78,36 @@ class Value:
     def __add__(self, other: Operand) -> Value:
         if not isinstance(other, Value) and other == 0:
             return self
-        return self._b.op("Sum" if is_taken_for_zero(other) else "Add", self, other)
+        op_type = "Sum" if is_taken_for_zero(other) else "Add"
+        return self._b.op(op_type, self, other)
 
     def __mul__(self, other: Operand) -> Value:
-        return self if not isinstance(other, Value) and other == 1 else self._b.op("Mul", self, other)
+        if not isinstance(other, Value) and other == 1:
+            return self
+        return self._b.op("Mul", self, other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __sub__(self, other: Operand) -> Value:
-        return self._b.op("Sub", self, other) if isinstance(other, Value) else self + -other
+        if isinstance(other, Value):
+            return self._b.op("Sub", self, other)
+        return self + -other
 
     def __rsub__(self, other: Operand) -> Value:
         return self._b.op("Sub", other, self)
 
     def __truediv__(self, other: Operand) -> Value:
-        return self if not isinstance(other, Value) and other == 1 else self._b.op("Div", self, other)
+        if not isinstance(other, Value) and other == 1:
+            return self
+        return self._b.op("Div", self, other)
 
     def __rtruediv__(self, other: Operand) -> Value:
         return self._b.op("Div", other, self)
 
     # For integers that are not negative: ONNX rounds toward zero.
-    __floordiv__, __rfloordiv__ = __truediv__, __rtruediv__
+    __floordiv__ = __truediv__
+    __rfloordiv__ = __rtruediv__
 
     def __mod__(self, other: Operand) -> Value:
         return self._b.op("Mod", self, other)

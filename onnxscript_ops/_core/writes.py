@@ -14,6 +14,12 @@ _OPERATORS = {
 
 def written_tensors(name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> list[torch.Tensor]:
     is_in_place = name in _OPERATORS or (name.endswith("_") and not name.endswith("__")) or kwargs.get("inplace")
-    written = args[0] if is_in_place and args else kwargs.get("out")
-    targets = written if isinstance(written, (list, tuple)) else [written]
+    if is_in_place and args:
+        written = args[0]
+    else:
+        written = kwargs.get("out")
+    if isinstance(written, (list, tuple)):
+        targets = written
+    else:
+        targets = [written]
     return [each for each in targets if isinstance(each, torch.Tensor)]

@@ -36,7 +36,9 @@ def discard(nodes: list[Any], start: int) -> None:
 def _fake_facts(fake: Any) -> Facts:
     if isinstance(fake, torch.Tensor):
         return Facts(fake.dtype, tuple(size if isinstance(size, int) else None for size in fake.shape))
-    return Facts(torch.int64, ()) if isinstance(fake, torch.SymInt) else Facts()
+    if isinstance(fake, torch.SymInt):
+        return Facts(torch.int64, ())
+    return Facts()
 
 
 def _with_outputs(node: ir.Node, count: int) -> Sequence[Any]:
@@ -58,7 +60,9 @@ class Inspector(Builder):
 
     def __init__(self, overload: Any, export: Export, opset: int) -> None:
         schema = aten.schema_of(overload)
-        self.name, self.export, self.opset = schema.name.replace("symbolics::", "aten::"), export, opset
+        self.name = schema.name.replace("symbolics::", "aten::")
+        self.export = export
+        self.opset = opset
         self.results = [Facts()] * len(schema.returns)
 
     def _emit(self, op_type: str, inputs: list[Any], outputs: int, attributes: dict[str, Any]) -> Sequence[Any]:
@@ -72,13 +76,18 @@ class Inspector(Builder):
             if isinstance(given, (list, tuple)):
                 return [convert(item) for item in given]
             is_value = isinstance(given, (ir.Value, torch.Tensor, torch.SymInt, torch.SymFloat))
-            return self.wrap(given) if is_value else given
+            if not is_value:
+                return given
+            return self.wrap(given)
 
         arguments = {name: convert(each) for name, each in aten.named_arguments(overload, args, kwargs).items()}
         if "dtype" in arguments:
             code = arguments["dtype"]
             given = "dtype" in kwargs or len(args) > list(arguments).index("dtype")
-            arguments["dtype"] = TORCH_TYPES.get(code, code) if given and code not in (None, -1) else None
+            if given and code not in (None, -1):
+                arguments["dtype"] = TORCH_TYPES.get(code, code)
+            else:
+                arguments["dtype"] = None
         return arguments
 
 
@@ -87,7 +96,8 @@ class DynamoBuilder(Inspector):
         self, overload: Any, args: Sequence[Any], export: Export, position: private_torch.Position, draws: Unfinished
     ) -> None:
         super().__init__(overload, export, recorder().opset.version)
-        self._position, self._unfinished = position, draws
+        self._position = position
+        self._unfinished = draws
         fake = position.node.meta["val"]
         self.returns_many = isinstance(fake, (list, tuple))
         self.results = [_fake_facts(each) for each in (fake if self.returns_many else [fake])]
@@ -99,29 +109,39 @@ class DynamoBuilder(Inspector):
             key: ir.tensor(each.numpy()) if isinstance(each, torch.Tensor) else each for key, each in attributes.items()
         }
         # The exporter counts a Split's outputs by an attribute that must not stay beside the sizes.
-        count = {"num_outputs": outputs} if op_type == "Split" and len(inputs) > 1 else {}
+        if op_type == "Split" and len(inputs) > 1:
+            count = {"num_outputs": outputs}
+        else:
+            count = {}
         made = getattr(onnxscript.values.Opset("", self.opset), op_type)(*inputs, **attributes, **count)
-        made = made if isinstance(made, Sequence) else [made]
+        if not isinstance(made, Sequence):
+            made = [made]
         for name in count:
             del made[0].producer().attributes[name]
-        return made if len(made) == outputs else _with_outputs(made[0].producer(), outputs)
+        if len(made) == outputs:
+            return made
+        return _with_outputs(made[0].producer(), outputs)
 
     def _emit_loop(
         self, limits: Any, carried: Sequence[Value], body: Callable[..., list[Any]], stacked: Sequence[Facts]
     ) -> Sequence[Any]:
         recording = recorder()
-        start, stem = len(recording.nodes), f"{self._position.node.name}_loop_{len(recording.nodes)}"
+        start = len(recording.nodes)
+        stem = f"{self._position.node.name}_loop_{len(recording.nodes)}"
 
         def typed(dtype: Any, rank: int | None, raw: Any = None) -> Any:
-            raw = type(limits[0])(recording.opset) if raw is None else raw
-            raw.dtype, raw.shape = ir.DataType(ONNX_TYPES[dtype]), None if rank is None else ir.Shape([None] * rank)
+            if raw is None:
+                raw = type(limits[0])(recording.opset)
+            raw.dtype = ir.DataType(ONNX_TYPES[dtype])
+            raw.shape = None if rank is None else ir.Shape([None] * rank)
             return raw
 
         kinds = [(torch.int64, 0), (torch.bool, 0), *((each.dtype, each.rank) for each in carried)]
         pieces = [(each.dtype, each.rank or 0) for each in stacked]
         inputs = [typed(*each) for each in kinds]
         outputs = [typed(*kind, raw) for kind, raw in zip((*kinds[1:], *pieces), body(*inputs))]
-        nodes, recording.nodes[start:] = recording.nodes[start:], []
+        nodes = recording.nodes[start:]
+        recording.nodes[start:] = []
         for number, value in enumerate([*inputs, *(each for node in nodes for each in node.outputs)]):
             value.name = f"{stem}_{number}"
         graph = ir.AttrGraph("body", ir.Graph(inputs, outputs, nodes=nodes, name=stem))
@@ -131,13 +151,17 @@ class DynamoBuilder(Inspector):
         return results
 
     def _facts(self, raw: Any) -> Facts:
-        shape = None if raw.shape is None else tuple(size if isinstance(size, int) else None for size in raw.shape)
+        shape = None
+        if raw.shape is not None:
+            shape = tuple(size if isinstance(size, int) else None for size in raw.shape)
         return Facts(TORCH_TYPES.get(raw.dtype), shape)
 
     def _source(self, x: Value) -> torch.fx.Node | None:
         """The fx node of an argument."""
         source = self._sources.get(id(x.raw))
-        return source if isinstance(source, torch.fx.Node) else None
+        if isinstance(source, torch.fx.Node):
+            return source
+        return None
 
     def is_used(self, output: int) -> bool:
         return not self.returns_many or any(user.args[1:] == (output,) for user in self._position.node.users)
@@ -151,15 +175,22 @@ class DynamoBuilder(Inspector):
 
     def known_ints(self, x: Value) -> list[int | None] | None:
         fixed = x.raw.const_value
-        return None if fixed is None or x.dtype != torch.int64 else fixed.numpy().reshape(-1).tolist()
+        if fixed is None or x.dtype != torch.int64:
+            return None
+        return fixed.numpy().reshape(-1).tolist()
 
     def known_number(self, x: Value) -> float | None:
         source = self._source(x)
-        given = source.args[0] if source and source.target is torch.ops.aten.scalar_tensor.default else None
-        return given if isinstance(given, (int, float)) else None
+        given = None
+        if source and source.target is torch.ops.aten.scalar_tensor.default:
+            given = source.args[0]
+        if isinstance(given, (int, float)):
+            return given
+        return None
 
     def stored(self, x: Value) -> torch.Tensor | None:
-        source, is_in_a_body = self._source(x), self._position.graph is not self._position.model.graph
+        source = self._source(x)
+        is_in_a_body = self._position.graph is not self._position.model.graph
         if source is None or is_in_a_body:
             return None
         return self._position.stored.get(source.name)
@@ -171,12 +202,20 @@ class DynamoBuilder(Inspector):
         return programs.is_computed_from(source, self._position.stored)
 
     def is_nonnegative(self, x: Value) -> bool:
-        fake = source.meta["val"] if (source := self._source(x)) else None
+        fake = None
+        source = self._source(x)
+        if source:
+            fake = source.meta["val"]
         return isinstance(fake, (int, torch.SymInt)) and private_torch.is_nonnegative(fake)
 
     def example_shape(self, x: Value) -> Shape | None:
-        fake = source.meta["val"] if (source := self._source(x)) else None
-        return tuple(map(private_torch.example_value, fake.shape)) if isinstance(fake, torch.Tensor) else None
+        fake = None
+        source = self._source(x)
+        if source:
+            fake = source.meta["val"]
+        if not isinstance(fake, torch.Tensor):
+            return None
+        return tuple(map(private_torch.example_value, fake.shape))
 
     def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
         if self.export.will_finish:

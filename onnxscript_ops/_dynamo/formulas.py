@@ -54,7 +54,10 @@ def in_force(
 
     def run_eagerly() -> object:
         own_args, own_kwargs = private_torch.map_tensors(torch.clone, (args, kwargs))
-        module = model.module() if isinstance(model, torch.export.ExportedProgram) else model
+        if isinstance(model, torch.export.ExportedProgram):
+            module = model.module()
+        else:
+            module = model
         return module(*own_args, **own_kwargs)
 
     with contextlib.ExitStack() as undo:
@@ -71,7 +74,9 @@ def in_force(
 
 class ExportedFormulas:
     def __init__(self, translator: Translator, registry: Any, used: set[Formula]) -> None:
-        self._translator, self._registry, self._used = translator, registry, used
+        self._translator = translator
+        self._registry = registry
+        self._used = used
         self._formulas: dict[Target, Formula] = {**our_formulas(DYNAMO), **users_formulas()}
         self._users_overloads = [each for each in users_formulas() if isinstance(each, Overload)]
         self._users_names = set(map(name_of, self._users_overloads))
@@ -82,7 +87,9 @@ class ExportedFormulas:
 
     def for_a_function(self, call: Call) -> Any:
         reason = self._reason_for(call)
-        return self._apply(call, reason, callers.where()) if reason else call.run()
+        if reason:
+            return self._apply(call, reason, callers.where())
+        return call.run()
 
     def before_sizes_are_fixed(self, as_usual: Callable[[], Any], function: object, args: Any, kwargs: Any) -> Any:
         """For a call of `torch.ops` with a dynamic size, which a schema with `int` would fix at the example's."""
@@ -90,7 +97,9 @@ class ExportedFormulas:
         if len(targets) != 1 or len(targets[0].overloadpacket.overloads()) > 1:
             return as_usual()
         call = Call(targets[0], args, kwargs)
-        reason = self._reason_for(call) if has_a_dynamic_size(call.leaves()) else None
+        reason = None
+        if has_a_dynamic_size(call.leaves()):
+            reason = self._reason_for(call)
         if reason is None:
             return as_usual()
         with private_torch.capturing_calls_again():
@@ -135,10 +144,13 @@ class ExportedFormulas:
 
     def _while_decomposing(self, target: Overload, otherwise: Kernel | None, /, *args: Any, **kwargs: Any) -> Any:
         call = Call(target, args, kwargs)
-        if reason := self._reason_for(call):
+        reason = self._reason_for(call)
+        if reason:
             where = describe("", frames_in(private_torch.stack_of_the_node_being_decomposed()))
             return self._apply(call, reason, where)
-        return otherwise(*args, **kwargs) if otherwise else NotImplemented
+        if not otherwise:
+            return NotImplemented
+        return otherwise(*args, **kwargs)
 
     def _reason_for(self, call: Call) -> str | None:
         """None if the operator stays."""
@@ -146,7 +158,8 @@ class ExportedFormulas:
         if formula is None:
             return None
         if any(self._formulas.get(each) is formula for each in self._open_targets):
-            self._left_real.update([call.target] if isinstance(formula, UsersFormula) else [])
+            if isinstance(formula, UsersFormula):
+                self._left_real.add(call.target)
             return None
         if not isinstance(call.target, Overload):
             return formula.find_fault(call)
@@ -154,7 +167,10 @@ class ExportedFormulas:
         if private_torch.is_custom(self._registry, call.target) and not self._translator.has_made(entry):
             return None
         is_missing = entry is None and not formula.fault and not aten.schema_of(call.target).is_mutable
-        return formula.find_fault(call) or ("stock has no translation" if is_missing else None)
+        fault = formula.find_fault(call)
+        if not fault and is_missing:
+            return "stock has no translation"
+        return fault or None
 
     def _apply(self, call: Call, reason: str, where: str) -> Any:
         formula = self._formulas[call.target]

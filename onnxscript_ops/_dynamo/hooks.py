@@ -53,7 +53,9 @@ class _Attempt:
 
 class DynamoHooks:
     def __init__(self, host: Host) -> None:
-        self._host, self._thread, self._can_finish = host, threading.local(), False
+        self._host = host
+        self._thread = threading.local()
+        self._can_finish = False
 
     def apply(self, patches: Patches) -> None:
         with patches.optional("generator=None and tensor_split on dynamic sizes, on the dynamo exporter"):
@@ -90,7 +92,8 @@ class DynamoHooks:
         program = self._first_or_guarded(habits, original, args, kwargs)
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         file = program if given.get("f") is None else given["f"]
-        example, keywords = tuple(given["args"] or ()), given.get("kwargs") or {}
+        example = tuple(given["args"] or ())
+        keywords = given.get("kwargs") or {}
         self._host.on_export(
             Exported(given["model"], example, keywords, file, given.get("input_names"), axes=habits.axes)
         )
@@ -127,7 +130,10 @@ class DynamoHooks:
         call = None
         if _is_python(model) and (habits.returns_objects or holds_objects((example, kwargs.get("kwargs")))):
             call = objects.ExportedCall(model, example, kwargs, export, self._host)
-        own_example, options = call.exporters_arguments() if call else (example, kwargs)
+        own_example = example
+        options: Mapping[str, Any] = kwargs
+        if call:
+            own_example, options = call.exporters_arguments()
         translator = Translator(export.settings, export, self._host)
         theirs = kwargs.get("custom_translation_table") or {}
         # An entry may be keyed by an operator's packet, which stands for its default overload.
@@ -138,7 +144,8 @@ class DynamoHooks:
         release = repairs.export_repairs.hold()
         try:
             options = {**options, "custom_translation_table": {**ours, **theirs}}
-            with call.unpacked() if call else contextlib.nullcontext():
+            unpacking = call.unpacked() if call else contextlib.nullcontext()
+            with unpacking:
                 program = original(model, own_example, *others, **options)
             self._finish(program)
             return program
@@ -167,7 +174,10 @@ class DynamoHooks:
         unsupported = attempt.unsupported or private_torch.operator_without_a_kernel(cause)
         if attempt.failed or unsupported:
             operator, where = attempt.failed or (name_of(unsupported), "")
-            template = lines_to_fill_in(unsupported) if unsupported else ""
+            if unsupported:
+                template = lines_to_fill_in(unsupported)
+            else:
+                template = ""
             explain_a_node(error, operator, where, attempt.untranslated, DYNAMO_EXPORTER, template)
         elif _is_python(model):
             explain(error, DYNAMO_EXPORTER, lambda: runs_eagerly(model, *call, attempt.export, self._host))
@@ -190,7 +200,8 @@ class DynamoHooks:
             raise
         if attempt.call:
             attempt.call.name_inputs(found.example.exported)
-        attempt.export.open_question, attempt.export.is_watched = "", True
+        attempt.export.open_question = ""
+        attempt.export.is_watched = True
         if found.example.has_markers:
             conditions.drop_markers(found.example.exported, found.conditions_of(found.example))
         attempt.paths = found if found.must_be_joined else None
@@ -198,7 +209,9 @@ class DynamoHooks:
 
     def _name_axes(self, original: Callable[..., Any], program: Any, dynamic_shapes: object) -> Any:
         call = self._attempt.call if self._attempt else None
-        return original(program, call.axes_of_inputs() if call else dynamic_shapes)
+        if call:
+            dynamic_shapes = call.axes_of_inputs()
+        return original(program, dynamic_shapes)
 
     def _build(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         program = original(*args, **kwargs)
@@ -212,14 +225,17 @@ class DynamoHooks:
         return original(program, *args, **kwargs)
 
     def _finish(self, program: Any) -> None:
-        if (attempt := self._attempt) and attempt.unfinished is program:
+        attempt = self._attempt
+        if attempt and attempt.unfinished is program:
             attempt.unfinished = None
             self._host.finish(program.model, attempt.export)
 
     def _prepare(self, original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
-        if (attempt := self._attempt) is None:
+        attempt = self._attempt
+        if attempt is None:
             return original(program, **kwargs)
-        if where := attempt.export.open_question:
+        where = attempt.export.open_question
+        if where:
             attempt.export.refuse_if_strict(
                 f"The branch in {where} cannot be exported: torch.export fails on the model, and the exporter's "
                 "fallback keeps only the example's side. Use dynamo=False."
@@ -229,7 +245,8 @@ class DynamoHooks:
 
     def _decompositions(self, original: Callable[..., Any], translated: set[Any]) -> Any:
         """A table entry stops an operator's decomposition. Let it go ahead wherever it is right."""
-        if (attempt := self._attempt) is None:
+        attempt = self._attempt
+        if attempt is None:
             return original(translated)
         decomposed = {each for each in attempt.ours if not private_torch.stock_translation(each, attempt.opset)}
         table = original(set(translated) - decomposed)
@@ -257,20 +274,28 @@ class DynamoHooks:
         return made[0]
 
     def _translate(self, original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
-        if (attempt := self._attempt) and (found := attempt.paths):
+        attempt = self._attempt
+        if attempt and (found := attempt.paths):
             attempt.paths = None
             return self._joined(found, program, kwargs["registry"], attempt.export)
         try:
             return original(program, **kwargs)
         except Exception as error:
-            if attempt := self._attempt:
+            attempt = self._attempt
+            if attempt:
                 calls = [call.node for call in programs.calls(program.graph_module)]
                 missing = (node for node in calls if not kwargs["registry"].is_registered(node.target))
                 attempt.untranslated = [name for name in map(programs.name_of, missing) if "::" in name]
                 culprit = next((node for node in calls if (node.format_node() or "") in str(error)), None)
-                attempt.failed = (programs.name_of(culprit), programs.where(culprit)) if culprit else None
+                if culprit:
+                    attempt.failed = (programs.name_of(culprit), programs.where(culprit))
+                else:
+                    attempt.failed = None
                 is_refusal = isinstance(root_cause(error), UnsupportedError)
-                attempt.unsupported = programs.operator_behind(culprit) if culprit and not is_refusal else None
+                if culprit and not is_refusal:
+                    attempt.unsupported = programs.operator_behind(culprit)
+                else:
+                    attempt.unsupported = None
             raise
 
 

@@ -25,7 +25,9 @@ def with_lists(root: Any) -> Any:
             return leaf.item
         return [each.item for each in tensors if each.path[: len(leaf.path)] == leaf.path]
 
-    return structure.with_outer_leaves(root, packed) if holds_objects(root) else root
+    if not holds_objects(root):
+        return root
+    return structure.with_outer_leaves(root, packed)
 
 
 def describe_with_lists(original: Callable[..., Any], shapes: Any, model: Any, args: Any, kwargs: Any = None) -> Any:
@@ -48,7 +50,8 @@ class ExportedCall:
     def __init__(
         self, model: torch.nn.Module, args: tuple, options: Mapping[str, Any], export: Export, host: Host
     ) -> None:
-        self._model, self._options = model, options
+        self._model = model
+        self._options = options
         self._given = split_keywords(args, options.get("kwargs"))
         self._call = PackedCall(model, *self._given, export, host)
         self._packed = structure.with_outer_leaves(self._call.arguments, self._packed_leaf)
@@ -87,14 +90,17 @@ class ExportedCall:
         return [described.get(id(each)) or {} for each in tensors]
 
     def _packed_leaf(self, leaf: Leaf) -> object:
-        return [each.item for each in self._call.packs[leaf.path]] if leaf.path in self._call.packs else leaf.item
+        if leaf.path not in self._call.packs:
+            return leaf.item
+        return [each.item for each in self._call.packs[leaf.path]]
 
     def _read_inputs(self, args: tuple, kwargs: dict) -> dict[Path, object]:
         given = {each.path: each.item for each in structure.outer_leaves(name_arguments(self._model, args, kwargs))}
         return {leaf.path: given[place] for leaf, place in zip(self._inputs, self._places)}
 
     def _dynamic_shapes(self) -> object:
-        shapes, axes = self._options.get("dynamic_shapes"), self._options.get("dynamic_axes")
+        shapes = self._options.get("dynamic_shapes")
+        axes = self._options.get("dynamic_axes")
         if shapes is None and axes:
             return self._shapes_from_axes(axes)
         if not shapes:
@@ -115,7 +121,10 @@ class ExportedCall:
         shapes = torch.export.ShapesCollection()
         for leaf, name in zip(tensors, self._call.input_names(tensors, self._input_names)):
             own = axes.get(name, ())
-            shapes[leaf.item] = own if isinstance(own, Mapping) else dict.fromkeys(own, torch.export.Dim.DYNAMIC)
+            if isinstance(own, Mapping):
+                shapes[leaf.item] = own
+            else:
+                shapes[leaf.item] = dict.fromkeys(own, torch.export.Dim.DYNAMIC)
         return shapes.dynamic_shapes(self._model, *self._call.split(self._packed))
 
 
@@ -139,7 +148,8 @@ def _flat_description(item: object, description: object) -> list[object]:
     parts = structure.parts_of(item)
     holders = {key: part for key, part in parts.items() if structure.tensors_in(part)}
     if isinstance(description, (list, tuple)) and len(entries) in (len(holders), len(parts)):
-        entries = dict(zip(holders if len(entries) == len(holders) else parts, description))
+        described = holders if len(entries) == len(holders) else parts
+        entries = dict(zip(described, description))
     elif isinstance(description, (list, tuple)) or not entries.keys() <= parts.keys():
         names = ", ".join(each.name for each in structure.tensors_in(item))
         raise ValueError(
@@ -153,5 +163,7 @@ def _is_axes(description: object) -> bool:
     """Whether it describes one tensor."""
     if isinstance(description, dict) and not all(isinstance(key, int) for key in description):
         return False
-    parts = structure.parts_of(description).values() if structure.is_container(description) else ()
+    if not structure.is_container(description):
+        return True
+    parts = structure.parts_of(description).values()
     return not any(map(structure.is_container, parts))

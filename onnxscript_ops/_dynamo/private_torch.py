@@ -138,7 +138,9 @@ MATCH_SCATTER = Hook(
 
 def without_tolerance(pattern: Any) -> Any:
     """An optimizer rule's constant, as one that matches 0 or 1 only exactly."""
-    return type(pattern)(pattern.value, 0.0, 0.0) if pattern.value in (0, 1) else pattern
+    if pattern.value not in (0, 1):
+        return pattern
+    return type(pattern)(pattern.value, 0.0, 0.0)
 
 
 # aten
@@ -146,7 +148,8 @@ def without_tolerance(pattern: Any) -> Any:
 
 def register_meta_kernels(kernels: dict[str, Callable[..., Any]]) -> Callable[[], None]:
     """Give a Meta kernel to those overloads that exist and have none. Returns the undo."""
-    library, changed = torch.library.Library("aten", "IMPL"), []
+    library = torch.library.Library("aten", "IMPL")
+    changed = []
     for overload, kernel in kernels.items():
         name, _, suffix = overload.partition(".")
         exists = any(schema.overload_name == suffix for schema in schemas(name))
@@ -218,7 +221,9 @@ def stack_of_the_node_being_decomposed() -> str:
 
 
 def example_value(size: Any) -> Any:
-    return size.node.hint if isinstance(size, torch.SymInt) else size
+    if isinstance(size, torch.SymInt):
+        return size.node.hint
+    return size
 
 
 def is_nonnegative(number: Any) -> bool:
@@ -268,7 +273,8 @@ def noted_assumptions(program: Any) -> list[tuple[Expression, traceback.FrameSum
 
 def noting_the_asker(original: Callable[..., Any], number: Any, *place: Any) -> Any:
     """Around one of the `GUARDS`. Where torch defers an assumption, it forgets the asker, or only narrows a range."""
-    known, expression = number.shape_env, number.expr
+    known = number.shape_env
+    expression = number.expr
     if known is None or not expression.free_symbols:
         return original(number, *place)
 
@@ -276,7 +282,8 @@ def noting_the_asker(original: Callable[..., Any], number: Any, *place: Any) -> 
         ranges = [known.var_to_range.get(symbol) for symbol in expression.free_symbols]
         return len(known.deferred_runtime_asserts.get(None, ())), ranges
 
-    before, value = assumed(), original(number, *place)
+    before = assumed()
+    value = original(number, *place)
     if assumed() != before:
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
         frame = next(each for each in frames if not passes_on_a_number(each))
@@ -302,13 +309,18 @@ def is_not_one(size: Expression) -> Expression:
 def has_value(expression: Expression, value: float) -> Expression:
     sympy = importlib.import_module("sympy")
     if isinstance(value, bool):
-        return expression if value else sympy.Not(expression)
+        if value:
+            return expression
+        return sympy.Not(expression)
     return sympy.Eq(expression, value, evaluate=False)
 
 
 def fixes_a_size(number: Any) -> bool:
     """Whether only one size of an axis gives the example's value."""
-    expression = number.expr.args[0] if type(number.expr).__name__ == "ToFloat" else number.expr
+    if type(number.expr).__name__ == "ToFloat":
+        expression = number.expr.args[0]
+    else:
+        expression = number.expr
     return len(expression.free_symbols) == 1 and bool(expression.is_polynomial())
 
 
@@ -331,7 +343,9 @@ def operator_without_a_kernel(error: BaseException) -> Any:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     is_missing = hasattr(error, "func") or frames[-1].f_code.co_name == "fake_impl"
     recording = [frame for frame in frames if frame.f_code.co_name == RECORD_CALL.name]
-    return recording[-1].f_locals["func"] if is_missing and recording else None
+    if is_missing and recording:
+        return recording[-1].f_locals["func"]
+    return None
 
 
 def outside_of(number: Any) -> Any:
@@ -341,7 +355,12 @@ def outside_of(number: Any) -> Any:
 
 def assume_value(number: Any, value: Any) -> None:
     outer = outside_of(number)
-    assume((outer if value else torch.sym_not(outer)) if number.pytype is bool else outer == value)
+    if number.pytype is not bool:
+        assume(outer == value)
+    elif value:
+        assume(outer)
+    else:
+        assume(torch.sym_not(outer))
 
 
 def is_about_a_static_axis(error: BaseException, dim: int) -> bool:
@@ -430,7 +449,8 @@ def is_from_data(truth: torch.SymBool) -> bool:
 
 
 def is_equality(expression: Expression, answer: bool) -> bool:
-    return getattr(expression, "rel_op", "") == ("==" if answer else "!=")
+    relation = "==" if answer else "!="
+    return getattr(expression, "rel_op", "") == relation
 
 
 def is_only_renamed(truth: Any, expression: Expression) -> bool:
@@ -466,7 +486,9 @@ def evaluator(expression: Expression) -> Callable[[Mapping[Any, int]], Any]:
 
 def symbol_of(number: Any) -> Any:
     """The symbol that stands for an input's size, or for the number read from a tensor."""
-    return next(iter(number.node._expr.free_symbols), None) if hasattr(number, "node") else None
+    if not hasattr(number, "node"):
+        return None
+    return next(iter(number.node._expr.free_symbols), None)
 
 
 def current_tracer() -> Any:
@@ -476,7 +498,9 @@ def current_tracer() -> Any:
 
 def node_of(tracer: Any, tensor: Any) -> Any:
     """The node that a stand-in tensor is the result of, or None."""
-    slot = tracer.tensor_tracker.get(tensor) if isinstance(tensor, torch.Tensor) else None
+    slot = None
+    if isinstance(tensor, torch.Tensor):
+        slot = tracer.tensor_tracker.get(tensor)
     return slot and slot.proxy.node
 
 
@@ -596,7 +620,9 @@ def stock_translation(
         # Older exporters choose by the arguments' types; newer ones take the first.
         if hasattr(dispatching, "get_matching_overload"):
             return dispatching.dispatch(node, _stock_registry())[0]
-    return candidates[0] if candidates else None
+    if not candidates:
+        return None
+    return candidates[0]
 
 
 @functools.cache
@@ -615,14 +641,20 @@ def _stock_translations(opset: int, is_complex: bool) -> dict[str, list[Callable
     own: Any = getattr(registration._torchlib_registry, "get_torchlib_ops", tuple)()
     for since, entry in sorted(((getattr(each, "opset_introduced", 0), each) for each in own), key=lambda x: x[0]):
         if entry.is_complex == is_complex and since <= opset and hasattr(entry.fx_target, "name"):
-            name = entry.fx_target.name() if callable(entry.fx_target.name) else entry.fx_target.name
-            found[name] = [entry.onnx_function, *(found.get(name, []) if since <= BASE_OPSET else [])]
+            if callable(entry.fx_target.name):
+                name = entry.fx_target.name()
+            else:
+                name = entry.fx_target.name
+            kept = found.get(name, []) if since <= BASE_OPSET else []
+            found[name] = [entry.onnx_function, *kept]
     return found
 
 
 def entry_for(registry: Any, overload: Any) -> Any:
     """The function that the exporter will call, or None."""
-    return registry.get_decomps(overload)[0].onnx_function if registry.is_registered(overload) else None
+    if not registry.is_registered(overload):
+        return None
+    return registry.get_decomps(overload)[0].onnx_function
 
 
 def is_custom(registry: Any, overload: Any) -> bool:
@@ -651,7 +683,9 @@ class Position:
     @property
     def fed(self) -> tuple[Any, ...]:
         """The names of the inputs that are not weights."""
-        return tuple(self.program.graph_signature.user_inputs) if self.program else ()
+        if not self.program:
+            return ()
+        return tuple(self.program.graph_signature.user_inputs)
 
     @functools.cached_property
     def stored(self) -> dict[str, torch.Tensor]:
@@ -672,4 +706,6 @@ def position() -> Position | None:
     frames = [frame.f_locals for frame in _frames_in(f"{_DYNAMO}._core")]
     own = next((each for each in frames if {"model", "graph_like", "node"} <= set(each)), None)
     program = next((each["exported_program"] for each in frames if "exported_program" in each), None)
-    return None if own is None else Position(own["model"], own["graph_like"], own["node"], program)
+    if own is None:
+        return None
+    return Position(own["model"], own["graph_like"], own["node"], program)

@@ -34,19 +34,25 @@ def keep_float64_numbers(model: Any) -> None:
 
     for graph in (model.graph, *model.functions.values()):
         for node in graph:
-            source = node.inputs[0].producer() if node.op_type in ("Cast", "CastLike") else None
+            source = None
+            if node.op_type in ("Cast", "CastLike"):
+                source = node.inputs[0].producer()
             if source is None or source.op_type != "Constant" or (origin := private_torch.origin_of(node)) is None:
                 continue
             stored = next(iter(source.attributes.values())).value
-            rounded = numpy.asarray(stored.numpy() if hasattr(stored, "numpy") else stored)
-            for number in _float64_numbers(origin) if rounded.dtype.kind == "f" and rounded.size == 1 else ():
-                with numpy.errstate(over="ignore"):
-                    is_it = numpy.float32(number) == rounded.astype(numpy.float32)
-                if is_it:
-                    exact = ir.node("Constant", [], {"value": ir.tensor(numpy.full(rounded.shape, number))})
-                    graph.insert_before(node, exact)
-                    node.replace_input_with(0, exact.outputs[0])
-                    break
+            if hasattr(stored, "numpy"):
+                rounded = numpy.asarray(stored.numpy())
+            else:
+                rounded = numpy.asarray(stored)
+            if rounded.dtype.kind == "f" and rounded.size == 1:
+                for number in _float64_numbers(origin):
+                    with numpy.errstate(over="ignore"):
+                        is_it = numpy.float32(number) == rounded.astype(numpy.float32)
+                    if is_it:
+                        exact = ir.node("Constant", [], {"value": ir.tensor(numpy.full(rounded.shape, number))})
+                        graph.insert_before(node, exact)
+                        node.replace_input_with(0, exact.outputs[0])
+                        break
 
 
 def _float64_numbers(node: torch.fx.Node) -> list[float]:
@@ -60,7 +66,8 @@ def _float64_numbers(node: torch.fx.Node) -> list[float]:
 
 def refuse_float64(program: Any, export: Export) -> None:
     """For a table used alone, whose file is not checked against the target runtime."""
-    if (runtime := export.settings.runtime) is None or export.will_finish:
+    runtime = export.settings.runtime
+    if runtime is None or export.will_finish:
         return
     for node, _, _ in programs.calls(program.graph_module):
         if getattr(node.meta.get("val"), "dtype", None) == torch.float64:
@@ -79,9 +86,13 @@ def refuse_lost_writes(program: Any, export: Export) -> None:
     last_read: dict[Any, int] = {}
     writes = []
     for node, position in order.items():
-        first = node.args[0] if node.args and isinstance(node.args[0], torch.fx.Node) else None
+        first = None
+        if node.args and isinstance(node.args[0], torch.fx.Node):
+            first = node.args[0]
         last_read.update({roots.get(each, each): position for each in node.all_input_nodes})
-        schema = aten.schema_of(node.target) if programs.is_operator(node) else None
+        schema = None
+        if programs.is_operator(node):
+            schema = aten.schema_of(node.target)
         if schema and schema.name == "symbolics::unfold":
             copies.setdefault(roots.get(first, first), []).append(node)
             copies.setdefault(node, []).append(roots.get(first, first))

@@ -15,20 +15,26 @@ from . import programs
 
 def refuse_state(program: torch.export.ExportedProgram, export: Export) -> None:
     """That is a stored tensor whose old value reaches a result, and which each call leaves otherwise than the last."""
-    signature, nodes = program.graph_signature, {node.name: node for node in program.graph.nodes}
+    signature = program.graph_signature
+    nodes = {node.name: node for node in program.graph.nodes}
     names = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
     stored = {name: nodes[placeholder] for placeholder, name in names.items()}
     written = {**getattr(signature, "parameters_to_mutate", {}), **signature.buffers_to_mutate}
-    read = _sources(nodes[name] for name in signature.user_outputs if name in nodes) if written else set()
+    if written:
+        read = _sources(nodes[name] for name in signature.user_outputs if name in nodes)
+    else:
+        read = set()
     for output, name in written.items():
         if stored[name] in read and not _settles(program, nodes[output], name, stored):
             export.refuse_if_strict(state_refusal(f"`{name}`", programs.where(nodes[output]) or "forward"))
 
 
 def _sources(results: Iterable[torch.fx.Node]) -> set[torch.fx.Node]:
-    found, pending = set[torch.fx.Node](), list(results)
+    found = set[torch.fx.Node]()
+    pending = list(results)
     while pending:
-        if (node := pending.pop()) not in found:
+        node = pending.pop()
+        if node not in found:
             found.add(node)
             # Functionalization writes `copy(old, new)`, which takes only a shape from the old value.
             pending += node.all_input_nodes[-1:] if node.target is torch.ops.aten.copy.default else node.all_input_nodes

@@ -24,7 +24,8 @@ class Call(NamedTuple):
 
 def where(node: torch.fx.Node) -> str:
     modules = list(node.meta.get("nn_module_stack", {}).values())
-    return describe(modules[-1][0] if modules else "", frames_in(node.meta.get("stack_trace") or ""))
+    module_path = modules[-1][0] if modules else ""
+    return describe(module_path, frames_in(node.meta.get("stack_trace") or ""))
 
 
 def is_operator(node: torch.fx.Node) -> bool:
@@ -32,7 +33,9 @@ def is_operator(node: torch.fx.Node) -> bool:
 
 
 def name_of(node: torch.fx.Node) -> str:
-    return aten.schema_of(node.target).name if is_operator(node) else str(node.target)
+    if is_operator(node):
+        return aten.schema_of(node.target).name
+    return str(node.target)
 
 
 def operator_behind(node: torch.fx.Node) -> Any:
@@ -44,7 +47,9 @@ def operator_behind(node: torch.fx.Node) -> Any:
 
 def written_by(node: torch.fx.Node) -> list[torch.fx.Node]:
     """The arguments that a node writes to."""
-    schema = aten.schema_of(node.target) if is_operator(node) else None
+    schema = None
+    if is_operator(node):
+        schema = aten.schema_of(node.target)
     if schema is None or not schema.is_mutable or name_of(node) == "aten::detach_":
         return []
     given = aten.named_arguments(node.target, node.args, node.kwargs)
@@ -57,7 +62,8 @@ def written_by(node: torch.fx.Node) -> list[torch.fx.Node]:
 
 def is_computed_from(node: torch.fx.Node, inputs: Container[str]) -> bool:
     """From no other inputs, and with no draw."""
-    pending, seen = [node], {node}
+    pending = [node]
+    seen = {node}
     for each in pending:
         is_other_input = each.op == "placeholder" and each.name not in inputs
         if is_other_input or (is_operator(each) and sampler(name_of(each))):
@@ -79,7 +85,10 @@ def calls(module: Any, body: Any = None, wrapper: Any = None) -> Iterator[Call]:
             yield Call(node, body, wrapper)
             is_wrapper = getattr(node.target, "__name__", "").startswith("wrap")
             for inner in _submodules(module, node):
-                yield from calls(inner, body, wrapper or node) if is_wrapper else calls(inner, inner)
+                if is_wrapper:
+                    yield from calls(inner, body, wrapper or node)
+                else:
+                    yield from calls(inner, inner)
 
 
 @contextlib.contextmanager
@@ -88,11 +97,16 @@ def numbered_draws(program: Any, export: Export) -> Iterator[None]:
     blocks: dict[Any, int] = {None: 0}
     carried: dict[torch.fx.Node, list[int]] = {}
     for node, body, wrapper in calls(program.graph_module):
-        operator = sampler(name_of(node)) if is_operator(node) else None
+        operator = None
+        if is_operator(node):
+            operator = sampler(name_of(node))
         if operator and operator.is_drawing(aten.named_arguments(node.target, node.args, node.kwargs)):
             site = export.add_site(blocks.setdefault(body, len(blocks)), name_of(node), where(node))
             # What is in a wrapper inherits the wrapper's metadata, so that lists the draws that will be left.
-            for carrier in (node, wrapper) if wrapper and (node.users or name_of(node).endswith("_")) else (node,):
+            carriers = [node]
+            if wrapper and (node.users or name_of(node).endswith("_")):
+                carriers.append(wrapper)
+            for carrier in carriers:
                 carried.setdefault(carrier, []).append(site.order)
     with contextlib.ExitStack() as undo:
         for node, orders in carried.items():

@@ -98,11 +98,13 @@ def add_guards(
     findings: Sequence[Finding], program: torch.export.ExportedProgram, export: Export, model: ir.Model
 ) -> None:
     tests = SizeTests(program, model, export)
-    b, outputs = tests.b, model.graph.outputs
+    b = tests.b
+    outputs = model.graph.outputs
     status = guards.all_clear(b)
     for number, each in enumerate(findings):
         name = guards.message(each.where) + "'" * number  # node names must differ
         status = guards.guard(b, status, tests.holds(each.expression), True, name)
-    old, new = outputs[0], guards.depending_on(b, status, b.wrap(outputs[0])).raw
+    old = outputs[0]
+    new = guards.depending_on(b, status, b.wrap(outputs[0])).raw
     old.name, new.name, new.type, new.shape = new.name, old.name, old.type, old.shape
     outputs[0] = new

@@ -34,7 +34,9 @@ class Translator:
     """Translates for one `export` of a `host`, or, as a table used alone, for any number of exports."""
 
     def __init__(self, settings: Settings, export: Export | None = None, host: Host | None = None) -> None:
-        self._settings, self._export, self._host = settings, export, host
+        self._settings = settings
+        self._export = export
+        self._host = host
         self._current = threading.local()  # has the `model` being built, and its `state`
         sized_operators.define()
         self._operators = _declared(takes_complex=False)

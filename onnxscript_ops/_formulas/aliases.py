@@ -47,4 +47,6 @@ def aliases_of(names: Collection[str]) -> list[str]:
 def run_under_first_name(call: Call) -> object:
     """The decomposition of an alias is the one operator that it stands for."""
     result = cast(Overload, call.target).decompose(*call.args, **call.kwargs)
-    return call.run() if result is NotImplemented else result
+    if result is not NotImplemented:
+        return result
+    return call.run()

@@ -43,7 +43,8 @@ def checking_formulas(model: torch.nn.Module, run_eagerly: Callable[[], object])
     try:
         yield used
     except Exception as error:
-        if failure := failure_in_a_formula(error):
+        failure = failure_in_a_formula(error)
+        if failure:
             raise failure from None
         check()  # a result of the wrong shape makes the model fail further on
         raise
@@ -117,7 +118,8 @@ def _compared_outcome(formula: UsersFormula, call: Call, wanted: _Outcome) -> _O
         got = _outcome_of(formula, call)
     except Exception as error:
         raise _Refused(failure_in_a_formula(error) or error) from None
-    if complaint := _difference_between(got, wanted):
+    complaint = _difference_between(got, wanted)
+    if complaint:
         refusal = (
             f"{formula.describe()} differs from the operator on the example: {complaint}. Correct it, or register it "
             "with check=False if it is meant as an approximation."
@@ -128,14 +130,16 @@ def _compared_outcome(formula: UsersFormula, call: Call, wanted: _Outcome) -> _O
 
 def _difference_between(got: _Outcome, wanted: _Outcome) -> str:
     by_value = not got.has_drawn and not wanted.has_drawn
-    if complaint := difference(got.result, wanted.result, by_value):
+    complaint = difference(got.result, wanted.result, by_value)
+    if complaint:
         return complaint
     complaint = difference(got.call.leaves(), wanted.call.leaves(), by_value)
     return complaint and f"in an argument that one of them writes to, {complaint}"
 
 
 def _outcome_of(function: Callable[[Call], object], call: Call) -> _Outcome:
-    copy, before = call.on_copies(), RandomState()
+    copy = call.on_copies()
+    before = RandomState()
     result = function(copy)
     has_generator = any(isinstance(each, torch.Generator) for each in copy.leaves())
     return _Outcome(copy, result, has_drawn=has_generator or before.has_moved())

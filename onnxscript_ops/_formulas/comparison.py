@@ -12,14 +12,17 @@ _TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, to
 
 def difference(got: object, wanted: object, by_value: bool = True) -> str:
     """In words, or "" if there is none."""
-    got_leaves, wanted_leaves = _without_none(got), _without_none(wanted)
-    got_form, wanted_form = _form_of(got_leaves), _form_of(wanted_leaves)
+    got_leaves = _without_none(got)
+    wanted_leaves = _without_none(wanted)
+    got_form = _form_of(got_leaves)
+    wanted_form = _form_of(wanted_leaves)
     if got_form != wanted_form:
         return f"it gives {got_form}, and the operator gives {wanted_form}"
-    for one, other in zip(got_leaves, wanted_leaves) if by_value else ():
-        wrong = _wrong_elements(one, other)
-        if wrong.any():
-            return f"it gives {one[wrong][0].item():.6g} where the operator gives {other[wrong][0].item():.6g}"
+    if by_value:
+        for one, other in zip(got_leaves, wanted_leaves):
+            wrong = _wrong_elements(one, other)
+            if wrong.any():
+                return f"it gives {one[wrong][0].item():.6g} where the operator gives {other[wrong][0].item():.6g}"
     return ""
 
 
@@ -34,13 +37,16 @@ def _form_of(tensors: list[torch.Tensor]) -> str:
 
 
 def _wrong_elements(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-    tolerance = _TOLERANCES.get(wanted.real.dtype if wanted.is_complex() else wanted.dtype)
+    dtype = wanted.real.dtype if wanted.is_complex() else wanted.dtype
+    tolerance = _TOLERANCES.get(dtype)
     if tolerance is None:
         return got != wanted
     wide = torch.promote_types(wanted.dtype, torch.float32)
-    got, wanted = got.to(wide), wanted.to(wide)
+    got = got.to(wide)
+    wanted = wanted.to(wide)
     sizes = wanted.abs()
     sizes = sizes[sizes.isfinite() & (sizes > 0)]
     typical = sizes.median().item() if sizes.numel() else 0.0
-    rounding_near_zero = max(tolerance * typical, torch.finfo(wide).eps if typical == 0 else 0.0)
+    least = torch.finfo(wide).eps if typical == 0 else 0.0
+    rounding_near_zero = max(tolerance * typical, least)
     return ~torch.isclose(got, wanted, rtol=tolerance, atol=rounding_near_zero, equal_nan=True)

@@ -90,12 +90,16 @@ def can_serve(overload: Overload) -> bool:
 def without_the_write(call: Call) -> Call:
     """`erf` for `erf_`, and any other call itself."""
     pure = _pure_form(cast(Overload, call.target))
-    return call if pure is call.target else Call(pure, call.args, call.kwargs)
+    if pure is call.target:
+        return call
+    return Call(pure, call.args, call.kwargs)
 
 
 def _pure_form(overload: Overload) -> Overload:
     name = name_of(overload)
-    twin = private_torch.twin_of(overload, name.removesuffix("_")) if is_in_place(name) else None
+    twin = None
+    if is_in_place(name):
+        twin = private_torch.twin_of(overload, name.removesuffix("_"))
     return twin or overload
 
 
@@ -113,7 +117,8 @@ class Decompositions:
         example = {slot: _size_at(call.leaves(), slot) for slot in slots}
         alike = self._known.setdefault(_form_of(call, slots), {})
         earlier = (each for each in alike.values() if each and is_trial and each.agrees_on(call))
-        if found := next(earlier, None):
+        found = next(earlier, None)
+        if found:
             return found
         sizes = tuple(example.values())
         if sizes not in alike:
@@ -128,8 +133,10 @@ def _form_of(call: Call, slots: Sequence[Slot]) -> Hashable:
         if isinstance(leaf, torch.Tensor):
             shape = [None if Slot(position, dim) in slots else size for dim, size in enumerate(leaf.shape)]
             forms.append(f"{leaf.dtype} {shape} {leaf.device}")
+        elif Slot(position, None) in slots:
+            forms.append("a number")
         else:
-            forms.append("a number" if Slot(position, None) in slots else leaf)
+            forms.append(leaf)
     return repr(call.with_leaves(forms))
 
 
@@ -171,7 +178,8 @@ def _doubts(
     """What has made a trial differ, and each assumption that no trial has cleared."""
     import sympy
 
-    doubts, cleared = [], set()
+    doubts = []
+    cleared = set()
     for sizes, verdict in trials:
         broken = [each for each in assumptions if not captured.holds(each, sizes)]
         if verdict is _Verdict.AGREES:
@@ -188,18 +196,24 @@ def _captured(kernel: Kernel, call: Call, sizes: _Sizes) -> tuple[Decomposition,
 
     symbolic = private_torch.SymbolicSizes()
     numbers: dict[Slot, int | torch.SymInt] = {}
-    symbols, assumptions = {}, []
+    symbols = {}
+    assumptions = []
     for slot, size in sizes.items():
         name = f"size_{len(numbers)}"
         if size >= _SMALLEST_SYMBOLIC:
             numbers[slot], symbol = symbolic.new_size(name, size)
-            assumptions.append(sympy.Ne(symbol, 1) if slot.dim is not None else _is_at_least_two(symbol))
+            if slot.dim is not None:
+                assumptions.append(sympy.Ne(symbol, 1))
+            else:
+                assumptions.append(_is_at_least_two(symbol))
         else:
-            numbers[slot], symbol = size, sympy.Symbol(name, integer=True)
+            numbers[slot] = size
+            symbol = sympy.Symbol(name, integer=True)
             assumptions.append(sympy.Eq(symbol, size))
         symbols[symbol] = slot
 
-    leaves, stand_ins = call.leaves(), dict[int, object]()
+    leaves = call.leaves()
+    stand_ins = dict[int, object]()
     for position, leaf in enumerate(leaves):
         if isinstance(leaf, torch.Tensor):
             shape = [numbers.get(Slot(position, dim), size) for dim, size in enumerate(leaf.shape)]
@@ -234,7 +248,9 @@ def _is_progress(graph: torch.fx.GraphModule, call: Call) -> bool:
 
 def _size_at(leaves: Sequence[object], slot: Slot) -> int:
     leaf = leaves[slot.leaf]
-    return leaf.shape[slot.dim] if isinstance(leaf, torch.Tensor) and slot.dim is not None else cast(int, leaf)
+    if isinstance(leaf, torch.Tensor) and slot.dim is not None:
+        return leaf.shape[slot.dim]
+    return cast(int, leaf)
 
 
 def _other_sizes(example: _Sizes) -> Iterator[_Sizes]:

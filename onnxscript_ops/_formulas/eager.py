@@ -33,7 +33,8 @@ def _real_or_formula(call: Call, formula: Callable[[Call], Any]) -> Any:
 
 
 def _real_unless_it_draws(call: Call, formula: Callable[[Call], Any]) -> Any:
-    before, untouched = RandomState(), call.on_copies()
+    before = RandomState()
+    untouched = call.on_copies()
     result = _real_or_formula(call, formula)
     if not before.has_moved():
         return result

@@ -21,7 +21,9 @@ _NOTHING_TO_A_FILE = ("device", "layout", "pin_memory", "memory_format", "cudnn_
 
 
 def name_of(target: Target) -> str:
-    return aten.schema_of(target).name if isinstance(target, Overload) else target.__name__
+    if not isinstance(target, Overload):
+        return target.__name__
+    return aten.schema_of(target).name
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,9 @@ class Formula:
     fault: Callable[..., str | None] | None = None
 
     def find_fault(self, call: Call) -> str | None:
-        return call_by_name(self.fault, call.named) if self.fault else None
+        if not self.fault:
+            return None
+        return call_by_name(self.fault, call.named)
 
     def compute(self, call: Call) -> Any:
         return call_by_name(self.function, call.named)
@@ -121,7 +125,8 @@ class UsersFormula(Formula):
     def compute(self, call: Call) -> Any:
         if not isinstance(call.target, Overload):
             return self.function(*call.args, **call.kwargs)
-        given, parameters = call.named, aten.schema_of(call.target).arguments
+        given = call.named
+        parameters = aten.schema_of(call.target).arguments
         by_position, by_name = taken_by(self.function, parameters) or ([], [])
         for each in parameters:
             if each.name not in (*by_position, *by_name) and not _is_default(given[each.name], each):
@@ -154,7 +159,9 @@ def _may_give_views(overload: Overload) -> bool:
 
 
 def _copied(given: object) -> object:
-    return given.clone() if isinstance(given, torch.Tensor) else given
+    if not isinstance(given, torch.Tensor):
+        return given
+    return given.clone()
 
 
 def takes_context(function: type[torch.autograd.Function]) -> bool:
@@ -174,7 +181,8 @@ def taken_by(function: Callable[..., Any], parameters: Sequence[torch.Argument])
     signature = inspect.signature(function)
     takes_any_name = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
     for count in reversed(range(len(parameters) + 1)):
-        first, rest = parameters[:count], parameters[count:]
+        first = parameters[:count]
+        rest = parameters[count:]
         if any(each.kwarg_only for each in first):
             continue
         by_name = [each.name for each in rest if takes_any_name or each.name in signature.parameters]
@@ -202,4 +210,6 @@ def place_of(function: Callable[..., Any]) -> str:
     """Its file and first line. A partial function has those of the function inside."""
     function = inspect.unwrap(getattr(function, "func", function))
     code = getattr(function, "__code__", None)
-    return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
+    if code:
+        return f"{code.co_filename}:{code.co_firstlineno}"
+    return repr(function)

@@ -53,7 +53,8 @@ def leaving_alone(target: Target) -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def _with_handlers(handlers: Mapping[Target, Handler]) -> Iterator[None]:
-    outer, _thread.handlers = _thread.handlers, handlers
+    outer = _thread.handlers
+    _thread.handlers = handlers
     try:
         yield
     finally:
@@ -89,7 +90,8 @@ def _add_kernel(overload: Overload, patches: Patches) -> None:
 
 def _replace_forward(function: type[torch.autograd.Function], patches: Patches) -> None:
     """Not `apply`, since people bind that at import, as in `swish = Swish.apply`."""
-    original, own = function.forward, vars(function).get("forward")
+    original = function.forward
+    own = vars(function).get("forward")
     context_count = 1 if takes_context(function) else 0
 
     @functools.wraps(original)

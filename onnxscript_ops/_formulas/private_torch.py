@@ -50,11 +50,15 @@ def _parameters_of(overload: Overload) -> list[tuple[str, str]]:
 
 def name_of_packet(given: object) -> str | None:
     """`aten::add` for `torch.ops.aten.add`."""
-    return given._qualified_op_name if isinstance(given, torch._ops.OpOverloadPacket) else None
+    if isinstance(given, torch._ops.OpOverloadPacket):
+        return given._qualified_op_name
+    return None
 
 
 def overload_of_custom_op(given: object) -> Overload | None:
-    return given._opoverload if isinstance(given, torch._library.custom_ops.CustomOpDef) else None
+    if isinstance(given, torch._library.custom_ops.CustomOpDef):
+        return given._opoverload
+    return None
 
 
 def shares_memory(tensor: torch.Tensor, other: torch.Tensor) -> bool:
@@ -121,7 +125,8 @@ def add_kernel(overload: Overload, kernel: Kernel) -> Callable[[], None]:
 
 def _with_numbers_as_tensors(overload: Overload, args: tuple[object, ...]) -> tuple[object, ...]:
     """C++ may pass a number for a tensor. It reaches Python as a number, which most overloads do not take back."""
-    schema, tensors = schema_of(overload), [each for each in args if isinstance(each, torch.Tensor)]
+    schema = schema_of(overload)
+    tensors = [each for each in args if isinstance(each, torch.Tensor)]
     if not tensors or torch._C._should_allow_numbers_as_tensors(schema.name.removeprefix("aten::")):
         return args
 

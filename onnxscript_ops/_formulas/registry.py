@@ -71,8 +71,9 @@ def register(target: object, *, check: bool = True) -> Callable[[_Function], _Fu
 
 def unregister(target: object) -> None:
     """Remove the formula for a target, given in any form that `register` takes. Does nothing if it has none."""
-    for each in _resolve(target, "unregister") if are_available() else ():
-        _users.pop(each, None)
+    if are_available():
+        for each in _resolve(target, "unregister"):
+            _users.pop(each, None)
 
 
 def are_available() -> bool:
@@ -89,7 +90,8 @@ def formula(
     """Declare one of ours, for all overloads of `name` or for `name.overload`. Those that torch lacks are skipped."""
 
     def declare(function: _Function) -> _Function:
-        for exporter in (only,) if only else (TORCHSCRIPT, DYNAMO):
+        exporters = (only,) if only else (TORCHSCRIPT, DYNAMO)
+        for exporter in exporters:
             _ours[exporter].update(dict.fromkeys(overloads, Formula(function, fault)))
         return function
 
@@ -143,7 +145,8 @@ def _resolve(target: object, about: str) -> list[Target]:
         return [target]
     if isinstance(target, Overload):
         return [target]
-    if overload := private_torch.overload_of_custom_op(target):
+    overload = private_torch.overload_of_custom_op(target)
+    if overload:
         return [overload]
     name = private_torch.name_of_packet(target) or target
     if not isinstance(name, str):
@@ -151,7 +154,10 @@ def _resolve(target: object, about: str) -> list[Target]:
             f"{about} is given {target!r}, which is no operator. Pass a name such as 'aten::gelu', a torch.ops "
             "operator, a torch.library.custom_op, or a subclass of torch.autograd.Function."
         )
-    found = _overloads_for(name) if name.count("::") == 1 else []
+    if name.count("::") == 1:
+        found = _overloads_for(name)
+    else:
+        found = []
     if not found:
         raise ValueError(
             f"{about} is given {name!r}, and torch knows no such operator. Write it as 'namespace::name', and import "
@@ -181,7 +187,9 @@ def _parameters_of_forward(function: type[torch.autograd.Function]) -> list[insp
     """Less `ctx`, which a class with `setup_context` does not take."""
     parameters = list(inspect.signature(function.forward).parameters.values())
     is_named = parameters and parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL
-    return parameters[1:] if takes_context(function) and is_named else parameters
+    if takes_context(function) and is_named:
+        return parameters[1:]
+    return parameters
 
 
 _Formula = TypeVar("_Formula", bound=Formula)
@@ -192,5 +200,6 @@ def _with_in_place_forms(formulas: dict[Target, _Formula]) -> dict[Target, _Form
     for target, own in formulas.items():
         if isinstance(target, Overload) and is_in_place(f"{name_of(target)}_"):
             twin = private_torch.twin_of(target, f"{name_of(target)}_")
-            in_place.update({twin: own} if twin else {})
+            if twin:
+                in_place[twin] = own
     return {**in_place, **formulas}

@@ -28,12 +28,18 @@ def operator(name: str) -> Any:
 
 
 def per_axis(axes: int, sizes: Any) -> list[Any]:
-    sizes = list(sizes) if isinstance(sizes, (list, tuple)) else [sizes]
-    return sizes * axes if len(sizes) == 1 else sizes
+    if isinstance(sizes, (list, tuple)):
+        sizes = list(sizes)
+    else:
+        sizes = [sizes]
+    if len(sizes) == 1:
+        return sizes * axes
+    return sizes
 
 
 def window(axes: int, kernel_size: Any, stride: Any, *others: Any) -> list[list[Any]]:
-    stride = kernel_size if stride is None or per_axis(axes, stride) == [] else stride
+    if stride is None or per_axis(axes, stride) == []:
+        stride = kernel_size
     return [per_axis(axes, each) for each in (kernel_size, stride, *others)]
 
 
@@ -75,7 +81,9 @@ def _on_copies(original: Callable[..., Any], *arguments: Any) -> Any:
     """`unfold` would give a view, and the quantizer would write to its buffers."""
     copies = [each.clone() if isinstance(each, torch.Tensor) else each for each in arguments]
     result = original(*copies)
-    return result.contiguous() if isinstance(result, torch.Tensor) else result
+    if not isinstance(result, torch.Tensor):
+        return result
+    return result.contiguous()
 
 
 def _resized(x: torch.Tensor, sizes: Sequence[Any]) -> torch.Tensor:
@@ -89,10 +97,14 @@ def _with_indices(y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 def _pooled(
     x: torch.Tensor, kernel: Any, stride: Any, padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
 ) -> torch.Tensor:
-    axes, counts = len(kernel), []
+    axes = len(kernel)
+    counts = []
     for size, width, step, pad, gap in zip(x.shape[-axes:], *window(axes, kernel, stride, padding, dilation)):
         room = size + 2 * pad - (width - 1) * gap - 1
-        last = torch.sym_min((room + step - 1) // step, (size + pad - 1) // step) if ceil_mode else room // step
+        if ceil_mode:
+            last = torch.sym_min((room + step - 1) // step, (size + pad - 1) // step)
+        else:
+            last = room // step
         counts.append(last + 1)
     return _resized(x, counts)
 
@@ -123,7 +135,8 @@ def _recurrent(
     bidirectional: bool,
 ) -> list[torch.Tensor]:
     data, batch_sizes, _, _ = pack_padded_sequence(x, lengths.cpu())
-    layer, states = getattr(torch, mode.lower()), hx if mode == "LSTM" else hx[0]
+    layer = getattr(torch, mode.lower())
+    states = hx if mode == "LSTM" else hx[0]
     data, *last = layer(data, batch_sizes, states, params, has_biases, num_layers, 0.0, False, bidirectional)
     return [pad_packed_sequence(PackedSequence(data, batch_sizes), total_length=x.size(0))[0], *last]
 

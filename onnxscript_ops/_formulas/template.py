@@ -10,7 +10,10 @@ from .registry import parameters_as_text
 def lines_to_fill_in(target: Target) -> str:
     name = name_of(target)
     bare_name = name.rpartition("::")[2].strip("_").lower()
-    spelled = f'"{name}"' if isinstance(target, Overload) else name
+    if isinstance(target, Overload):
+        spelled = f'"{name}"'
+    else:
+        spelled = name
     return (
         "  Or write it in PyTorch, before the export:\n"
         f"      @symbolics.register({spelled})\n"

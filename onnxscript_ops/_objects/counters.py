@@ -32,11 +32,15 @@ def is_a_counter(change: Change) -> bool:
 def counter_for(change: Change, before: Shapes, after: Shapes, widest_float: torch.dtype) -> Counter:
     """`before` has the shapes of the inputs that it may be read from, and `after` those of the outputs."""
     kinds = {type(change.before), type(change.after)}
-    dtype = widest_float if float in kinds else torch.int64 if int in kinds else torch.bool
+    if float in kinds:
+        dtype = widest_float
+    else:
+        dtype = torch.int64 if int in kinds else torch.bool
     example = torch.tensor(change.before, dtype=dtype)
     beside = [path for path in before if path[: len(change.path) - 1] == change.path[:-1]]
-    for path in beside if kinds == {int} else ():
-        for dim, sizes in enumerate(zip(before[path], after.get((OUTPUT, *path), ()))):
-            if sizes == (change.before, change.after):
-                return Counter(change.path, example, path, dim)
+    if kinds == {int}:
+        for path in beside:
+            for dim, sizes in enumerate(zip(before[path], after.get((OUTPUT, *path), ()))):
+                if sizes == (change.before, change.after):
+                    return Counter(change.path, example, path, dim)
     return Counter(change.path, example)

@@ -36,7 +36,8 @@ def holds_objects(root: object) -> bool:
 def runs_eagerly(
     model: torch.nn.Module, args: Sequence[object], kwargs: Mapping[str, object], export: Export, host: Host
 ) -> bool:
-    loan, given = Loan(), (list(args), dict(kwargs))
+    loan = Loan()
+    given = (list(args), dict(kwargs))
     try:
         own_args, own_kwargs = loan.filled(
             given, {each.path: each.item.clone() for each in structure.tensors_in(given)}
@@ -50,7 +51,9 @@ class PackedCall:
     def __init__(
         self, model: torch.nn.Module, args: Sequence[object], kwargs: Mapping[str, object], export: Export, host: Host
     ) -> None:
-        self._model, self._export, self._loan = model, export, Loan()
+        self._model = model
+        self._export = export
+        self._loan = Loan()
         self.arguments = name_arguments(model, args, kwargs)
         self._positional = list(self.arguments)[: len(args)]
         self._counters: list[Counter] = []
@@ -84,10 +87,14 @@ class PackedCall:
         """Meanwhile the model takes the exporter's arguments. Its own hooks, and `forward`, see the caller's."""
 
         def before(_: object, args: tuple, kwargs: dict) -> tuple[tuple, dict] | None:
-            return None if self._is_nested() else self._unpack(read_inputs(args, kwargs))
+            if self._is_nested():
+                return None
+            return self._unpack(read_inputs(args, kwargs))
 
         def after(_: object, args: object, results: object) -> object:
-            return results if self._is_nested() else self._pack(results, output_names)
+            if self._is_nested():
+                return results
+            return self._pack(results, output_names)
 
         with contextlib.ExitStack() as undo:
             undo.callback(self._loan.take_back)
@@ -108,13 +115,17 @@ class PackedCall:
             step = Step(arguments)
             args, kwargs = self.split(arguments)
             results = self._model(*args, **kwargs)
-            outputs, changes = step.outputs(results), step.changes(results)
+            outputs = step.outputs(results)
+            changes = step.changes(results)
         finally:
             self._loan.take_back()
         self._numbers = frozenset(each.path for each in outputs if not isinstance(each.item, torch.Tensor))
         settings = self._export.settings
         can_guard = self._export.will_finish and settings.strict and (not settings.runtime or settings.runtime.can_fail)
-        before = {path: each.shape for path, each in tensors.items()} if can_guard else {}
+        if can_guard:
+            before = {path: each.shape for path, each in tensors.items()}
+        else:
+            before = {}
         after = {each.path: each.item.shape for each in outputs if isinstance(each.item, torch.Tensor)}
         numbers = filter(is_a_counter, changes)
         self._counters = [counter_for(each, before, after, settings.widest_float) for each in numbers]
@@ -142,7 +153,8 @@ class PackedCall:
 
     def _pack(self, results: object, given_names: Sequence[str]) -> object:
         assert self._step is not None
-        outputs, changes = self._step.outputs(results), self._step.changes(results)
+        outputs = self._step.outputs(results)
+        changes = self._step.changes(results)
         self._step = None
         self._loan.take_back()
         if not any(each.is_in_an_object for each in outputs) and not self._export.returns_objects:
@@ -189,7 +201,9 @@ def is_an_output(leaf: Leaf, numbers: frozenset[Path] = frozenset()) -> bool:
 
 def _own_copy(tensor: torch.Tensor) -> torch.Tensor:
     """One that is made in inference mode would not count the writes to it."""
-    with torch.inference_mode(False) if torch.is_inference_mode_enabled() else contextlib.nullcontext():
+    if not torch.is_inference_mode_enabled():
+        return tensor.clone()
+    with torch.inference_mode(False):
         return tensor.clone()
 
 
@@ -199,7 +213,9 @@ def _is_generator(item: object) -> bool:
 
 def _as_tensor(item: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
     if isinstance(item, torch.Tensor):
-        return item if dtype is None else item.to(dtype)
+        if dtype is None:
+            return item
+        return item.to(dtype)
     if dtype is None and isinstance(item, (bool, torch.SymBool)):
         dtype = torch.bool
     elif dtype is None and isinstance(item, (int, torch.SymInt)):

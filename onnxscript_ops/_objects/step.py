@@ -72,12 +72,14 @@ class Step:
         """In the successors that fit this call's file again. One that has gained a tensor needs another file."""
         changes = []
         for path, item in self._successors(results).items():
-            before, after = self._given[path], _Contents(item)
+            before = self._given[path]
+            after = _Contents(item)
             tensors = self._tensor_paths(path, before)
             if tensors != self._tensor_paths(path, after):
                 continue
             for inner in {**before.values, **after.values}:
-                old, new = before.values.get(inner), after.values.get(inner)
+                old = before.values.get(inner)
+                new = after.values.get(inner)
                 if inner not in tensors and not _is_the_same(old, new):
                     changes.append(Change((*path, *inner), old, new, is_in_place=item is before.item))
         return changes
@@ -117,7 +119,9 @@ class Step:
 
     def _output_path(self, path: Path) -> Path:
         has_its_own_name = bool(path) and isinstance(path[0], str) and path[0] not in self._argument_names
-        return path if has_its_own_name else (OUTPUT, *path)
+        if has_its_own_name:
+            return path
+        return (OUTPUT, *path)
 
 
 def _is_the_same(old: object, new: object) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 import logging
 import types
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -89,7 +89,9 @@ def with_outer_leaves(root: _Root, replace: Callable[[Leaf], object]) -> _Root:
 
 def snapshot(item: object) -> object:
     """A copy, if it is a leaf that can change in place and is no tensor."""
-    return item.copy() if isinstance(item, (np.ndarray, set, bytearray)) else item
+    if not isinstance(item, (np.ndarray, set, bytearray)):
+        return item
+    return item.copy()
 
 
 class Loan:
@@ -121,7 +123,9 @@ class Loan:
         entries = {key: parts[key] for key in _entries(item)}
         if isinstance(item, tuple):
             is_unchanged = all(new is old for new, old in zip(entries.values(), item))
-            return item if is_unchanged else type(item)(entries.values())
+            if is_unchanged:
+                return item
+            return type(item)(entries.values())
         _refill(item, entries, {name: parts[name] for name in _attributes(item)})
         return item
 
@@ -152,12 +156,19 @@ def _is_open_object(item: object) -> bool:
 
 def _children(container: object) -> dict[Hashable, object]:
     node = pytree.SUPPORTED_NODES[pytree._get_node_type(container)]
-    if with_keys := getattr(node, "flatten_with_keys_fn", None):
+    with_keys = getattr(node, "flatten_with_keys_fn", None)
+    if with_keys:
         entries, _ = with_keys(container)
         return {_plain_key(entry, place): child for place, (entry, child) in enumerate(entries)}
     children, _ = node.flatten_fn(container)
-    keys = container if isinstance(container, dict) else getattr(container, "_fields", ())
-    return dict(zip(keys, children)) if len(keys) == len(children) else dict(enumerate(children))
+    keys: Collection[Any]
+    if isinstance(container, dict):
+        keys = container
+    else:
+        keys = getattr(container, "_fields", ())
+    if len(keys) == len(children):
+        return dict(zip(keys, children))
+    return dict(enumerate(children))
 
 
 def _plain_key(entry: object, place: int) -> Hashable:
@@ -174,7 +185,9 @@ def _entries(item: object) -> dict[Hashable, object]:
     """Of an object whose class derives from dict, list or tuple."""
     if isinstance(item, dict):
         return dict(item.items())
-    return dict(enumerate(item)) if isinstance(item, (list, tuple)) else {}
+    if isinstance(item, (list, tuple)):
+        return dict(enumerate(item))
+    return {}
 
 
 def _slots(item: object) -> dict[str, types.MemberDescriptorType]:

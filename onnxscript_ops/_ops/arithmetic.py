@@ -19,7 +19,9 @@ def is_rounded_in_float32(*numbers: Operand | None) -> bool:
 
 
 def _scalar_fault(b: Builder, s: Operand, dtype: torch.dtype | None) -> str | None:
-    return _ROUNDED if dtype == torch.float64 and is_rounded_in_float32(s) else None
+    if dtype == torch.float64 and is_rounded_in_float32(s):
+        return _ROUNDED
+    return None
 
 
 @lowers("scalar_tensor", fault=_scalar_fault, only=DYNAMO)
@@ -29,14 +31,18 @@ def scalar_tensor(b: Builder, s: Operand, dtype: torch.dtype | None) -> Value:
 
 
 def number(b: Builder, x: Operand) -> float | None:
-    return b.known_number(x) if isinstance(x, Value) else x
+    if not isinstance(x, Value):
+        return x
+    return b.known_number(x)
 
 
 def _eps_fault(b: Builder, other: Operand, alpha: Operand) -> str | None:
     eps = number(b, other)
     if eps is None or isinstance(alpha, Value) or b.results[0].dtype not in (torch.float32, torch.float64):
         return None
-    return DELETED_EPS if is_taken_for_zero(eps * alpha) else None
+    if is_taken_for_zero(eps * alpha):
+        return DELETED_EPS
+    return None
 
 
 @lowers("add.Tensor", "add.Scalar", fault=_eps_fault, only=DYNAMO)
@@ -49,7 +55,9 @@ def _clamp_fault(b: Builder, self: Value, min: Operand | None = None, max: Opera
     if self.dtype != torch.float64:
         return None
     if b.exporter == DYNAMO:
-        return _ROUNDED if is_rounded_in_float32(min, max) else None
+        if is_rounded_in_float32(min, max):
+            return _ROUNDED
+        return None
     return "ONNX Runtime has no float64 Clip at opset 11" if b.opset < 12 else None
 
 
@@ -57,7 +65,9 @@ def _clamp_fault(b: Builder, self: Value, min: Operand | None = None, max: Opera
 def clamp(b: Builder, self: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
     for bound, extreme in ((min, b.maximum), (max, b.minimum)):
         if bound is not None:
-            self = extreme(self, b.cast_like(bound, self) if isinstance(bound, Value) else bound)
+            if isinstance(bound, Value):
+                bound = b.cast_like(bound, self)
+            self = extreme(self, bound)
     return self
 
 

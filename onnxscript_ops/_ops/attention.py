@@ -36,7 +36,8 @@ def attention(
     average_attn_weights: Any,
     mask_type: Int | None,
 ) -> list[Value]:
-    work, width = work_dtype(known_dtype(b, qkv_weight)), embed_dim // num_head
+    work = work_dtype(known_dtype(b, qkv_weight))
+    width = embed_dim // num_head
 
     def heads(x: Value, part: int, order: list[int]) -> Value:
         weight, bias = (b.slice(each, 0, part * embed_dim, (part + 1) * embed_dim) for each in (qkv_weight, qkv_bias))
@@ -45,7 +46,9 @@ def attention(
     scores = b.op("MatMul", heads(query, 0, [0, 2, 1, 3]) / b.sqrt(b.cast(width, work)), heads(key, 1, [0, 2, 3, 1]))
     if mask:
         hidden = b.cast(mask, torch.bool)
-        scores = b.where(b.unsqueeze(hidden, [1, 2]) if mask_type == _PADDING_MASK else hidden, -torch.inf, scores)
+        if mask_type == _PADDING_MASK:
+            hidden = b.unsqueeze(hidden, [1, 2])
+        scores = b.where(hidden, -torch.inf, scores)
     weights = b.op("Softmax", scores, axis=3)
     mixed = b.transpose(b.op("MatMul", weights, heads(value, 2, [0, 2, 1, 3])), [0, 2, 1, 3])
     y = _linear(b, b.reshape(mixed, [0, 0, -1]), proj_weight, proj_bias)
@@ -84,7 +87,10 @@ def encoder_layer(
 
     def feed(x: Value) -> Value:
         x = _linear(b, x, ffn_weight_1, ffn_bias_1)
-        x = x * 0.5 * (b.op("Erf", x / 2**0.5) + 1.0) if constant_flag(b, use_gelu, "use_gelu") else b.op("Relu", x)
+        if constant_flag(b, use_gelu, "use_gelu"):
+            x = x * 0.5 * (b.op("Erf", x / 2**0.5) + 1.0)
+        else:
+            x = b.op("Relu", x)
         return _linear(b, x, ffn_weight_2, ffn_bias_2)
 
     x = b.cast_like(src, qkv_weight)

@@ -37,13 +37,17 @@ def to_last(b: Builder, x: Value, dim: Int) -> Value:
     if x.rank == 0:
         return b.reshape(x, [1]).with_shape((1,))
     order = _order_with_last(b, x, dim)
-    return b.transpose(x, order).with_shape(tuple(map(x.static_size, order))) if order else x
+    if not order:
+        return x
+    return b.transpose(x, order).with_shape(tuple(map(x.static_size, order)))
 
 
 def from_last(b: Builder, y: Value, x: Value, dim: Int) -> Value:
     """Undo on `y` what `to_last` did to `x`."""
     order = _order_with_last(b, x, dim)
-    return b.squeeze(y, [0]) if x.rank == 0 else b.transpose(y, sorted(range(len(order)), key=order.__getitem__))
+    if x.rank == 0:
+        return b.squeeze(y, [0])
+    return b.transpose(y, sorted(range(len(order)), key=order.__getitem__))
 
 
 def _unfold_fault(b: Builder, self: Value, dimension: Int, size: Int, step: Int) -> str | None:
@@ -88,14 +92,17 @@ def pixel_shuffle(b: Builder, self: Value, upscale_factor: Int) -> Value:
 
 @lowers("pixel_unshuffle", fault=_shuffle_fault, only=TORCHSCRIPT)
 def pixel_unshuffle(b: Builder, self: Value, downscale_factor: Int) -> Value:
-    factor, channels = downscale_factor, b.size(self, -3)
+    factor = downscale_factor
+    channels = b.size(self, -3)
     height, width = (b.size(self, axis) // factor for axis in (-2, -1))
     blocks = b.transpose(b.reshape(self, [-1, channels, height, factor, width, factor]), [0, 1, 3, 5, 2, 4])
     return b.reshape_exactly(blocks, b.shape(self, 0, -3), [channels * factor * factor, height, width])
 
 
 def _listed(axes: Any) -> list[Any]:
-    return axes if isinstance(axes, list) else [axes]
+    if isinstance(axes, list):
+        return axes
+    return [axes]
 
 
 def _movedim_fault(b: Builder, source: Any) -> str | None:
@@ -129,8 +136,12 @@ def permute(b: Builder, self: Value, dims: Ints) -> Value:
 
 def _example_size(b: Builder, x: Value, dim: Int) -> int | None:
     """Of an axis whose size the TorchScript exporter does not know."""
-    example = b.example_shape(x) if b.exporter == TORCHSCRIPT else None
-    return example[dim] if example and isinstance(dim, int) and x.static_size(dim) is None else None
+    example = None
+    if b.exporter == TORCHSCRIPT:
+        example = b.example_shape(x)
+    if example and isinstance(dim, int) and x.static_size(dim) is None:
+        return example[dim]
+    return None
 
 
 def _squeeze_fault(b: Builder, self: Value, dim: Int) -> str | None:
@@ -161,10 +172,14 @@ def _without_ones(b: Builder, x: Value, shape: Value, kept: Value) -> Value:
 
 @lowers("squeeze.dims", only=TORCHSCRIPT)
 def squeeze_several(b: Builder, self: Value, dim: Ints) -> Value:
-    rank, listed = b.rank(self), b.items(dim)
+    rank = b.rank(self)
+    listed = b.items(dim)
     if listed is None:
         raise b.refuse("its axes are computed at run time", "Pass constant axes")
-    axes = sorted({constant_axis(b, axis) % rank for axis in listed}) if rank else []
+    if rank:
+        axes = sorted({constant_axis(b, axis) % rank for axis in listed})
+    else:
+        axes = []
     example = b.example_shape(self) or self.shape or ()
     is_static = all(self.static_size(axis) is not None for axis in axes)
     # The target runtimes need one rank. At another size than 1, the file then fails to run.

@@ -44,10 +44,13 @@ def unsqueeze(b: Builder, self: Value, dim: int) -> Value:
 @lowers_complex("squeeze.dim")
 def squeeze(b: Builder, self: Value, dim: int) -> Value:
     rank = b.rank(self) - 1
-    return self if b.results[0].rank == rank else b.squeeze(self, [dim % rank])
+    if b.results[0].rank == rank:
+        return self
+    return b.squeeze(self, [dim % rank])
 
 
 @lowers_complex("exp")
 def exp(b: Builder, self: Value) -> Value:
-    real, angle = b.slice(self, -1, 0, 1), b.slice(self, -1, 1)
+    real = b.slice(self, -1, 0, 1)
+    angle = b.slice(self, -1, 1)
     return b.exp(real) * b.op("Sin", angle + b.const([math.pi / 2, 0], self.dtype or torch.float32))

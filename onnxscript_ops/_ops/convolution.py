@@ -37,7 +37,9 @@ def _fixed(*values: Any) -> bool:
 def _fault(b: Builder, bias: Value | None, groups: Int, stride: Ints, padding: Ints, dilation: Ints) -> str | None:
     if bias and bias.rank is None:
         return "stock adds a bias of unknown rank along the wrong axis"
-    return None if _fixed(groups, stride, padding, dilation) else "ONNX's Conv takes these arguments only as constants"
+    if _fixed(groups, stride, padding, dilation):
+        return None
+    return "ONNX's Conv takes these arguments only as constants"
 
 
 @lowers("conv1d", "conv2d", "conv3d", "convolution", fault=_fault)
@@ -66,11 +68,16 @@ def convolution(
     output_padding: Ints | int = 0,
 ) -> Value:
     named = [int(letter) for letter in b.name if letter in "123"]
-    axes = named[0] if named else b.rank(weight if weight.rank else input) - 2
+    if named:
+        axes = named[0]
+    else:
+        ranked = weight if weight.rank else input
+        axes = b.rank(ranked) - 2
     dilations = per_axis(b, dilation, axes)
     if isinstance(padding, str):
         totals = [(b.size(weight, axis) - 1) * gap if padding == "same" else 0 for axis, gap in enumerate(dilations, 2)]
-        before, after = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
+        before = [total // 2 for total in totals]
+        after = [(total + 1) // 2 for total in totals]
     else:
         before = after = per_axis(b, padding, axes)
     geometry = _Geometry(
@@ -94,8 +101,12 @@ def convolution(
         y = _group_by_group(b, x, weight, bias, geometry)
     else:
         y = _by_matmul(b, x, weight, geometry)
-        y = b.cast_like(y + with_trailing_axes(b, b.cast_like(bias, y), axes) if bias else y, input)
-    return b.squeeze(y, [0]) if unbatched else y
+        if bias:
+            y = y + with_trailing_axes(b, b.cast_like(bias, y), axes)
+        y = b.cast_like(y, input)
+    if not unbatched:
+        return y
+    return b.squeeze(y, [0])
 
 
 def _by_operator(b: Builder, x: Value, weight: Value, bias: Value | None, geometry: _Geometry) -> Value:
@@ -107,12 +118,17 @@ def _by_operator(b: Builder, x: Value, weight: Value, bias: Value | None, geomet
         x = b.op("Pad", x, b.vector([0, 0, *geometry.before, 0, 0, *geometry.after]))
     if geometry.transposed:
         attributes["output_padding"] = geometry.output_padding
-    return b.op("ConvTranspose" if geometry.transposed else "Conv", x, weight, *([bias] if bias else []), **attributes)
+    op_type = "ConvTranspose" if geometry.transposed else "Conv"
+    if bias:
+        return b.op(op_type, x, weight, bias, **attributes)
+    return b.op(op_type, x, weight, **attributes)
 
 
 def _group_by_group(b: Builder, x: Value, weight: Value, bias: Value | None, geometry: _Geometry) -> Value:
     """A Loop of plain convolutions, for StyleGAN2's trick of making each sample a group. Finish makes it a Scan."""
-    axes, groups, plain = len(geometry.strides), geometry.groups, dataclasses.replace(geometry, groups=1)
+    axes = len(geometry.strides)
+    groups = geometry.groups
+    plain = dataclasses.replace(geometry, groups=1)
 
     def share(whole: Value, axis: int, number: Value) -> Value:
         length = b.size(whole, axis) // groups
@@ -123,7 +139,8 @@ def _group_by_group(b: Builder, x: Value, weight: Value, bias: Value | None, geo
         return _by_operator(b, share(x, 1, number), share(weight, 0, number), own_bias, plain)
 
     pieces = b.stack(groups, step, known_dtype(b, x), axes + 2)  # [groups, batch, channels, ...]
-    batch, sizes = b.size(x, 0), b.shape(pieces, 3)
+    batch = b.size(x, 0)
+    sizes = b.shape(pieces, 3)
     channels = b.size(pieces, 2) * groups
     if x.static_size(0) != 1:
         pieces = b.transpose(pieces, [1, 0, *range(2, axes + 3)])
@@ -132,8 +149,11 @@ def _group_by_group(b: Builder, x: Value, weight: Value, bias: Value | None, geo
 
 def _by_matmul(b: Builder, x: Value, weight: Value, geometry: _Geometry) -> Value:
     """Gather every patch, then multiply each group's patches by its own kernels."""
-    axes, groups, work = len(geometry.strides), geometry.groups, work_dtype(x.dtype)
-    batch, channels = b.size(x, 0), b.size(x, 1)
+    axes = len(geometry.strides)
+    groups = geometry.groups
+    work = work_dtype(x.dtype)
+    batch = b.size(x, 0)
+    channels = b.size(x, 1)
     kernel = [b.size(weight, axis) for axis in range(2, axes + 2)]
     # One zero at the end of each axis stands for all padding.
     patches = b.op("Pad", b.cast(x, work), b.const([0] * (axes + 4) + [1] * axes))
@@ -150,14 +170,20 @@ def _by_matmul(b: Builder, x: Value, weight: Value, geometry: _Geometry) -> Valu
     kernels = b.cast(weight, work)
     if geometry.transposed:
         kernels = b.transpose(b.reshape(kernels, [groups, channels // groups, -1, taps]), [0, 2, 1, 3])
-    outputs = b.size(weight, 1) * groups if geometry.transposed else b.size(weight, 0)
+    if geometry.transposed:
+        outputs = b.size(weight, 1) * groups
+    else:
+        outputs = b.size(weight, 0)
     return b.reshape(b.op("MatMul", b.reshape(kernels, [groups, -1, depth]), patches), [batch, outputs, *counts])
 
 
 def _sources(b: Builder, size: Int, width: Int, geometry: _Geometry, axis: int) -> tuple[Value, Int]:
     """[outputs, width]: the input position under each tap, or `size` where that is padding."""
-    stride, gap, before = geometry.strides[axis], geometry.dilations[axis], geometry.before[axis]
-    reach, padding = (width - 1) * gap + 1, before + geometry.after[axis]
+    stride = geometry.strides[axis]
+    gap = geometry.dilations[axis]
+    before = geometry.before[axis]
+    reach = (width - 1) * gap + 1
+    padding = before + geometry.after[axis]
     if geometry.transposed:
         count = (size - 1) * stride + reach - padding + geometry.output_padding[axis]
         spread = positions(b, count, 1, width, -gap) + before

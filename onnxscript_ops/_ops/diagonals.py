@@ -13,7 +13,8 @@ from .promotion import accumulator, known_dtype
 
 def _on_a_diagonal(b: Builder, x: Value, offset: Int) -> Value:
     """[..., n] to [..., n + |offset|, n + |offset|]"""
-    above, below = b.maximum(offset, 0), b.maximum(-offset, 0)
+    above = b.maximum(offset, 0)
+    below = b.maximum(-offset, 0)
     length = b.size(x, -1)
     places = b.arange(length + above + below)
     own = b.gather(x, b.minimum(b.maximum(places - below, 0), length - 1), -1)
@@ -22,8 +23,10 @@ def _on_a_diagonal(b: Builder, x: Value, offset: Int) -> Value:
 
 def _diagonal(b: Builder, x: Value, offset: Int) -> Value:
     """[..., rows, columns] to [..., n]"""
-    rows, columns = b.size(x, -2), b.size(x, -1)
-    above, below = b.maximum(offset, 0), b.maximum(-offset, 0)
+    rows = b.size(x, -2)
+    columns = b.size(x, -1)
+    above = b.maximum(offset, 0)
+    below = b.maximum(-offset, 0)
     steps = b.arange(b.maximum(b.minimum(rows - below, columns - above), 0))
     flat = b.reshape_exactly(x, b.shape(x, 0, -2), [rows * columns])
     return b.gather(flat, steps * (columns + 1) + (below * columns + above), -1)
@@ -31,11 +34,15 @@ def _diagonal(b: Builder, x: Value, offset: Int) -> Value:
 
 @lowers("diag", only=TORCHSCRIPT)
 def diag(b: Builder, self: Value, diagonal: Int) -> Value:
-    return (_on_a_diagonal if b.rank(self) == 1 else _diagonal)(b, self, diagonal)
+    if b.rank(self) == 1:
+        return _on_a_diagonal(b, self, diagonal)
+    return _diagonal(b, self, diagonal)
 
 
 def _diagonal_fault(b: Builder, self: Value) -> str | None:
-    return None if self.dtype in (torch.float32, None) else "stock is written for float32 alone"
+    if self.dtype in (torch.float32, None):
+        return None
+    return "stock is written for float32 alone"
 
 
 @lowers("diagonal", fault=_diagonal_fault, only=TORCHSCRIPT)
@@ -66,4 +73,6 @@ def diag_embed(b: Builder, self: Value, offset: Int, dim1: Int, dim2: Int) -> Va
 def trace(b: Builder, self: Value) -> Value:
     dtype = known_dtype(b, self)
     total = b.reduce("Sum", b.cast(_diagonal(b, self, 0), accumulator(b, dtype)), None)
-    return b.cast(total, dtype) if dtype.is_floating_point else total
+    if not dtype.is_floating_point:
+        return total
+    return b.cast(total, dtype)

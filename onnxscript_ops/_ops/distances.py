@@ -44,11 +44,14 @@ def cdist(b: Builder, x1: Value, x2: Value, p: Operand) -> Value:
     "cosine_similarity", fault=always("stock returns float32, and bounds the product of the norms"), only=TORCHSCRIPT
 )
 def cosine_similarity(b: Builder, x1: Value, x2: Value, dim: Int, eps: Operand) -> Value:
-    dtype, axis = result_dtype(b, x1, x2, is_float=True), constant_axis(b, dim)
+    dtype = result_dtype(b, x1, x2, is_float=True)
+    axis = constant_axis(b, dim)
     work = work_dtype(dtype)
-    first, second = b.cast(x1, work), b.cast(x2, work)
+    first = b.cast(x1, work)
+    second = b.cast(x2, work)
     if not (x1.is_static and x1.shape == x2.shape):  # the norms are those of the broadcast vectors
-        first, second = b.expand(first, b.shape(x2)), b.expand(second, b.shape(x1))
+        first = b.expand(first, b.shape(x2))
+        second = b.expand(second, b.shape(x1))
     first, second = (
         each / b.maximum(norm_along(b, each, 2, [axis], keep=True), b.cast_operand(eps, work))
         for each in (first, second)

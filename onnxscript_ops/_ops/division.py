@@ -18,10 +18,12 @@ def _are_nonnegative(b: Builder, *operands: Operand) -> bool:
 
 def _floored(b: Builder, x: Operand, y: Operand, dtype: torch.dtype) -> Value:
     if not dtype.is_floating_point:
-        dividend, divisor = b.cast(x, torch.int64), b.cast(y, torch.int64)
+        dividend = b.cast(x, torch.int64)
+        divisor = b.cast(y, torch.int64)
         return b.cast((dividend - dividend % divisor) // divisor, dtype)
     # From the exact remainder, as PyTorch does: 1 / 0.1 rounds up to 10, and 1 // 0.1 is 9.
-    dividend, divisor = b.cast(x, work_dtype(dtype)), b.cast(y, work_dtype(dtype))
+    dividend = b.cast(x, work_dtype(dtype))
+    divisor = b.cast(y, work_dtype(dtype))
     rest = b.op("Mod", dividend, divisor, fmod=1)
     is_across = ((rest < 0.0) & (divisor > 0.0)) | ((rest > 0.0) & (divisor < 0.0))
     whole = b.floor((dividend - rest) / divisor + 0.5) - b.cast_like(is_across, rest)
@@ -43,7 +45,9 @@ def floor_divide_numbers(b: Builder, a: Operand, b_: Operand) -> Value:
 def _tensors_fault(b: Builder, self: Value, other: Operand) -> str | None:
     """In a trace sizes are tensors too."""
     is_unsigned = self.dtype == torch.uint8 and isinstance(other, Value) and other.dtype == torch.uint8
-    return None if is_unsigned or _are_nonnegative(b, self, other) else _TOWARD_ZERO
+    if is_unsigned or _are_nonnegative(b, self, other):
+        return None
+    return _TOWARD_ZERO
 
 
 @lowers("floor_divide", fault=_tensors_fault, only=TORCHSCRIPT)

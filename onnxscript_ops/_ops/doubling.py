@@ -19,7 +19,9 @@ def bit_length(b: Builder, number: Int) -> Int:
 
 
 def power_of_two(b: Builder, bit: Int) -> Int:
-    return b.gather(b.const(_POWERS), bit) if isinstance(bit, Value) else 2**bit
+    if isinstance(bit, Value):
+        return b.gather(b.const(_POWERS), bit)
+    return 2**bit
 
 
 def binary_search(b: Builder, length: Int, sizes: Ints, is_before: Callable[[Value], Value]) -> Value:

@@ -17,7 +17,9 @@ _REAL_FUNCTIONS = {
 
 
 def _integer_fault(b: Builder, self: Value) -> str | None:
-    return "stock applies it to integers" if self.dtype and not self.dtype.is_floating_point else None
+    if self.dtype and not self.dtype.is_floating_point:
+        return "stock applies it to integers"
+    return None
 
 
 @lowers(*_REAL_FUNCTIONS, fault=_integer_fault, only=TORCHSCRIPT)
@@ -32,10 +34,12 @@ def real_function(b: Builder, self: Value) -> Value:
     only=TORCHSCRIPT,
 )
 def bitwise(b: Builder, self: Value, other: Operand) -> Value:
-    dtype, name = result_dtype(b, self, other), b.name.rstrip("_").rpartition("_")[2].capitalize()
+    dtype = result_dtype(b, self, other)
+    name = b.name.rstrip("_").rpartition("_")[2].capitalize()
     if dtype != torch.bool and b.opset < _BITWISE_FROM:
         raise b.refuse("ONNX has it for integers only from opset 18", "Use opset_version=18 or higher")
-    return b.op(name if dtype == torch.bool else f"Bitwise{name}", b.cast(self, dtype), b.cast(other, dtype))
+    op_type = name if dtype == torch.bool else f"Bitwise{name}"
+    return b.op(op_type, b.cast(self, dtype), b.cast(other, dtype))
 
 
 @lowers("isnan", fault=_integer_fault, only=TORCHSCRIPT)
@@ -54,4 +58,7 @@ def l1_loss(b: Builder, self: Value, target: Value, reduction: Int) -> Value:
     errors = b.op("Abs", b.cast(self, work_dtype(dtype)) - b.cast(target, work_dtype(dtype)))
     if isinstance(reduction, Value):
         raise b.refuse("its reduction is chosen at run time", "Pass a constant")
-    return b.cast(b.reduce(("Mean", "Sum")[reduction - 1], errors, None) if reduction else errors, dtype)
+    if reduction:
+        kind = "Mean" if reduction == 1 else "Sum"
+        errors = b.reduce(kind, errors, None)
+    return b.cast(errors, dtype)

@@ -16,7 +16,9 @@ _FAULT = always("stock has no product by groups of rows")
 
 
 def _fault(b: Builder, offs: Value | None) -> str | None:
-    return None if offs is None else _FAULT(b)
+    if offs is None:
+        return None
+    return _FAULT(b)
 
 
 @lowers("_grouped_mm", fault=_fault)
@@ -38,7 +40,9 @@ def grouped_mm(
         product = b.concat([b.unsqueeze(b.op("MatMul", *pair), [0]) for pair in zip(lefts, rights)], 0)
     if bias is not None:
         raise b.refuse("PyTorch has no kernel that adds a bias", "Add the bias afterwards")
-    return product if out_dtype is None else b.cast(product, out_dtype)
+    if out_dtype is None:
+        return product
+    return b.cast(product, out_dtype)
 
 
 @lowers("transformers::grouped_mm_fallback", fault=_FAULT)

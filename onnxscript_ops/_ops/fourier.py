@@ -18,15 +18,19 @@ _BY_ROOT, _BY_COUNT = 1, 2  # aten's codes for a normalization
 
 def _fault(b: Builder, self: Value, last_dim_size: Int) -> str | None:
     is_fixed = self.is_static and not isinstance(last_dim_size, Value)
-    return None if is_fixed and not b.export.settings.runtime else "stock's one-sided inverse fails on dynamic sizes"
+    if is_fixed and not b.export.settings.runtime:
+        return None
+    return "stock's one-sided inverse fails on dynamic sizes"
 
 
 @lowers("_fft_c2r", fault=_fault, only=DYNAMO, takes_complex=True)
 def inverse_real_transform(b: Builder, self: Value, dim: list[int], normalization: int, last_dim_size: Int) -> Value:
-    work, count = work_dtype(self.dtype), last_dim_size
+    work = work_dtype(self.dtype)
+    count = last_dim_size
     y = b.unsqueeze(b.cast(self, work), [0])  # DFT takes the first axis for a batch
     for axis in dim[:-1]:
-        y, count = b.inverse_dft(y, axis + 1), count * b.size(self, axis)
+        y = b.inverse_dft(y, axis + 1)
+        count = count * b.size(self, axis)
 
     # The upper half of the spectrum is the conjugate of the lower, mirrored.
     places = b.arange(last_dim_size)
@@ -34,8 +38,10 @@ def inverse_real_transform(b: Builder, self: Value, dim: list[int], normalizatio
     y = b.gather(y, b.minimum(places, last_dim_size - places), dim[-1] + 1)
     y = b.inverse_dft(y * b.where(is_upper, b.const([1, -1], work), 1), dim[-1] + 1)
     y = b.squeeze(b.gather(y, 0, b.rank(self)), [0])
-    if normalization != _BY_COUNT:
-        y = y * (b.sqrt(b.cast(count, work)) if normalization == _BY_ROOT else b.cast(count, work))
+    if normalization == _BY_ROOT:
+        y = y * b.sqrt(b.cast(count, work))
+    elif normalization != _BY_COUNT:
+        y = y * b.cast(count, work)
     return b.cast(y, self.dtype or torch.float32)
 
 
@@ -55,7 +61,9 @@ def hamming_window(
     beta: Operand = _HAMMING[1],
 ) -> Value:
     dtype = dtype or torch.get_default_dtype()
-    work, steps = work_dtype(dtype), b.maximum(window_length - (not constant_flag(b, periodic, "periodic")), 1)
+    work = work_dtype(dtype)
+    shortfall = 0 if constant_flag(b, periodic, "periodic") else 1
+    steps = b.maximum(window_length - shortfall, 1)
     # Cos has no float64 kernel.
     cosine = b.op("Sin", b.cast(b.arange(window_length), work) * (2 * math.pi) / b.cast(steps, work) + math.pi / 2)
     window = b.cast(alpha, work) - cosine * b.cast_operand(beta, work)

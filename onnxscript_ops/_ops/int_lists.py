@@ -42,7 +42,8 @@ def repeat(b: Builder, l: Ints, n: Int) -> Value:  # noqa: E741
 
 @lowers("_set_item.t", fault=_FAULT, only=TORCHSCRIPT)
 def assign(b: Builder, l: Ints, idx: Int, el: Int) -> Value:  # noqa: E741
-    items, index = b.items(l), b.settle(idx)
+    items = b.items(l)
+    index = b.settle(idx)
     if items is None or isinstance(index, Value):
         return b.op("ScatterElements", b.vector(l), b.vector([index]), b.vector([el]), axis=0)
     items[index] = el
@@ -60,7 +61,9 @@ lowers("pop.t", fault=_FAULT, only=TORCHSCRIPT)(delete)
 
 
 def _slice_fault(b: Builder, l: Ints, step: Int) -> str | None:  # noqa: E741
-    return None if step == 1 and isinstance(l, Value) else _FAULT(b)
+    if step == 1 and isinstance(l, Value):
+        return None
+    return _FAULT(b)
 
 
 @lowers("slice.t", fault=_slice_fault, only=TORCHSCRIPT)
@@ -68,7 +71,9 @@ def take(b: Builder, l: Ints, start: Int | None, end: Int | None, step: Int) -> 
     step = b.settle(step)
     if isinstance(step, Value):
         raise b.refuse("the step of a list's slice is computed at run time", "Use a constant step")
-    items, start, end = b.items(l), start and b.settle(start), end and b.settle(end)
+    items = b.items(l)
+    start = start and b.settle(start)
+    end = end and b.settle(end)
     if items is not None and not isinstance(start, Value) and not isinstance(end, Value):
         return b.vector(items[start:end:step])
     first, last = (0, END) if step > 0 else (END, -END)
@@ -78,7 +83,8 @@ def take(b: Builder, l: Ints, start: Int | None, end: Int | None, step: Int) -> 
 
 @lowers("eq.int_list", "ne.int_list", fault=_FAULT, only=TORCHSCRIPT)
 def compare(b: Builder, a: Ints, b_: Ints) -> Value:
-    left, right = b.vector(a), b.vector(b_)
+    left = b.vector(a)
+    right = b.vector(b_)
     # Each side starts with its length and is followed by the other, so both have the same size.
     agree = b.op("Equal", b.vector(b.op("Shape", left), left, right), b.vector(b.op("Shape", right), right, left))
     equal = b.reduce("Sum", b.cast(~agree, torch.int64), None) < 1
@@ -93,9 +99,12 @@ def contains(b: Builder, l: Ints, item: Int) -> Value:  # noqa: E741
 def _rounding_fault(b: Builder, a: Operand) -> str | None:
     """Only the result's type tells `math.ceil` from `torch.ceil`."""
     is_float = isinstance(a, Value) and a.dtype is not None and a.dtype.is_floating_point
-    return "stock leaves a float where Python gives an int" if is_float and b.results[0].dtype == torch.int64 else None
+    if is_float and b.results[0].dtype == torch.int64:
+        return "stock leaves a float where Python gives an int"
+    return None
 
 
 @lowers("ceil.float", "floor.float", fault=_rounding_fault, only=TORCHSCRIPT)
 def round_to_int(b: Builder, a: Value) -> Value:
-    return b.cast(b.op("Ceil" if b.name == "aten::ceil" else "Floor", a), torch.int64)
+    op_type = "Ceil" if b.name == "aten::ceil" else "Floor"
+    return b.cast(b.op(op_type, a), torch.int64)

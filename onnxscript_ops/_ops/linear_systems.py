@@ -25,7 +25,8 @@ def _eliminate(b: Builder, matrices: Value, n: Int, rounding: float = 0.0) -> tu
 
     An element that cancels to less than `rounding` of itself becomes zero, so that it cannot serve as a pivot.
     """
-    count, rows = b.product(b.shape(matrices, 0, -2)), b.arange(n)
+    count = b.product(b.shape(matrices, 0, -2))
+    rows = b.arange(n)
     start = b.reshape_exactly(b.cast(matrices, b.widest_float), [count, n, b.size(matrices, -1)])
 
     def step(k: Int, table: Value, pivots: Value) -> list[Value]:
@@ -34,7 +35,8 @@ def _eliminate(b: Builder, matrices: Value, n: Int, rounding: float = 0.0) -> tu
         best = b.op("ArgMax", scores, axis=1, keepdims=1)
         order = b.where(is_own, best, b.where(b.op("Equal", rows, best), b.cast(k, torch.int64), rows))
         table = b.op("GatherElements", table, b.expand(b.unsqueeze(order, [2]), b.op("Shape", table)), axis=1)
-        row, column = b.gather(table, k, 1), b.unsqueeze(b.gather(table, k, 2), [2])
+        row = b.gather(table, k, 1)
+        column = b.unsqueeze(b.gather(table, k, 2), [2])
         pivot = b.unsqueeze(b.gather(row, k, 1), [1])
         scaled = b.unsqueeze(row / b.where(b.op("Equal", pivot, 0), b.like(1, pivot), pivot), [1])
         signed = b.where(b.op("Equal", best, k), pivot, -pivot)
@@ -51,7 +53,8 @@ def _eliminate(b: Builder, matrices: Value, n: Int, rounding: float = 0.0) -> tu
 def _solved(b: Builder, a: Value, rhs: Value, n: Int) -> tuple[Value, Value]:
     """The solution, and LAPACK's `info` for each matrix. Both operands have the same leading sizes."""
     has_spare_digits = b.widest_float == torch.float64 and a.dtype not in (torch.float64, None)
-    table, pivots = _eliminate(b, b.concat([a, rhs], -1), n, _ROUNDING if has_spare_digits else 0.0)
+    rounding = _ROUNDING if has_spare_digits else 0.0
+    table, pivots = _eliminate(b, b.concat([a, rhs], -1), n, rounding)
     zeros = b.cast(b.op("Equal", pivots, 0), torch.float32)
     is_singular = b.reduce("Sum", zeros, [1]) > 0.0
     solution = b.slice(table, 2, n) / b.unsqueeze(b.cast(~is_singular, b.widest_float), [1, 2])
@@ -65,7 +68,9 @@ def inverse(b: Builder, A: Value | None = None, self: Value | None = None) -> li
     n = b.size(a, -1)
     identity = b.cast_like(b.op("Equal", b.unsqueeze(b.arange(n), [1]), b.arange(n)), a)
     result, info = _solved(b, a, b.expand(identity, b.shape(a)).with_shape(a.shape), n)
-    return [b.cast_like(result, a), info] if b.name.endswith("_ex") else b.cast_like(result, a)
+    if b.name.endswith("_ex"):
+        return [b.cast_like(result, a), info]
+    return b.cast_like(result, a)
 
 
 def _is_vector(b: Builder, a: Value, rhs: Value) -> bool:
@@ -82,14 +87,20 @@ def _is_vector(b: Builder, a: Value, rhs: Value) -> bool:
 def solve(b: Builder, A: Value, B: Value, left: Any) -> list[Value | None] | Value:
     if B.static_numel == 0 and b.name == "aten::linalg_solve" and b.results[0].shape == B.shape:
         return B
-    is_vector, is_left = _is_vector(b, A, B), constant_flag(b, left, "left")
-    rank = max(b.rank(A), b.rank(B) + is_vector)
-    swap = list(range(rank)) if is_left else [*range(rank - 2), rank - 1, rank - 2]
+    is_vector = _is_vector(b, A, B)
+    is_left = constant_flag(b, left, "left")
+    rank_of_matrices = b.rank(B) + 1 if is_vector else b.rank(B)
+    rank = max(b.rank(A), rank_of_matrices)
+    if is_left:
+        swap = list(range(rank))
+    else:
+        swap = [*range(rank - 2), rank - 1, rank - 2]
     rhs = b.unsqueeze(B, [-1]) if is_vector else B
     a = b.expand(A, b.shape(rhs, 0, -2), [1, 1])
     rhs = b.expand(rhs, b.shape(a, 0, -2), [1, 1])
     result, info = _solved(b, b.transpose(a, swap), b.transpose(rhs, swap), b.size(A, -1))
-    result = b.cast_like(b.squeeze(b.transpose(result, swap), [-1] if is_vector else []), A)
+    added_axes = [-1] if is_vector else []
+    result = b.cast_like(b.squeeze(b.transpose(result, swap), added_axes), A)
     if not b.name.endswith("_ex"):
         return result
     if b.is_used(len(b.results) - 1):  # which has the leading sizes of A alone
@@ -108,7 +119,9 @@ def _determinant_fault(b: Builder, A: Value | None = None, self: Value | None = 
         return "the target runtime has no Det"
     if "log" in b.name and b.name != "aten::logdet":
         return "stock overflows on the way to the logarithm"
-    return None if known_dtype(b, A or self) == torch.float32 else "ONNX Runtime has Det for float32 only"
+    if known_dtype(b, A or self) == torch.float32:
+        return None
+    return "ONNX Runtime has Det for float32 only"
 
 
 @lowers(
@@ -123,7 +136,11 @@ def determinant(b: Builder, A: Value | None = None, self: Value | None = None) -
     sign = b.cast(1 - flips * 2, b.widest_float) * b.cast(logarithm > -torch.inf, b.widest_float)
     if "slogdet" in b.name:
         parts = [sign, logarithm]
+    elif b.name == "aten::logdet":
+        parts = [logarithm + b.log(sign)]
     else:
-        parts = [logarithm + b.log(sign) if b.name == "aten::logdet" else sign * b.exp(logarithm)]
+        parts = [sign * b.exp(logarithm)]
     results = [b.reshape_exactly(b.cast_like(each, a), b.shape(a, 0, -2)) for each in parts]
-    return results[0] if len(b.results) == 1 else [*results, *_without_factors(b, len(results), len(b.results))]
+    if len(b.results) == 1:
+        return results[0]
+    return [*results, *_without_factors(b, len(results), len(b.results))]

@@ -16,7 +16,8 @@ _MOST_SQUARINGS = 64  # which ends the loop for a matrix that is not finite
 
 @lowers("linalg_matrix_exp")
 def matrix_exp(b: Builder, self: Value) -> Value:
-    rank, places = b.rank(self), b.arange(b.size(self, -1))
+    rank = b.rank(self)
+    places = b.arange(b.size(self, -1))
     a = b.cast(self, b.widest_float)
     # The sum of all sizes bounds the norm. Each matrix of a batch is halved as often as it needs.
     bound = b.reduce("Sum", b.op("Abs", a), [rank - 2, rank - 1], keep=True)

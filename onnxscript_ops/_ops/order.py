@@ -19,23 +19,28 @@ _MOST_COMPARED = 32  # boundaries, with each of which stock compares every eleme
 
 def _sorted(b: Builder, x: Value, descending: bool = False) -> tuple[Value, Value]:
     """Along the last axis. Equal elements keep their order, and NaN is the largest."""
-    key = b.cast(x, dtype := comparable(known_dtype(b, x)))
+    dtype = comparable(known_dtype(b, x))
+    key = b.cast(x, dtype)
     if dtype.is_floating_point:
-        key = b.where(
-            b.op("IsNaN", b.cast(key, torch.float32)), b.like(torch.inf, key), b.minimum(key, torch.finfo(dtype).max)
-        )
+        is_nan = b.op("IsNaN", b.cast(key, torch.float32))
+        infinity = b.like(torch.inf, key)
+        below_infinity = b.minimum(key, torch.finfo(dtype).max)
+        key = b.where(is_nan, infinity, below_infinity)
     order = b.top_indices(key, b.size(x, -1), largest=descending)
     return b.op("GatherElements", x, order, axis=-1), order
 
 
 @lowers("sort.stable", "argsort.stable")
 def sort(b: Builder, self: Value, stable: Any, dim: Int, descending: Any) -> list[Value] | Value:
-    if stable is not False and stable is not None and (runtime := b.export.settings.runtime):
+    runtime = b.export.settings.runtime
+    if stable is not False and stable is not None and runtime:
         cause = f"{runtime.name} does not promise to keep equal elements in order"
         b.refuse_if_strict(cause, "Leave out stable=True, and make the keys distinct if their order matters")
     both = _sorted(b, to_last(b, self, dim), constant_flag(b, descending, "descending"))
     values, order = (from_last(b, each, self, dim) for each in both)
-    return order if b.name == "aten::argsort" else [values, order]
+    if b.name == "aten::argsort":
+        return order
+    return [values, order]
 
 
 @lowers("msort", only=TORCHSCRIPT)
@@ -51,19 +56,27 @@ def _count_numbers(b: Builder, x: Value) -> Value:
 
 def _reduced(b: Builder, y: Value, x: Value, dim: Int, keepdim: Any) -> Value:
     """`y` has the reduced axis last, with one element."""
-    return from_last(b, y, x, dim) if constant_flag(b, keepdim, "keepdim") and x.rank != 0 else b.squeeze(y, [-1])
+    if constant_flag(b, keepdim, "keepdim") and x.rank != 0:
+        return from_last(b, y, x, dim)
+    return b.squeeze(y, [-1])
 
 
 @lowers("median", "median.dim", "nanmedian", "nanmedian.dim")
 def median(b: Builder, self: Value, dim: Int | None = None, keepdim: Any = False) -> list[Value] | Value:
-    x = b.reshape(self, [-1]) if dim is None else to_last(b, self, dim)
-    numbers, length = _count_numbers(b, x), b.size(x, -1)
+    if dim is None:
+        x = b.reshape(self, [-1])
+    else:
+        x = to_last(b, self, dim)
+    numbers = _count_numbers(b, x)
+    length = b.size(x, -1)
     if b.name == "aten::median":  # which gives the first NaN
         place = b.where(numbers < length, numbers, (length - 1) // 2)
     else:
         place = (b.where(numbers > 0, numbers, length) - 1) // 2
     picked = [b.op("GatherElements", each, place, axis=-1) for each in _sorted(b, x)]
-    return b.squeeze(picked[0], [0]) if dim is None else [_reduced(b, each, self, dim, keepdim) for each in picked]
+    if dim is None:
+        return b.squeeze(picked[0], [0])
+    return [_reduced(b, each, self, dim, keepdim) for each in picked]
 
 
 @lowers("kthvalue")
@@ -80,63 +93,100 @@ def _has_exact_ranks() -> bool:
 
 @lowers("quantile", "quantile.scalar", "nanquantile", "nanquantile.scalar", only=TORCHSCRIPT)
 def quantile(b: Builder, self: Value, q: Operand, dim: Int | None, keepdim: Any, interpolation: str) -> Value:
-    x = b.reshape(self, [-1]) if dim is None else to_last(b, self, dim)
-    dtype, numbers, last = known_dtype(b, x), _count_numbers(b, x), b.size(x, -1) - 1
+    if dim is None:
+        x = b.reshape(self, [-1])
+    else:
+        x = to_last(b, self, dim)
+    dtype = known_dtype(b, x)
+    numbers = _count_numbers(b, x)
+    last = b.size(x, -1) - 1
     work = b.widest_float if _has_exact_ranks() else dtype
-    ranks = b.reshape(b.cast(b.cast(q, dtype), work), [-1]) * b.cast(b.maximum(numbers - 1, 0), work)
+    fractions = b.reshape(b.cast(b.cast(q, dtype), work), [-1])
+    ranks = fractions * b.cast(b.maximum(numbers - 1, 0), work)
     if b.name == "aten::quantile":  # any NaN is the answer
         ranks = b.where(numbers > last, ranks, b.cast(last, work))
-    values, below = _sorted(b, x)[0], b.cast(ranks, torch.int64)
+    values, _ = _sorted(b, x)
+    below = b.cast(ranks, torch.int64)
     share = ranks - b.cast(below, work)
 
-    def at(is_above: Value | None) -> Value:
-        return b.op("GatherElements", values, below + b.cast(is_above, torch.int64) if is_above else below, axis=-1)
+    def at(is_above: Value | None = None) -> Value:
+        """The sorted value just below each rank, or the next one where `is_above`."""
+        places = below
+        if is_above:
+            places = below + b.cast(is_above, torch.int64)
+        return b.op("GatherElements", values, places, axis=-1)
 
     if interpolation == "nearest":  # a tie goes to the even place
         y = at((share > 0.5) | (b.op("Equal", share, 0.5) & (below % 2 > 0)))
+    elif interpolation == "higher":
+        y = at(share > 0.0)
     else:
-        y = at(share > 0.0 if interpolation == "higher" else None)
-    if interpolation in ("linear", "midpoint"):
-        y = y + (at(share > 0.0) - y) * (b.cast(share, dtype) if interpolation == "linear" else 0.5)
+        y = at()
+    if interpolation == "linear":
+        y = y + (at(share > 0.0) - y) * b.cast(share, dtype)
+    elif interpolation == "midpoint":
+        y = y + (at(share > 0.0) - y) * 0.5
 
     is_single = not isinstance(q, Value) or b.rank(q) == 0
-    rank = 0 if dim is None or self.rank == 0 else b.rank(self) - 1
-    y = b.squeeze(y, [-1]) if is_single else b.transpose(y, [rank, *range(rank)])
+    if dim is None or self.rank == 0:
+        rank = 0
+    else:
+        rank = b.rank(self) - 1
+    if is_single:
+        y = b.squeeze(y, [-1])
+    else:
+        y = b.transpose(y, [rank, *range(rank)])
     if not constant_flag(b, keepdim, "keepdim") or self.rank == 0:
         return y
-    axes = range(b.rank(self)) if dim is None else [constant_axis(b, dim) % b.rank(self)]
-    return b.unsqueeze(y, [axis + (not is_single) for axis in axes])
+    if dim is None:
+        axes = list(range(b.rank(self)))
+    else:
+        axes = [constant_axis(b, dim) % b.rank(self)]
+    if not is_single:  # the quantiles' own axis comes first
+        axes = [axis + 1 for axis in axes]
+    return b.unsqueeze(y, axes)
 
 
 @lowers("searchsorted.Tensor", "searchsorted.Scalar")
 def searchsorted(
     b: Builder, sorted_sequence: Value, self: Operand, out_int32: Any, right: Any, side: Any, sorter: Value | None
 ) -> Value:
-    edges = b.op("GatherElements", sorted_sequence, sorter, axis=-1) if sorter else sorted_sequence
-    points = (
-        self if isinstance(self, Value) else b.const(self, b.widest_float if isinstance(self, float) else torch.int64)
-    )
-    stand_ins = (
-        torch.empty((0,) * (each.rank != 0), dtype=known_dtype(b, each), device="cpu")
-        for each in (sorted_sequence, points)
-    )
-    dtype = comparable(torch.result_type(*stand_ins))
-    edges, points = b.cast(edges, dtype), b.cast(points, dtype)
+    if sorter:
+        edges = b.op("GatherElements", sorted_sequence, sorter, axis=-1)
+    else:
+        edges = sorted_sequence
+    points = b.const(self, b.widest_float) if isinstance(self, float) else b.like(self, None)
+    dtype = comparable(torch.result_type(_stand_in(b, sorted_sequence), _stand_in(b, points)))
+    edges = b.cast(edges, dtype)
+    points = b.cast(points, dtype)
     is_right = side == "right" or constant_flag(b, right, "right")
 
     def is_before(places: Value) -> Value:
-        edge = b.op("Gather" if b.rank(sorted_sequence) == 1 else "GatherElements", edges, places, axis=-1)
-        return ~(edge > points) if is_right else ~((edge > points) | b.op("Equal", edge, points))
+        gather = "Gather" if b.rank(sorted_sequence) == 1 else "GatherElements"
+        edge = b.op(gather, edges, places, axis=-1)
+        if is_right:
+            return ~(edge > points)
+        return ~((edge > points) | b.op("Equal", edge, points))
 
     counts = binary_search(b, b.size(sorted_sequence, -1), b.shape(points), is_before)
-    return b.cast(counts, torch.int32) if constant_flag(b, out_int32, "out_int32") else counts
+    if not constant_flag(b, out_int32, "out_int32"):
+        return counts
+    return b.cast(counts, torch.int32)
+
+
+def _stand_in(b: Builder, x: Value) -> torch.Tensor:
+    """A tensor that torch promotes as it would `x`: one without axes counts for less."""
+    shape = () if x.rank == 0 else (0,)
+    return torch.empty(shape, dtype=known_dtype(b, x), device="cpu")
 
 
 def _bucketize_fault(b: Builder, self: Operand, boundaries: Value) -> str | None:
     if boundaries.static_numel is None and b.exporter == DYNAMO:
         return "stock takes as many steps as the example needs"
     is_small = boundaries.static_numel is not None and 0 < boundaries.static_numel <= _MOST_COMPARED
-    return None if is_small or b.exporter == DYNAMO else "stock compares every element with every boundary"
+    if is_small or b.exporter == DYNAMO:
+        return None
+    return "stock compares every element with every boundary"
 
 
 @lowers("bucketize.Tensor", "bucketize.Scalar", fault=_bucketize_fault)

@@ -18,7 +18,10 @@ _ONNX_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"
 
 
 def _fault(b: Builder, self: Value, pad: Ints | None = None, mode: str = "constant") -> str | None:
-    amounts = (b.items(pad) or ()) if mode == "circular" and self.rank and pad is not None else ()
+    if mode == "circular" and self.rank and pad is not None:
+        amounts = b.items(pad) or ()
+    else:
+        amounts = ()
     if any(not isinstance(each, Value) and each < 0 for each in amounts):
         return "stock crops the wrong elements"
     if mode == "circular" and self.rank and torch_version() < (2, 6):
@@ -30,7 +33,8 @@ def _fault(b: Builder, self: Value, pad: Ints | None = None, mode: str = "consta
 
 @lowers("pad", "constant_pad_nd", fault=_fault, only=TORCHSCRIPT)
 def pad(b: Builder, self: Value, pad: Ints, mode: str = "constant", value: Operand | None = None) -> Value:
-    rank, amounts = b.rank(self), b.items(pad)
+    rank = b.rank(self)
+    amounts = b.items(pad)
     if amounts is None:  # fill up with zeros, to two amounts for each axis
         whole = b.vector(pad, [0] * (2 * rank))
         amounts = [b.gather(whole, i) for i in range(2 * rank)]
@@ -44,7 +48,10 @@ def pad(b: Builder, self: Value, pad: Ints, mode: str = "constant", value: Opera
 def _pad(b: Builder, x: Value, amounts: list[Int], mode: str, value: Operand | None) -> Value:
     untouched: list[Int] = [0] * (b.rank(x) - len(amounts) // 2)
     pads = b.vector(untouched + amounts[-2::-2], untouched + amounts[::-2])
-    fill = [b.cast_like(value, x) if isinstance(value, Value) else value] if value else []
+    if value:
+        fill = [b.cast_like(value, x) if isinstance(value, Value) else value]
+    else:
+        fill = []
     return b.op("Pad", x, pads, *fill, mode=_ONNX_MODES[mode])
 
 
@@ -54,14 +61,16 @@ def _pad(b: Builder, x: Value, amounts: list[Int], mode: str, value: Operand | N
     only=TORCHSCRIPT,
 )
 def pad_from_edge(b: Builder, self: Value, padding: Ints) -> Value:
-    return pad(b, self, padding, "reflect" if "reflection" in b.name else "replicate")
+    mode = "reflect" if "reflection" in b.name else "replicate"
+    return pad(b, self, padding, mode)
 
 
 def _wrap_around(b: Builder, x: Value, amounts: list[Int]) -> Value:
     y = x
     for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2]), 1):
         # A negative amount crops first, and what is left wraps around.
-        size, first = b.size(x, -axis), b.maximum(-before, 0)
+        size = b.size(x, -axis)
+        first = b.maximum(-before, 0)
         left = size - first - b.maximum(-after, 0)
         y = b.gather(y, (b.arange(size + before + after) - b.maximum(before, 0)) % left + first, -axis)
     return y
@@ -71,10 +80,15 @@ def _wrap_around(b: Builder, x: Value, amounts: list[Int]) -> Value:
 def pad_sequence(
     b: Builder, sequences: list[Value], batch_first: Any, padding_value: Operand, padding_side: str = "right"
 ) -> Value:
-    first, lengths = sequences[0], [b.size(each, 0) for each in sequences]
-    longest, fill = functools.reduce(b.maximum, lengths), b.cast(padding_value, known_dtype(b, first))
-    axis, rows = 0 if constant_flag(b, batch_first, "batch_first") else 1, []
+    first = sequences[0]
+    lengths = [b.size(each, 0) for each in sequences]
+    longest = functools.reduce(b.maximum, lengths)
+    fill = b.cast(padding_value, known_dtype(b, first))
+    axis = 0 if constant_flag(b, batch_first, "batch_first") else 1
+    rows = []
     for each, length in zip(sequences, lengths):
         parts = [b.cast_like(each, first), b.expand(fill, [longest - length], b.shape(first, 1))]
-        rows.append(b.unsqueeze(b.concat(parts if padding_side == "right" else parts[::-1], 0), [axis]))
+        if padding_side != "right":
+            parts = parts[::-1]
+        rows.append(b.unsqueeze(b.concat(parts, 0), [axis]))
     return b.concat(rows, axis)

@@ -26,7 +26,9 @@ def _constants(b: Builder, *windows: Ints) -> list[list[int]]:
 def _fold_fault(b: Builder, self: Value) -> str | None:
     if not b.has("Col2Im") or self.rank == 2:
         return "Col2Im is missing, or needs a batch"
-    return None if self.dtype in (torch.float32, torch.float16) else "ONNX Runtime has Col2Im for float32 only"
+    if self.dtype in (torch.float32, torch.float16):
+        return None
+    return "ONNX Runtime has Col2Im for float32 only"
 
 
 @lowers("col2im", fault=_fold_fault)
@@ -34,12 +36,14 @@ def fold(
     b: Builder, self: Value, output_size: Ints, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints
 ) -> Value:
     kernel, gaps, pads, steps = _constants(b, kernel_size, dilation, padding, stride)
-    sizes, area = per_axis(b, output_size, 2), kernel[0] * kernel[1]
+    sizes = per_axis(b, output_size, 2)
+    area = kernel[0] * kernel[1]
     spans = [(width - 1) * gap + 1 for width, gap in zip(kernel, gaps)]
     counts = [(size + 2 * pad - span) // step + 1 for size, pad, span, step in zip(sizes, pads, spans, steps)]
     y = b.reshape(b.cast(self, work_dtype(self.dtype)), [-1, area, *counts])
     if b.opset >= _COL2IM_FROM and b.has("Col2Im") and y.dtype == torch.float32:
-        rows, attributes = b.reshape(y, [0, 0, -1]), {"dilations": gaps, "pads": pads * 2, "strides": steps}
+        rows = b.reshape(y, [0, 0, -1])
+        attributes = {"dilations": gaps, "pads": pads * 2, "strides": steps}
         y = b.op("Col2Im", rows, b.vector(sizes), b.const(kernel), **attributes)
     else:
         y = b.reshape(y, [-1, *kernel, *counts])
@@ -53,7 +57,8 @@ def fold(
 
 def _overlap_add(b: Builder, x: Value, rank: int, width: Any, gap: Any, step: Any, pad: Any, size: Int) -> Value:
     """[..., width, windows] to [..., size]: each place gathers from the windows that cover it."""
-    count, total = b.gather(b.op("Shape", x), rank - 1), None
+    count = b.gather(b.op("Shape", x), rank - 1)
+    total = None
     for offset in range(width):
         shifted = b.arange(size) + (pad - offset * gap)
         window = b.maximum(shifted, 0) // step
@@ -67,7 +72,9 @@ def _overlap_add(b: Builder, x: Value, rank: int, width: Any, gap: Any, step: An
 def _grid_fault(b: Builder, theta: Value) -> str | None:
     if b.exporter == DYNAMO or b.opset < _AFFINE_GRID_FROM:
         return None
-    return None if b.has("AffineGrid") and theta.dtype != torch.float64 else "the runtime has no such AffineGrid"
+    if b.has("AffineGrid") and theta.dtype != torch.float64:
+        return None
+    return "the runtime has no such AffineGrid"
 
 
 @lowers("affine_grid_generator", fault=_grid_fault)
@@ -78,18 +85,22 @@ def affine_grid(b: Builder, theta: Value, size: Ints, align_corners: Any) -> Val
     if not axes:
         raise b.refuse("its number of axes is not known at export", "Pass the size as a list of its elements")
     sizes = (listed or per_axis(b, size, axes + 2))[2:]
-    work, is_aligned = work_dtype(theta.dtype), constant_flag(b, align_corners, "align_corners")
+    work = work_dtype(theta.dtype)
+    is_aligned = constant_flag(b, align_corners, "align_corners")
     columns = b.unsqueeze(b.cast(theta, work), list(range(1, axes + 1)))
     grid = b.gather(columns, axes, -1)
     for column, count in enumerate(reversed(sizes)):
         centred = b.cast(b.arange(count) * 2 - (count - 1), work)
-        steps = centred / b.cast(b.maximum(count - 1, 1) if is_aligned else count, work)
+        span = b.maximum(count - 1, 1) if is_aligned else count
+        steps = centred / b.cast(span, work)
         grid = grid + b.gather(columns, column, -1) * with_trailing_axes(b, steps, column + 1)
     return b.cast_like(grid, theta)
 
 
 def _deformable_fault(b: Builder) -> str | None:
-    return None if b.has("DeformConv") and b.opset >= 19 else "the opset or the target runtime has no DeformConv"
+    if b.has("DeformConv") and b.opset >= 19:
+        return None
+    return "the opset or the target runtime has no DeformConv"
 
 
 @lowers("torchvision::deform_conv2d", fault=_deformable_fault)
@@ -112,7 +123,8 @@ def deformable_convolution(
     """Sample the input at each tap of the kernel, and mix the samples with a convolution of size 1."""
     if b.opset < _GRID_SAMPLE_FROM:
         raise b.refuse("it needs GridSample", f"Use opset_version={_GRID_SAMPLE_FROM} or higher")
-    work, batch = work_dtype(known_dtype(b, input)), b.size(input, 0)
+    work = work_dtype(known_dtype(b, input))
+    batch = b.size(input, 0)
     (taps_h, taps_w), (height, width), (rows, columns) = ([b.size(x, 2), b.size(x, 3)] for x in (weight, input, offset))
     taps = taps_h * taps_w
     offsets = b.reshape(b.cast(offset, work), [-1, taps_h, taps_w, 2, rows, columns])

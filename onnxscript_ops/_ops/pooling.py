@@ -33,12 +33,19 @@ def _axes(b: Builder) -> int:
 
 def _average(b: Builder, x: Value, windows: list[_Windows], divisor: Int | None = None) -> Value:
     """Integers are summed exactly and divided once, toward zero."""
-    work = work_dtype(x.dtype) if _is_float(x) else torch.int64
-    y, count = b.cast(x, work), b.cast(1 if divisor is None else divisor, work)
+    if _is_float(x):
+        work = work_dtype(x.dtype)
+    else:
+        work = torch.int64
+    y = b.cast(x, work)
+    count = b.cast(1 if divisor is None else divisor, work)
     for axis, own in enumerate(windows, -len(windows)):
         after = -axis - 1
         taken = b.where(with_trailing_axes(b, own.inside, after), b.gather(y, own.indices, axis), 0)
-        y = b.op("CumSum", taken, b.const(axis)) if work == torch.int64 else b.reduce("Sum", taken, [axis])
+        if work == torch.int64:
+            y = b.op("CumSum", taken, b.const(axis))
+        else:
+            y = b.reduce("Sum", taken, [axis])
         y = b.gather(y, -1, axis) if work == torch.int64 else y  # ONNX Runtime's ReduceSum goes through floats
         if divisor is None:
             count = count * with_trailing_axes(b, b.cast(own.divisor, work), after)
@@ -48,22 +55,31 @@ def _average(b: Builder, x: Value, windows: list[_Windows], divisor: Int | None 
 def _largest(b: Builder, x: Value, windows: list[_Windows]) -> tuple[Value, Value | None]:
     """The maxima, and their flat positions if those are used. NaN counts as the largest, as in PyTorch."""
     is_float = _is_float(x)
-    y = b.cast(x, work_dtype(x.dtype) if is_float else torch.int64)
-    lowest = -torch.inf if is_float else torch.iinfo(torch.int64).min
+    work = work_dtype(x.dtype) if is_float else torch.int64
+    y = b.cast(x, work)
+    if is_float:
+        lowest = -torch.inf
+    else:
+        lowest = torch.iinfo(torch.int64).min
     places = None
     if len(b.results) > 1 and b.is_used(1):
         image = b.shape(x, -len(windows))
         places = b.expand(b.reshape(b.arange(b.product(image)), image), b.shape(x))
     # Last axis first, so that a tie goes to the first element in memory, as in PyTorch.
     for after, own in enumerate(reversed(windows)):
-        axis, inside = -after - 1, with_trailing_axes(b, own.inside, after)
+        axis = -after - 1
+        inside = with_trailing_axes(b, own.inside, after)
         taken = b.where(inside, b.gather(y, own.indices, axis), lowest)
-        y = b.reduce("Max", taken, [axis], keep=True) if is_float else _largest_integer(b, taken, axis)
+        if is_float:
+            y = b.reduce("Max", taken, [axis], keep=True)
+        else:
+            y = _largest_integer(b, taken, axis)
         is_best = inside & b.op("Equal", taken, y)
         if is_float:
             is_nan = b.op("IsNaN", b.cast(taken, torch.float32))
             has_nan = b.reduce("Max", b.cast(is_nan, torch.float32), [axis], keep=True) > 0.0
-            y, is_best = b.where(has_nan, torch.nan, y), is_nan | (is_best & ~has_nan)
+            y = b.where(has_nan, torch.nan, y)
+            is_best = is_nan | (is_best & ~has_nan)
         if places:
             best = b.op("ArgMax", b.cast(is_best, torch.float32), axis=axis, keepdims=1)
             places = b.squeeze(b.op("GatherElements", b.gather(places, own.indices, axis), best, axis=axis), [axis])
@@ -102,7 +118,9 @@ def _is_float(x: Value) -> bool:
 
 
 def _dtype_fault(x: Value) -> str | None:
-    return None if x.dtype in (torch.float16, torch.float32) else "ONNX Runtime pools only float16 and float32"
+    if x.dtype in (torch.float16, torch.float32):
+        return None
+    return "ONNX Runtime pools only float16 and float32"
 
 
 def _unbatched_fault(b: Builder, self: Value) -> str | None:
@@ -112,10 +130,13 @@ def _unbatched_fault(b: Builder, self: Value) -> str | None:
 
 def _adaptive_fault(b: Builder, self: Value, output_size: Ints) -> str | None:
     axes = _axes(b)
-    if fault := _dtype_fault(self) or _unbatched_fault(b, self):
+    fault = _dtype_fault(self) or _unbatched_fault(b, self)
+    if fault:
         return fault
     if b.exporter == TORCHSCRIPT:
-        return "stock drops or misplaces the indices" if len(b.results) > 1 and b.is_used(1) else None
+        if len(b.results) > 1 and b.is_used(1):
+            return "stock drops or misplaces the indices"
+        return None
     if (
         self.shape is None
         or None in self.shape[-axes:]
@@ -135,7 +156,8 @@ def adaptive_avg_pool(b: Builder, self: Value, output_size: Ints) -> Value:
 
 
 def average_to(b: Builder, x: Value, counts: list[Int]) -> Value:
-    if kernel := _even_kernel(x, counts):
+    kernel = _even_kernel(x, counts)
+    if kernel:
         return b.op("AveragePool", x, kernel_shape=kernel, strides=kernel)
     if all(count == 1 for count in counts) and _is_float(x):
         return b.cast_like(b.reduce("Mean", b.cast(x, work_dtype(x.dtype)), range(-len(counts), 0), True), x)
@@ -148,7 +170,8 @@ def average_to(b: Builder, x: Value, counts: list[Int]) -> Value:
 def adaptive_max_pool(b: Builder, self: Value, output_size: Ints) -> tuple[Value, Value | None]:
     counts = per_axis(b, output_size, _axes(b))
     if not b.is_used(1) and _is_float(self):
-        if kernel := _even_kernel(self, counts):
+        kernel = _even_kernel(self, counts)
+        if kernel:
             return _keeping_nan(b, self, lambda x: b.op("MaxPool", x, kernel_shape=kernel, strides=kernel)), None
         if all(count == 1 for count in counts):
             return _keeping_nan(b, self, lambda x: b.reduce("Max", x, range(-len(counts), 0), True)), None
@@ -185,7 +208,9 @@ def _sliding_windows(
 def _avg_pool_fault(b: Builder, self: Value, divisor_override: Int | None = None) -> str | None:
     if self.dtype in (torch.float64, torch.bfloat16, torch.int64):
         return _dtype_fault(self)
-    return _unbatched_fault(b, self) if divisor_override is None else "stock ignores divisor_override"
+    if divisor_override is not None:
+        return "stock ignores divisor_override"
+    return _unbatched_fault(b, self)
 
 
 @lowers("avg_pool1d", "avg_pool2d", "avg_pool3d", fault=_avg_pool_fault)

@@ -15,4 +15,6 @@ def _fault(b: Builder, beta: Operand) -> str | None:
 def baddbmm(b: Builder, self: Value, batch1: Value, batch2: Value, beta: Operand, alpha: Operand) -> Value:
     dtype = batch1.dtype or work_dtype(None)
     product = b.op("MatMul", batch1, batch2) * b.cast_operand(alpha, dtype)
-    return product if beta == 0 else product + self * b.cast_operand(beta, dtype)
+    if beta == 0:
+        return product
+    return product + self * b.cast_operand(beta, dtype)

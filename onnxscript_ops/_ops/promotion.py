@@ -14,16 +14,20 @@ def result_dtype(b: Builder, *operands: Operand, is_float: bool = False) -> torc
         return b.results[0].dtype
     first, second = (_stand_in(b, each) for each in (operands[0], operands[-1]))
     dtype = torch.result_type(first, second)
-    return dtype if dtype.is_floating_point or not is_float else torch.get_default_dtype()
+    if dtype.is_floating_point or not is_float:
+        return dtype
+    return torch.get_default_dtype()
 
 
 def _stand_in(b: Builder, x: Operand) -> torch.Tensor | float:
     """TorchScript passes Python's numbers as constants of rank 0."""
     if not isinstance(x, Value):
         return x
-    if (number := b.known_number(x)) is not None:
+    number = b.known_number(x)
+    if number is not None:
         return number
-    return torch.empty(() if x.rank == 0 else (0,), dtype=known_dtype(b, x), device="cpu")
+    shape = () if x.rank == 0 else (0,)
+    return torch.empty(shape, dtype=known_dtype(b, x), device="cpu")
 
 
 def known_dtype(b: Builder, x: Value | None) -> torch.dtype:
@@ -34,7 +38,8 @@ def known_dtype(b: Builder, x: Value | None) -> torch.dtype:
 
 def comparable(dtype: torch.dtype) -> torch.dtype:
     """One that holds every value of `dtype`, and that every runtime compares, selects and sorts."""
-    return torch.promote_types(dtype, torch.float32 if dtype.is_floating_point else torch.int64)
+    least = torch.float32 if dtype.is_floating_point else torch.int64
+    return torch.promote_types(dtype, least)
 
 
 def accumulator(b: Builder, dtype: torch.dtype) -> torch.dtype:

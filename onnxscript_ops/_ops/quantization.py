@@ -36,12 +36,17 @@ class _Grid:
 
     def against(self, b: Builder, x: Value, parameter: Value) -> Value:
         """In float32, and shaped to broadcast."""
-        trailing = 0 if self.axis is None else b.rank(x) - self.axis - 1
+        if self.axis is None:
+            trailing = 0
+        else:
+            trailing = b.rank(x) - self.axis - 1
         return with_trailing_axes(b, b.cast(parameter, torch.float32), trailing)
 
 
 def _stored_number(b: Builder, given: Operand) -> torch.Tensor | None:
-    return b.stored(given) if isinstance(given, Value) else torch.tensor(given)
+    if isinstance(given, Value):
+        return b.stored(given)
+    return torch.tensor(given)
 
 
 def _may_have_ties(b: Builder, x: Value, scale: torch.Tensor | None, axis: int | None) -> bool:
@@ -53,7 +58,8 @@ def _may_have_ties(b: Builder, x: Value, scale: torch.Tensor | None, axis: int |
         return True
     with aten.eager_mode(), torch.no_grad():
         weight, scale = weight.float(), scale.to(weight.device, torch.float32)
-        weight = weight if axis is None else weight.movedim(axis, -1)
+        if axis is not None:
+            weight = weight.movedim(axis, -1)
         return not torch.equal((weight / scale).round(), (weight * scale.reciprocal()).round())
 
 
@@ -64,7 +70,9 @@ def _fault(
         return "stock has only the ranges of 7 and 8 bits"
     if isinstance(zero_point, Value) and zero_point.dtype and zero_point.dtype.is_floating_point:
         return "stock drops the fraction of a zero point"
-    return _TIES if not isinstance(axis, Value) and _may_have_ties(b, self, _stored_number(b, scale), axis) else None
+    if not isinstance(axis, Value) and _may_have_ties(b, self, _stored_number(b, scale), axis):
+        return _TIES
+    return None
 
 
 @lowers(
@@ -78,9 +86,13 @@ def fake_quantize(
 ) -> Value:
     if isinstance(quant_min, Value) or isinstance(quant_max, Value):
         raise b.refuse("its range is computed at run time", "Pass constants")
-    axis = None if axis is None else constant_axis(b, axis) % b.rank(self)
+    if axis is None:
+        axis = None
+    else:
+        axis = constant_axis(b, axis) % b.rank(self)
     has_ties = _may_have_ties(b, self, _stored_number(b, scale), axis)
-    scales, zero_points = b.cast(scale, torch.float32), b.like(zero_point, None)
+    scales = b.cast(scale, torch.float32)
+    zero_points = b.like(zero_point, None)
     if axis is None:
         scales, zero_points = (each if each.rank == 0 else b.reshape(each, []) for each in (scales, zero_points))
     return _on_the_grid(b, self, _Grid(scales, zero_points, quant_min, quant_max, axis), has_ties)
@@ -120,7 +132,9 @@ def fused_fake_quantize(
     torch.ops.aten.fused_moving_avg_obs_fake_quant(
         blank, *copies, 0.0, quant_min, quant_max, 0, per_row_fake_quant, symmetric_quant
     )
-    axis = ch_axis % b.rank(self) if per_row_fake_quant else None
+    axis = None
+    if per_row_fake_quant:
+        axis = ch_axis % b.rank(self)
     scales, zero_points = (each if per_row_fake_quant else each.reshape(()) for each in (scales, zero_points))
     grid = _Grid(b.const(scales.tolist(), torch.float32), b.const(zero_points.tolist()), quant_min, quant_max, axis)
     return _on_the_grid(b, self, grid, _may_have_ties(b, self, scales, axis))
@@ -136,7 +150,10 @@ def _on_the_grid(b: Builder, given: Value, grid: _Grid, has_ties: bool) -> Value
         x = b.op("Round", _in_steps(x, scale)) * scale
     if (grid.lowest, grid.highest) != _STORAGE[storage]:
         low, high = ((level - zero_point) * scale for level in (grid.lowest, grid.highest))
-        x = b.op("Clip", x, low, high) if grid.axis is None else b.clamp(x, low, high)
+        if grid.axis is None:
+            x = b.op("Clip", x, low, high)
+        else:
+            x = b.clamp(x, low, high)
     parameters = grid.scale, b.cast(grid.zero_point, storage)
     per_channel = {} if grid.axis is None else {"axis": grid.axis}
     levels = b.op("QuantizeLinear", x, *parameters, **per_channel)
@@ -159,5 +176,8 @@ def _storage_for(b: Builder, grid: _Grid) -> torch.dtype | None:
 def _by_arithmetic(b: Builder, x: Value, scale: Value, zero_point: Value, grid: _Grid) -> Value:
     """PyTorch rounds before it adds a whole zero point, and after it adds one that may have a fraction."""
     steps = _in_steps(x, scale)
-    levels = b.op("Round", steps + zero_point) if grid.has_fractions else b.op("Round", steps) + zero_point
+    if grid.has_fractions:
+        levels = b.op("Round", steps + zero_point)
+    else:
+        levels = b.op("Round", steps) + zero_point
     return (b.clamp(levels, float(grid.lowest), float(grid.highest)) - zero_point) * scale

@@ -17,7 +17,9 @@ _WIDER = {
 def _fault(b: Builder, dtype: torch.dtype | None) -> str | None:
     if dtype in (torch.int16, torch.int32):
         return "the constant folder turns the range into int64" if b.exporter == TORCHSCRIPT else None
-    return Harmless("ONNX's Range takes neither 16-bit floats nor bytes") if dtype in _WIDER else None
+    if dtype not in _WIDER:
+        return None
+    return Harmless("ONNX's Range takes neither 16-bit floats nor bytes")
 
 
 @lowers("arange", "arange.start", "arange.start_step", fault=_fault)

@@ -25,7 +25,8 @@ class _Weights(NamedTuple):
 
 
 def _per_direction(params: Sequence[Value], has_biases: bool, count: int) -> list[_Weights]:
-    each, plain = len(params) // count, 4 if has_biases else 2
+    each = len(params) // count
+    plain = 4 if has_biases else 2
     groups = [params[start : start + each] for start in range(0, len(params), each)]
     return [_Weights(own[0], own[1], own[2:plain], own[plain] if each > plain else None) for own in groups]
 
@@ -50,9 +51,14 @@ def lstm(
 ) -> list[Value]:
     if train and dropout and num_layers > 1:
         raise b.refuse("it has dropout between its layers", "Call eval() on the model")
-    x = b.transpose(input, [1, 0, 2]) if batch_first else input
+    if batch_first:
+        x = b.transpose(input, [1, 0, 2])
+    else:
+        x = input
     y, *states = recurrent(b, x, None, hx, params, "LSTM", has_biases, num_layers, bidirectional)
-    return [b.transpose(y, [1, 0, 2]) if batch_first else y, *states]
+    if batch_first:
+        y = b.transpose(y, [1, 0, 2])
+    return [y, *states]
 
 
 @lowers("symbolics::recurrent", fault=always("torch.export cannot follow a packed sequence"), only=DYNAMO)
@@ -72,7 +78,8 @@ def recurrent(
     weights = _per_direction(params, has_biases, num_layers * directions)
     last_states = []
     for start in range(0, len(weights), directions):
-        own, first = weights[start : start + directions], [b.slice(each, 0, start, start + directions) for each in hx]
+        own = weights[start : start + directions]
+        first = [b.slice(each, 0, start, start + directions) for each in hx]
         if own[0].projection is None:
             outputs, last = _by_a_node(b, input, lengths, first, own, mode)
         else:
@@ -102,8 +109,12 @@ def _by_a_node(
     if mode == "RNN_RELU":
         attributes["activations"] = ["Relu"] * len(weights)
     matrices = stacked([[each.input] for each in weights]), stacked([[each.hidden] for each in weights])
-    biases = stacked([each.biases for each in weights]) if weights[0].biases else None
-    counts = None if lengths is None else b.cast(lengths, torch.int32)
+    biases = None
+    if weights[0].biases:
+        biases = stacked([each.biases for each in weights])
+    counts = None
+    if lengths is not None:
+        counts = b.cast(lengths, torch.int32)
     y, *last = b.multi_op(op_type, 1 + len(states), x, *matrices, biases, counts, *states, **attributes)
     return [b.gather(y, direction, 1) for direction in range(len(weights))], last
 
@@ -124,10 +135,12 @@ def _projected(
 ) -> list[Value]:
     """One direction of an LSTM: its outputs, and its last two states."""
     assert weights.projection is not None
-    dtype, steps = weights.input.dtype, b.size(x, 0)
+    dtype = weights.input.dtype
+    steps = b.size(x, 0)
     # The inputs' share of the gates is one product for all steps.
     from_inputs = sum(weights.biases, b.op("MatMul", x, b.transpose(weights.input, [1, 0])))
-    from_hidden, projection = b.transpose(weights.hidden, [1, 0]), b.transpose(weights.projection, [1, 0])
+    from_hidden = b.transpose(weights.hidden, [1, 0])
+    projection = b.transpose(weights.projection, [1, 0])
 
     def step(number: Int, hidden: Value, cell: Value) -> list[Value]:
         place = steps - 1 - number if is_backward else number
@@ -137,9 +150,12 @@ def _projected(
         new_hidden = b.op("MatMul", b.op("Sigmoid", show) * b.op("Tanh", new_cell), projection)
         if lengths is not None:
             is_going = b.unsqueeze(lengths > place, [1])
-            new_hidden, new_cell = b.where(is_going, new_hidden, hidden), b.where(is_going, new_cell, cell)
+            new_hidden = b.where(is_going, new_hidden, hidden)
+            new_cell = b.where(is_going, new_cell, cell)
         return [new_hidden, new_cell, new_hidden]
 
     carried = [Value(b, each.raw, Facts(dtype, (None, None))) for each in states]
     hidden, cell, outputs = b.scan(steps, carried, step, Facts(dtype, (None, None)))
-    return [b.gather(outputs, steps - 1 - b.arange(steps)) if is_backward else outputs, hidden, cell]
+    if is_backward:
+        outputs = b.gather(outputs, steps - 1 - b.arange(steps))
+    return [outputs, hidden, cell]

@@ -21,7 +21,9 @@ def is_all_true(b: Builder, self: Value) -> Value:
 def _truth_fault(b: Builder, self: Value, dim: Any = None) -> str | None:
     if self.dtype != torch.bool:
         return "stock sums the values, so fractions vanish and signs cancel"
-    return "stock reduces an axis that a tensor of rank 0 lacks" if self.rank == 0 and dim is not None else None
+    if self.rank == 0 and dim is not None:
+        return "stock reduces an axis that a tensor of rank 0 lacks"
+    return None
 
 
 @lowers("any", "any.dim", "any.dims", "all", "all.dim", "all.dims", fault=_truth_fault, only=TORCHSCRIPT)
@@ -29,7 +31,11 @@ def any_or_all(b: Builder, self: Value, dim: Any = None, keepdim: Any = False) -
     truths = b.cast(self, torch.bool)
     if dim != []:
         is_all = b.name == "aten::all"
-        x, axes, keep = core.reduction(b, truths, [dim] if isinstance(dim, int) else dim, keepdim)
-        found = b.reduce("Sum", b.cast(~x if is_all else x, torch.int64), axes, keep) > 0
+        listed = [dim] if isinstance(dim, int) else dim
+        x, axes, keep = core.reduction(b, truths, listed, keepdim)
+        counted = ~x if is_all else x
+        found = b.reduce("Sum", b.cast(counted, torch.int64), axes, keep) > 0
         truths = ~found if is_all else found
-    return b.cast(truths, torch.uint8) if self.dtype == torch.uint8 else truths
+    if self.dtype == torch.uint8:
+        return b.cast(truths, torch.uint8)
+    return truths

@@ -19,12 +19,17 @@ _CUBIC = -0.5  # the coefficient of PyTorch's antialiasing cubic
 def _interpolate_fault(
     b: Builder, size: Ints | None, scale_factor: Any, mode: str, recompute_scale_factor: Any, antialias: Any = False
 ) -> str | None:
-    factors = scale_factor if isinstance(scale_factor, list) else [scale_factor or 1]
+    if isinstance(scale_factor, list):
+        factors = scale_factor
+    else:
+        factors = [scale_factor or 1]
     if recompute_scale_factor and any(isinstance(each, Value) or each % 1 for each in factors):
         return "stock ignores recompute_scale_factor"
     if mode in ("area", "nearest-exact") or antialias is not False:
         return "stock ignores antialias, and writes a mode that ONNX lacks"
-    return "stock takes a computed size list for one number" if isinstance(size, Value) and size.rank != 0 else None
+    if isinstance(size, Value) and size.rank != 0:
+        return "stock takes a computed size list for one number"
+    return None
 
 
 @lowers(
@@ -44,8 +49,11 @@ def interpolate(
 ) -> Value:
     if any(isinstance(flag, Value) for flag in (mode, align_corners, recompute_scale_factor, antialias)):
         raise b.refuse("its mode or a flag is computed at run time", "Pass constants")
-    listed = b.items(size) if isinstance(size, (list, Value)) and input.rank is None else None
-    counts, scales = _target(b, input, size, scale_factor, len(listed) if listed else b.rank(input) - 2)
+    listed = None
+    if isinstance(size, (list, Value)) and input.rank is None:
+        listed = b.items(size)
+    spatial_axes = len(listed) if listed else b.rank(input) - 2
+    counts, scales = _target(b, input, size, scale_factor, spatial_axes)
     if recompute_scale_factor:
         scales = [None] * len(counts)
     if mode == "area":
@@ -58,16 +66,22 @@ def interpolate(
     elif mode == "nearest-exact":
         options = {"nearest_mode": "round_prefer_ceil"}
     else:
-        options = {"mode": "cubic" if mode == "bicubic" else "linear"}
+        onnx_mode = "cubic" if mode == "bicubic" else "linear"
+        options = {"mode": onnx_mode}
         options["coordinate_transformation_mode"] = "align_corners" if align_corners else "half_pixel"
     blends_bytes = input.dtype == torch.uint8 and "mode" in options
-    x = b.cast(input, torch.float32) if input.dtype == torch.bfloat16 or blends_bytes else input
+    if input.dtype == torch.bfloat16 or blends_bytes:
+        x = b.cast(input, torch.float32)
+    else:
+        x = input
     if scales[0] is not None and not align_corners:
         factors = [b.reshape(b.cast(scale, torch.float32), [1]) for scale in (1.0, 1.0, *scales)]
         y = b.resize(x, scales=b.concat(factors, 0), **options)
     else:
         y = b.resize(x, sizes=b.vector(b.shape(input, 0, 2), counts), **options)
-    return b.cast_like(_as_bytes(b, y) if blends_bytes else y, input)
+    if blends_bytes:
+        y = _as_bytes(b, y)
+    return b.cast_like(y, input)
 
 
 def _antialias_fault(
@@ -111,7 +125,8 @@ def _target(b: Builder, x: Value, size: Ints | None, factors: Any, axes: int) ->
 def _antialiased(b: Builder, x: Value, counts: list[Int], scales: list[Any], align_corners: Any, cubic: bool) -> Value:
     if isinstance(align_corners, Value):
         raise b.refuse("`align_corners` is computed at run time", "Pass True or False")
-    work, is_bytes = work_dtype(x.dtype), x.dtype == torch.uint8
+    work = work_dtype(x.dtype)
+    is_bytes = x.dtype == torch.uint8
     y = b.cast(x, work)
     has_filter = b.opset >= 18 and not b.export.settings.runtime
     if has_filter and work == torch.float32 and not is_bytes and not align_corners and scales == [None, None]:
@@ -127,8 +142,12 @@ def _antialiased(b: Builder, x: Value, counts: list[Int], scales: list[Any], ali
         weights = (_weights(b, *each, align_corners, cubic) for each in axes)
         rows, columns = (b.cast(_in_fixed_point(b, each) if is_bytes else each, work) for each in weights)
         # PyTorch resizes bytes along the width first, and rounds them after each axis.
-        settle = (lambda z: _as_bytes(b, z)) if is_bytes else (lambda z: z)
-        y = settle(b.op("MatMul", rows, settle(b.op("MatMul", y, b.transpose(columns, [1, 0])))))
+        y = b.op("MatMul", y, b.transpose(columns, [1, 0]))
+        if is_bytes:
+            y = _as_bytes(b, y)
+        y = b.op("MatMul", rows, y)
+        if is_bytes:
+            y = _as_bytes(b, y)
     return b.cast_like(y, x)
 
 
@@ -145,16 +164,21 @@ def _as_bytes(b: Builder, x: Value) -> Value:
 
 def _scaled(b: Builder, size: Int, scale: Operand) -> Int:
     product = b.cast_operand(size, torch.float64) * b.cast_operand(scale, torch.float64)
-    return b.cast(product, torch.int64) if isinstance(product, Value) else int(product)
+    if isinstance(product, Value):
+        return b.cast(product, torch.int64)
+    return int(product)
 
 
 def _weights(b: Builder, size: Int, count: Int, scale: Operand | None, align_corners: bool, cubic: bool) -> Value:
     """[count, size]: the filter, stretched when shrinking, around the centre of each output."""
-    length, outputs = b.cast(size, b.widest_float), b.cast(count, b.widest_float)
+    length = b.cast(size, b.widest_float)
+    outputs = b.cast(count, b.widest_float)
     if align_corners:
         step = b.where(outputs > 1.0, (length - 1.0) / (outputs - 1.0), 0.0)
+    elif scale is None:
+        step = length / outputs
     else:
-        step = length / outputs if scale is None else 1.0 / b.cast(scale, b.widest_float)
+        step = 1.0 / b.cast(scale, b.widest_float)
     centres = b.unsqueeze((b.cast(b.arange(count), b.widest_float) + 0.5) * step, [1])
     distance = b.op("Abs", b.cast(b.arange(size), b.widest_float) + 0.5 - centres) / b.maximum(step, 1.0)
     if cubic:

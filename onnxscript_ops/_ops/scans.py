@@ -30,7 +30,8 @@ def _scan(b: Builder, parts: Sequence[Value], length: Int, combine: _Combine) ->
 @lowers("cumprod", fault=always("stock has no translation, or one that needs a table of n by n"))
 def cumprod(b: Builder, self: Value, dim: Int, dtype: torch.dtype | None) -> Value:
     own = known_dtype(b, self)
-    dtype = dtype or (own if own.is_floating_point else torch.int64)
+    usual_dtype = own if own.is_floating_point else torch.int64
+    dtype = dtype or usual_dtype
     x = to_last(b, b.cast(b.cast(self, dtype), accumulator(b, dtype)), dim)
     (y,) = _scan(b, [x], b.size(x, -1), lambda exists, earlier, own: [own[0] * b.where(exists, earlier[0], 1)])
     return b.cast(from_last(b, y, self, dim), dtype)
@@ -44,7 +45,10 @@ def running_extreme(b: Builder, self: Value, dim: Int) -> tuple[Value, Value]:
         return b.op("IsNaN", b.cast(x, torch.float32))
 
     def combine(exists: Value, earlier: Sequence[Value], own: Sequence[Value]) -> Sequence[Value]:
-        wins = earlier[0] > own[0] if b.name == "aten::cummax" else earlier[0] < own[0]
+        if b.name == "aten::cummax":
+            wins = earlier[0] > own[0]
+        else:
+            wins = earlier[0] < own[0]
         if dtype.is_floating_point:
             wins = wins | (is_nan(earlier[0]) & ~is_nan(own[0]))
         return [b.where(wins, *pair) for pair in zip(earlier, own)]
@@ -58,7 +62,8 @@ def running_extreme(b: Builder, self: Value, dim: Int) -> tuple[Value, Value]:
 @lowers("logcumsumexp", fault=always("stock overflows, or has no translation"))
 def logcumsumexp(b: Builder, self: Value, dim: Int) -> Value:
     def combine(exists: Value, earlier: Sequence[Value], own: Sequence[Value]) -> Sequence[Value]:
-        first, second = b.where(exists, earlier[0], -torch.inf), own[0]
+        first = b.where(exists, earlier[0], -torch.inf)
+        second = own[0]
         gap = b.where(b.op("Equal", first, second), b.like(0, second), b.op("Abs", first - second))  # two infinities
         return [b.where(first > second, first, second) + b.log(b.exp(-gap) + 1.0)]
 

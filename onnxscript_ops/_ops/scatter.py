@@ -19,7 +19,9 @@ _REPEATS = "stock keeps one update of an index that is repeated"
 
 
 def _work_type(x: Value) -> torch.dtype:
-    return work_dtype(x.dtype) if x.dtype is None or x.dtype.is_floating_point else torch.int64
+    if x.dtype is None or x.dtype.is_floating_point:
+        return work_dtype(x.dtype)
+    return torch.int64
 
 
 def _scatter(b: Builder, x: Value, axis: int, index: Value, updates: Value, reduce: str) -> Value:
@@ -51,7 +53,9 @@ def _sums_by_sorting(b: Builder, x: Value, axis: int, index: Value, updates: Val
         is_in_the_run = b.op("Equal", places, moved_on(places, no_place, distance))
         return [b.where(is_in_the_run, sums + moved_on(sums, sums, distance), sums)]
 
-    unknown_sizes = None if x.rank is None else (None,) * max(x.rank, 1)
+    unknown_sizes = None
+    if x.rank is not None:
+        unknown_sizes = (None,) * max(x.rank, 1)
     (sums,) = b.repeat(bit_length(b, length), [values.with_shape(unknown_sizes)], step)
     following = b.concat([b.slice(places, axis, 1), b.slice(no_place, axis, 0, 1)], axis)
     # Only the end of a run has its whole sum. The others go to one more place at the end.
@@ -66,10 +70,12 @@ def _reduced(b: Builder, self: Value, axis: int, index: Value, source: Value, re
     if isinstance(include_self, Value):
         raise b.refuse("`include_self` is computed at run time", "Pass True or False")
     work = _work_type(self)
-    x, updates = b.cast(self, work), b.cast(source, work)
+    x = b.cast(self, work)
+    updates = b.cast(source, work)
     if self.rank == 0:
         x, index, updates = (b.reshape(each, [-1]) for each in (x, index, updates))
-    count, ones = b.op("Shape", x), b.expand(b.const(1, work), b.op("Shape", index))
+    count = b.op("Shape", x)
+    ones = b.expand(b.const(1, work), b.op("Shape", index))
     start = x
     if not include_self:  # an extreme starts from any one of its updates
         start = b.op(
@@ -78,8 +84,13 @@ def _reduced(b: Builder, self: Value, axis: int, index: Value, source: Value, re
     y = _scatter(b, start, axis, index, updates, reduce)
     if reduce == "mean":
         count = b.maximum(_scatter(b, b.expand(b.const(int(include_self), work), count), axis, index, ones, "sum"), 1)
-        y = y / count if work.is_floating_point else (y - y % count) // count
-    return b.cast_like(b.reshape(y, []) if self.rank == 0 else y, self)
+        if work.is_floating_point:
+            y = y / count
+        else:
+            y = (y - y % count) // count
+    if self.rank == 0:
+        y = b.reshape(y, [])
+    return b.cast_like(y, self)
 
 
 def _half_fault(b: Builder, self: Value) -> str | None:
@@ -90,7 +101,10 @@ def _half_fault(b: Builder, self: Value) -> str | None:
 def _scatter_fault(b: Builder, self: Value, reduce: str = "sum", include_self: Any = True) -> str | None:
     if reduce == "mean":
         return "stock has no mean, and may keep the last update in its place"
-    return _half_fault(b, self) or (_REPEATS if b.opset < _REDUCTIONS[reduce][1] else None)
+    fault = _half_fault(b, self)
+    if not fault and b.opset < _REDUCTIONS[reduce][1]:
+        return _REPEATS
+    return fault
 
 
 @lowers("scatter_add", "scatter_reduce.two", fault=_scatter_fault)
@@ -116,9 +130,11 @@ def index_reduce(
     reduce: str = "sum",
     include_self: Any = True,
 ) -> Value:
-    rank, work = b.rank(self), _work_type(self)
+    rank = b.rank(self)
+    work = _work_type(self)
     axis = constant_axis(b, dim) % max(rank, 1)
-    updates = b.cast(source if source.rank else b.reshape(source, [1]), work) * b.cast_operand(alpha, work)
+    with_an_axis = source if source.rank else b.reshape(source, [1])
+    updates = b.cast(with_an_axis, work) * b.cast_operand(alpha, work)
     column = with_trailing_axes(b, b.reshape(b.cast(index, torch.int64), [-1]), max(rank, 1) - axis - 1)
     return _reduced(b, self, axis, b.expand(column, b.op("Shape", updates)), updates, reduce, include_self)
 
@@ -129,7 +145,8 @@ def bincount(b: Builder, self: Value, weights: Value | None, minlength: Int) -> 
     largest = b.reduce("Max", b.concat([places, b.const([-1])], 0), None)  # also of no elements
     length = b.maximum(largest + 1, minlength)
     if weights is None:
-        dtype, amounts = torch.int64, b.expand(b.const(1), b.op("Shape", places))
+        dtype = torch.int64
+        amounts = b.expand(b.const(1), b.op("Shape", places))
     else:
         dtype = torch.float32 if weights.dtype == torch.float32 else torch.float64
         amounts = b.cast(weights, dtype)
@@ -139,14 +156,17 @@ def bincount(b: Builder, self: Value, weights: Value | None, minlength: Int) -> 
 def _accumulation_fault(b: Builder, self: Value, accumulate: Any) -> str | None:
     if accumulate is False:
         return None
-    return _REPEATS if b.exporter == TORCHSCRIPT else _half_fault(b, self)
+    if b.exporter == TORCHSCRIPT:
+        return _REPEATS
+    return _half_fault(b, self)
 
 
 @lowers("index_put", fault=_accumulation_fault)
 def index_put(b: Builder, self: Value, indices: list[Value | None], values: Value, accumulate: Any) -> Value:
     if not constant_flag(b, accumulate, "accumulate"):
         raise b.refuse("PyTorch's own translation fails on it", "Use the other exporter")
-    work, places = _work_type(self), _flat_places(b, self, indices)
+    work = _work_type(self)
+    places = _flat_places(b, self, indices)
     updates = b.expand(b.cast(values, work), b.op("Shape", places))
     x, index, updates = (b.reshape(each, [-1]).with_shape((None,)) for each in (b.cast(self, work), places, updates))
     return b.cast_like(b.reshape_exactly(_scatter(b, x, 0, index, updates, "sum"), b.shape(self)), self)
@@ -163,7 +183,10 @@ def _flat_places(b: Builder, x: Value, indices: list[Value | None]) -> Value:
         places = places + b.where(index < 0, index + sizes[axis], index) * strides[axis]
     rank = max(map(b.rank, indexed.values()))
     # The indexed axes stay where they are if they are neighbours, and otherwise come first.
-    first = min(indexed) if max(indexed) - min(indexed) < len(indexed) else 0
+    if max(indexed) - min(indexed) < len(indexed):
+        first = min(indexed)
+    else:
+        first = 0
     for axis in (each for each in range(first, len(sizes)) if each not in indexed):
         places = with_trailing_axes(b, places, 1) + b.arange(sizes[axis]) * strides[axis]
         rank += 1

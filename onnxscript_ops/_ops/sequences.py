@@ -20,7 +20,9 @@ def _repeat_fault(b: Builder, self: Value, repeats: Int, dim: Int | None) -> str
         return "stock repeats the wrong axis when the count is computed" if isinstance(repeats, Value) else None
     if not isinstance(repeats, Value) or repeats.rank == 0 or repeats.shape == (1,) or self.shape is None:
         is_plain = self.is_static and not isinstance(repeats, Value)
-        return "stock misplaces a negative axis" if isinstance(dim, int) and dim < 0 and not is_plain else None
+        if isinstance(dim, int) and dim < 0 and not is_plain:
+            return "stock misplaces a negative axis"
+        return None
     if b.opset >= 13 and isinstance(dim, int) and dim >= 0 and self.shape[dim] is None:
         fits = None not in self.shape[dim + 1 :]
     else:
@@ -31,7 +33,12 @@ def _repeat_fault(b: Builder, self: Value, repeats: Int, dim: Int | None) -> str
 @lowers("repeat_interleave.self_Tensor", fault=_repeat_fault, only=TORCHSCRIPT)
 @lowers("repeat_interleave.self_int", fault=_repeat_fault)
 def repeat_interleave(b: Builder, self: Value, repeats: Int, dim: Int | None) -> Value:
-    x, axis = (b.reshape(self, [-1]), 0) if dim is None else (self, constant_axis(b, dim))
+    if dim is None:
+        x = b.reshape(self, [-1])
+        axis = 0
+    else:
+        x = self
+        axis = constant_axis(b, dim)
     size = b.size(x, axis)
     if isinstance(repeats, Value) and repeats.rank != 0:
         return b.gather(x, _repeated_positions(b, b.expand(repeats, [size])), axis)
@@ -64,20 +71,27 @@ def _roll_fault(b: Builder, self: Value, shifts: Ints, dims: Ints) -> str | None
 
 @lowers("roll", fault=_roll_fault)
 def roll(b: Builder, self: Value, shifts: Ints, dims: Ints) -> Value:
-    amounts, axes = b.items(shifts), b.items(dims)
+    amounts = b.items(shifts)
+    axes = b.items(dims)
     if amounts is None or axes is None:
         raise b.refuse("its axes are computed at run time", "Pass constant axes")
     y = self if axes else b.reshape(self, [-1])
     for shift, axis in zip(amounts, (constant_axis(b, each) for each in axes or [0])):
-        size = b.size(self, axis) if axes else b.product(b.shape(self))
+        if axes:
+            size = b.size(self, axis)
+        else:
+            size = b.product(b.shape(self))
         cut = size - b.cast_operand(shift, torch.int64) % b.maximum(size, 1)
         y = b.concat([b.slice(y, axis, cut), b.slice(y, axis, 0, cut)], axis)
-    return y if axes else b.reshape_exactly(y, b.shape(self))
+    if axes:
+        return y
+    return b.reshape_exactly(y, b.shape(self))
 
 
 @lowers("diff", only=TORCHSCRIPT)
 def diff(b: Builder, self: Value, n: Int, dim: Int, prepend: Value | None, append: Value | None) -> Value:
-    axis, order = constant_axis(b, dim), b.settle(n)
+    axis = constant_axis(b, dim)
+    order = b.settle(n)
     if isinstance(order, Value):
         raise b.refuse("its order `n` is computed at run time", "Pass a constant")
     if order == 0:
@@ -85,15 +99,23 @@ def diff(b: Builder, self: Value, n: Int, dim: Int, prepend: Value | None, appen
     parts = [part for part in (prepend, self, append) if part]
     dtype = self.dtype
     for part in parts:
-        dtype = torch.promote_types(dtype, part.dtype) if dtype and part.dtype else None
+        if dtype and part.dtype:
+            dtype = torch.promote_types(dtype, part.dtype)
+        else:
+            dtype = None
     y = b.concat([b.cast(part, dtype) if dtype else part for part in parts], axis)
     for _ in range(order):
-        y = b.op("Xor" if dtype == torch.bool else "Sub", b.slice(y, axis, 1), b.slice(y, axis, 0, -1))
+        op_type = "Xor" if dtype == torch.bool else "Sub"
+        y = b.op(op_type, b.slice(y, axis, 1), b.slice(y, axis, 0, -1))
     return y
 
 
 def _summed_dtype(x: Value, dtype: torch.dtype | None) -> torch.dtype | None:
-    return dtype or (torch.int64 if x.dtype and not x.dtype.is_floating_point else x.dtype)
+    if dtype:
+        return dtype
+    if x.dtype and not x.dtype.is_floating_point:
+        return torch.int64
+    return x.dtype
 
 
 def _cumsum_fault(b: Builder, self: Value, dtype: torch.dtype | None) -> str | None:
@@ -112,5 +134,8 @@ def cumsum(b: Builder, self: Value, dim: Int, dtype: torch.dtype | None) -> Valu
     x = b.cast(self, dtype)
     if self.rank == 0:
         return x
-    work = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else torch.int64
+    if dtype.is_floating_point:
+        work = torch.promote_types(dtype, torch.float32)
+    else:
+        work = torch.int64
     return b.cast(b.op("CumSum", b.cast(x, work), b.cast(dim, torch.int64)), dtype)

@@ -26,14 +26,17 @@ def _is_negative(b: Builder, x: Value) -> Value:
 @lowers("atan2", fault=always("stock is wrong on the axes"))
 def atan2(b: Builder, self: Value, other: Value) -> Value:
     dtype = result_dtype(b, self, other, is_float=True)
-    y, x = b.cast(self, work_dtype(dtype)), b.cast(other, work_dtype(dtype))
-    height, width = b.op("Abs", y), b.op("Abs", x)
+    y = b.cast(self, work_dtype(dtype))
+    x = b.cast(other, work_dtype(dtype))
+    height = b.op("Abs", y)
+    width = b.op("Abs", x)
     is_steep = height > width
     slope = b.where(is_steep, width, height) / b.where(is_steep, height, width)
     slope = b.where(b.op("Equal", height, width), b.cast_like(height > 0.0, y), slope)  # both zero, or both infinite
     angle = b.cast_like(b.op("Atan", b.cast(slope, torch.float32)), y)
     if dtype == torch.float64:  # which Atan has no kernel for; one Newton step gains the digits
-        sine, cosine = b.op("Sin", angle), b.op("Sin", math.pi / 2 - angle)
+        sine = b.op("Sin", angle)
+        cosine = b.op("Sin", math.pi / 2 - angle)
         angle = angle + (slope * cosine - sine) / (cosine + slope * sine)
     angle = b.where(is_steep, math.pi / 2 - angle, angle)
     angle = b.where(_is_negative(b, x), math.pi - angle, angle)
@@ -50,7 +53,8 @@ def _softplus_fault(b: Builder, self: Value, threshold: Operand) -> str | None:
 @lowers("softplus", fault=_softplus_fault)
 def softplus(b: Builder, self: Value, beta: Operand, threshold: Operand) -> Value:
     work = work_dtype(self.dtype)
-    x, scale = b.cast(self, work), b.cast_operand(beta, work)
+    x = b.cast(self, work)
+    scale = b.cast_operand(beta, work)
     z = x * scale
     soft = b.op("Relu", z) + _log1p(b, b.exp(-b.op("Abs", z)))
     return b.cast_like(b.where(z > b.cast_operand(threshold, work), x, soft / scale), self)
@@ -78,7 +82,8 @@ def _erfcx_series(degree: int) -> list[float]:
 def _erfcx_of_size(b: Builder, x: Value) -> Value:
     size = b.op("Abs", x)
     t = 1.0 - (2 * _KNEE) / (size + _KNEE)
-    *lower, highest = _erfcx_series(24 if x.dtype == torch.float64 else 11)
+    terms = 24 if x.dtype == torch.float64 else 11
+    *lower, highest = _erfcx_series(terms)
     total = b.like(highest, x)
     for coefficient in reversed(lower):
         total = total * t + coefficient
@@ -105,7 +110,9 @@ def log_ndtr(b: Builder, self: Value) -> Value:
 
 
 def _logit_fault(b: Builder, eps: Operand | None) -> str | None:
-    return "stock clamps in another order" if isinstance(eps, Value) or (eps or 0) > 0.5 else None
+    if isinstance(eps, Value) or (eps or 0) > 0.5:
+        return "stock clamps in another order"
+    return None
 
 
 @lowers("logit", fault=_logit_fault)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from .._core.builder import END, Builder
 from .._core.errors import UnsupportedError
 from .._core.registry import DYNAMO, TORCHSCRIPT, lowers
@@ -23,14 +25,17 @@ def _split_fault(b: Builder, self: Value, dim: Int, split_size: Int = 0) -> str 
         return None
     if b.exporter == DYNAMO:
         return "stock fails on a piece size that is computed" if isinstance(split_size, Value) else None
-    return None if self.static_size(dim) is not None else "stock takes the pieces of a dynamic axis to be equal"
+    if self.static_size(dim) is not None:
+        return None
+    return "stock takes the pieces of a dynamic axis to be equal"
 
 
 @lowers("split.Tensor", "unsafe_split.Tensor", fault=_split_fault)
 def split(b: Builder, self: Value, split_size: Int, dim: Int) -> list[Value]:
     if not b.unpacks_results:
         raise _unknown_count(b)
-    axis, count = constant_axis(b, dim), len(b.results)
+    axis = constant_axis(b, dim)
+    count = len(b.results)
     starts = [split_size * i if i else 0 for i in range(count + 1)]
     return [b.slice(self, axis, start, end) for start, end in zip(starts, starts[1:])]
 
@@ -48,15 +53,22 @@ def _sections_fault(b: Builder, self: Value, sections: Int, dim: Int) -> str | N
 
 @lowers("tensor_split.sections", fault=_sections_fault, only=TORCHSCRIPT)
 def tensor_split_evenly(b: Builder, self: Value, sections: Int, dim: int) -> list[Value]:
-    size, count = b.size(self, dim), len(b.results) if b.unpacks_results else b.settle(sections)
+    size = b.size(self, dim)
+    count = len(b.results) if b.unpacks_results else b.settle(sections)
     if isinstance(count, Value):
         raise _unknown_count(b)
     return _pieces(b, self, dim, [0, *(size // count * i + b.minimum(size % count, i) for i in range(1, count))])
 
 
 def _cuts_fault(b: Builder, indices: Ints) -> str | None:
-    known = b.known_ints(indices) if isinstance(indices, Value) else indices
-    return None if known is None or isinstance(indices, Literal) else "stock takes computed cuts for a number of pieces"
+    known: Sequence[Int | None] | None
+    if isinstance(indices, Value):
+        known = b.known_ints(indices)
+    else:
+        known = indices
+    if known is None or isinstance(indices, Literal):
+        return None
+    return "stock takes computed cuts for a number of pieces"
 
 
 @lowers("tensor_split.indices", fault=_cuts_fault, only=TORCHSCRIPT)

@@ -25,7 +25,9 @@ def _swapped(b: Builder, matrices: Value, rank: int) -> Value:
 
 @lowers("linalg_cholesky", "linalg_cholesky_ex", fault=_FAULT)
 def cholesky(b: Builder, self: Value, upper: Any) -> Value | list[Value]:
-    rank, n, is_upper = b.rank(self), b.size(self, -1), constant_flag(b, upper, "upper")
+    rank = b.rank(self)
+    n = b.size(self, -1)
+    is_upper = constant_flag(b, upper, "upper")
     a = b.cast(self, b.widest_float)
     a = _swapped(b, a, rank) if is_upper else a  # only one triangle is read
     places = b.arange(n)
@@ -39,8 +41,11 @@ def cholesky(b: Builder, self: Value, upper: Any) -> Value | list[Value]:
 
     blank = b.full(b.shape(self), 0, b.widest_float).with_shape((None,) * rank)
     (lower,) = b.repeat(n, [blank], step, _MOST_UNROLLED)
-    factor = b.cast_like(_swapped(b, lower, rank) if is_upper else lower, self)
-    return [factor, _first_bad_pivot(b, lower, n, rank)] if b.name.endswith("_ex") else factor
+    result = _swapped(b, lower, rank) if is_upper else lower
+    factor = b.cast_like(result, self)
+    if not b.name.endswith("_ex"):
+        return factor
+    return [factor, _first_bad_pivot(b, lower, n, rank)]
 
 
 def _first_bad_pivot(b: Builder, lower: Value, n: Int, rank: int) -> Value:
@@ -52,13 +57,19 @@ def _first_bad_pivot(b: Builder, lower: Value, n: Int, rank: int) -> Value:
 
 @lowers("linalg_solve_triangular")
 def solve_triangular(b: Builder, self: Value, B: Value, upper: Any, left: Any, unitriangular: Any) -> Value:
-    is_upper, is_left = constant_flag(b, upper, "upper"), constant_flag(b, left, "left")
+    is_upper = constant_flag(b, upper, "upper")
+    is_left = constant_flag(b, left, "left")
     has_unit_diagonal = constant_flag(b, unitriangular, "unitriangular")
-    work, n = work_dtype(known_dtype(b, self)), b.size(self, -1)
-    own_rank, rank = b.rank(self), max(b.rank(self), b.rank(B))
-    a, rhs = b.cast(self, work), b.expand(b.cast(B, work), b.shape(self, 0, -2), [1, 1])
+    work = work_dtype(known_dtype(b, self))
+    n = b.size(self, -1)
+    own_rank = b.rank(self)
+    rank = max(b.rank(self), b.rank(B))
+    a = b.cast(self, work)
+    rhs = b.expand(b.cast(B, work), b.shape(self, 0, -2), [1, 1])
     if not is_left:
-        a, rhs, is_upper = _swapped(b, a, own_rank), _swapped(b, rhs, rank), not is_upper
+        a = _swapped(b, a, own_rank)
+        rhs = _swapped(b, rhs, rank)
+        is_upper = not is_upper
     rows = b.unsqueeze(b.arange(n), [1])
 
     def step(number: Int, table: Value) -> list[Value]:
@@ -72,4 +83,6 @@ def solve_triangular(b: Builder, self: Value, B: Value, upper: Any, left: Any, u
         return [b.where(is_left_over, table - column * solved, b.where(b.op("Equal", rows, k), solved, table))]
 
     (solution,) = b.repeat(n, [rhs.with_shape((None,) * rank)], step, _MOST_UNROLLED)
-    return b.cast_like(solution if is_left else _swapped(b, solution, rank), self)
+    if not is_left:
+        solution = _swapped(b, solution, rank)
+    return b.cast_like(solution, self)

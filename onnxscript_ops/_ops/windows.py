@@ -14,7 +14,9 @@ def per_axis(b: Builder, values: Ints | Int, axes: int) -> list[Int]:
     if items is None:
         whole = b.reshape(b.expand(b.vector(values), [axes]), [axes])  # ONNX infers no shape for a loop's result
         return [b.gather(whole, axis) for axis in range(axes)]
-    return items * axes if len(items) == 1 else items
+    if len(items) == 1:
+        return items * axes
+    return items
 
 
 def positions(b: Builder, count: Int, stride: Int, width: Int, dilation: Int = 1) -> Value:

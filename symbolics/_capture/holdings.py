@@ -8,7 +8,7 @@ import sys
 import types
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -38,15 +38,20 @@ def _parts(item: object, depth: int) -> tuple[Collection[object], int]:
     if type(item) in weakref.ProxyTypes or isinstance(item, _OPAQUE):
         return (), depth
     if isinstance(item, (*CONTAINERS, tuple)):
-        return item.values() if isinstance(item, dict) else item, depth
+        if isinstance(item, dict):
+            return item.values(), depth
+        return item, depth
     if isinstance(item, torch.nn.Module):
         return [vars(item)], 0
-    return [vars(item)] if depth < _MOST_NESTED_OBJECTS and hasattr(item, "__dict__") else (), depth + 1
+    if depth < _MOST_NESTED_OBJECTS and hasattr(item, "__dict__"):
+        return [vars(item)], depth + 1
+    return (), depth + 1
 
 
 def held(root: object) -> Iterator[object]:
     """Each object once, but for numbers and strings. Every export needs this, so it makes no names."""
-    pending, seen = deque([(root, 0)]), set[int]()
+    pending = deque([(root, 0)])
+    seen = set[int]()
     while pending:
         item, depth = pending.popleft()
         if id(item) not in seen and type(item) not in weakref.ProxyTypes:
@@ -59,7 +64,8 @@ def held(root: object) -> Iterator[object]:
 
 def leaves(root: object) -> Iterator[Holding]:
     """All that holds nothing more, numbers and strings too."""
-    pending, seen = deque([(Holding((), root), 0)]), set[int]()
+    pending = deque([(Holding((), root), 0)])
+    seen = set[int]()
     while pending:
         holding, depth = pending.popleft()
         path, item = holding
@@ -69,8 +75,15 @@ def leaves(root: object) -> Iterator[Holding]:
             yield holding
         elif id(item) not in seen:
             seen.add(id(item))
-            keys = item if isinstance(item, dict) else range(len(parts))
-            paths = [(*path, key) for key in keys] if is_container else [path]
+            keys: Iterable[object]
+            if isinstance(item, dict):
+                keys = item
+            else:
+                keys = range(len(parts))
+            if is_container:
+                paths = [(*path, key) for key in keys]
+            else:
+                paths = [path]
             pending += [(Holding(*each), depth) for each in zip(paths, parts)]
 
 
@@ -111,7 +124,9 @@ class Snapshot:
 
     def line_that_changes(self, path: tuple[Hashable, ...], call: Callable[[], object]) -> str:
         """The line of the user's after which `call` has first changed what lies at `path`, if one is found."""
-        before, lines, found = _mark(_at(self._root, path)), list[str](), list[str]()
+        before = _mark(_at(self._root, path))
+        lines = list[str]()
+        found = list[str]()
 
         def trace(frame: types.FrameType, event: str, _: object) -> Callable[..., object] | None:
             if found or len(lines) > _MOST_LINES_WATCHED or not _is_the_models(frame):
@@ -135,7 +150,8 @@ class Snapshot:
 
 def _is_the_models(frame: types.FrameType) -> bool:
     """Not the standard library, nor code that it has generated for us."""
-    file, caller = frame.f_code.co_filename, frame.f_back
+    file = frame.f_code.co_filename
+    caller = frame.f_back
     is_pythons = os.path.dirname(file) == os.path.dirname(os.__file__)
     return is_the_users(file) and not is_pythons and not (caller and is_ours(caller.f_code.co_filename))
 
@@ -151,10 +167,14 @@ def _mark(item: object) -> Hashable:
 def _at(root: object, path: tuple[Hashable, ...]) -> object:
     """None if nothing lies there."""
     for step in path:
-        if isinstance(root, (*CONTAINERS, tuple)):
-            root = (root if isinstance(root, dict) else dict(enumerate(root))).get(step)
+        parts: dict[Hashable, object]
+        if isinstance(root, dict):
+            parts = root
+        elif isinstance(root, (*CONTAINERS, tuple)):
+            parts = dict(enumerate(root))
         else:
-            root = getattr(root, "__dict__", {}).get(step)
+            parts = getattr(root, "__dict__", {})
+        root = parts.get(step)
     return root
 
 

@@ -22,7 +22,8 @@ _STATUS = Form(ir.TensorType(ir.DataType.INT64), 0)
 
 class Join:
     def __init__(self, export: Export) -> None:
-        self._export, self._table = export, Table()
+        self._export = export
+        self._table = Table()
         self._paths: dict[Path, PathTerms] = {}
         self._models: list[ir.Model] = []
 
@@ -42,7 +43,8 @@ class Join:
         all_clear = self._table.node(Operator(Kind.GUARD, None), [], [_STATUS]).outputs[0]
         *outputs, status = self._results(kept, [], all_clear)
         example = self._models[0]
-        graph = self._graph(outputs, None if status is all_clear else status, kept.paths())
+        final_status = None if status is all_clear else status
+        graph = self._graph(outputs, final_status, kept.paths())
         for model in self._models:
             graph.opset_imports.update(model.opset_imports)
         return ir.Model(
@@ -55,11 +57,13 @@ class Join:
 
     def _results(self, stretch: Stretch, conditions: Sequence[Term], status: Term) -> list[Term]:
         """The outputs, and last the status of all guards on the way."""
-        for guard in stretch.guards if self._export.settings.strict else ():
-            condition = self._condition(stretch, guard.number, guard.where)
-            operator = Operator(Kind.GUARD, (guard.answer, guard.where))
-            status = self._table.node(operator, [status, condition], [_STATUS]).outputs[0]
-        if not isinstance(branch := stretch.end, Branch):
+        if self._export.settings.strict:
+            for guard in stretch.guards:
+                condition = self._condition(stretch, guard.number, guard.where)
+                operator = Operator(Kind.GUARD, (guard.answer, guard.where))
+                status = self._table.node(operator, [status, condition], [_STATUS]).outputs[0]
+        branch = stretch.end
+        if not isinstance(branch, Branch):
             return [*self._paths[branch].outputs, status]
 
         condition = self._condition(stretch, branch.number, branch.stack.where)
@@ -85,7 +89,8 @@ class Join:
 
     def _graph(self, outputs: Sequence[Term], status: Term | None, kept: Sequence[Path]) -> ir.Graph:
         paths = [terms for path, terms in self._paths.items() if path in kept]
-        inputs, declared = _inputs(paths), _declared_outputs(paths)
+        inputs = _inputs(paths)
+        declared = _declared_outputs(paths)
         names = Names(each.name or "" for each in (*inputs.values(), *declared))
         example = self._models[0].graph
         graph = ir.Graph(list(inputs.values()), [], nodes=[], name=example.name)
@@ -109,8 +114,10 @@ class Join:
         for value, description in zip(made, declared):
             output = writer.result(value, graph)
             is_free = description.name not in {each.name for each in (*graph.inputs, *graph.outputs)}
-            output.name = description.name if is_free else output.name
-            output.type, output.shape = description.type, description.shape
+            if is_free:
+                output.name = description.name
+            output.type = description.type
+            output.shape = description.shape
             graph.outputs.append(output)
         return graph
 
@@ -157,5 +164,8 @@ def _declared_outputs(paths: Sequence[PathTerms]) -> list[ir.Value]:
             shape = shared_shape(shape, shape_of(other))
         if shape is None and first.shape is not None:
             shape = (None,) * len(first.shape)
-        outputs.append(ir.Value(name=first.name, type=first.type, shape=None if shape is None else ir.Shape(shape)))
+        output = ir.Value(name=first.name, type=first.type)
+        if shape is not None:
+            output.shape = ir.Shape(shape)
+        outputs.append(output)
     return outputs

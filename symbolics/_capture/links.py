@@ -36,7 +36,8 @@ class Links:
     """Python's `len` makes a plain int of a size, and `max` a branch. So a module that needs it gets its own."""
 
     def __init__(self) -> None:
-        self.are_allowed, self.are_used = True, False
+        self.are_allowed = True
+        self.are_used = False
         self._undo = contextlib.ExitStack()
 
     def link_builtins(self, wanted: Sequence[str]) -> None:
@@ -68,7 +69,9 @@ def _dispatches(frame: FrameType) -> bool:
 
 
 def _len(sized: Sized) -> int:
-    return sized.__len__() if isinstance(sized, torch.Tensor) else len(sized)
+    if isinstance(sized, torch.Tensor):
+        return sized.__len__()
+    return len(sized)
 
 
 def _max(*args: object, **options: object) -> object:
@@ -83,7 +86,11 @@ def _min(*args: object, **options: object) -> object:
 
 def _traced_sizes(args: Sequence[object], options: Mapping[str, object]) -> list[torch.Tensor]:
     """The arguments as tensors, if they are all whole numbers and some are traced. torch.export does this itself."""
-    items = args[0] if len(args) == 1 and isinstance(args[0], (list, tuple)) else args
+    items: Sequence[object]
+    if len(args) == 1 and isinstance(args[0], (list, tuple)):
+        items = args[0]
+    else:
+        items = args
     tensors = [each for each in items if isinstance(each, torch.Tensor)]
     if options or not tensors or not torch.jit.is_tracing() or not all(map(_is_whole_number, items)):
         return []

@@ -52,10 +52,14 @@ def _guard_path(path: Path, runner: Runner) -> bool:
     stacks = list({each.stack.lines: each.stack for each in lost.values()}.values())
     if not stacks or not _matter(path, stacks, runner):
         return False
-    mattering = [each for each in stacks if _matter(path, [each], runner)] if len(stacks) > 1 else []
+    if len(stacks) > 1:
+        mattering = [each for each in stacks if _matter(path, [each], runner)]
+    else:
+        mattering = []
     for stack in mattering or stacks:
         for key in (key for key, each in lost.items() if each.stack.lines == stack.lines):
-            gap = Gap(_CAUSE, _FOR_DATA if lost[key].is_from_data else _FOR_SIZES, is_about_a_number=True)
+            way_out = _FOR_DATA if lost[key].is_from_data else _FOR_SIZES
+            gap = Gap(_CAUSE, way_out, is_about_a_number=True)
             path.guards.append(Guard(key, stack.where, True, gap))
     return True
 
@@ -84,7 +88,10 @@ def _effect(path: Path, stacks: Collection[Stack], change: Change, runner: Runne
 
 
 def _next_to(direction: int, number: torch.Tensor) -> torch.Tensor:
-    return number + direction * (number.abs() / 128 + 2**-10 if number.is_floating_point() else 1)
+    if not number.is_floating_point():
+        return number + direction
+    distance = number.abs() / 128 + 2**-10
+    return number + direction * distance
 
 
 _NEIGHBOURS = [functools.partial(_next_to, 1), functools.partial(_next_to, -1)]

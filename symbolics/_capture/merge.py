@@ -23,9 +23,11 @@ def merge(
     table: Table, place: Hashable, conditions: Sequence[Term], if_true: Sequence[Term], if_false: Sequence[Term]
 ) -> list[Term]:
     """The results of both sides as one list. `conditions` are all that were tested on the way, and end in this one."""
-    true_nodes, false_nodes = cone(if_true), cone(if_false)
+    true_nodes = cone(if_true)
+    false_nodes = cone(if_false)
     shared = (true_nodes & false_nodes) | cone(conditions)
-    only_true, only_false = true_nodes - shared, false_nodes - shared
+    only_true = true_nodes - shared
+    only_false = false_nodes - shared
     pairs = _find_pairs(only_true, only_false, zip(if_true, if_false))
     order = _order_of_building(only_true | only_false, pairs)
     built: dict[Node, Node] = {}
@@ -34,7 +36,9 @@ def merge(
         return built.get(term.node, term.node).outputs[term.position]
 
     def either(first: Term | None, second: Term | None) -> Term | None:
-        return table.select(place, conditions[-1], new(first), new(second)) if first and second else None
+        if first and second:
+            return table.select(place, conditions[-1], new(first), new(second))
+        return None
 
     for node in order:
         partner = pairs.get(node, node)
@@ -66,7 +70,8 @@ def _find_pairs(only_true: set[Node], only_false: set[Node], results: Iterable[t
 
     propose(results)
     for node in reversed(in_order(only_true)):
-        for partner in [layers[node]] if node in layers else proposed[node]:
+        partners = [layers[node]] if node in layers else proposed[node]
+        for partner in partners:
             if partner not in paired and is_worth_it(node, partner) and _can_pair(node, partner):
                 pairs[node] = partner
                 paired.update([node, partner])
@@ -77,7 +82,8 @@ def _find_pairs(only_true: set[Node], only_false: set[Node], results: Iterable[t
 
 def _same_layers(only_true: set[Node], only_false: set[Node]) -> Pairs:
     """The nodes that apply the same weights in the same way, once on each side."""
-    true_layers, false_layers = _layers(only_true), _layers(only_false)
+    true_layers = _layers(only_true)
+    false_layers = _layers(only_false)
     both = [(nodes, false_layers.get(key, [])) for key, nodes in true_layers.items()]
     return {first[0]: second[0] for first, second in both if len(first) == len(second) == 1}
 

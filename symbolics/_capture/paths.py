@@ -48,7 +48,10 @@ def explore(subject: Subject, capture: Callable[[Run], Captured], export: Export
 
 class Paths(Generic[Captured]):
     def __init__(self, tree: Side, example: Path[Captured], export: Export, host: Host) -> None:
-        self._tree, self._example, self._export, self._host = tree, example, export, host
+        self._tree = tree
+        self._example = example
+        self._export = export
+        self._host = host
         self._kept = pruned(tree, example, {})
         self.example = example.capture
         self.has_only_checks = not self._kept.guards and not isinstance(self._kept.end, Branch)
@@ -58,20 +61,28 @@ class Paths(Generic[Captured]):
             self._announce()
 
     def conditions_of(self, capture: Capture) -> set[int]:
+        """The numbers of the questions whose conditions the file needs from this capture."""
         numbers: set[int] = set()
-        for stretch in self._kept.stretches() if self.must_be_joined else ():
-            if any(path.capture is capture for path in stretch.paths()):
-                numbers.update(guard.number for guard in stretch.guards if self._export.settings.strict)
-                numbers.update([stretch.end.number] if isinstance(stretch.end, Branch) else [])
+        if not self.must_be_joined:
+            return numbers
+        for stretch in self._kept.stretches():
+            if not any(path.capture is capture for path in stretch.paths()):
+                continue
+            if self._export.settings.strict:
+                numbers.update(guard.number for guard in stretch.guards)
+            if isinstance(stretch.end, Branch):
+                numbers.add(stretch.end.number)
         return numbers
 
     def join(self, convert: Callable[[Captured], PathFile]) -> ir.Model:
         from .join import Join  # onnx-ir takes a second to import
 
-        join, lost = Join(self._export), dict[Path, Gap]()
+        join = Join(self._export)
+        lost = dict[Path, Gap]()
         join.add(self._example, convert(self._example.capture))
         while path := next((each for each in self._kept.paths() if each not in join), None):
-            if gap := self._add_side(join, path, convert):
+            gap = self._add_side(join, path, convert)
+            if gap:
                 lost[path] = gap
                 self._kept = pruned(self._tree, self._example, lost)
         self._announce()
@@ -139,5 +150,8 @@ class Paths(Generic[Captured]):
 
 
 def _listed(places: Sequence[str]) -> str:
-    more = f" and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
+    if len(places) > _PLACES_SHOWN:
+        more = f" and {len(places) - _PLACES_SHOWN} more"
+    else:
+        more = ""
     return ", ".join(places[:_PLACES_SHOWN]) + more

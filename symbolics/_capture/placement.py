@@ -78,17 +78,19 @@ class _Placement:
     def _repeated_draws(self, own: int, outer: int) -> int:
         """Other nodes may stand in two Ifs, but a draw would then have two values."""
         seen = repeated = 0
-        for stage in self._stages(own) if self._draws else ():
-            inside = self._ever_needed(_outputs(stage)) & self._draws & ~own & ~outer
-            if stage[0].kind is Kind.SELECT:
-                repeated |= seen & inside
-                seen |= inside
+        if self._draws:
+            for stage in self._stages(own):
+                inside = self._ever_needed(_outputs(stage)) & self._draws & ~own & ~outer
+                if stage[0].kind is Kind.SELECT:
+                    repeated |= seen & inside
+                    seen |= inside
         return repeated
 
     def _stages(self, own: int) -> list[list[Node]]:
         """Runs of plain nodes, and the selects of each If. Those wait as long as they can, to be few."""
         stages: list[list[Node]] = []
-        waiting, undone = self._listed(own), own
+        waiting = self._listed(own)
+        undone = own
         while waiting:
             stage = []
             for node in waiting:

@@ -27,10 +27,12 @@ class PathTerms:
 
 
 def read_path(file: PathFile, table: Table, export: Export) -> PathTerms:
-    model, graph = file.model, file.model.graph
+    model = file.model
+    graph = file.model.graph
     declared = [ir.Value(name=each.name, type=each.type, shape=each.shape) for each in graph.outputs]
     for output in graph.outputs:  # the tracer declares the example's sizes where it knows no better
-        output.shape = output.shape if output.producer() is None else None
+        if output.producer() is not None:
+            output.shape = None
     # As outputs, the conditions are followed through the passes below.
     graph.outputs.extend(file.conditions.values())
     if model.functions:
@@ -58,7 +60,9 @@ def shape_of(value: ir.Value) -> Shape:
 
 class _Reader:
     def __init__(self, file: PathFile, table: Table, export: Export) -> None:
-        self._file, self._table, self._export = file, table, export
+        self._file = file
+        self._table = table
+        self._export = export
         self._survey = survey_of(file.model)
         self._terms: dict[ir.Value, Term] = {}
         self._repeats: Counter[Hashable] = Counter()
@@ -79,7 +83,10 @@ class _Reader:
         captured: list[ir.Value] = []
         key = self._key(node, {}, captured)
         inputs = [None if value is None else self.term(value) for value in (*node.inputs, *captured)]
-        kind = Kind.DRAW if any(map(_may_draw, _with_inner_nodes(node))) else Kind.ONNX
+        if any(map(_may_draw, _with_inner_nodes(node))):
+            kind = Kind.DRAW
+        else:
+            kind = Kind.ONNX
         if kind is Kind.DRAW:  # two draws of one path are never the same value
             self._repeats[key, tuple(inputs)] += 1
             key = key, self._repeats[key, tuple(inputs)]
@@ -91,15 +98,22 @@ class _Reader:
         if value.const_value is None:
             return Operator(Kind.INPUT, self._file.input_places[value.name or ""], value)
         # Folded weights have other names on each path.
-        key = value.name if value.name in self._file.stored_names else _tensor_key(value.const_value)
+        key: Hashable
+        if value.name in self._file.stored_names:
+            key = value.name
+        else:
+            key = _tensor_key(value.const_value)
         return Operator(Kind.WEIGHT, key, value)
 
     def _form(self, value: ir.Value) -> Form:
         inferred = self._survey.types.get(value.name or "")
         code = inferred.elem_type if inferred is not None else 0
-        type_ = value.type or (ir.TensorType(ir.DataType(code)) if code else None)
+        type_ = value.type
+        if type_ is None and code:
+            type_ = ir.TensorType(ir.DataType(code))
         shape = shape_of(value)
-        return Form(type_, self._survey.facts(value.name).rank if shape is None else len(shape), shape)
+        rank = self._survey.facts(value.name).rank if shape is None else len(shape)
+        return Form(type_, rank, shape)
 
     def _key(self, node: ir.Node, local: dict[ir.Value, int], captured: list[ir.Value]) -> Hashable:
         """All about a node but its inputs. `local` numbers the values of the bodies around it."""
@@ -118,7 +132,9 @@ class _Reader:
     def _body_key(self, body: ir.Graph, local: dict[ir.Value, int], captured: list[ir.Value]) -> Hashable:
         def reference(value: ir.Value | None) -> Hashable:
             if value is None or value in local:
-                return None if value is None else local[value]
+                if value is None:
+                    return None
+                return local[value]
             if value not in captured:
                 captured.append(value)
             return "outer", captured.index(value)
@@ -126,7 +142,10 @@ class _Reader:
         steps: list[Hashable] = [len(body.inputs)]
         for value in (*body.inputs, *body.initializers.values()):
             local[value] = len(local)
-            steps.append(None if value.const_value is None else _tensor_key(value.const_value))
+            if value.const_value is None:
+                steps.append(None)
+            else:
+                steps.append(_tensor_key(value.const_value))
         for node in body:
             steps.append((self._key(node, local, captured), tuple(map(reference, node.inputs))))
             for value in node.outputs:

@@ -29,7 +29,8 @@ class Rehearsal:
     """`prepare` puts the model in its first state, and gives a function that calls it on the inputs of `run`."""
 
     def __init__(self, run: Run, prepare: Callable[[], Callable[[], object]]) -> None:
-        self.run, self._prepare = run, prepare
+        self.run = run
+        self._prepare = prepare
         self._numbers: dict[Hashable, list[int]] = {}  # of the run's questions on data, by their lines
         for number, question in enumerate(run.questions):
             if question.is_on_data:
@@ -71,13 +72,17 @@ class _Player(torch.overrides.TorchFunctionMode):
 
     def __init__(self, run: Run, numbers: Mapping[Hashable, Sequence[int]], tape: _Tape, turn: int | None) -> None:
         super().__init__()
-        self._run, self._numbers, self._turn = run, numbers, turn
-        self.tape, self._playing = tape, iter(tape)
+        self._run = run
+        self._numbers = numbers
+        self._turn = turn
+        self.tape = tape
+        self._playing = iter(tape)
         self.asked: Counter[Hashable] = Counter()
         self.has_turned = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", "")
         written = written_tensors(name, args, kwargs)
         if self.has_turned:  # only a message may be left to make
             if func in TRUTHS or written:
@@ -99,7 +104,8 @@ class _Player(torch.overrides.TorchFunctionMode):
 
     def _answer(self) -> bool | None:
         lines = current_stack(Rehearsal._play.__code__).users_lines
-        numbers, count = self._numbers.get(lines, ()), self.asked[lines]
+        numbers = self._numbers.get(lines, ())
+        count = self.asked[lines]
         self.asked[lines] += 1
         if count >= len(numbers):
             return None

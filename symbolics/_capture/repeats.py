@@ -43,7 +43,10 @@ class Repeats:
     """`states` can put the model back, and the first of them as it was handed to us."""
 
     def __init__(self, subject: Subject, states: Sequence[State], signs: Signs, export: Export) -> None:
-        self._subject, self._states, self._signs, self._export = subject, states, signs, export
+        self._subject = subject
+        self._states = states
+        self._signs = signs
+        self._export = export
 
     def check(self, input_for: Change) -> None:
         """On the inputs of one path. A model that cannot run eagerly gives no evidence."""
@@ -67,11 +70,13 @@ class Repeats:
         call = self._first_that_runs(eager, input_for, (like_an_image, torch.clone))
         if call is None:
             return ""
-        first, first_draws = eager.results, eager.draws
+        first = eager.results
+        first_draws = eager.draws
         self._states[0].restore_objects()
         if self._first_that_runs(eager, input_for, (unlike_the_example, torch.clone)) is None:
             return ""
-        if repeated := [where for state, where in eager.draws.items() if state in first_draws]:
+        repeated = [where for state, where in eager.draws.items() if state in first_draws]
+        if repeated:
             return seeding_refusal(repeated[0])
         eager.rewind()
         if not self._signs.of_state or (eager.runs(call()) and are_close(first, eager.results)):
@@ -104,8 +109,13 @@ class Repeats:
                 "random numbers, of which a file would hold only the example's. Draw with torch.rand or its like."
             )
         self._states[0].restore()
-        where = snapshot.line_that_changes(changes[0].path, lambda: eager.runs(call())) if changes else ""
-        names = [f"`{each.name}`" for each in changes[:_NAMES_SHOWN]] + ["more"] * (len(changes) > _NAMES_SHOWN)
+        if changes:
+            where = snapshot.line_that_changes(changes[0].path, lambda: eager.runs(call()))
+        else:
+            where = ""
+        names = [f"`{each.name}`" for each in changes[:_NAMES_SHOWN]]
+        if len(changes) > _NAMES_SHOWN:
+            names.append("more")
         return state_refusal(", ".join(names) or "its own state", where or type(self._subject.model).__name__)
 
 
@@ -127,7 +137,8 @@ class _Eager(torch.overrides.TorchFunctionMode):
 
     def __init__(self, states: Sequence[State], arguments: State) -> None:
         super().__init__()
-        self._states, self._arguments = [*states, arguments], arguments
+        self._states = [*states, arguments]
+        self._arguments = arguments
         self._at_first: dict[torch.Generator, torch.Tensor] = {}
         self.draws: dict[bytes, str] = {}  # of the last call, each with its place
         self.results: list[torch.Tensor] = []
@@ -177,8 +188,10 @@ def are_close(first: Sequence[torch.Tensor], second: Sequence[torch.Tensor]) -> 
 def _is_close(one: torch.Tensor, other: torch.Tensor) -> bool:
     if not one.is_floating_point() and not one.is_complex():
         return torch.equal(one, other)
-    rounding, wide = max(_ROUNDING, 4 * torch.finfo(one.dtype).eps), torch.promote_types(one.dtype, torch.float32)
-    one, other = one.to(wide), other.to(wide)
+    rounding = max(_ROUNDING, 4 * torch.finfo(one.dtype).eps)
+    wide = torch.promote_types(one.dtype, torch.float32)
+    one = one.to(wide)
+    other = other.to(wide)
     scale = one.abs().nan_to_num(0, 0).max().item()
     return torch.allclose(one, other, rtol=0, atol=rounding * scale, equal_nan=True)
 

@@ -78,9 +78,16 @@ class Run:
     def __init__(
         self, plan: Plan, axes: Axes, states: Sequence[State], links: Links, signs: Signs, example: Run | None = None
     ) -> None:
-        self.plan, self.signs, self.is_example, self.is_trial = plan, signs, example is None, plan.is_trial
-        self.meets_only_checks, self.links_numbers = plan.meets_only_checks, links.are_allowed
-        self._axes, self._states, self._links, self._example = axes, states, links, example
+        self.plan = plan
+        self.signs = signs
+        self.is_example = example is None
+        self.is_trial = plan.is_trial
+        self.meets_only_checks = plan.meets_only_checks
+        self.links_numbers = links.are_allowed
+        self._axes = axes
+        self._states = states
+        self._links = links
+        self._example = example
         self._clear()
 
     def _clear(self) -> None:
@@ -120,7 +127,9 @@ class Run:
 
     def input_for(self, tensor: torch.Tensor) -> torch.Tensor:
         resized = self._axes.resized(tensor, self.plan.sizes)
-        return self.plan.refill(resized.detach()) if self.plan.refill and tensor.is_floating_point() else resized
+        if self.plan.refill and tensor.is_floating_point():
+            return self.plan.refill(resized.detach())
+        return resized
 
     def pinned_axes(self) -> set[str]:
         self._read_planned()
@@ -145,7 +154,8 @@ class Run:
     def take_number(self, number: torch.Tensor, is_from_data: bool) -> tuple[torch.Tensor, Callable[[Condition], None]]:
         stack = _stack()
         taken = number
-        if change := self.plan.changes.get(stack.lines):
+        change = self.plan.changes.get(stack.lines)
+        if change:
             taken = change(number).to(number.dtype)
             self.has_changed_a_number |= not torch.equal(taken, number)
 
@@ -161,7 +171,9 @@ class Run:
         return -1 - len(self.lost_numbers) - len(self.assumptions)
 
     def assume(self, assumption: Assumption) -> None:
-        kind = None if self.is_trial else assumption.condition.read()
+        kind = None
+        if not self.is_trial:
+            kind = assumption.condition.read()
         if kind is None or kind.identity in self._assumed:
             return
         self._assumed.add(kind.identity)
@@ -184,7 +196,10 @@ class Run:
 
     def ask(self, condition: Condition) -> bool:
         number = len(self.questions)
-        question = self._new(condition) if self.has_followed_the_plan else self._planned(condition, number)
+        if self.has_followed_the_plan:
+            question = self._new(condition)
+        else:
+            question = self._planned(condition, number)
         self.questions.append(question)
         if question.is_open:
             condition.keep(number)
@@ -201,7 +216,8 @@ class Run:
 
     def _read_planned(self) -> None:
         for condition, answer in self._unread:
-            if kind := condition.read():
+            kind = condition.read()
+            if kind:
                 self._answers[kind.identity] = answer
             if isinstance(kind, OnSizes):
                 self._size_answers.append(Answer(kind, answer))
@@ -211,7 +227,8 @@ class Run:
         if self._example and len(self.questions) > len(self._example.questions) + _MOST_EXTRA_QUESTIONS:
             raise Abandoned("a loop on that side does not end for the example")
         self._read_planned()
-        stack, kind = _stack(), condition.read()
+        stack = _stack()
+        kind = condition.read()
         if kind is not None and kind.identity in self._answers:
             return Question(stack, self._answers[kind.identity], is_on_data=isinstance(kind, OnData))
         answer = condition.answer_for_example()
@@ -240,7 +257,9 @@ class Run:
         self._guesses[stack] += 1
         earlier = self._example.questions if self._example else []
         last = next((question for question in reversed(earlier) if question.stack == stack), None)
-        return last.answer if last else self._guesses[stack] % _MOST_GUESSED_ROUNDS == 0
+        if last:
+            return last.answer
+        return self._guesses[stack] % _MOST_GUESSED_ROUNDS == 0
 
 
 def _stack() -> Stack:

@@ -47,7 +47,9 @@ class Runner(Generic[Captured]):
     example: Path[Captured]
 
     def __init__(self, subject: Subject, capture: Callable[[Run], Captured], links: Links, export: Export) -> None:
-        self._capture, self._links, self._runs_on_stand_ins = capture, links, subject.runs_on_stand_ins
+        self._capture = capture
+        self._links = links
+        self._runs_on_stand_ins = subject.runs_on_stand_ins
         self._roots = subject.model, subject.arguments, export.generators
         self._axes = Axes(subject.axes, subject.runs_on_stand_ins)
         self._states = [State(self._roots)]
@@ -164,22 +166,28 @@ class Runner(Generic[Captured]):
     def other_side(self, parent: Run, number: int) -> Outcome:
         *earlier, question = parent.questions[: number + 1]
         plan = dataclasses.replace(parent.plan, questions=[*earlier, question.answered_otherwise()], later_answers={})
-        return self._on_other_sizes(plan, question) if question.is_on_sizes else self._on_other_data(plan)
+        if question.is_on_sizes:
+            return self._on_other_sizes(plan, question)
+        return self._on_other_data(plan)
 
     def _on_other_data(self, plan: Plan) -> Outcome:
         """The answer is forced. If the example does not suit that side, as when it has no boxes, other values may."""
         run, end = self.run(plan)
         may_suit_others = isinstance(end, Gap) and bool(run.failed_calls) and not self._runs_on_stand_ins
-        for refill in (torch.neg, _spread) if may_suit_others else ():
-            other_run, other_end = self.run(dataclasses.replace(plan, refill=refill))
-            if isinstance(other_end, Path):
-                return other_run, other_end
+        if may_suit_others:
+            for refill in (torch.neg, _spread):
+                other_run, other_end = self.run(dataclasses.replace(plan, refill=refill))
+                if isinstance(other_end, Path):
+                    return other_run, other_end
         return run, end
 
     def _on_other_sizes(self, forced: Plan, question: Question) -> Outcome:
         """At sizes that really lead there, if some are known. Otherwise the answer is forced."""
         # torch.export makes a size of 1 static, and then the graph differs even if the model has done the same.
-        likeliest = question.other_sizes[0] if question.other_sizes else {}
+        if question.other_sizes:
+            likeliest = question.other_sizes[0]
+        else:
+            likeliest = {}
         makes_a_size_one = any(size == 1 and forced.sizes[name] != 1 for name, size in likeliest.items())
         if self._runs_on_stand_ins and makes_a_size_one:
             run, end = self.run(dataclasses.replace(forced, forces_sizes=True))
@@ -205,7 +213,8 @@ class Runner(Generic[Captured]):
             return run, end
         run, end = self.run(dataclasses.replace(forced, forces_sizes=True))
         if isinstance(end, Gap):
-            return run, _NEVER_REACHED if failures else _NO_INPUT_FOUND
+            cause = _NEVER_REACHED if failures else _NO_INPUT_FOUND
+            return run, cause
         return run, end
 
     def run(self, plan: Plan) -> Outcome:
@@ -219,7 +228,8 @@ class Runner(Generic[Captured]):
         except (Exception, SystemExit) as error:
             return run, self._end_of_failure(run, error)
         run.warnings += [str(each.message) for each in caught if each.category is ExportWarning]
-        if cause := self._flaw_in(path):
+        cause = self._flaw_in(path)
+        if cause:
             return run, Gap(cause, _NEEDS_AN_EXAMPLE)
         # At sizes that lead elsewhere, such a graph may assume what is false on this side.
         if plan.forces_sizes and self._runs_on_stand_ins and path.capture.identity not in self._known_graphs:
@@ -232,7 +242,8 @@ class Runner(Generic[Captured]):
             self._known_graphs.add(path.capture.identity)
 
     def _flaw_in(self, path: Path[Captured]) -> str:
-        run, example = path.run, self.example
+        run = path.run
+        example = self.example
         if not run.has_followed_the_plan:
             return "the model takes another way there each time that it runs"
         if run.failed_calls - example.run.failed_calls:
@@ -251,7 +262,9 @@ class Runner(Generic[Captured]):
             # What the model did with that number may be why it raised.
             if run.has_an_unknown_number:
                 return LIKELY_A_CHECK
-            return Check(line_of(error) if len(run.questions) == len(run.plan.questions) else None)
+            if len(run.questions) == len(run.plan.questions):
+                return Check(line_of(error))
+            return Check(None)
         if has_new_failures and isinstance(error, UnsupportedError):
             return Gap(_GOES_ON, _NEEDS_AN_EXAMPLE)
         return Gap(f"that side fails at export ({first_line(error)})", _NEEDS_AN_EXAMPLE)

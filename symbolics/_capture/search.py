@@ -48,7 +48,8 @@ class Search(Generic[Captured]):
     """The questions at the `idle` places are taken for no forks."""
 
     def __init__(self, runner: Runner[Captured], idle: Collection[Stack] = ()) -> None:
-        self._runner, self._idle = runner, idle
+        self._runner = runner
+        self._idle = idle
         self.paths = [runner.example]
         self.is_cut_short = False
         self._pending: list[_Pending] = []
@@ -95,7 +96,8 @@ class Search(Generic[Captured]):
         return self._pending.pop(0)
 
     def _try_other_side(self, pending: _Pending) -> None:
-        fork, stack = pending.fork, pending.fork.stack
+        fork = pending.fork
+        stack = pending.fork.stack
         answer = not pending.run.questions[fork.number].answer
         self._tried.add(stack)
         if self._checks[stack] >= _MOST_CHECKS_RUN:

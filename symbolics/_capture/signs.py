@@ -36,7 +36,8 @@ class Signs:
     def before_forward(self) -> None:
         """While torch.export runs, the model holds stand-ins, and afterwards all is put back."""
         with aten.without_function_modes():
-            self._fingerprint, self._pythons_generators = Fingerprint(self._model), pythons_generators()
+            self._fingerprint = Fingerprint(self._model)
+            self._pythons_generators = pythons_generators()
 
     def after_forward(self) -> None:
         with aten.without_function_modes():

@@ -16,7 +16,8 @@ _MOST_SLOW_TRIES = 20  # for one set of axes
 _EVERY_SIZE_UP_TO, _EVERY_PAIR_UP_TO = 1024, 32
 # The model is run on the new inputs, so they may have this many times the example's elements, or else this many.
 _MOST_GROWTH = 16
-_AFFORDABLE, _AFFORDABLE_ON_STAND_INS = 2**13, 2**26
+_AFFORDABLE = 2**13
+_AFFORDABLE_ON_STAND_INS = 2**26
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class Axes:
                 is_reachable = True
                 if sizes not in examples and self._is_affordable(sizes) and all(each.fits(sizes) for each in slow):
                     examples.append(sizes)
-                if len(examples) == (1 if slow else _MOST_EXAMPLES):
+                enough = 1 if slow else _MOST_EXAMPLES
+                if len(examples) == enough:
                     return OtherSide(examples, is_reachable)
         return OtherSide(examples, is_reachable or self._may_be_a_rare_equality(wanted, current))
 
@@ -102,15 +104,17 @@ class Axes:
         everything = tuple(dict.fromkeys(itertools.chain.from_iterable(equals)))
         for group in dict.fromkeys([*equals, *((name,) for name in names), everything]):
             yield self._with_other_size(group, literals, current)
-        for first, second in itertools.combinations(names, 2) if wanted.condition.is_formula else ():
-            pairs = itertools.product(range(_EVERY_PAIR_UP_TO, 0, -1), repeat=2)
-            yield filter(self._is_allowed, ({**current, first: one, second: other} for one, other in pairs))
+        if wanted.condition.is_formula:
+            for first, second in itertools.combinations(names, 2):
+                pairs = itertools.product(range(_EVERY_PAIR_UP_TO, 0, -1), repeat=2)
+                yield filter(self._is_allowed, ({**current, first: one, second: other} for one, other in pairs))
 
     def _with_other_size(self, names: Sequence[str], literals: set[int], current: Sizes) -> Iterator[Sizes]:
-        for size in _likely_sizes(current[names[0]], literals | set(current.values())) if names else ():
-            sizes = {**current, **dict.fromkeys(names, size)}
-            if sizes != current and self._is_allowed(sizes):
-                yield sizes
+        if names:
+            for size in _likely_sizes(current[names[0]], literals | set(current.values())):
+                sizes = {**current, **dict.fromkeys(names, size)}
+                if sizes != current and self._is_allowed(sizes):
+                    yield sizes
 
     def _is_allowed(self, sizes: Sizes) -> bool:
         return all(axis.low <= sizes[axis.name] <= axis.high for axis in self._axes)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import random
 from collections import deque
-from typing import Union
+from collections.abc import Iterable
+from typing import Any, Union
 
 import numpy as np
 import torch
@@ -26,9 +27,11 @@ class State:
         self._unsaved: dict[int, list[torch.Tensor]] = {}  # by the address of their storage
         self._saved: list[tuple[torch.Tensor, torch.Tensor]] = []  # memory, and a copy of it
         self._generators = [(each, each.get_state()) for each in default_generators()]
-        self._python_random, self._numpy_random = random.getstate(), np.random.get_state()
+        self._python_random = random.getstate()
+        self._numpy_random = np.random.get_state()
         # A trace that fails leaves these switched.
-        self._has_grad, self._caches_casts = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
+        self._has_grad = torch.is_grad_enabled()
+        self._caches_casts = torch.is_autocast_cache_enabled()
         self._collect(roots)
         self._addresses = {_address(memory) for _, memory in self._tensors}
 
@@ -40,8 +43,9 @@ class State:
         return state
 
     def before_write(self, tensor: torch.Tensor) -> None:
-        for memory in self._unsaved.pop(_address(tensor), ()) if is_plain(tensor) else ():
-            self._saved.append((memory, memory.clone()))
+        if is_plain(tensor):
+            for memory in self._unsaved.pop(_address(tensor), ()):
+                self._saved.append((memory, memory.clone()))
 
     def holds(self, tensor: torch.Tensor) -> bool:
         return is_plain(tensor) and _address(tensor) in self._addresses
@@ -70,7 +74,11 @@ class State:
         for container, _ in self._contents:
             if isinstance(container, set):
                 continue
-            entries = container.items() if isinstance(container, dict) else enumerate(container)
+            entries: Iterable[tuple[Any, Any]]
+            if isinstance(container, dict):
+                entries = container.items()
+            else:
+                entries = enumerate(container)
             for key, item in list(entries):
                 if issubclass(type(item), StandIn):
                     container[key] = item.plain
@@ -105,13 +113,16 @@ def _shows(tensor: torch.Tensor, memory: torch.Tensor) -> bool:
 
 
 def _shallow_copy(container: _Container) -> _Container:
-    return dict(container.items()) if isinstance(container, dict) else list(container)
+    if isinstance(container, dict):
+        return dict(container.items())
+    return list(container)
 
 
 def _holds_the_same(container: _Container, contents: _Container) -> bool:
     now = _shallow_copy(container)
     if isinstance(now, dict) and isinstance(contents, dict):
-        now, contents = [*now, *now.values()], [*contents, *contents.values()]
+        now = [*now, *now.values()]
+        contents = [*contents, *contents.values()]
     return len(now) == len(contents) and all(item is old for item, old in zip(now, contents))
 
 

@@ -83,7 +83,8 @@ class Table:
 
     def node(self, operator: Operator, inputs: Sequence[Term | None], forms: Sequence[Form]) -> Node:
         key = operator, tuple(inputs)
-        if (node := self._nodes.get(key)) is not None:
+        node = self._nodes.get(key)
+        if node is not None:
             for term, form in zip(node.outputs, forms):
                 term.form = term.form.shared_with(form)
             return node

@@ -99,7 +99,9 @@ def pruned(root: Side, example: Path, lost: dict[Path, Gap]) -> Stretch:
     def result(side: Side) -> Stretch | Check | Gap:
         if isinstance(side, Path):
             return lost.get(side) or Stretch(list(side.guards), [], side)
-        return results[side] if isinstance(side, Fork) else side
+        if not isinstance(side, Fork):
+            return side
+        return results[side]
 
     for fork in reversed(forks_in(root)):
         results[fork] = _pruned_fork(fork, result(fork.sides[True]), result(fork.sides[False]), example)
@@ -118,7 +120,12 @@ def _pruned_fork(
         return Stretch([], [], Branch(fork.number, fork.stack, if_true, if_false))
 
     answer = isinstance(if_true, Stretch)
-    kept, other = (if_true, if_false) if answer else (if_false, if_true)
+    if answer:
+        kept = if_true
+        other = if_false
+    else:
+        kept = if_false
+        other = if_true
     if not isinstance(kept, Stretch):
         gaps = [side for side in (kept, other) if isinstance(side, Gap)]
         return min(gaps, key=lambda gap: gap.is_quiet, default=Check())

@@ -25,7 +25,8 @@ class Names:
     """Hands out names that no other value or node of the file has, in any body."""
 
     def __init__(self, taken: Iterable[str]) -> None:
-        self._taken, self._numbers = set(taken), itertools.count(1)
+        self._taken = set(taken)
+        self._numbers = itertools.count(1)
 
     def new(self, stem: str | None) -> str:
         name = stem = stem or "value"
@@ -37,7 +38,10 @@ class Names:
 
 class Writer:
     def __init__(self, names: Names, axis_names: Collection[str], opset: int, export: Export) -> None:
-        self._names, self._axis_names, self._opset, self._export = names, axis_names, opset, export
+        self._names = names
+        self._axis_names = axis_names
+        self._opset = opset
+        self._export = export
         self._node_names = Names(())
 
     def builder(self, graph: ir.Graph) -> FileBuilder:
@@ -58,7 +62,8 @@ class Writer:
         if maker is not None and maker.graph is graph and not value.is_graph_output():
             return value
         (copy,) = self.builder(graph).add(ir.node("Identity", [value]))
-        copy.type, copy.shape = value.type, value.shape
+        copy.type = value.type
+        copy.shape = value.shape
         return copy
 
     def _write_if(self, step: If, graph: ir.Graph, values: Values) -> None:
@@ -92,11 +97,15 @@ class Writer:
         source = node.operator.source
         assert isinstance(source, ir.Node)
         inputs = [None if term is None else self._value(term, graph, values) for term in node.inputs]
-        own_inputs, captured = inputs[: len(source.inputs)], inputs[len(source.inputs) :]
+        own_inputs = inputs[: len(source.inputs)]
+        captured = inputs[len(source.inputs) :]
         made = self._copy(source, own_inputs, dict(zip(node.operator.captured, captured)))
         graph.append(made)
         for term, value, old in zip(node.outputs, made.outputs, source.outputs):
-            values[term] = self._described(value, term.form) if old.name else value
+            if old.name:
+                values[term] = self._described(value, term.form)
+            else:
+                values[term] = value
 
     def _value(self, term: Term, graph: ir.Graph, values: Values) -> ir.Value:
         """Shape inference and OpenVINO do not look outside a body for axes, so a body gets its own small constants."""
@@ -133,7 +142,10 @@ class Writer:
         for old in (*body.inputs, *body.initializers.values()):
             name = self._names.new(old.name)
             new = copies[old] = ir.Value(name=name, type=old.type, shape=old.shape, const_value=old.const_value)
-            (made.inputs.append if old.const_value is None else made.register_initializer)(new)
+            if old.const_value is None:
+                made.inputs.append(new)
+            else:
+                made.register_initializer(new)
         for node in body:
             made.append(self._copy(node, [None if each is None else copies[each] for each in node.inputs], copies))
             copies.update(zip(node.outputs, made[-1].outputs))

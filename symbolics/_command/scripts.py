@@ -36,7 +36,8 @@ def run_a_script(parser: argparse.ArgumentParser, options: argparse.Namespace) -
         settings = Settings(options.seed, options.target, options.noise, options.strict)
     except ValueError as error:
         parser.error(str(error))
-    report = session.enter_context(block(settings, on_verified=show if options.verify else None))
+    on_verified = show if options.verify else None
+    report = session.enter_context(block(settings, on_verified=on_verified))
     atexit.register(session.close)
     sys.argv = options.command
     if options.is_module and not _is_module(name):
@@ -70,7 +71,10 @@ def _run(name: str, is_module: bool) -> None:
         return
     is_folder_or_zip = pkgutil.get_importer(name) is not None
     if not getattr(sys.flags, "safe_path", False):
-        sys.path[:1] = [] if is_folder_or_zip else [os.path.dirname(os.path.realpath(name))]
+        if is_folder_or_zip:
+            sys.path[:1] = []
+        else:
+            sys.path[:1] = [os.path.dirname(os.path.realpath(name))]
     if is_folder_or_zip:
         runpy.run_path(name, run_name="__main__")
         return

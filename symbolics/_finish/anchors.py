@@ -22,7 +22,8 @@ def tie_draws_to_an_input(file: File) -> None:
     for draw in file.draws:
         if draw.node.inputs[0] in fed:
             continue
-        b, scalar = file.builder(draw.node), anchor()
+        b = file.builder(draw.node)
+        scalar = anchor()
         for call in draw.scope.calls:
             scalar = passed[call] = passed.get(call) or _pass_into(file, call, scalar)
         source = Value(b, scalar, Facts(torch.bool, ()))
@@ -65,7 +66,8 @@ def _anchor(file: File) -> ir.Value:
         name, (dtype, shape) = file.export.spare_input
         graph.inputs.insert(0, ir.val(name, ir.DataType(ONNX_TYPES[dtype or torch.float32]), shape))
     tensors = (each for each in _inputs(file) if isinstance(each.type, ir.TensorType) and each.dtype in TORCH_TYPES)
-    if source := next(tensors, None):
+    source = next(tensors, None)
+    if source:
         return streams.anchor(b, b.wrap(source)).raw
     if file.export.settings.runtime:  # which lacks the operator below, or folds it
         return b.const(True, torch.bool).raw

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
     from .file import File
 
-_NARROW, _WIDE = onnx.TensorProto.BFLOAT16, onnx.TensorProto.FLOAT
+_NARROW = onnx.TensorProto.BFLOAT16
+_WIDE = onnx.TensorProto.FLOAT
 _LEFT_ALONE = ("Cast", "CastLike", "Constant", "If", "Loop", "Scan")
 
 

@@ -21,7 +21,10 @@ def find_draws(file: File) -> None:
         if node.domain != "" or node.op_type not in KINDS:
             continue
         seed = node.attributes.get_float("seed")
-        mark = _UNMARKED if seed is None else file.export.marks.get(seed)
+        if seed is None:
+            mark = _UNMARKED
+        else:
+            mark = file.export.marks.get(seed)
         if mark is None and file.export.settings.noise == "runtime":
             continue
         node.attributes.pop("seed", None)
@@ -55,7 +58,8 @@ def _take_number(file: File, node: ir.Node) -> int | ir.Value | None:
 
 
 def _standardized(file: File, node: ir.Node, scope: Scope, mark: Mark) -> Draw:
-    b, kind = file.builder(node), KINDS[node.op_type]
+    b = file.builder(node)
+    kind = KINDS[node.op_type]
     dtype = TORCH_TYPES.get(node.attributes.get_int("dtype", 0))
     if node.inputs:
         template = b.wrap(node.inputs[0])

@@ -35,9 +35,13 @@ def _may_be_negative(survey: Survey, node: onnx.NodeProto) -> bool:
 
 def _constants(survey: Survey, name: str) -> list[int]:
     maker = survey.makers.get(name)
-    return _constants(survey, maker.input[0]) if maker and maker.op_type == "Cast" else survey.integers(name)
+    if maker and maker.op_type == "Cast":
+        return _constants(survey, maker.input[0])
+    return survey.integers(name)
 
 
 def _behind_casts(survey: Survey, name: str) -> onnx.NodeProto | None:
     maker = survey.makers.get(name)
-    return _behind_casts(survey, maker.input[0]) if maker and maker.op_type in ("Cast", "Identity") else maker
+    if maker and maker.op_type in ("Cast", "Identity"):
+        return _behind_casts(survey, maker.input[0])
+    return maker

@@ -14,11 +14,14 @@ def use_box_muller(file: File) -> None:
 
 
 def _from_uniform(file: File, draw: Draw) -> None:
-    normal, b = draw.node, file.builder(draw.node)
+    normal = draw.node
+    b = file.builder(draw.node)
 
     def uniform(template: Value) -> Value:
         shares = b.draw(UNIFORM, template, draw.dtype)
-        draw.node, draw.kind, draw.shape = shares.raw.producer(), UNIFORM, template.shape
+        draw.node = shares.raw.producer()
+        draw.kind = UNIFORM
+        draw.shape = template.shape
         return shares
 
     file.replace(normal, streams.fast_normal(b, file.template(b, draw), uniform))

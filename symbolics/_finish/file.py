@@ -34,7 +34,8 @@ def survey_of(model: ir.Model) -> protos.Survey:
             tensor = value.const_value
             if tensor is not None and (tensor.size > protos.LARGEST_KEPT or _has_no_data(tensor)):
                 undo.callback(setattr, value, "const_value", tensor)
-                name, shape = value.name or "", ir.Shape(tensor.shape.numpy())
+                name = value.name or ""
+                shape = ir.Shape(tensor.shape.numpy())
                 value.const_value = ir.ExternalTensor("", None, None, tensor.dtype, shape=shape, name=name)
         return protos.Survey(protos.without_weights(ir.serde.serialize_model(model)))
 
@@ -76,14 +77,18 @@ class Draw:
     def describe(self) -> str:
         if self.site is None:
             return f"node {self.node.name}"
-        return f"{self.site.operator} in {self.site.where}" if self.site.where else self.site.operator
+        if not self.site.where:
+            return self.site.operator
+        return f"{self.site.operator} in {self.site.where}"
 
 
 class File:
     def __init__(self, model: ir.Model, export: Export, survey: protos.Survey | None = None) -> None:
         self.survey = survey or protos.Survey(onnx.ModelProto())  # of the file as the exporter made it
         self.has_changed = False
-        self.model, self.export, self.opset = model, export, model.opset_imports.get("", 0)
+        self.model = model
+        self.export = export
+        self.opset = model.opset_imports.get("", 0)
         self.draws: list[Draw] = []  # in program order
         self.streams = streams.Streams(export.settings.seed)
         self._orphans: list[ir.Value | None] = []
@@ -101,9 +106,12 @@ class File:
     ) -> Iterator[tuple[ir.Node, Scope]]:
         """Each node, as often as a call or body leads to it."""
         scope = scope or Scope()
-        for node in self.model.graph if graph is None else graph:
+        if graph is None:
+            graph = self.model.graph
+        for node in graph:
             yield node, scope
-            if (function := self.function_of(node)) is not None:
+            function = self.function_of(node)
+            if function is not None:
                 yield from self.nodes(function, Scope((*scope.calls, node), scope.in_body))
             for body in bodies(node):
                 yield from self.nodes(body, Scope(scope.calls, in_body=True))
@@ -132,7 +140,9 @@ class File:
         if value is None or value.is_graph_input():
             return None
         tensor = ir.convenience.get_const_tensor(value)
-        return None if tensor is None else tensor.numpy().ravel().tolist()
+        if tensor is None:
+            return None
+        return tensor.numpy().ravel().tolist()
 
     def template(self, b: FileBuilder, draw: Draw) -> Value:
         source = draw.node.inputs[0]
@@ -159,7 +169,9 @@ class File:
         for old, each in zip(node.outputs, values):
             new = each.raw if isinstance(each, Value) else each
             if new.producer() is not None:
-                new.name, new.type, new.shape = old.name, old.type, old.shape
+                new.name = old.name
+                new.type = old.type
+                new.shape = old.shape
             old.replace_all_uses_with(new, replace_graph_outputs=True)
         self.release(*node.inputs)
         graph.remove(node, safe=True)

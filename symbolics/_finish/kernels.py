@@ -32,7 +32,8 @@ def warn_of_missing_kernels(survey: protos.Survey, export: Export) -> None:
         codes = tuple(survey.type_codes[name] if name else 0 for name in node.input)
         if not export.claim(("kernel", node.op_type, lead, codes)):
             continue
-        if providers := _providers_that_lack(alone(node, codes, survey.opset)):
+        providers = _providers_that_lack(alone(node, codes, survey.opset))
+        if providers:
             dtype = str(TORCH_TYPES.get(lead, _Type.DataType.Name(lead))).removeprefix("torch.")
             way_out = "Cast that operator's input with .float(), and its result back"
             if export.is_a_repair:
@@ -49,7 +50,9 @@ def warn_of_missing_kernels(survey: protos.Survey, export: Export) -> None:
 def _working_type(survey: protos.Survey, node: onnx.NodeProto) -> int:
     if protos.is_random(node) or not node.input:
         return survey.type_codes.get(node.output[0], 0)
-    return survey.type_codes.get(node.input[node.op_type == "Where"], 0)
+    if node.op_type == "Where":  # whose first input is the condition
+        return survey.type_codes.get(node.input[1], 0)
+    return survey.type_codes.get(node.input[0], 0)
 
 
 def _surely_runs(node: onnx.NodeProto, lead: int, opset: int) -> bool:
@@ -84,14 +87,18 @@ def runs_already(survey: protos.Survey, node: onnx.NodeProto) -> bool:
 def loads(model: bytes) -> bool | None:
     """With any provider. None if ONNX Runtime is not installed."""
     errors = _errors_by_provider(model)
-    return None in errors.values() if errors else None
+    if not errors:
+        return None
+    return None in errors.values()
 
 
 def _providers_that_lack(model: bytes) -> tuple[str, ...]:
     """None of them, if any has a kernel."""
     errors = _errors_by_provider(model)
     is_missing = "NOT_IMPLEMENTED" in (errors.get(_CPU) or "") and None not in errors.values()
-    return tuple(errors) if is_missing else ()
+    if not is_missing:
+        return ()
+    return tuple(errors)
 
 
 @functools.lru_cache(maxsize=256)
@@ -102,7 +109,8 @@ def _errors_by_provider(model: bytes) -> dict[str, str | None]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
     others = [each for each in onnxruntime.get_available_providers() if each not in (_CPU, "AzureExecutionProvider")]
     errors: dict[str, str | None] = {}
     for provider in (_CPU, *others):

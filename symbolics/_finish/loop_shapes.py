@@ -19,7 +19,8 @@ def changing_loops(survey: Survey) -> set[str]:
 
 def _with_sizes(described: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
     fixed = onnx.ValueInfoProto(name=described.name, type=described.type)
-    for axis, size in enumerate(fixed.type.tensor_type.shape.dim[::-1] if fixed.type.HasField("tensor_type") else ()):
+    sizes = fixed.type.tensor_type.shape.dim  # none, for what is no tensor
+    for axis, size in enumerate(sizes[::-1]):
         size.dim_value = size.dim_value or _SOME_SIZE * (axis + 1)
     return fixed
 
@@ -54,14 +55,16 @@ def _undisguised(survey: Survey, name: str) -> str:
     """A tensor that enters a loop may have been reshaped to its own shape, to hide that from inference."""
     made_by = name
     for kind, position in (("Reshape", 1), ("Max", 0), ("Shape", 0)):
-        if (node := survey.makers.get(made_by)) is None or node.op_type != kind:
+        node = survey.makers.get(made_by)
+        if node is None or node.op_type != kind:
             return name
         made_by = node.input[position]
     return made_by
 
 
 def _differ(survey: Survey, first: str, second: str) -> bool:
-    a, b = survey.facts(first).shape, survey.facts(second).shape
+    a = survey.facts(first).shape
+    b = survey.facts(second).shape
     if a is None or b is None:
         return False
     return len(a) != len(b) or any(None not in pair and pair[0] != pair[1] for pair in zip(a, b))

@@ -48,7 +48,8 @@ def add_input(file: File, name: str, dtype: ir.DataType, shape: Sequence[Any]) -
             f"noise={file.export.settings.noise!r} adds an input named {name!r}, and the model has an input or output "
             f"of that name. {way_out}."
         )
-    if (other := file.values_by_name.get(name)) is not None:
+    other = file.values_by_name.get(name)
+    if other is not None:
         other.name = file.new_name(name)
     graph.inputs.insert(len(fed), value := ir.val(name, dtype, shape))
     return value

@@ -28,7 +28,9 @@ def number_draws(file: File, entries: Sequence[Entry], values: dict[str, ir.Valu
 
 def stated_number(file: File, number: int | str) -> Number:
     """From its form in the record."""
-    return number if isinstance(number, int) else file.values_by_name[number]
+    if isinstance(number, int):
+        return number
+    return file.values_by_name[number]
 
 
 def numbers_of_draws(file: File) -> dict[Draw, Number]:
@@ -73,7 +75,9 @@ class _Numbering:
         self._count(file.model.graph, 0)
 
     def _count(self, graph: ir.Graph, number: Number) -> Number:
-        start, since, seen = number, 0, set()
+        start = number
+        since = 0
+        seen = set()
         for step in self._steps[graph]:
             if isinstance(step, Entry):
                 if step.value:
@@ -81,19 +85,25 @@ class _Numbering:
                 since += 1
             elif step not in seen:
                 seen.add(step)
-                start, since = self._through(step, self._plus(graph, start, since)), 0
+                start = self._through(step, self._plus(graph, start, since))
+                since = 0
         return self._plus(graph, start, since)
 
     def _plus(self, graph: ir.Graph, number: Number, more: int) -> Number:
-        return number + more if isinstance(number, int) else (self._scalar(graph, number) + more).raw
+        if isinstance(number, int):
+            return number + more
+        return (self._scalar(graph, number) + more).raw
 
     def _scalar(self, graph: ir.Graph, number: Number) -> Value:
         b = self._file.builder(graph)
-        return b.const(number) if isinstance(number, int) else Value(b, number, Facts(torch.int64, ()))
+        if isinstance(number, int):
+            return b.const(number)
+        return Value(b, number, Facts(torch.int64, ()))
 
     def _result(self, body: ir.Graph, number: Number) -> ir.Value:
         made = self._file.builder(body).op("Identity", self._scalar(body, number)).raw
-        made.type, made.shape = ir.TensorType(ir.DataType.INT64), ir.Shape([])
+        made.type = ir.TensorType(ir.DataType.INT64)
+        made.shape = ir.Shape([])
         return made
 
     def _through(self, node: ir.Node, number: Number) -> Number:
@@ -119,7 +129,8 @@ class _Numbering:
         longer = ir.Node("", node.op_type, node.inputs, attributes, num_outputs=len(node.outputs) + 1)
         outputs = list(self._file.builder(node).add(longer))
         after = outputs.pop(position)
-        longer.name, longer.doc_string = node.name, node.doc_string
+        longer.name = node.name
+        longer.doc_string = node.doc_string
         longer.metadata_props.update(node.metadata_props)
         self._file.replace(node, *outputs)
         return after

@@ -32,7 +32,10 @@ def _may_be_padded(survey: Survey, name: str) -> bool:
     source = survey.makers.get(name)
     if source is None or source.op_type != "Pad":
         return False
-    widths = survey.integers(source.input[1]) if len(source.input) > 1 else []
+    if len(source.input) > 1:
+        widths = survey.integers(source.input[1])
+    else:
+        widths = []
     return not widths or any(widths)
 
 

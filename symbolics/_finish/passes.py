@@ -33,7 +33,10 @@ def run_passes(
 ) -> tuple[onnx.ModelProto | None, Survey]:
     """Returns the new proto if one was given and has changed, and a survey of the finished file."""
     is_a_proto = isinstance(given, onnx.ModelProto)
-    model = ir.serde.deserialize_model(given) if isinstance(given, onnx.ModelProto) else given
+    if isinstance(given, onnx.ModelProto):
+        model = ir.serde.deserialize_model(given)
+    else:
+        model = given
     file = File(model, export, survey)
     for rewrite, names in rewrites.items():
         rewrite.apply(file, names)
@@ -42,7 +45,9 @@ def run_passes(
         finish_draws(file)
     is_new = is_a_proto and (file.has_changed or survey.has_draws)
     file.tidy()
-    return ir.serde.serialize_model(model) if is_new else None, survey_of(model)
+    if is_new:
+        return ir.serde.serialize_model(model), survey_of(model)
+    return None, survey_of(model)
 
 
 def finish_draws(file: File) -> None:

@@ -76,7 +76,8 @@ def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
 
 def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy in which each large or external initializer has become an input."""
-    graph, inputs = model.graph, {each.name: each for each in model.graph.input}
+    graph = model.graph
+    inputs = {each.name: each for each in model.graph.input}
     small = []
     for tensor in graph.initializer:
         if math.prod(tensor.dims) <= LARGEST_KEPT and tensor.data_location != onnx.TensorProto.EXTERNAL:
@@ -100,7 +101,9 @@ def _take_external_constants(graph: onnx.GraphProto) -> Iterator[onnx.ValueInfoP
             for weight in [each for each in body.initializer if each.data_location == each.EXTERNAL]:
                 yield onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
                 body.initializer.remove(weight)
-        tensor = node.attribute[0].t if node.op_type == "Constant" else None
+        tensor = None
+        if node.op_type == "Constant":
+            tensor = node.attribute[0].t
         if tensor is not None and tensor.data_location == tensor.EXTERNAL:
             yield onnx.helper.make_tensor_value_info(node.output[0], tensor.data_type, tensor.dims)
             graph.node.remove(node)
@@ -134,7 +137,8 @@ class Survey:
     """What can be read off an outline."""
 
     def __init__(self, outline: onnx.ModelProto) -> None:
-        self.outline, self.nodes = outline, list(all_nodes(outline))
+        self.outline = outline
+        self.nodes = list(all_nodes(outline))
         self.opset = opset_of(outline)
         self.outputs = {each.name for each in outline.graph.output}
         self.has_draws = any(map(is_random, self.nodes))
@@ -147,21 +151,31 @@ class Survey:
     def checked(self) -> onnx.ModelProto | Exception:
         """The outline with its types, or the complaint of ONNX's full check. Most files need no other inference."""
         checked = _checked(self.outline)
-        if isinstance(checked, Exception) and (constants := list(_take_external_constants(self.outline.graph))):
-            self.outline.graph.input.extend(constants)
-            return _checked(self.outline)
-        return checked
+        if not isinstance(checked, Exception):
+            return checked
+        constants = list(_take_external_constants(self.outline.graph))
+        if not constants:
+            return checked
+        self.outline.graph.input.extend(constants)
+        return _checked(self.outline)
 
     @functools.cached_property
     def type_codes(self) -> dict[str, int]:
-        types = self.types if isinstance(self.checked, Exception) else _declared_types(self.checked)
+        if isinstance(self.checked, Exception):
+            types = self.types
+        else:
+            types = _declared_types(self.checked)
         return {name: each.elem_type for name, each in types.items()}
 
     def facts(self, name: str | None) -> Facts:
-        if (found := self.types.get(name or "")) is None:
+        found = self.types.get(name or "")
+        if found is None:
             return Facts()
+        dtype = TORCH_TYPES.get(found.elem_type)
+        if not found.HasField("shape"):
+            return Facts(dtype, None)
         shape = tuple(size.dim_value if size.HasField("dim_value") else None for size in found.shape.dim)
-        return Facts(TORCH_TYPES.get(found.elem_type), shape if found.HasField("shape") else None)
+        return Facts(dtype, shape)
 
     @functools.cached_property
     def makers(self) -> dict[str, onnx.NodeProto]:
@@ -172,7 +186,9 @@ class Survey:
         """The values that can change from one run to the next, or are large weights."""
         found = {each.name for each in self.outline.graph.input} - set(self._stored)
         for node in self.nodes:
-            shape = self.facts(node.input[0]).shape if node.op_type in ("Shape", "Size") else None
+            shape = None
+            if node.op_type in ("Shape", "Size"):
+                shape = self.facts(node.input[0]).shape
             if found.intersection(node.input) and (shape is None or None in shape):
                 found.update(node.output)
         return found
@@ -186,7 +202,10 @@ class Survey:
         node = self.makers.get(name)
         if node is not None and node.op_type in ("Identity", "Reshape", "Squeeze", "Unsqueeze"):
             return self.integers(node.input[0])
-        tensor = node.attribute[0].t if node is not None and node.op_type == "Constant" else self._stored.get(name)
+        if node is not None and node.op_type == "Constant":
+            tensor = node.attribute[0].t
+        else:
+            tensor = self._stored.get(name)
         if tensor is None or tensor.data_type != tensor.INT64 or tensor.data_location == tensor.EXTERNAL:
             return []
         return onnx.numpy_helper.to_array(tensor).ravel().tolist()

@@ -15,7 +15,8 @@ def draw_in_float32(file: File) -> None:
         b = file.builder(draw.node)
         narrow = b.draw(draw.kind, file.template(b, draw), torch.float32)
         file.replace(draw.node, b.cast(narrow, torch.float64))
-        draw.node, draw.dtype = narrow.raw.producer(), torch.float32
+        draw.node = narrow.raw.producer()
+        draw.dtype = torch.float32
 
 
 def give_draws_an_axis(file: File) -> None:
@@ -24,7 +25,8 @@ def give_draws_an_axis(file: File) -> None:
         b = file.builder(draw.node)
         single = b.draw(draw.kind, b.unsqueeze(file.template(b, draw), [0]), draw.dtype)
         file.replace(draw.node, b.squeeze(single, [0]))
-        draw.node, draw.shape = single.raw.producer(), (1,)
+        draw.node = single.raw.producer()
+        draw.shape = (1,)
 
 
 def redraw_against_folding(file: File) -> None:

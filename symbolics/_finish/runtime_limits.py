@@ -27,7 +27,10 @@ class _Limit(NamedTuple):
 def check_runtime_limits(survey: Survey, export: Export) -> None:
     runtime = export.settings.runtime
     assert runtime is not None
-    loops = set() if runtime.loops_change_shape else changing_loops(survey)
+    if runtime.loops_change_shape:
+        loops = set()
+    else:
+        loops = changing_loops(survey)
     found: dict[str, list[tuple[onnx.NodeProto, _Limit]]] = {}
     for node in survey.nodes:
         limits = list(_limits(survey, runtime, node))
@@ -39,7 +42,10 @@ def check_runtime_limits(survey: Survey, export: Export) -> None:
         cases = [case for case in cases if case[1].is_silent] or cases
         located = (case for case in cases if " in " in describe_node(case[0], export))
         node, limit = next(located, cases[0])
-        others = f" The same goes for {len(cases) - 1} more." if len(cases) > 1 else ""
+        if len(cases) > 1:
+            others = f" The same goes for {len(cases) - 1} more."
+        else:
+            others = ""
         message = f"{describe_node(node, export)}: {runtime.name} {limit.cause}.{others} {way_out}."
         if limit.is_silent:
             export.refuse_if_strict(message)
@@ -50,11 +56,13 @@ def check_runtime_limits(survey: Survey, export: Export) -> None:
 def _limits(survey: Survey, runtime: Runtime, node: onnx.NodeProto) -> Iterator[_Limit]:
     if node.domain:
         return
-    if way_out := runtime.lacking_operators.get(node.op_type):
+    way_out = runtime.lacking_operators.get(node.op_type)
+    if way_out:
         yield _Limit("lacks this operator", way_out)
     for attribute in (each for each in node.attribute if each.type in (each.INT, each.STRING)):
         form = node.op_type, attribute.name, onnx.helper.get_attribute_value(attribute)
-        if way_out := runtime.lacking_forms.get(form):
+        way_out = runtime.lacking_forms.get(form)
+        if way_out:
             cause = f"lacks this operator with {attribute.name}={attribute.s.decode() or attribute.i}"
             yield _Limit(cause, way_out, is_silent=form in runtime.ignored_forms)
     if node.op_type in runtime.highest_ranks:
@@ -69,9 +77,12 @@ def _limits(survey: Survey, runtime: Runtime, node: onnx.NodeProto) -> Iterator[
             cause = f"sorts or ranks at most {runtime.largest_top_k} elements, and this takes {count}"
             yield _Limit(cause, "Take fewer with topk, or sort outside the exported model")
     for position, name in enumerate(node.input):
-        if (way_out := runtime.constant_inputs.get((node.op_type, position))) and name in survey.computed:
+        way_out = runtime.constant_inputs.get((node.op_type, position))
+        if way_out and name in survey.computed:
             yield _Limit(f"ignores input {position} of this operator unless it is a constant", way_out, is_silent=True)
-    kernel = survey.facts(node.input[1]).shape if node.op_type in ("Conv", "ConvTranspose") else None
+    kernel = None
+    if node.op_type in ("Conv", "ConvTranspose"):
+        kernel = survey.facts(node.input[1]).shape
     if kernel and None in kernel[2:] and all(each.name != "kernel_shape" for each in node.attribute):
         yield _Limit("needs the size of a kernel at export", "Make the kernel's axes static")
     if node.op_type == "If" and _ranks_differ(survey, node):
@@ -91,7 +102,8 @@ def _dtype_limits(survey: Survey, runtime: Runtime, node: onnx.NodeProto) -> Ite
     returned = {survey.facts(name).dtype for name in survey.outputs.intersection(node.output)}
     if node.op_type in _CASTS:
         dtypes &= {torch.int16}
-    if torch.float64 in (returned if node.op_type in _CASTS | _MOVES else dtypes):
+    computed_in = returned if node.op_type in _CASTS | _MOVES else dtypes
+    if torch.float64 in computed_in:
         way_out = "Compute in float32, or use ONNX Runtime and the default target"
         yield _Limit("computes float64 in float32", way_out, is_silent=True)
     for dtype in dtypes.intersection(runtime.lacking_dtypes):

@@ -28,7 +28,8 @@ def compute_noise_from_a_seed(file: File) -> None:
         return
     has_a_runtime = file.export.settings.runtime is not None
     # An export can simply be made at a later opset, and then its noise is several times as fast.
-    require_opset(file, LOWEST_OPSET if has_a_runtime or file.export.is_a_repair else wide.FIRST_OPSET)
+    is_in_small_integers = has_a_runtime or file.export.is_a_repair
+    require_opset(file, LOWEST_OPSET if is_in_small_integers else wide.FIRST_OPSET)
     check_draws(file)
     seed = add_input(file, SEED_INPUT, ir.DataType.INT64, [])
     functions = None
@@ -68,7 +69,8 @@ class _Functions:
         self._suffix = hashlib.sha256(value_names.encode()).hexdigest()[:8]
 
     def name_for(self, draw: Draw) -> str:
-        model, dtype = self._file.model, _computed_dtype(draw)
+        model = self._file.model
+        dtype = _computed_dtype(draw)
         name = f"{draw.kind.title()}{torch.finfo(dtype).bits}_{self._suffix}"
         if (_DOMAIN, name, "") not in model.functions:
             model.functions[_DOMAIN, name, ""] = ir.Function(

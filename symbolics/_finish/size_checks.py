@@ -9,7 +9,8 @@ from .file import File
 
 def check_sizes(file: File) -> None:
     """The numbers are the file's last outputs, and are taken out of them."""
-    checks, graph = file.export.size_checks, file.model.graph
+    checks = file.export.size_checks
+    graph = file.model.graph
     if not checks:
         return
     numbers = [graph.outputs.pop() for _ in checks][::-1]
@@ -21,7 +22,8 @@ def check_sizes(file: File) -> None:
         status = guards.guard(b, status, agrees, True, guards.message_about_a_number(check.name))
     first = graph.outputs[0]
     guarded = guards.depending_on(b, status, b.wrap(first)).raw
-    guarded.type, guarded.shape = first.type, first.shape
+    guarded.type = first.type
+    guarded.shape = first.shape
     guarded.name, first.name = first.name, file.new_name("unguarded")
     graph.outputs[0] = guarded
     file.has_changed = True

@@ -30,10 +30,10 @@ def check_validity(survey: protos.Survey, export: Export) -> bool:
         way_out = "Try the other exporter (dynamo=True or False), or a higher opset_version"
         if export.is_a_repair:
             way_out = "Export the model again"
+        culprit = describe_node(node, export) if node else "The file"
         export.warn_once(
             "invalid",
-            f"{describe_node(node, export) if node else 'The file'} is not valid ONNX, so a runtime may refuse the "
-            f"file: {complaint} {way_out}.",
+            f"{culprit} is not valid ONNX, so a runtime may refuse the file: {complaint} {way_out}.",
         )
         return False
     return True

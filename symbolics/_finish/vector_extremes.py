@@ -19,6 +19,7 @@ def find(survey: Survey) -> set[str]:
 def lift(file: File, names: Collection[str]) -> None:
     for node in file.nodes_that_make(names):
         if node.op_type in ("ArgMax", "ArgMin"):
-            b, attributes = file.builder(node), {name: each.value for name, each in node.attributes.items()}
+            b = file.builder(node)
+            attributes = {name: each.value for name, each in node.attributes.items()}
             found = b.op(node.op_type, b.unsqueeze(b.wrap(node.inputs[0]), [0]), **{**attributes, "axis": 1})
             file.replace(node, b.squeeze(found, [0]))

@@ -56,7 +56,8 @@ def widen(file: File, names: Collection[str]) -> None:
 
 
 def _widened(file: File, node: ir.Node) -> Value:
-    b, narrow_places = file.builder(node), range(len(node.inputs))[_LACKING[node.op_type][1]]
+    b = file.builder(node)
+    narrow_places = range(len(node.inputs))[_LACKING[node.op_type][1]]
     narrow = node.inputs[narrow_places[0]]
     assert narrow is not None
     code = file.survey.type_codes[narrow.name or ""]
@@ -73,7 +74,9 @@ def _widened(file: File, node: ir.Node) -> Value:
         if given is not None:
             inputs[place] = b.cast(given, wide_dtype)
     wide = b.op(node.op_type, *inputs, **{name: each.value for name, each in node.attributes.items()})
-    return wide if node.op_type.startswith(_OWN_RESULT_TYPE) else b.op("Cast", wide, to=TORCH_TYPES[code])
+    if node.op_type.startswith(_OWN_RESULT_TYPE):
+        return wide
+    return b.op("Cast", wide, to=TORCH_TYPES[code])
 
 
 def _by_comparing(b: Builder, op_type: str, inputs: Sequence[Value | None]) -> Value:

@@ -42,7 +42,8 @@ def repair(
     from .steps import repaired
 
     export = Export(Settings(seed, target, noise, strict), will_finish=True, is_a_repair=True)
-    source, destination = Path(source), Path(destination)
+    source = Path(source)
+    destination = Path(destination)
     report = Report()
     model = repaired(storage.read(source), source.parent, export, report)
     storage.write(source, destination, model)

@@ -42,13 +42,21 @@ class DrawBuilder(FileBuilder):
         assert place.graph is not None
         super().__init__(place.graph, place, file.opset, file.export, file.new_name)
         self.name = f"The {place.op_type} node {place.name!r}"
-        self._site, self._own_seed, self._number = site, own_seed, number
+        self._site = site
+        self._own_seed = own_seed
+        self._number = number
 
     def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
-        seed = self.export.mark(self._site, template.shape) if self._own_seed is None else self._own_seed
+        if self._own_seed is None:
+            seed = self.export.mark(self._site, template.shape)
+        else:
+            seed = self._own_seed
         inputs = [template]
         if self._number is not None:  # see `attach_numbers`
-            inputs.append(self.const(self._number) if isinstance(self._number, int) else self.wrap(self._number))
+            if isinstance(self._number, int):
+                inputs.append(self.const(self._number))
+            else:
+                inputs.append(self.wrap(self._number))
         return self.op(RANDOM_NODES[kind], *inputs, dtype=dtype, seed=seed)
 
     def standard(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
@@ -127,7 +135,8 @@ def _in_another_dtype(file: File, b: DrawBuilder, node: ir.Node) -> None:
     else:
         sizes = node.attributes["shape"].as_ints()
         template = b.full(list(sizes), 0, torch.bool).with_shape(tuple(sizes))
-    kind, dtype = KINDS[node.op_type], _dtype_of(file, node)
+    kind = KINDS[node.op_type]
+    dtype = _dtype_of(file, node)
     shift, scale = shift_and_scale(node)
     if dtype is None:
         result = _like(file, b, b.draw(kind, template, torch.float32) * scale + shift, template)
@@ -154,7 +163,10 @@ def _bernoulli(file: File, b: DrawBuilder, node: ir.Node) -> None:
     chances = _input(file, b, node, 0)
     flips = samplers.bernoulli(b, b.cast(chances, torch.float32))
     code = node.attributes.get_int("dtype")
-    file.replace(node, _like(file, b, flips, chances) if code is None else b.op("Cast", flips, to=code))
+    if code is None:
+        file.replace(node, _like(file, b, flips, chances))
+    else:
+        file.replace(node, b.op("Cast", flips, to=code))
 
 
 def _multinomial(file: File, b: DrawBuilder, node: ir.Node) -> None:
@@ -168,11 +180,22 @@ def _multinomial(file: File, b: DrawBuilder, node: ir.Node) -> None:
 
 def _dropout(file: File, b: DrawBuilder, node: ir.Node) -> None:
     x = _input(file, b, node, 0)
-    known_rate = [0.5] if node.inputs[1] is None else file.constant(node.inputs[1])
-    rate = b.cast(_input(file, b, node, 1), torch.float32) if known_rate is None else float(known_rate[0])
+    known_rate: list[float] | None
+    if node.inputs[1] is None:
+        known_rate = [0.5]
+    else:
+        known_rate = file.constant(node.inputs[1])
+    rate: Value | float
+    if known_rate is None:
+        rate = b.cast(_input(file, b, node, 1), torch.float32)
+    else:
+        rate = float(known_rate[0])
     if file.constant(node.inputs[2]) is None:  # it then draws even while it is off
         rate = b.cast(_input(file, b, node, 2), torch.float32) * rate
-    known = x if x.dtype is not None else b.cast(x, torch.float32)
+    if x.dtype is not None:
+        known = x
+    else:
+        known = b.cast(x, torch.float32)
     dropped, mask = samplers.native_dropout(b, known, rate, train=True)
     file.replace(node, _like(file, b, dropped, x), mask)
 

@@ -20,6 +20,9 @@ def all_within(message: Message, kind: type[_Part]) -> Iterator[_Part]:
     for field, content in message.ListFields():
         if field.message_type is None:
             continue
-        parts = [content] if isinstance(content, Message) else content
+        if isinstance(content, Message):
+            parts = [content]
+        else:
+            parts = content
         for part in parts:
             yield from all_within(part, kind)

@@ -27,7 +27,8 @@ def spell_the_default_domain_as_empty(model: onnx.ModelProto) -> None:
 
 def raise_an_old_opset(model: onnx.ModelProto) -> None:
     """Only if the file draws."""
-    opset, nodes = opset_of(model), list(all_nodes(model))
+    opset = opset_of(model)
+    nodes = list(all_nodes(model))
     if opset >= LOWEST_OPSET:
         return
     if opset < _FIRST_OPSET_WITHOUT_IS_TEST and any(map(_is_an_old_dropout_that_is_on, nodes)):

@@ -28,7 +28,9 @@ def reopen_draws(file: File, recorded: RecordedDraws) -> None:
         site = file.export.add_site(entry.block, RANDOM_NODES[entry.kind], entry.value)
         old = recorded.values[entry.value]
         makers = recorded.makers_of(old)
-        number = None if entry.number is None else stated_number(file, entry.number)
+        number = None
+        if entry.number is not None:
+            number = stated_number(file, entry.number)
         b = DrawBuilder(file, makers[0], site, number=number)
         facts = file.survey.facts(old.name)
         template = Value(b, _template(file, b, makers), Facts(None, facts.shape))

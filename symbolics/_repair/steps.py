@@ -52,8 +52,9 @@ def repaired(
     for rewrite, names in rewrites.items():
         nodes = file.nodes_that_make(names)
         rewrite.apply(file, names)
-        for node in nodes if file.has_changed else ():
-            report.add(Fix(node.op_type, rewrite.reason, node.name or ""))
+        if file.has_changed:
+            for node in nodes:
+                report.add(Fix(node.op_type, rewrite.reason, node.name or ""))
 
     if file.has_changed:
         file.tidy()
@@ -121,9 +122,10 @@ def _repair_draws(
     for key in keys_of_records(file.model.metadata_props):
         del file.model.metadata_props[key]
     finish_draws(file)
-    for site in file.export.sites if file.has_changed else ():
-        if site.operator:
-            report.add(Fix(site.operator, _what_draws_get(file), site.where))
+    if file.has_changed:
+        for site in file.export.sites:
+            if site.operator:
+                report.add(Fix(site.operator, _what_draws_get(file), site.where))
 
 
 def _is_intact(file: File, recorded: RecordedDraws, nodes: list[ir.Node]) -> bool:

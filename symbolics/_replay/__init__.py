@@ -30,7 +30,8 @@ def replay(seed: int) -> Iterator[dict[str, np.ndarray]]:
     Raises:
         UnsupportedError: The model draws in another thread, or in its backward pass outside `torch.utils.checkpoint`.
     """
-    seed, noise = operator.index(seed), dict[str, np.ndarray]()
+    seed = operator.index(seed)
+    noise = dict[str, np.ndarray]()
     if not -(2**63) <= seed < 2**63:
         raise ValueError(f"the seed must fit in an int64, and {seed} does not")
 

@@ -15,7 +15,8 @@ from .numbering import Numbering
 
 
 def _divide(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    return torch.div(x, y, rounding_mode=None if x.is_floating_point() else "trunc")
+    rounding = None if x.is_floating_point() else "trunc"
+    return torch.div(x, y, rounding_mode=rounding)
 
 
 def _reshape(x: torch.Tensor, sizes: torch.Tensor, allowzero: int = 0) -> torch.Tensor:
@@ -71,15 +72,20 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 
 
 class EagerBuilder(Builder):
-    exporter, opset = "replay", 18
+    exporter = "replay"
+    opset = 18
 
     def __init__(self, name: str, results: int, numbering: Numbering) -> None:
-        self.name, self.results, self._numbering = name, [Facts()] * results, numbering
+        self.name = name
+        self.results = [Facts()] * results
+        self._numbering = numbering
         self.export = Export(Settings())
 
     def _emit(self, op_type: str, inputs: list[Any], outputs: int, attributes: dict[str, Any]) -> Sequence[Any]:
         made = _OPERATORS[op_type](*inputs, **attributes)
-        return made if outputs > 1 else [made]
+        if outputs > 1:
+            return made
+        return [made]
 
     def _facts(self, raw: Any) -> Facts:
         return Facts(raw.dtype, tuple(raw.shape))

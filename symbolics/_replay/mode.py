@@ -67,7 +67,9 @@ def _mode_class() -> Callable[[Numbering], contextlib.AbstractContextManager[obj
 def _sample(operator: Operator, schema: Any, given: dict[str, Any], numbering: Numbering) -> Any:
     b = EagerBuilder(schema.name, len(schema.returns), numbering)
     tensors = [each for each in given.values() if isinstance(each, torch.Tensor)]
-    device = given.get("device") or (tensors[0].device if tensors else None)
+    device = given.get("device")
+    if not device and tensors:
+        device = tensors[0].device
     arguments = {name: b.wrap(each.cpu()) if isinstance(each, torch.Tensor) else each for name, each in given.items()}
     if "out" in given:
         arguments["dtype"] = given["out"].dtype
@@ -81,7 +83,9 @@ def _sample(operator: Operator, schema: Any, given: dict[str, Any], numbering: N
         return given["out"].resize_(results[0].shape).copy_(results[0])
     if schema.name.endswith("_"):
         return tensors[0].copy_(results[0])
-    return results[0] if len(schema.returns) == 1 else tuple(results)
+    if len(schema.returns) == 1:
+        return results[0]
+    return tuple(results)
 
 
 def _without_drawing(func: Any, args: Any, kwargs: Any) -> Any:

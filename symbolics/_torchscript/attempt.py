@@ -74,7 +74,8 @@ class Attempt:
     fixes: list[tuple[str, str, str]] = field(default_factory=list)
 
     def call_as(self, call: TracedCall) -> None:
-        self.call, self.input_names = call, call.input_names
+        self.call = call
+        self.input_names = call.input_names
         self.on_fix("arguments", "the tracer cannot make this call, or take its results", "")
 
     def announce(self) -> None:

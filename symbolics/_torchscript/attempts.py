@@ -85,7 +85,8 @@ class _Plan(NamedTuple):
 def export_trace(run: RunAttempt, new: NewAttempt, call: UsersCall | None) -> object:
     """Each failure may add a plan to the list. `call` is None where only the exporter's own way to call is open."""
     fallbacks = Fallbacks()
-    plans = [_Plan(call.first_way() if call else Way.STOCKS)]
+    first_way = call.first_way() if call else Way.STOCKS
+    plans = [_Plan(first_way)]
     while True:
         plan = plans.pop()
         attempt = _attempt_for(plan, dataclasses.replace(new(), fallbacks=fallbacks, users_call=call))

@@ -32,7 +32,8 @@ from .trace.fallbacks import NeedsFormulas
 
 class ConversionHooks:
     def __init__(self, current: Current, capture: CaptureHooks) -> None:
-        self._current, self._capture = current, capture
+        self._current = current
+        self._capture = capture
         self._conversion: Conversion | None = None
         self._symbolics = Symbolics(self._this_conversion)
         self.can_mark_draws = False
@@ -126,10 +127,12 @@ class ConversionHooks:
         **kwargs: object,
     ) -> Made | None:
         conversion = self._this_conversion()
-        outer, conversion.node = conversion.node, node
+        outer = conversion.node
+        conversion.node = node
         made = original(graph, block, node, *args, **kwargs)
         conversion.node = outer  # on an error it stays, for the note
-        new_nodes.after_symbolic(conversion, node, made if isinstance(made, Sequence) else [made])
+        new_values = made if isinstance(made, Sequence) else [made]
+        new_nodes.after_symbolic(conversion, node, new_values)
         return made
 
     # One new ONNX node

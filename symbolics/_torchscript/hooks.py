@@ -30,7 +30,8 @@ Given = Mapping[str, Any]  # the arguments of the exporter, by name
 
 class TorchScriptHooks:
     def __init__(self, host: Host) -> None:
-        self._host, self._current = host, Current(host)
+        self._host = host
+        self._current = Current(host)
         self._capture = CaptureHooks(self._current)
         self._can_finish = False
 
@@ -160,7 +161,9 @@ class TorchScriptHooks:
             proto = finished
         elif completed == bare:
             return file
-        return light.whole(proto) if light else proto.SerializeToString()
+        if light:
+            return light.whole(proto)
+        return proto.SerializeToString()
 
 
 def _example(given: Given) -> tuple[object, ...]:

@@ -21,7 +21,8 @@ def export(found: Paths[Trace], attempt: Attempt, given: Mapping[str, Any], run:
     locators: list[Callable[[str], str]] = []
 
     def convert(trace: Trace) -> PathFile:
-        path, file = PathConversion(trace, found.conditions_of(trace)), io.BytesIO()
+        path = PathConversion(trace, found.conditions_of(trace))
+        file = io.BytesIO()
         # Otherwise the exporter merges weights that happen to be equal, in another way on each path.
         options = {"export_params": True, "keep_initializers_as_inputs": True, "export_modules_as_functions": False}
         with private_torch.without_graph_dumps():

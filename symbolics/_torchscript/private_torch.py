@@ -170,7 +170,9 @@ def tensor_type(dtype: torch.dtype | None, shape: Sequence[int | None] | None) -
     blank: Any = torch._C.TensorType.get()
     if dtype is not None:  # the exporter ignores a type that has no device
         blank = blank.with_dtype(dtype).with_device(torch.device("cpu"))
-    return blank if shape is None else blank.with_sizes(list(shape))
+    if shape is None:
+        return blank
+    return blank.with_sizes(list(shape))
 
 
 def add_loop(g: GraphContext, outputs: int, *inputs: torch.Value) -> tuple[torch.Node, GraphContext]:
@@ -290,7 +292,10 @@ def _parse_schema(text: str) -> Any:
 def argument_names(node: torch.Node) -> list[str]:
     """Late in the export a node matches no overload any more; then those of the first with as many."""
     matched = schema_of(node)
-    schemas = [matched] if matched else aten.schemas(node.kind().removeprefix("aten::"))
+    if matched:
+        schemas = [matched]
+    else:
+        schemas = aten.schemas(node.kind().removeprefix("aten::"))
     for schema in schemas:
         if len(schema.arguments) == node.inputsSize():
             return [argument.name for argument in schema.arguments]
@@ -436,7 +441,8 @@ def without_copying_functions() -> Iterator[None]:
     """The tracer copies the nodes of an autograd.Function into a graph of its own, and fails if they use more than
     its tensor arguments."""
     settings = module("_globals").GLOBALS
-    was_copying, settings.autograd_inlining = settings.autograd_inlining, False
+    was_copying = settings.autograd_inlining
+    settings.autograd_inlining = False
     try:
         yield
     finally:

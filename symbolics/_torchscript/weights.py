@@ -31,14 +31,16 @@ class LightFile:
         graph = model.graph
         for given in [each for each in graph.input if each.name in self.weights]:
             stub = graph.initializer.add(name=given.name, dims=self.weights[given.name].shape)
-            stub.data_type, stub.data_location = given.type.tensor_type.elem_type, stub.EXTERNAL
+            stub.data_type = given.type.tensor_type.elem_type
+            stub.data_location = stub.EXTERNAL
             stub.external_data.add(key="location", value=given.name)
             if not self.lists_weights:
                 graph.input.remove(given)
 
     def whole(self, model: onnx.ModelProto) -> bytes:
         """Serializes a model that has the stubs, and takes it apart."""
-        graph, stored = model.graph, []
+        graph = model.graph
+        stored = []
         for stub in [each for each in graph.initializer if each.name in self.weights]:
             header = type(stub)(name=stub.name, dims=stub.dims, data_type=stub.data_type).SerializeToString()
             data = _field(stub.RAW_DATA_FIELD_NUMBER, [self.weights[stub.name]])
@@ -53,12 +55,17 @@ def _joined(pieces: Sequence[_Piece]) -> bytes:
     """A transposed weight must be copied to be written, so only one is at a time."""
     file = io.BytesIO()
     for piece in pieces:
-        file.write(piece if isinstance(piece, bytes) else _memory_of(piece))
+        if isinstance(piece, bytes):
+            file.write(piece)
+        else:
+            file.write(_memory_of(piece))
     return file.getvalue()
 
 
 def _length_of(piece: _Piece) -> int:
-    return len(piece) if isinstance(piece, bytes) else piece.numel() * piece.element_size()
+    if isinstance(piece, bytes):
+        return len(piece)
+    return piece.numel() * piece.element_size()
 
 
 def _memory_of(weight: torch.Tensor) -> memoryview:

@@ -85,7 +85,9 @@ def verify_with(
 ) -> Verification:
     runtime = None
     if options.runner is None or is_a_file(model):
-        runtime = OnnxRuntime([providers] if isinstance(providers, str) else providers)
+        if isinstance(providers, str):
+            providers = [providers]
+        runtime = OnnxRuntime(providers)
     with tempfile.TemporaryDirectory() as folder:
         try:
             file = OnnxFile(as_path(onnx_file, Path(folder, "second")))

@@ -28,7 +28,9 @@ class Call:
 
     def leaves(self, arguments: Arguments | None = None) -> list[structure.Leaf]:
         """In the order of the signature, unless other `arguments` are given."""
-        found = structure.leaves(self.in_signature if arguments is None else arguments)
+        if arguments is None:
+            arguments = self.in_signature
+        found = structure.leaves(arguments)
         return [leaf._replace(item=self.replaced.get(leaf.path, leaf.item)) for leaf in found]
 
     def tensors(self) -> list[torch.Tensor]:
@@ -50,17 +52,22 @@ class Call:
 
     def split(self, arguments: Arguments) -> tuple[list[object], Arguments]:
         """Into positional and keyword arguments."""
-        names, count = list(arguments), self.positional_count
+        names = list(arguments)
+        count = self.positional_count
         return [arguments[name] for name in names[:count]], {name: arguments[name] for name in names[count:]}
 
 
 def with_tensors_for_arrays(given: object) -> object:
     def converted(leaf: structure.Leaf) -> object:
         is_an_array = isinstance(leaf.item, (np.ndarray, np.generic)) and leaf.item.dtype.kind in "biufc"
-        return torch.from_numpy(np.array(leaf.item)) if is_an_array else leaf.item
+        if not is_an_array:
+            return leaf.item
+        return torch.from_numpy(np.array(leaf.item))
 
     has_arrays = any(converted(leaf) is not leaf.item for leaf in structure.outer_leaves(given))
-    return structure.with_outer_leaves(given, converted) if has_arrays else given
+    if not has_arrays:
+        return given
+    return structure.with_outer_leaves(given, converted)
 
 
 def parse(model: object, all_inputs: Sequence[object], shared: Mapping[str, object]) -> list[Call]:

@@ -12,8 +12,11 @@ _MOST_BINS = 4096
 
 class Categories:
     def __init__(self) -> None:
-        self._are_whole, self._low, self._high = True, np.inf, -np.inf
-        self._counts, self._repeats = Differences(), Differences()
+        self._are_whole = True
+        self._low = np.inf
+        self._high = -np.inf
+        self._counts = Differences()
+        self._repeats = Differences()
 
     def learn(self, values: np.ndarray) -> None:
         self._are_whole &= bool((values == np.floor(values)).all() and np.abs(values).max(initial=0) < 2**53)
@@ -37,7 +40,8 @@ class Categories:
             return ""
         if self._repeats.p_value() < alpha:
             return "values repeat within an output more or less often than in PyTorch"
-        surprise, least = np.zeros(len(model)), 1.0
+        surprise = np.zeros(len(model))
+        least = 1.0
         for a, b in zip(model.T, file.T):
             values, places = np.unique(np.round(np.concatenate([a, b])), return_inverse=True)
             first, second = (np.bincount(half, minlength=len(values)) for half in np.split(places, 2))

@@ -48,8 +48,12 @@ class Comparison:
     """`number` is the input's, and `alpha` the chance of a false alarm that it may take."""
 
     def __init__(self, sides: Sides, number: int, call: Call, feed: Feed, alpha: float) -> None:
-        self.sides, self.call, self.feed = sides, call, feed
-        self._number, self._alpha, self._tolerance = number, alpha, sides.tolerance
+        self.sides = sides
+        self.call = call
+        self.feed = feed
+        self._number = number
+        self._alpha = alpha
+        self._tolerance = sides.tolerance
         self.notes: list[str] = []
         self.noises_tried: list[Noise] = []  # under which the comparisons by value were made
 
@@ -161,7 +165,8 @@ class Comparison:
         allowances: Sequence[np.ndarray | float],
     ) -> list[Check]:
         """The checks pass if ONNX's way to break ties is all that differs. Otherwise they tell where ties matter."""
-        as_in_onnx, the_other_way = Ties(lowest_index_first=True), Ties(lowest_index_first=False)
+        as_in_onnx = Ties(lowest_index_first=True)
+        the_other_way = Ties(lowest_index_first=False)
         try:
             first = self._run_model(_same(noise), as_in_onnx.mode)
             if not as_in_onnx.operators:
@@ -225,7 +230,9 @@ class Comparison:
             return worst
         if varies_otherwise(wants, gots, self._tolerance):
             return worst.failing("the noise is spread otherwise, or has another effect")
-        return worst if worst.ok else worst.failing("the draws are centred elsewhere, or others are picked")
+        if worst.ok:
+            return worst
+        return worst.failing("the draws are centred elsewhere, or others are picked")
 
     def _checks_of_draws(self, noises: Noises, names: Sequence[str]) -> list[Check]:
         """Only those that fail. Draws in a body cannot be read, so the file is compared with its cut copy."""
@@ -254,7 +261,9 @@ class Comparison:
 
 def _same(noise: Noise | None) -> Noise | None:
     """For another run, which must not overwrite the draws of the first."""
-    return None if noise is None else dataclasses.replace(noise)
+    if noise is None:
+        return None
+    return dataclasses.replace(noise)
 
 
 def _wants_another_seed(runs: Sequence[Outputs]) -> bool:

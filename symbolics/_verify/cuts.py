@@ -28,12 +28,14 @@ def taking_noise(model: ir.Model, entries: Sequence[Entry]) -> tuple[ir.Model, b
     is_joined = any(entry.number is not None for entry in entries)
     in_bodies = is_joined or any(value.graph is not model.graph for value in values.values())
     numbers = number_draws(file, entries, values)
-    pool, bounds = ir.val(_POOL, ir.DataType.DOUBLE, [None]), ir.val(_BOUNDS, ir.DataType.INT64, [None, None, 2])
+    pool = ir.val(_POOL, ir.DataType.DOUBLE, [None])
+    bounds = ir.val(_BOUNDS, ir.DataType.INT64, [None, None, 2])
     model.graph.inputs.extend([pool, bounds])
     for entry in entries:
         if entry.value is None:
             continue
-        old, number = values[entry.value], numbers[entry.value]
+        old = values[entry.value]
+        number = numbers[entry.value]
         assert isinstance(old.graph, ir.Graph)
         if not type_codes.get(old.name or ""):
             raise Misfit("the type of a value that it lists is not known")
@@ -43,7 +45,8 @@ def taking_noise(model: ir.Model, entries: Sequence[Entry]) -> tuple[ir.Model, b
         flat = b.op("Slice", b.wrap(pool), b.slice(span, 0, 0, 1), b.slice(span, 0, 1, 2))
         shape = b.op("Shape", b.wrap(old))
         new = b.op("Cast", b.reshape_exactly(flat, shape), to=type_codes[old.name or ""]).raw
-        new.type, new.shape = old.type, old.shape
+        new.type = old.type
+        new.shape = old.shape
         old.replace_all_uses_with(new, replace_graph_outputs=True)
         shape.raw.producer().replace_input_with(0, old)  # the one use that stays
     model.graph.sort()
@@ -66,7 +69,8 @@ class DrawsAlone:
 
     def __init__(self, model: ir.Model, entries: Sequence[Entry]) -> None:
         recorded = RecordedDraws(File(model, Export(Settings())), entries)
-        self._model, self._values = model, list(recorded.values.values())
+        self._model = model
+        self._values = list(recorded.values.values())
         makers = {node for value in self._values for node in recorded.makers_of(value)}
         self._nodes = [node for node in model.graph if node in makers]
         self._edges: list[tuple[ir.Node, int, ir.Value]] = []  # by which that part reads the rest of the file

@@ -44,7 +44,8 @@ class _Output:
     """Everything that is remembered about one output. Pairs are (model, file)."""
 
     def __init__(self, want: torch.Tensor, got: torch.Tensor, tolerance: Tolerance) -> None:
-        self.first, self._tolerance = (want, got), tolerance
+        self.first = (want, got)
+        self._tolerance = tolerance
         self._origin = _finite(want), _finite(got)
         size = want.numel()
         spread = np.random.default_rng(0).choice(size, min(size, _KEPT), replace=False)
@@ -163,10 +164,13 @@ class _Output:
 
     def _apart_p_value(self) -> float:
         """Whether all of an element's draws lie to one side of the model's, which few runs can show."""
-        model, file = np.array([*self._kept_pilot, *self._kept[0]]), np.array(self._kept[1])
+        model = np.array([*self._kept_pilot, *self._kept[0]])
+        file = np.array(self._kept[1])
         gap = np.maximum(file.min(0) - model.max(0), model.min(0) - file.max(0))
         is_apart = (gap > self._allowed.reshape(-1)[self._picks]).any()
-        return 2 * len(self._picks) / math.comb(len(model) + len(file), len(file)) if is_apart else 1.0
+        if not is_apart:
+            return 1.0
+        return 2 * len(self._picks) / math.comb(len(model) + len(file), len(file))
 
 
 def _summary(scores: np.ndarray) -> np.ndarray:
@@ -249,7 +253,10 @@ class Sampler:
         problems = {i: output.problem(alpha) for i, output in random.items()}
         for i, j in itertools.combinations_with_replacement(random, 2):
             if not problems[i] and not problems[j] and _sharing_p_value(random[i], random[j]) < alpha / len(random):
-                problems[j] = _SHARED if i == j else f"noise is shared with {self.names[i]} differently than in PyTorch"
+                if i == j:
+                    problems[j] = _SHARED
+                else:
+                    problems[j] = f"noise is shared with {self.names[i]} differently than in PyTorch"
         return problems
 
 

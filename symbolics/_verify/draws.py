@@ -22,7 +22,8 @@ def problem_with_draws(run: Callable[[], list[torch.Tensor]], kinds: Sequence[st
     first = run()
     smallest = min((each.numel() for each in first if each.numel()), default=_ENOUGH)
     count = min(runs, max(_ENOUGH // min(smallest, _MOST_KEPT), _FEWEST_RUNS))
-    generator, most = np.random.default_rng(0), max(min(_MOST_KEPT, 2**23 // (count * len(kinds))), 16)
+    generator = np.random.default_rng(0)
+    most = max(min(_MOST_KEPT, 2**23 // (count * len(kinds))), 16)
     # The same places in draws of one size, half of them neighbours.
     picks = {
         n: np.unique(np.r_[: min(n, most // 2), generator.integers(n or 1, size=min(n, most // 2))])
@@ -34,12 +35,14 @@ def problem_with_draws(run: Callable[[], list[torch.Tensor]], kinds: Sequence[st
         for kept, products, kind, draw in zip(rows, shared_axes, kinds, run()):
             values = as_array(draw)
             kept.append(values.reshape(-1)[picks[draw.numel()]])
-            products.add(np.sign(values - (0.0 if kind == NORMAL else 0.5)))
+            median = 0.0 if kind == NORMAL else 0.5
+            products.add(np.sign(values - median))
     alpha /= _TESTS * len(kinds)
     shares = [special.ndtr(np.array(kept)) if kind == NORMAL else np.array(kept) for kept, kind in zip(rows, kinds)]
     for number, (each, kind, products, draw) in enumerate(zip(shares, kinds, shared_axes, first)):
         if each.size and not _fits(each, torch.finfo(draw.dtype).eps, alpha):
-            return f"draw {number} is not a {'standard normal' if kind == NORMAL else 'unit uniform'}"
+            wanted = "standard normal" if kind == NORMAL else "unit uniform"
+            return f"draw {number} is not a {wanted}"
         if each.size and (_are_related(each[1:], each[:-1], alpha) or products.p_value() < alpha):
             return f"draw {number} is frozen, or shared between its elements"
     return _problem_between(shares, alpha)
@@ -65,7 +68,8 @@ class _AxisProducts:
     """Whether neighbours along any axis have the same sign too often."""
 
     def __init__(self) -> None:
-        self._totals, self._counts = np.zeros(()), np.zeros(())
+        self._totals = np.zeros(())
+        self._counts = np.zeros(())
 
     def add(self, signs: np.ndarray) -> None:
         products = [(each := np.moveaxis(signs, axis, 0))[1:] * each[:-1] for axis in range(signs.ndim)]
@@ -74,7 +78,9 @@ class _AxisProducts:
 
     def p_value(self) -> float:
         scores = np.abs(self._totals) / np.sqrt(np.maximum(self._counts, 1))
-        return float(2 * scores.size * np.exp(-(scores.max(initial=0.0) ** 2) / 2)) if scores.size else 1.0
+        if not scores.size:
+            return 1.0
+        return float(2 * scores.size * np.exp(-(scores.max(initial=0.0) ** 2) / 2))
 
 
 def _problem_between(shares: Sequence[np.ndarray], alpha: float) -> str:

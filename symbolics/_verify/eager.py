@@ -39,12 +39,17 @@ class Eager:
         is_a_program = hasattr(model, "graph_signature")
         self.model: Callable[..., object] = model.module() if is_a_program else model  # type: ignore[attr-defined, assignment]
         self.counters: list[structure.Path] = []  # the numbers in the arguments that the last run has changed
-        self._modules = list(self.model.modules()) if isinstance(self.model, torch.nn.Module) else []
+        if isinstance(self.model, torch.nn.Module):
+            self._modules = list(self.model.modules())
+        else:
+            self._modules = []
         self._input_names = input_names
         self._buffers: list[_Buffer] = []
 
     def parameters(self) -> list[torch.Tensor]:
-        return list(self._modules[0].parameters()) if self._modules else []
+        if not self._modules:
+            return []
+        return list(self._modules[0].parameters())
 
     def generators(self) -> list[torch.Generator]:
         own = [each for module in self._modules for each in vars(module).values() if isinstance(each, torch.Generator)]
@@ -135,7 +140,9 @@ def _other_values(given: object) -> object:
         other = tensor * 0.7 + 0.11
     else:
         other = torch.where(tensor > 0, tensor - 1, tensor + 1)
-    return other if isinstance(given, torch.Tensor) else other.item()
+    if isinstance(given, torch.Tensor):
+        return other
+    return other.item()
 
 
 def are_equal(first: Outputs, second: Outputs) -> bool:
@@ -148,4 +155,6 @@ def comparable(output: object) -> torch.Tensor:
     tensor = torch.as_tensor(output).detach().to("cpu", copy=True)
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    if not tensor.is_complex():
+        return tensor
+    return torch.view_as_real(tensor.resolve_conj())

@@ -21,7 +21,9 @@ _RUNS = 1000
 
 def verify_an_export(exported: Exported) -> Verification:
     """On the example and on resized inputs."""
-    model, args, kwargs = exported.model, exported.args, exported.kwargs
+    model = exported.model
+    args = exported.args
+    kwargs = exported.kwargs
     if hasattr(model, "example_inputs") and hasattr(model, "graph_signature"):  # an ExportedProgram
         args, kwargs = model.example_inputs
     file = exported.file
@@ -41,7 +43,9 @@ def verify_an_export(exported: Exported) -> Verification:
 
 
 def name_of(exported: Exported) -> str:
-    return os.fspath(exported.file) if isinstance(exported.file, (str, os.PathLike)) else "the exported file"
+    if not isinstance(exported.file, (str, os.PathLike)):
+        return "the exported file"
+    return os.fspath(exported.file)
 
 
 @contextlib.contextmanager

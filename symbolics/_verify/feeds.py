@@ -42,11 +42,15 @@ def find_places(
     as_passed = _offered(call, call.passed, inputs)
     is_from_dynamo = any(each.original_name for each in inputs)
     if input_names is not None:
-        order = [leaf for leaf in as_passed if _is_data(leaf)] if is_from_dynamo else _positional(offered, names)
+        if is_from_dynamo:
+            order = [leaf for leaf in as_passed if _is_data(leaf)]
+        else:
+            order = _positional(offered, names)
         by_export = dict(zip(input_names, order))
         if all(name in by_export and _fits(by_export[name].item, each) for name, each in zip(names, inputs)):
             return {name: by_export[name].path for name in names}
-    if (by_name := _by_name(offered, names)) is not None:
+    by_name = _by_name(offered, names)
+    if by_name is not None:
         return dict(zip(names, by_name))
 
     # The dynamo exporter keeps keyword arguments in the order in which they were passed.
@@ -113,7 +117,10 @@ def _fits(value: object, wanted: Input) -> bool:
     shape: tuple[int, ...] = ()
     is_float = isinstance(value, float)
     if isinstance(value, torch.Tensor):
-        shape = (*value.shape, 2) if value.is_complex() else tuple(value.shape)
+        if value.is_complex():
+            shape = (*value.shape, 2)
+        else:
+            shape = tuple(value.shape)
         is_float = value.is_floating_point() or value.is_complex()
     if is_float != ("float" in wanted.type or "double" in wanted.type) or len(shape) != len(wanted.shape):
         return False
@@ -171,7 +178,9 @@ def _by_what_matters(
 
 
 def _position(leaf: Leaf, reading: _Reading) -> int | None:
-    return reading.index(leaf.path) if leaf.path in reading else None
+    if leaf.path not in reading:
+        return None
+    return reading.index(leaf.path)
 
 
 def _holding(readings: list[_Reading], leaves: Sequence[Leaf]) -> list[_Reading]:

@@ -79,7 +79,8 @@ class OnnxFile:
 
         from .._finish.protos import all_nodes, is_random, sort_nodes
 
-        self.path, self.folder = path, os.path.dirname(os.path.abspath(path))
+        self.path = path
+        self.folder = os.path.dirname(os.path.abspath(path))
         try:
             self.proto = onnx.load(path, format="protobuf", load_external_data=False)
         except Exception as error:
@@ -133,7 +134,8 @@ class OnnxFile:
 def _describe(described: onnx.ValueInfoProto) -> Input:
     import onnx
 
-    containers, type_ = [], described.type
+    containers = []
+    type_ = described.type
     while (kind := type_.WhichOneof("value")) in ("sequence_type", "optional_type"):
         containers.append("seq" if kind == "sequence_type" else "optional")
         type_ = getattr(type_, kind).elem_type
@@ -142,6 +144,9 @@ def _describe(described: onnx.ValueInfoProto) -> Input:
         text = f"{container}({text})"
     shape: list[int | str | None] = []
     for size in type_.tensor_type.shape.dim:
-        shape.append(size.dim_value if size.HasField("dim_value") else size.dim_param or None)
+        if size.HasField("dim_value"):
+            shape.append(size.dim_value)
+        else:
+            shape.append(size.dim_param or None)
     notes = {each.key: each.value for each in described.metadata_props}
     return Input(described.name, text, shape, notes.get(_ORIGINAL_NAME, ""))

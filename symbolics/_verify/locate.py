@@ -38,9 +38,12 @@ class _Call:
 
 def locate(comparison: Comparison, checks: Sequence[Check], file: OnnxFile, runtime: OnnxRuntime) -> Location | str:
     """The location, or why there is none."""
-    eager, noises = comparison.sides.eager, comparison.sides.noises
+    eager = comparison.sides.eager
+    noises = comparison.sides.noises
     model = eager.model
-    noise = comparison.noises_tried[-1] if comparison.noises_tried else None
+    noise = None
+    if comparison.noises_tried:
+        noise = comparison.noises_tried[-1]
     if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
         return "it needs the torch.nn.Module itself, not a script or a function"
     if noise is None and any(check.random for check in checks):
@@ -48,15 +51,20 @@ def locate(comparison: Comparison, checks: Sequence[Check], file: OnnxFile, runt
     calls: list[_Call] = []
     if noise and noises:
         eager.run(comparison.call, noise.replayed(), _recording(model, calls))
-        edited, feed = noises.editable(), noises.feed(comparison.feed, noise)
+        edited = noises.editable()
+        feed = noises.feed(comparison.feed, noise)
     else:
         eager.run(comparison.call, _recording(model, calls))
-        edited, feed = file.editable(), comparison.feed
+        edited = file.editable()
+        feed = comparison.feed
     exits = _exits(edited.graph, calls)
     if calls and not exits:
         return "the file's nodes do not say which modules they come from"
     exposed = list(dict.fromkeys(value for own in exits.values() for value in own))
-    found = dict(zip(exposed, runtime.open(file, exposing(edited, exposed))(feed))) if exposed else {}
+    if exposed:
+        found = dict(zip(exposed, runtime.open(file, exposing(edited, exposed))(feed)))
+    else:
+        found = {}
     results = {name: [found[value] for value in values] for name, values in exits.items()}
     in_a_submodule = _first_difference(calls, results, comparison.sides.tolerance)
     largest_error = max((check.error or 0.0 for check in checks), default=0.0)
@@ -89,7 +97,8 @@ def _recording(model: torch.nn.Module, calls: list[_Call]) -> Iterator[None]:
 def _modules_of(node: ir.Node, by_path: Mapping[str, str]) -> set[str]:
     if _SCOPES in node.metadata_props:
         return set(ast.literal_eval(node.metadata_props[_SCOPES])[:-1]) - {""}
-    found, path = set(), ""
+    found = set()
+    path = ""
     for part in (node.name or "").split("/")[1:-1]:
         # A module's later calls get a suffix.
         paths = (f"{path}/{each}".lstrip("/") for each in (part, re.sub(r"_\d+$", "", part)))

@@ -44,7 +44,8 @@ class Noise:
         """Draws of the same kinds and shapes from another seed."""
         other = Noise(seed)
         for number, (kind, values) in enumerate(self.draws):
-            other._draw(number, kind, values.shape, torch.float64 if values.dtype == np.float64 else torch.float32)
+            dtype = torch.float64 if values.dtype == np.float64 else torch.float32
+            other._draw(number, kind, values.shape, dtype)
         return other
 
     def _draw(self, number: int, kind: str, shape: tuple[int, ...], dtype: torch.dtype) -> np.ndarray:
@@ -60,16 +61,20 @@ class Noises:
     """How one file can be given noise. If it cannot, `obstacle` says why. The caller has `given_count` tensors."""
 
     def __init__(self, file: OnnxFile, run: Run, runtime: OnnxRuntime | None, given_count: int) -> None:
-        self._file, self._run, self._runtime = file, run, runtime
+        self._file = file
+        self._run = run
+        self._runtime = runtime
         self.entries: list[Entry] = []
         self.obstacle = "it has no record of its draws"
         mode = None
         try:
             records = read_records(file.metadata)
         except ValueError as error:
-            records, self.obstacle = [], f"its record of draws cannot be read: {error}"
+            records = []
+            self.obstacle = f"its record of draws cannot be read: {error}"
         if len(records) == 1:
-            mode, self.entries = records[0].noise, records[0].entries
+            mode = records[0].noise
+            self.entries = records[0].entries
         self.added = _added_inputs(file, mode, given_count)
         if mode == "runtime" and runtime is None:
             self.obstacle = 'a runner cannot be given noise, unless the file takes it with noise="seed" or "inputs"'
@@ -94,7 +99,9 @@ class Noises:
 
     def editable(self) -> ir.Model:
         """The model that `run` runs."""
-        return self._file.editable() if self.added else cuts.taking_noise(self._file.editable(), self.entries)[0]
+        if self.added:
+            return self._file.editable()
+        return cuts.taking_noise(self._file.editable(), self.entries)[0]
 
     def feed(self, feed: Mapping[str, object], noise: Noise) -> dict[str, object]:
         if not self.added:
@@ -131,14 +138,19 @@ class Noises:
         alone = cuts.DrawsAlone(self._file.editable(), self.entries)
         try:
             preparation = alone.preparation()
-            prepared = self._runtime.open(self._file, preparation)(feed) if preparation.graph.outputs else []
+            if preparation.graph.outputs:
+                prepared = self._runtime.open(self._file, preparation)(feed)
+            else:
+                prepared = []
             part, given = alone.part(prepared)
             draw = functools.partial(self._runtime.open(self._file, part), given)
         except (FileFailure, TypeError) as error:
             raise Misfit(f"its draws cannot be run by themselves ({error})") from None
         kinds = [entry.kind or "" for entry in self.entries if entry.value]
         problem = problem_with_draws(draw, kinds, runs, alpha)
-        return [Check(number, "draws", False, problem, True, compared_by=BY_DISTRIBUTION)] if problem else []
+        if not problem:
+            return []
+        return [Check(number, "draws", False, problem, True, compared_by=BY_DISTRIBUTION)]
 
 
 def _added_inputs(file: OnnxFile, mode: str | None, given_count: int) -> list[Input]:
@@ -146,4 +158,6 @@ def _added_inputs(file: OnnxFile, mode: str | None, given_count: int) -> list[In
     named = [each for each in file.inputs if _ADDED_INPUT.fullmatch(each.name)]
     if mode is not None:
         return named if mode != "runtime" else []
-    return named if given_count < len(file.inputs) and not file.draws else []
+    if given_count < len(file.inputs) and not file.draws:
+        return named
+    return []

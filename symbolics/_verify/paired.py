@@ -22,10 +22,14 @@ class Differences:
     """Running sums of the paired differences of an array of statistics."""
 
     def __init__(self) -> None:
-        self.total, self.squares, self.count = np.zeros(()), np.zeros(()), 0
+        self.total = np.zeros(())
+        self.squares = np.zeros(())
+        self.count = 0
 
     def add(self, difference: np.ndarray) -> None:
-        self.total, self.squares, self.count = self.total + difference, self.squares + difference**2, self.count + 1
+        self.total = self.total + difference
+        self.squares = self.squares + difference**2
+        self.count = self.count + 1
 
     def p_value(self, slack: np.ndarray | float = 0.0) -> float:
         return p_value(self.total, self.squares, slack * self.count)

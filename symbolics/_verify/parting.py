@@ -40,7 +40,8 @@ def first_parting(
     while differing := [value for value in _nearest_sources(current, checks) if not checks[value].ok]:
         current = min(differing, key=lambda value: positions[value.producer()])  # type: ignore[index]
     maker = current.producer()
-    return Location(current.name or "", maker.op_type if maker else "input", checks[current].error or 0.0)
+    made_by = maker.op_type if maker else "input"
+    return Location(current.name or "", made_by, checks[current].error or 0.0)
 
 
 def exposing(model: ir.Model, values: list[ir.Value]) -> ir.Model:
@@ -65,7 +66,8 @@ def _compare(want: torch.Tensor, got: torch.Tensor, tolerance: Tolerance) -> Che
 
 def _nearest_sources(value: ir.Value, compared: Mapping[ir.Value, Check]) -> list[ir.Value]:
     """The compared values from which it is computed with no other in between."""
-    found, seen = [], set()
+    found = []
+    seen = set()
     pending = _read_by(value.producer())
     while pending:
         source = pending.pop()

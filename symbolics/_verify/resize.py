@@ -21,7 +21,8 @@ from .file import Input
 _FAR = 2048  # beyond the stride of any usual convolution
 _FAR_FACTOR, _LEAST_FACTOR = 16, 4
 # How large a far larger input may get: in elements of the inputs and outputs, and in times the weights are read.
-_MOST_ELEMENTS, _MOST_WORK = 2**20, 2**28
+_MOST_ELEMENTS = 2**20
+_MOST_WORK = 2**28
 
 
 @dataclass(eq=False)
@@ -64,7 +65,10 @@ class Resizer:
         growth: int,
         bounds: Sequence[Axis] = (),
     ) -> None:
-        self._feed, self._accepts, self._growth, self._bounds = feed, accepts, growth, bounds
+        self._feed = feed
+        self._accepts = accepts
+        self._growth = growth
+        self._bounds = bounds
         self._tensors = {name: each for name, each in feed.items() if isinstance(each, torch.Tensor)}
         self._dynamic, static = _axes_of(inputs, self._tensors)
         self._sums = {axis: _terms_of(axis, self._dynamic, static) for axis in self._dynamic}
@@ -84,7 +88,8 @@ class Resizer:
         notes = [
             f"Input {number} is input 0 with {each.description}." for number, each in enumerate(resized, first_number)
         ]
-        if skipped := [axis.name for axis in self._dynamic if axis not in self._moved]:
+        skipped = [axis.name for axis in self._dynamic if axis not in self._moved]
+        if skipped:
             notes.append(f"Skipped resizing {', '.join(skipped)}: the model rejects the other sizes that were tried.")
         return notes
 
@@ -112,7 +117,9 @@ class Resizer:
             if size in (0, group[0].size):
                 continue
             changed = dict.fromkeys(group, size)
-            found = self._accepted(self._with_sums(changed) if keeps_sums else changed)
+            if keeps_sums:
+                changed = self._with_sums(changed)
+            found = self._accepted(changed)
             if found is not None:
                 return found
         return None
@@ -155,7 +162,11 @@ def _axes_of(inputs: Sequence[Input], tensors: Mapping[str, torch.Tensor]) -> tu
     dynamic: dict[str, _Axis] = {}
     static = []
     for each in inputs:
-        shape = tensors[each.name].shape if each.name in tensors else ()
+        shape: Sequence[int]
+        if each.name in tensors:
+            shape = tensors[each.name].shape
+        else:
+            shape = ()
         for dim, (declared, size) in enumerate(zip(each.shape, shape)):
             if isinstance(declared, int):
                 static.append(_Axis("", size, [(each.name, dim)]))

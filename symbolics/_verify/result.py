@@ -25,7 +25,9 @@ class Check:
 
     def failing(self, problem: str) -> Check:
         """With one more problem."""
-        return replace(self, ok=False, problem=f"{self.problem}; {problem}" if self.problem else problem)
+        if self.problem:
+            problem = f"{self.problem}; {problem}"
+        return replace(self, ok=False, problem=problem)
 
     def _row(self) -> tuple[str, ...]:
         return (
@@ -107,4 +109,6 @@ def _summary(more_failures: int, passed: list[Check]) -> str:
     """Of the checks that the table leaves out."""
     largest = max((check.error or 0.0 for check in passed), default=0.0)
     summary = f"{len(passed)} checks pass, with errors up to {largest:.2g}"
-    return f"{more_failures} more fail; {summary}" if more_failures else summary
+    if not more_failures:
+        return summary
+    return f"{more_failures} more fail; {summary}"

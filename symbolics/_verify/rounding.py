@@ -29,7 +29,8 @@ class OtherRounding:
     """One eager run, inside `mode`. With a `precision`, float32 is rounded as coarsely as that."""
 
     def __init__(self, seed: int, precision: torch.dtype | None) -> None:
-        self._generator, self._precision = np.random.default_rng(seed), precision
+        self._generator = np.random.default_rng(seed)
+        self._precision = precision
         self.mode = dispatching_to(self._call)
 
     def _call(self, operator: Callable[..., Any], args: tuple, kwargs: dict[str, object]) -> object:
@@ -63,8 +64,14 @@ def allowance(
     """For each element. `others` are results under other rounding, and `nudged` those under slightly other noise."""
     moved = _largest_moves(want, others)
     # An element that jumped says nothing about the others.
-    typical = np.quantile(moved, 0.75) if moved.size and want.is_floating_point() else 0.0
-    margin = _MARGIN_16_BIT if working_dtype(want.dtype, precision) in SIXTEEN_BIT else _MARGIN
+    if moved.size and want.is_floating_point():
+        typical = np.quantile(moved, 0.75)
+    else:
+        typical = 0.0
+    if working_dtype(want.dtype, precision) in SIXTEEN_BIT:
+        margin = _MARGIN_16_BIT
+    else:
+        margin = _MARGIN
     return margin * typical + _OWN_MARGIN * moved + 2 * _largest_moves(want, nudged)
 
 

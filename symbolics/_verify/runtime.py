@@ -73,7 +73,11 @@ class OnnxRuntime:
         if edited is not None:
             options.add_session_config_entry(_WEIGHTS_FOLDER, file.folder)
         try:
-            source = file.path if edited is None else _serialized(edited)
+            source: str | bytes
+            if edited is None:
+                source = file.path
+            else:
+                source = _serialized(edited)
             session = onnxruntime.InferenceSession(source, options, providers=self._providers, enable_fallback=False)
         except Exception as error:
             raise FileFailure(f"ONNX Runtime cannot load the file: {reason(error)}") from None
@@ -86,7 +90,12 @@ class OnnxRuntime:
 
 def _without_tf32(provider: Provider) -> tuple[str, Mapping[str, object]]:
     """By default the CUDA provider multiplies float32 matrices with 11 bits."""
-    name, options = (provider, {}) if isinstance(provider, str) else provider
+    options: Mapping[str, object]
+    if isinstance(provider, str):
+        name = provider
+        options = {}
+    else:
+        name, options = provider
     if name == "CUDAExecutionProvider":
         options = {"use_tf32": 0, **options}
     return name, dict(options)
@@ -95,7 +104,10 @@ def _without_tf32(provider: Provider) -> tuple[str, Mapping[str, object]]:
 def _serialized(model: ir.Model | onnx.ModelProto) -> bytes:
     import onnx_ir as ir
 
-    proto = ir.serde.serialize_model(model) if isinstance(model, ir.Model) else model
+    if isinstance(model, ir.Model):
+        proto = ir.serde.serialize_model(model)
+    else:
+        proto = model
     return proto.SerializeToString()
 
 
@@ -103,7 +115,8 @@ class _Session:
     def __init__(self, session: onnxruntime.InferenceSession) -> None:
         import onnxruntime
 
-        self._session, self._inputs = session, session.get_inputs()
+        self._session = session
+        self._inputs = session.get_inputs()
         self._uses_bfloat16 = any(each.type == _BFLOAT16 for each in (*self._inputs, *session.get_outputs()))
         if self._uses_bfloat16 and not hasattr(onnxruntime.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
             raise ImportError(f"bfloat16 inputs and outputs need a newer onnxruntime than {onnxruntime.__version__}")
@@ -111,7 +124,10 @@ class _Session:
     def __call__(self, feed: Mapping[str, object]) -> list[torch.Tensor]:
         arrays = {each.name: _to_array(feed[each.name], each.type) for each in self._inputs}
         try:
-            outputs = self._run_with_bfloat16(arrays) if self._uses_bfloat16 else self._session.run(None, arrays)
+            if self._uses_bfloat16:
+                outputs = self._run_with_bfloat16(arrays)
+            else:
+                outputs = self._session.run(None, arrays)
         except Exception as error:
             raise _failure("ONNX Runtime cannot run the file", error) from None
         return _flattened(outputs)
@@ -151,7 +167,9 @@ def _to_array(value: object, onnx_type: str) -> object:
         tensor = torch.view_as_real(tensor.resolve_conj())
     if element_type in _FLOATS and tensor.dtype in _FLOATS.values():  # one side may have been converted to 16 bits
         tensor = tensor.to(_FLOATS[element_type])
-    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    if tensor.dtype == torch.bfloat16:
+        tensor = tensor.view(torch.int16)
+    return tensor.numpy()
 
 
 def _read_bfloat16(value: onnxruntime.OrtValue) -> torch.Tensor:

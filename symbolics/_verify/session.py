@@ -48,7 +48,10 @@ class _Session:
     def __init__(
         self, eager: Eager, file: OnnxFile, runtime: OnnxRuntime | None, options: Options, first: Call
     ) -> None:
-        self._eager, self._file, self._runtime, self._options = eager, file, runtime, options
+        self._eager = eager
+        self._file = file
+        self._runtime = runtime
+        self._options = options
         self._notes: list[str] = []
         if options.runner is not None:
             self._run = through(options.runner, file)
@@ -78,8 +81,11 @@ class _Session:
 
         location = None
         failures = (pair for pair in zip(comparisons, results) if not all(check.ok for check in pair[1]))
-        if failed := next(failures, None):
-            location = self._locate(*failed) if self._options.locate else None
+        failed = next(failures, None)
+        if failed:
+            location = None
+            if self._options.locate:
+                location = self._locate(*failed)
             if getattr(self._eager.model, "training", False):
                 self._notes.append(
                     "The model is in train mode. If the file was exported in eval mode, call model.eval() first."
@@ -164,8 +170,13 @@ class _Session:
 
         noises = self._noises
         if noises is None or not all(comparison.noises_tried for comparison in comparisons):
-            feeds = [] if noises and noises.added else [comparison.feed for comparison in comparisons]
-            return note_on_sides(self._file, self._file.editable(), feeds, runtime) if feeds else ""
+            if noises and noises.added:
+                feeds = []
+            else:
+                feeds = [comparison.feed for comparison in comparisons]
+            if not feeds:
+                return ""
+            return note_on_sides(self._file, self._file.editable(), feeds, runtime)
         feeds = [noises.feed(each.feed, noise) for each in comparisons for noise in each.noises_tried]
         return note_on_sides(self._file, noises.editable(), feeds, runtime)
 

@@ -38,10 +38,13 @@ def note_on_sides(file: OnnxFile, model: ir.Model, feeds: Sequence[Mapping[str, 
 
     tried: dict[str, set[str]] = {}
     for number, (place, side) in enumerate(tracker.sides):
-        tried.setdefault(place, set()).update([side] if number in taken else [])
+        sides = tried.setdefault(place, set())
+        if number in taken:
+            sides.add(side)
     places = sorted(tried, key=lambda place: len(tried[place]) == len(_SIDES))
     parts = [f"{_describe(tried[place])} of the If {place}" for place in places[:_MOST_NAMED]]
-    if rest := places[_MOST_NAMED:]:
+    rest = places[_MOST_NAMED:]
+    if rest:
         whole = sum(len(tried[place]) == len(_SIDES) for place in rest)
         parts.append(f"both sides of {whole} of the other {len(rest)}")
     return f"The inputs tried {'; '.join(parts)}."
@@ -62,9 +65,11 @@ class _Tracker:
         """A new value in the graph, with the numbers of the sides that a run has entered."""
         trails = [self._trail_of(node) for node in graph if node.op_type == "If" and not node.domain]
         b = self._file.builder(graph)
-        own = b.const([] if own_number is None else [own_number], torch.int64)
+        numbers = [] if own_number is None else [own_number]
+        own = b.const(numbers, torch.int64)
         trail = b.concat([own, *map(b.wrap, trails)], 0).raw
-        trail.type, trail.shape = ir.TensorType(ir.DataType.INT64), ir.Shape([None])
+        trail.type = ir.TensorType(ir.DataType.INT64)
+        trail.shape = ir.Shape([None])
         return trail
 
     def _trail_of(self, node: ir.Node) -> ir.Value:

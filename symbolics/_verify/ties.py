@@ -37,11 +37,14 @@ class Ties:
         if not x.dim() or not x.numel() or ("dim" not in given and name != "sort"):
             return result
         values, indices = _PICKS[name](functools.partial(self._sorted, name), given)
-        return indices.reshape(result.shape) if isinstance(result, torch.Tensor) else _shaped((values, indices), result)
+        if isinstance(result, torch.Tensor):
+            return indices.reshape(result.shape)
+        return _shaped((values, indices), result)
 
     def _sorted(self, name: str, x: torch.Tensor, dim: int | None, descending: bool) -> _Pair:
         if dim is None:
-            x, dim = x.flatten(), 0
+            x = x.flatten()
+            dim = 0
         keys = x.to(torch.uint8) if x.dtype == torch.bool else x
         if self._lowest_index_first:
             indices = keys.sort(stable=True, dim=dim, descending=descending).indices

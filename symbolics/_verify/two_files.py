@@ -75,12 +75,18 @@ class _Pair:
     """Feeds are by the first file's names."""
 
     def __init__(self, first: OnnxFile, second: OnnxFile, runtime: OnnxRuntime, options: Options) -> None:
-        self._first, self._second, self._runtime, self._options = first, second, runtime, options
+        self._first = first
+        self._second = second
+        self._runtime = runtime
+        self._options = options
         self.notes: list[str] = []
         self.location: Location | None = None
         self.inputs = [each for each in first.inputs if not _is_noise(each, first)]
         self._second_names = self._names_in_the_second()
-        self._run_second = through(options.runner, second) if options.runner else runtime.open(second)
+        if options.runner:
+            self._run_second = through(options.runner, second)
+        else:
+            self._run_second = runtime.open(second)
 
         coarser = precision.coarsest(first.computed_dtypes ^ second.computed_dtypes)
         self._tolerance = dataclasses.replace(options.tolerance, precision=coarser)
@@ -104,7 +110,10 @@ class _Pair:
 
     def feed_from(self, given: object, shared: Mapping[str, object]) -> Feed:
         names = [each.name for each in self.inputs]
-        args = list(given) if isinstance(given, tuple) else [given]
+        if isinstance(given, tuple):
+            args = list(given)
+        else:
+            args = [given]
         by_name = dict(shared)
         if args and isinstance(last := args[-1], Mapping):
             by_name.update(last)
@@ -135,7 +144,9 @@ class _Pair:
     @functools.cached_property
     def _second_copy(self) -> Run:
         is_unchanged = self._copies[1].proto is self._second.proto
-        return self._run_second if is_unchanged else self._runtime.open(self._second, self._copies[1].proto)
+        if is_unchanged:
+            return self._run_second
+        return self._runtime.open(self._second, self._copies[1].proto)
 
     def _feeds(self, feed: Feed, seed: int) -> tuple[Feed, Feed]:
         """For the two copies, with the noise of a seed. Noise that the caller gives wins."""
@@ -248,7 +259,8 @@ class _Pair:
         def by_value(place: int, want: torch.Tensor, got: torch.Tensor) -> Check:
             return self._compare(number, names[place], want, got)
 
-        want, runs = run_first(), self._options.runs
+        want = run_first()
+        runs = self._options.runs
         names = list(self._names(want, run_second()))
         checks = Sampler(number, names, run_first, run_second, self._tolerance, runs, alpha, by_value).compare()
         sizes = [output.numel() for output, check in zip(want, checks) if check.compared_by == BY_DISTRIBUTION]

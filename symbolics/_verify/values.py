@@ -24,7 +24,9 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
 
 def working_dtype(dtype: torch.dtype, precision: torch.dtype | None) -> torch.dtype:
     """What the file computes a value of this dtype in."""
-    return precision if precision is not None and dtype == torch.float32 else dtype
+    if precision is not None and dtype == torch.float32:
+        return precision
+    return dtype
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ class Tolerance:
 
     def step(self, dtype: torch.dtype) -> float:
         """Between neighbouring numbers, relative to their size."""
-        return torch.finfo(working_dtype(dtype, self.precision)).eps if dtype.is_floating_point else 0.0
+        if not dtype.is_floating_point:
+            return 0.0
+        return torch.finfo(working_dtype(dtype, self.precision)).eps
 
     def widened(self, outputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """Those of the converted side, in the dtype that they had before."""
@@ -55,12 +59,19 @@ class Tolerance:
         dtype = working_dtype(dtype, self.precision)
         default = _DEFAULTS.get(dtype, 0.0)
         size = np.abs(np.where(np.isfinite(want), want, 0.0))
-        relative = (default if self.rtol is None else self.rtol) * size
+        rtol = default if self.rtol is None else self.rtol
+        relative = rtol * size
         if self.atol is not None:
             return relative + self.atol
         # Small outputs get a smaller atol, or anything would pass.
-        scale = math.sqrt((np.minimum(size, 1.0) ** 2).mean()) if size.size else 0.0
-        smallest = torch.finfo(dtype).tiny * torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
+        if size.size:
+            scale = math.sqrt((np.minimum(size, 1.0) ** 2).mean())
+        else:
+            scale = 0.0
+        if dtype.is_floating_point:
+            smallest = torch.finfo(dtype).tiny * torch.finfo(dtype).eps
+        else:
+            smallest = 0.0
         return relative + default * scale + 2 * smallest + rounding
 
 
@@ -83,7 +94,8 @@ def compare_output(
     other_form = compare_form(number, name, want, got)
     if other_form is not None:
         return other_form
-    a, b = as_array(want), as_array(got)
+    a = as_array(want)
+    b = as_array(got)
     equal = (want == got).numpy() | (np.isnan(a) & np.isnan(b))
     least_gap = 0.0 if want.is_floating_point() else 1.0  # distinct int64 values can be equal as floats
     with np.errstate(invalid="ignore"):
@@ -92,7 +104,10 @@ def compare_output(
         return Check(number, name, False, "NaN or infinity in other places than PyTorch", error=math.inf)
     wrong = int((gaps > tolerance.allowed(a, want.dtype, rounding)).sum())
     needed = float((gaps / (1 + np.abs(np.where(equal, 0.0, a)))).max(initial=0.0))
-    problem = f"{wrong} of {a.size} values differ" if wrong else ""
+    if wrong:
+        problem = f"{wrong} of {a.size} values differ"
+    else:
+        problem = ""
     return Check(number, name, not wrong, problem, error=float(gaps.max(initial=0.0)), tolerance=_rounded_up(needed))
 
 
@@ -110,7 +125,8 @@ def varies_otherwise(wants: Sequence[torch.Tensor], gots: Sequence[torch.Tensor]
         return False
     want, got = (np.array([as_array(each) for each in side]) for side in (wants, gots))
     with np.errstate(invalid="ignore"):
-        effect, own_effect = np.diff(want, axis=0), np.diff(got, axis=0)
+        effect = np.diff(want, axis=0)
+        own_effect = np.diff(got, axis=0)
         rounding = _ROUNDING_STEPS * tolerance.step(wants[0].dtype) * np.abs(want).max(0)
         slack = _VARIATION * np.abs(effect) + rounding
         is_moved = np.abs(effect) > slack

@@ -44,7 +44,10 @@ class Record:
         self._program = program
         self._sizes = private_torch.input_sizes(program)
         self._example: Values = {symbol: size.example for symbol, size in self._sizes.items()}
-        noted = private_torch.noted_assumptions(program) if self._sizes else []
+        if self._sizes:
+            noted = private_torch.noted_assumptions(program)
+        else:
+            noted = []
         self._noted = [(expression, asker) for expression, asker in noted if self.is_open(expression)]
 
     def is_open(self, expression: Expression) -> bool:
@@ -102,7 +105,8 @@ class Record:
 
     def findings_in_bodies(self) -> Iterator[Finding]:
         """The body of a torch.cond is never watched."""
-        if calls := [call for call in programs.calls(self._program.graph_module) if call.body]:
+        calls = [call for call in programs.calls(self._program.graph_module) if call.body]
+        if calls:
             yield from self._pinned_arguments(calls)
             yield from self._by_torch_for_python()
 
@@ -116,15 +120,21 @@ class Record:
             number = _pinned_number(expression)
             if number is not None and (asker is None or private_torch.calls_operators(asker)):
                 takers = (call.node for call in calls if number in list(_plain_numbers(call.node)))
-                if taker := next(takers, None):
+                taker = next(takers, None)
+                if taker:
                     yield Finding(expression, programs.where(taker), PINNED_ARGUMENT)
 
 
 def _pinned_number(expression: Expression) -> float | None:
-    numbers = [float(side) for side in expression.args if side.is_Number] if expression.is_Equality else []
+    if expression.is_Equality:
+        numbers = [float(side) for side in expression.args if side.is_Number]
+    else:
+        numbers = []
     # A remainder of 0 is how `view` and its like check their sizes.
     is_a_check = numbers == [0] and "Mod" in str(expression)
-    return numbers[0] if numbers and not is_a_check else None
+    if numbers and not is_a_check:
+        return numbers[0]
+    return None
 
 
 def _plain_numbers(node: torch.fx.Node) -> Iterator[float]:
@@ -135,7 +145,10 @@ def _plain_numbers(node: torch.fx.Node) -> Iterator[float]:
     for parameter in aten.schema_of(node.target).arguments:
         if str(parameter.real_type) in ("int", "List[int]", "float") and "dim" not in parameter.name:
             items = given[parameter.name]
-            yield from items if isinstance(items, (list, tuple)) else [items]
+            if isinstance(items, (list, tuple)):
+                yield from items
+            else:
+                yield items
 
 
 def _sizes_near(size: int, literals: set[int]) -> list[int]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import torch
 
@@ -12,7 +13,10 @@ from .. import private_torch
 
 class DynamicAxes:
     def __init__(self, model: torch.nn.Module, args: tuple, kwargs: dict[str, object], dynamic_shapes: object) -> None:
-        self._model, self._args, self._kwargs, self._given = model, args, kwargs, dynamic_shapes
+        self._model = model
+        self._args = args
+        self._kwargs = kwargs
+        self._given = dynamic_shapes
         inputs = private_torch.flat_arguments(args, kwargs)
         # By the position among the flat arguments, and the dimension.
         self.axes: dict[tuple[int, int], Axis] = {}
@@ -44,7 +48,11 @@ class DynamicAxes:
         def for_input(given: object, shape: object) -> object:
             if not isinstance(given, torch.Tensor) or not isinstance(shape, (Mapping, Sequence)):
                 return shape
-            described = shape.items() if isinstance(shape, Mapping) else enumerate(shape)
+            described: Iterable[tuple[int, Any]]
+            if isinstance(shape, Mapping):
+                described = shape.items()
+            else:
+                described = enumerate(shape)
             dynamic = {dim % given.dim(): each for dim, each in described if private_torch.is_dynamic(each)}
             return {dim: function(given, dim, each) for dim, each in dynamic.items()}
 
@@ -59,6 +67,8 @@ def _axis(tensor: torch.Tensor, dim: int, description: object, own_name: str) ->
     size = tensor.size(dim)
     if root is not description:
         size = next((each for each in range(size + abs(length(0)) + 1) if length(each) == size), size)
-    low, high = getattr(root, "min", None), getattr(root, "max", None)
-    high = high if isinstance(high, int) else LARGEST_SIZE
+    low = getattr(root, "min", None)
+    high = getattr(root, "max", None)
+    if not isinstance(high, int):
+        high = LARGEST_SIZE
     return Axis(tensor, dim, getattr(root, "__name__", own_name), size, low or 0, high, length)

@@ -26,8 +26,12 @@ class Surroundings(Protocol):
 
 class ExportedCondition:
     def __init__(self, truth: torch.Tensor | torch.SymBool, surroundings: Surroundings) -> None:
-        self._truth, self._surroundings = truth, surroundings
-        self.expression = private_torch.expression_of(truth) if isinstance(truth, torch.SymBool) else None
+        self._truth = truth
+        self._surroundings = surroundings
+        if isinstance(truth, torch.SymBool):
+            self.expression = private_torch.expression_of(truth)
+        else:
+            self.expression = None
         self.is_on_sizes = self.expression is not None and all(
             symbol.name in surroundings.axes for symbol in self.expression.free_symbols
         )
@@ -39,8 +43,13 @@ class ExportedCondition:
     def _as_tensor(self) -> torch.Tensor:
         if isinstance(self._truth, torch.SymBool):
             return torch.scalar_tensor(self._truth, dtype=torch.bool)  # type: ignore[arg-type]
-        scalar = self._truth.reshape(()) if self._truth.dim() else self._truth
-        return scalar.clone() if scalar.dtype == torch.bool else scalar != 0
+        if self._truth.dim():
+            scalar = self._truth.reshape(())
+        else:
+            scalar = self._truth
+        if scalar.dtype == torch.bool:
+            return scalar.clone()
+        return scalar != 0
 
     @property
     def _node(self) -> torch.fx.Node:
@@ -56,32 +65,41 @@ class ExportedCondition:
 
     def keep(self, number: int) -> None:
         self.number = number
-        marker()(self._as_tensor() if self._tensor is None else self._tensor, number)
+        truth = self._as_tensor() if self._tensor is None else self._tensor
+        marker()(truth, number)
 
     def answer_for_example(self) -> bool | None:
         if self.is_on_sizes:
             return private_torch.example_truth(self._truth)
         value = self._surroundings.value_of(self._node)
-        return None if value is UNKNOWN else private_torch.real_truth(value)
+        if value is UNKNOWN:
+            return None
+        return private_torch.real_truth(value)
 
     def read(self) -> OnData | OnSizes | None:
         if self.is_on_sizes:
             return _on_sizes(self.expression, self._surroundings.axes)
         graph = self._surroundings.graph
         self.is_fixed = not graph.varies(self._node)
-        return None if self.is_fixed else OnData(graph.identity(self._node))
+        if self.is_fixed:
+            return None
+        return OnData(graph.identity(self._node))
 
 
 class SettledComparison:
     """A comparison of sizes that torch.export has settled, which is right unless one of them is 0."""
 
     def __init__(self, name: str, sides: Sequence[torch.SymInt], answer: bool, axes: Mapping[str, Axis]) -> None:
-        self._compare, self._sides, self._answer = getattr(operator, name), sides, answer
+        self._compare = getattr(operator, name)
+        self._sides = sides
+        self._answer = answer
         self.expression = private_torch.comparison_for_any_size(name, *sides)
         self._axes = axes
         symbols = self.expression.free_symbols
         self.can_vary = bool(symbols) and all(symbol.name in axes for symbol in symbols)
-        self.is_on_sizes, self.is_narrowed, self.can_be_a_formula = True, False, False
+        self.is_on_sizes = True
+        self.is_narrowed = False
+        self.can_be_a_formula = False
         self.number: int | None = None
 
     def keep(self, number: int) -> None:
@@ -102,7 +120,9 @@ class SizeFormula:
     def __init__(
         self, expression: private_torch.Expression, axes: Mapping[str, Axis], kept: dict[int, private_torch.Expression]
     ) -> None:
-        self._expression, self._axes, self._kept = expression, axes, kept
+        self._expression = expression
+        self._axes = axes
+        self._kept = kept
 
     def keep(self, number: int) -> None:
         self._kept[number] = self._expression
@@ -112,7 +132,9 @@ class SizeFormula:
 
     def read(self) -> OnSizes | None:
         is_on_axes = all(symbol.name in self._axes for symbol in self._expression.free_symbols)
-        return _on_sizes(self._expression, self._axes) if is_on_axes else None
+        if not is_on_axes:
+            return None
+        return _on_sizes(self._expression, self._axes)
 
 
 def _on_sizes(expression: private_torch.Expression, axes: Mapping[str, Axis]) -> OnSizes | None:
@@ -161,9 +183,12 @@ def make_markers_translatable(program: torch.export.ExportedProgram) -> None:
     for node in program.graph.nodes:
         if node.target is marker():
             node.meta[_NUMBER] = node.args[1]
-            node.target, node.args = torch.ops.aten.clone.default, node.args[:1]
+            node.target = torch.ops.aten.clone.default
+            node.args = node.args[:1]
 
 
 def number_of(node: torch.fx.Node | None) -> int | None:
     """That of the condition which a translatable marker stands for."""
-    return None if node is None else node.meta.get(_NUMBER)
+    if node is None:
+        return None
+    return node.meta.get(_NUMBER)

@@ -20,7 +20,9 @@ class ExampleValues:
     """`real` has the graph's inputs. With `only_constants`, what varies with the model's inputs is left out."""
 
     def __init__(self, graph: OpenGraph, real: Mapping[torch.fx.Node, object], only_constants: bool) -> None:
-        self._graph, self._real, self._only_constants = graph, real, only_constants
+        self._graph = graph
+        self._real = real
+        self._only_constants = only_constants
         self._values: dict[torch.fx.Node, Any] = {}
         self._is_stale = False  # after a write that could not be made
 
@@ -29,7 +31,9 @@ class ExampleValues:
         with aten.eager_mode(), aten.without_function_modes(), torch.no_grad(), keeping_the_random_state():
             for each in missing:
                 self._values[each] = self._computed(each)
-        return UNKNOWN if self._is_stale else self._values[node]
+        if self._is_stale:
+            return UNKNOWN
+        return self._values[node]
 
     def _computed(self, node: torch.fx.Node) -> object:
         if node.op == "placeholder":
@@ -52,7 +56,9 @@ class ExampleValues:
         """The graph may write to it. Parameters are too large to copy."""
         if type(given) is torch.Tensor:
             return given.clone()
-        return UNKNOWN if private_torch.is_stand_in(given) else given
+        if private_torch.is_stand_in(given):
+            return UNKNOWN
+        return given
 
     def _hits_weights(self, written: list[object]) -> bool:
         storages = {each.untyped_storage().data_ptr() for each in written if isinstance(each, torch.Tensor)}

@@ -29,7 +29,8 @@ class Gradients:
     ) -> Any:
         tensors = [each.item for each in structure.tensors_in((list(args), dict(kwargs)))]
         for tensor in (each for each in tensors if private_torch.node_of(mode.tracer, each) is None):
-            if entry := self._entry_for(tensor, mode.tracer):
+            entry = self._entry_for(tensor, mode.tracer)
+            if entry:
                 private_torch.entries_of(mode.tracer)[tensor] = entry
         is_differentiated = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
         if is_differentiated and private_torch.is_composite(overload):
@@ -37,7 +38,8 @@ class Gradients:
                 return overload.decompose(*args, **kwargs)
         made = as_usual()
         for tensor in (each.item for each in structure.tensors_in(made)):
-            if entry := private_torch.entries_of(mode.tracer).get(tensor):
+            entry = private_torch.entries_of(mode.tracer).get(tensor)
+            if entry:
                 self._results[private_torch.place_in_memory(tensor)] = (
                     entry,
                     private_torch.without_transforms(tensor).untyped_storage(),
@@ -49,7 +51,8 @@ class Gradients:
         inner = tensor
         while private_torch.is_wrapped_for_grad(inner):
             inner = private_torch.unwrapped(inner)
-            if entry := private_torch.entries_of(tracer).get(inner):
+            entry = private_torch.entries_of(tracer).get(inner)
+            if entry:
                 return entry
         entry, _ = self._results.get(private_torch.place_in_memory(tensor), (None, None))
         return entry

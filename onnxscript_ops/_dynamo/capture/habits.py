@@ -24,11 +24,14 @@ class Pin:
     def refusal(self, arguments: Mapping[str, object]) -> str:
         """`arguments` are the model's, by their names."""
         inputs = [each for each in structure.tensors_in(dict(arguments)) if each.item is self.input]
-        axis = f"axis {self.dim} of {f'`{inputs[0].name}`' if inputs else 'an input'}"
+        owner = f"`{inputs[0].name}`" if inputs else "an input"
+        axis = f"axis {self.dim} of {owner}"
         if self.is_a_loop:
-            cause, way_out = f"Python loops over {axis}", "or work on the whole tensor at once"
+            cause = f"Python loops over {axis}"
+            way_out = "or work on the whole tensor at once"
         else:
-            cause, way_out = f"torch.export needs the size of {axis} as a plain number", "or try dynamo=False"
+            cause = f"torch.export needs the size of {axis} as a plain number"
+            way_out = "or try dynamo=False"
         return (
             f"The model cannot be exported: in {self.where}, {cause}, which is dynamic, and a file would hold only "
             f"the example's size. Make that axis static, {way_out}."

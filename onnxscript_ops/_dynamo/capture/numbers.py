@@ -38,7 +38,10 @@ class Numbers:
     """A `number` here is the inside of a SymInt or a SymFloat."""
 
     def __init__(self, watched: Watched, run: Run, habits: Habits, widest_float: torch.dtype) -> None:
-        self._watched, self._run, self._habits, self._widest_float = watched, run, habits, widest_float
+        self._watched = watched
+        self._run = run
+        self._habits = habits
+        self._widest_float = widest_float
         self.taken_by_torch: list[Finding] = []
         self.untold: list[tuple[torch.SymBool, bool]] = []  # answers that torch.export gets only if it needs them
         self.failure: Exception | None = None  # that stands if the model returns
@@ -59,7 +62,8 @@ class Numbers:
                 truth, answer = self.untold.pop()
                 private_torch.assume_value(truth.node, answer)
                 return self.value_of(number, tell_torch)
-            if (value := self._unknown_to_torch(number, error)) is None:
+            value = self._unknown_to_torch(number, error)
+            if value is None:
                 raise
             return value
 
@@ -101,7 +105,8 @@ class Numbers:
 
     def _note_a_pin(self, number: Any) -> None:
         (symbol,) = number.expr.free_symbols
-        if axis := self._watched.axes.get(symbol.name):
+        axis = self._watched.axes.get(symbol.name)
+        if axis:
             is_a_loop = callers.is_in_a_loop_over_a_tensor()
             self._habits.pins.append(Pin(callers.where(), axis.tensor, axis.dim, is_a_loop))
 
@@ -119,7 +124,8 @@ class Numbers:
             plain = value.item()
         self._run.note_unknown_number()
         taken, keep = self._take(plain, is_from_data=True)
-        keep(condition := ExportedCondition(tensor == plain, self._watched))
+        condition = ExportedCondition(tensor == plain, self._watched)
+        keep(condition)
         self._watched.note(condition)
         return taken
 
@@ -127,7 +133,8 @@ class Numbers:
         """As in a loop over `nonzero()`."""
         if arguments is None or not arguments["input"].dim():
             return as_called()
-        x, dim = arguments["input"], arguments.get("dim", 0)
+        x = arguments["input"]
+        dim = arguments.get("dim", 0)
         length = x.shape[dim]
         is_from_data = aten.is_symbolic(length) and private_torch.example_value(length) is None
         if not is_from_data or (count := self._of_data(length.node)) is None:
@@ -139,13 +146,15 @@ class Numbers:
 
     def _take(self, plain: _Plain, is_from_data: bool) -> tuple[_Plain, Callable[[Condition], None]]:
         with aten.eager_mode(), aten.without_function_modes():
-            example = torch.tensor(plain, dtype=torch.float64 if isinstance(plain, float) else torch.int64)
+            dtype = torch.float64 if isinstance(plain, float) else torch.int64
+            example = torch.tensor(plain, dtype=dtype)
             taken, keep = self._run.take_number(example, is_from_data)
             return taken.item(), keep
 
     def _of_stored_tensors(self, number: Any) -> _Plain | None:
         """None unless it follows from those alone."""
-        graph, reads = self._watched.graph, dict[object, torch.fx.Node]()
+        graph = self._watched.graph
+        reads = dict[object, torch.fx.Node]()
         for node in graph.nodes():
             if programs.name_of(node) in ("aten::item", "aten::_local_scalar_dense"):
                 reads.setdefault(private_torch.symbol_of(node.meta.get("val")), node)

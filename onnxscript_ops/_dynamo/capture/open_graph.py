@@ -17,8 +17,10 @@ class OpenGraph:
     """`fed` are the nodes of the model's inputs."""
 
     def __init__(self, tracer: torch.fx.Tracer, fed: Collection[torch.fx.Node]) -> None:
-        self.tracer, self._fed = tracer, fed
-        self._lineage, self._recorded = Lineage(), 0
+        self.tracer = tracer
+        self._fed = fed
+        self._lineage = Lineage()
+        self._recorded = 0
         self._draw_numbers = itertools.count()
 
     def nodes(self) -> list[torch.fx.Node]:
@@ -41,7 +43,8 @@ class OpenGraph:
         return self._lineage
 
     def _record(self, node: torch.fx.Node) -> None:
-        name, inputs = programs.name_of(node), node.all_input_nodes
+        name = programs.name_of(node)
+        inputs = node.all_input_nodes
         if name == "aten::contiguous":
             self._lineage.record_alias(node, of=inputs[0])
             return
@@ -50,11 +53,13 @@ class OpenGraph:
         fake = node.meta.get("val")
         has_dynamic_size = isinstance(fake, torch.Tensor) and any(map(aten.is_symbolic, fake.shape))
         written = programs.written_by(node)
+        draw_number = next(self._draw_numbers) if draws else None
+        sources = [DATA] if node in self._fed or draws or has_dynamic_size else []
         self._lineage.record(
-            functools.partial(self._described, node, next(self._draw_numbers) if draws else None),
+            functools.partial(self._described, node, draw_number),
             inputs,
             [node],
-            sources=[DATA] if node in self._fed or draws or has_dynamic_size else [],
+            sources=sources,
             shapes_only=inputs[:1] if is_new_like else [],
             viewed=inputs[0] if inputs and _may_be_a_view(node) else next(iter(written), None),
             written=written,

@@ -69,7 +69,11 @@ def find_paths(
         try:
             return capture_with(run, ())
         except Exception as error:
-            pinned = run.pinned_axes() if private_torch.is_about_shapes(error) or type(error) is PinsAnAxis else ()
+            pinned: Collection[str]
+            if private_torch.is_about_shapes(error) or type(error) is PinsAnAxis:
+                pinned = run.pinned_axes()
+            else:
+                pinned = ()
             if not pinned:
                 raise
         run.start_again()

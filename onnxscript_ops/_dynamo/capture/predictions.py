@@ -39,7 +39,8 @@ class Predictions:
 
     def misses(self, values: Values) -> Iterator[tuple[torch.fx.Node, Miss]]:
         for node in self._nodes:
-            if (shapes := _predicted_and_real(node, values)) and (miss := _compare(*shapes)):
+            shapes = _predicted_and_real(node, values)
+            if shapes and (miss := _compare(*shapes)):
                 yield node, miss
 
     def is_right(self, node: torch.fx.Node, values: Values) -> bool:
@@ -63,7 +64,8 @@ def _is_pointwise(node: torch.fx.Node) -> bool:
 
 def _ends_pointwise(node: torch.fx.Node) -> bool:
     reached = dict.fromkeys(node.users)
-    for user in (pending := list(reached)):
+    pending = list(reached)
+    for user in pending:
         if user.op != "output" and not _is_pointwise(user):
             return False
         pending += [each for each in user.users if each not in reached]
@@ -73,17 +75,22 @@ def _ends_pointwise(node: torch.fx.Node) -> bool:
 
 def _described(node: torch.fx.Node) -> str:
     fake = node.meta.get("val")
-    return repr((fake.dtype, *fake.shape) if isinstance(fake, torch.Tensor) else fake)
+    if isinstance(fake, torch.Tensor):
+        return repr((fake.dtype, *fake.shape))
+    return repr(fake)
 
 
 def _predicted_and_real(node: torch.fx.Node, values: Values) -> tuple[_Shapes, _Shapes] | None:
     """None where the operator fails, as the model then does, or where a size comes from the data."""
 
     def on_shapes_alone(given: Any) -> Any:
-        given = given.meta["val"] if isinstance(given, torch.fx.Node) else given
+        if isinstance(given, torch.fx.Node):
+            given = given.meta["val"]
         if isinstance(given, torch.Tensor):
             return torch.empty(_shape(given, values), dtype=given.dtype, device="meta")
-        return torch.device("meta") if isinstance(given, torch.device) else _number(given, values)
+        if isinstance(given, torch.device):
+            return torch.device("meta")
+        return _number(given, values)
 
     try:
         args, kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), on_shapes_alone)
@@ -96,7 +103,9 @@ def _number(given: Any, values: Values) -> Any:
     if not isinstance(given, (torch.SymInt, torch.SymFloat)):
         return given
     number = private_torch.evaluator(private_torch.expression_of(given))(values)
-    return int(number) if isinstance(given, torch.SymInt) else float(number)
+    if isinstance(given, torch.SymInt):
+        return int(number)
+    return float(number)
 
 
 def _shape(tensor: torch.Tensor, values: Values) -> tuple[int, ...]:
@@ -104,7 +113,10 @@ def _shape(tensor: torch.Tensor, values: Values) -> tuple[int, ...]:
 
 
 def _shapes(results: object, values: Values) -> _Shapes:
-    items = results if isinstance(results, (list, tuple)) else [results]
+    if isinstance(results, (list, tuple)):
+        items = results
+    else:
+        items = [results]
     return [_shape(each, values) for each in items if isinstance(each, torch.Tensor)]
 
 

@@ -68,26 +68,34 @@ def _record_call(
 ) -> Any:
     record = functools.partial(original, mode, overload, pre_dispatch, args, kwargs)
     in_force = formulas.current()
-    return in_force.while_capturing(record, mode, Call(overload, args, kwargs)) if in_force else record()
+    if in_force:
+        return in_force.while_capturing(record, mode, Call(overload, args, kwargs))
+    return record()
 
 
 def _decompositions(original: Callable[..., Any], translated: set[Any]) -> Any:
     table = original(translated)
-    if in_force := formulas.current():
+    in_force = formulas.current()
+    if in_force:
         in_force.add_to(table)
     return table
 
 
 def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
-    if (translator := _our_translator(kwargs["registry"])) is None:
+    translator = _our_translator(kwargs["registry"])
+    if translator is None:
         return original(program, **kwargs)
     private_torch.register_for_complex_arguments(kwargs["registry"], translator.table_for_complex_arguments())
     export = translator.export()
     program_repairs.refuse_lost_writes(program, export)
     program_repairs.refuse_float64(program, export)
-    findings = [] if export.is_watched else size_guards.announced_findings(program, export)
+    if export.is_watched:
+        findings = []
+    else:
+        findings = size_guards.announced_findings(program, export)
     in_force = formulas.current()
-    with in_force.decomposing() if in_force else contextlib.nullcontext():
+    decomposing = in_force.decomposing() if in_force else contextlib.nullcontext()
+    with decomposing:
         prepared = original(program, **kwargs)
     if not export.is_watched:
         program_state.refuse_state(prepared, export)
@@ -102,7 +110,8 @@ def _translate(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any
     translated = original(program, **kwargs)
     if _our_translator(kwargs["registry"]):
         program_repairs.keep_float64_numbers(translated.model)
-    if add_guards := program.graph_module.meta.pop(_GUARDS, None):
+    add_guards = program.graph_module.meta.pop(_GUARDS, None)
+    if add_guards:
         add_guards(translated.model)
     return translated
 
@@ -128,9 +137,10 @@ def _rewrite_with_new_names(
 ) -> Any:
     """A rule names its constants after its input, and those of an earlier match would be dropped."""
     replacement = original(rule, model, graph, *args, **kwargs)
-    for constant in replacement.new_initializers if replacement else ():
-        while constant.name in getattr(graph, "initializers", ()):
-            constant.name += "_"
+    if replacement:
+        for constant in replacement.new_initializers:
+            while constant.name in getattr(graph, "initializers", ()):
+                constant.name += "_"
     return replacement
 
 
@@ -158,7 +168,9 @@ def _integers(*bounds_and_size: Any, dtype: torch.dtype | None = None, **_: Any)
 
 def _filled_like(fill: Callable[..., torch.Tensor], x: torch.Tensor, *bounds: Any, **options: Any) -> torch.Tensor:
     blank = torch.empty_like(x, **options)
-    return blank if blank.is_meta else fill(blank, *bounds)
+    if blank.is_meta:
+        return blank
+    return fill(blank, *bounds)
 
 
 def _quantized_and_mask(x: torch.Tensor, *_: object) -> tuple[torch.Tensor, torch.Tensor]:

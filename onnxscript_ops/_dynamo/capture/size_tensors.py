@@ -57,10 +57,14 @@ class SizeTensors:
         name = overload.name().partition(".")[0]
         if name in _READS and (contents := self._contents(args[0])) is not None:
             self.could_answer = True
-            return contents.item() if self._answers else as_usual()
+            if self._answers:
+                return contents.item()
+            return as_usual()
         rule = _RULES.get(name.removeprefix("aten::"))
         may_be_known = rule and (self._known or name == "aten::scalar_tensor") and kwargs.get("alpha", 1) == 1
-        results = self._by_rule(rule, args) if rule and may_be_known else None
+        results = None
+        if rule and may_be_known:
+            results = self._by_rule(rule, args)
         made = as_usual()
         if results is not None:
             self._note(made, results)
@@ -78,7 +82,8 @@ class SizeTensors:
         # One that is made in inference mode does not count its writes, so its contents cannot be trusted later.
         if any(each.dtype != torch.int64 or each.is_inference() for each in tensors):
             return
-        for tensor, own in zip(tensors, contents if tensors is made else [contents]):
+        contents_of_each = contents if tensors is made else [contents]
+        for tensor, own in zip(tensors, contents_of_each):
             array = _as_array(own)
             if array.size <= _LARGEST and all(isinstance(each, (int, torch.SymInt)) for each in array.flat):
                 self._known[private_torch.node_of(self._tracer, tensor)] = tensor._version, array
@@ -87,15 +92,20 @@ class SizeTensors:
         if isinstance(given, list):
             return list(map(self._as_operand, given))
         if not isinstance(given, torch.Tensor):
-            return _as_array(given) if isinstance(given, torch.SymInt) else given
-        if (contents := self._contents(given)) is None:
+            if not isinstance(given, torch.SymInt):
+                return given
+            return _as_array(given)
+        contents = self._contents(given)
+        if contents is None:
             raise LookupError
         return contents
 
     def _contents(self, tensor: torch.Tensor) -> np.ndarray | None:
         """None once the tensor, or a view of it, has been written to."""
         writes, contents = self._known.get(private_torch.node_of(self._tracer, tensor), (None, None))
-        return contents if contents is not None and writes == tensor._version else None
+        if contents is not None and writes == tensor._version:
+            return contents
+        return None
 
 
 def _as_array(contents: object) -> np.ndarray:

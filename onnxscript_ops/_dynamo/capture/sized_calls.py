@@ -29,16 +29,22 @@ def reroute(call: Callable[[], Any], function: Any, args: Sequence[Any], kwargs:
     if function in _SQUEEZES:
         _assume_squeezed_sizes(calls.bind(function, args, kwargs) or {})
     by_formula = _formula_call(function, args, kwargs)
-    return by_formula() if by_formula else in_force.before_sizes_are_fixed(call, function, args, kwargs)
+    if by_formula:
+        return by_formula()
+    return in_force.before_sizes_are_fixed(call, function, args, kwargs)
 
 
 def reroute_node(node: torch.fx.Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """The same in the body of a torch.cond, whose calls dynamo writes into a graph before it makes them."""
     if formulas.current() is None or node.op not in ("call_function", "call_method"):
         return
-    function = getattr(torch.Tensor, node.target, None) if isinstance(node.target, str) else node.target
+    if isinstance(node.target, str):
+        function = getattr(torch.Tensor, node.target, None)
+    else:
+        function = node.target
     if _formula_call(function, args, kwargs):
-        node.op, node.target = "call_function", _rerouted(function)
+        node.op = "call_function"
+        node.target = _rerouted(function)
 
 
 @functools.cache
@@ -52,7 +58,9 @@ def _rerouted(function: Callable[..., Any]) -> Callable[..., Any]:
 def _formula_call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[], Any] | None:
     """None where the call can stay."""
     formula = formulas_for_calls().get(function)
-    arguments = calls.bind(function, args, kwargs) if formula else None
+    arguments = None
+    if formula:
+        arguments = calls.bind(function, args, kwargs)
     if formula is None or arguments is None:
         return None
     if not formula.is_needed(arguments) or not calls.takes(formula.function, arguments):
@@ -62,7 +70,8 @@ def _formula_call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
 
 def _assume_squeezed_sizes(arguments: calls.Arguments) -> None:
     """The exporter takes no dynamic size for 1, and would keep the axis even for the example."""
-    for axis in listed_axes(arguments) if "dim" in arguments else ():
-        size = arguments["input"].shape[axis]
-        if aten.is_symbolic(size) and private_torch.example_value(size) == 1:
-            private_torch.assume(size == 1)
+    if "dim" in arguments:
+        for axis in listed_axes(arguments):
+            size = arguments["input"].shape[axis]
+            if aten.is_symbolic(size) and private_torch.example_value(size) == 1:
+                private_torch.assume(size == 1)

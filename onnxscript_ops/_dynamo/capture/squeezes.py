@@ -22,8 +22,15 @@ class RankIsUsed(BaseException):
 
 def listed_axes(arguments: Arguments) -> list[int]:
     """From the last."""
-    rank, dim = arguments["input"].dim(), arguments.get("dim")
-    listed = range(rank) if dim is None else dim if isinstance(dim, (list, tuple)) else [dim]
+    rank = arguments["input"].dim()
+    dim = arguments.get("dim")
+    listed: Sequence[object]
+    if dim is None:
+        listed = range(rank)
+    elif isinstance(dim, (list, tuple)):
+        listed = dim
+    else:
+        listed = [dim]
     return sorted({axis % rank for axis in listed if isinstance(axis, int) and -rank <= axis < rank}, reverse=True)
 
 
@@ -31,13 +38,17 @@ class Squeezes:
     """Those of one run."""
 
     def __init__(self, ask: Callable[[object], bool], habits: Habits, settings: Settings) -> None:
-        self._ask, self._habits = ask, habits
+        self._ask = ask
+        self._habits = habits
         # Older versions cannot capture a dynamic axis at 1, and the target runtimes take no If with two ranks.
         self._can_branch = torch_version() >= (2, 9) and settings.runtime is None
         self._unasked: dict[int, object] = {}  # their results, by their ids
 
     def call(self, arguments: Arguments | None, as_called: Callable[[], object]) -> object:
-        dynamic = _open_axes(arguments) if arguments and self._can_branch else []
+        if arguments and self._can_branch:
+            dynamic = _open_axes(arguments)
+        else:
+            dynamic = []
         if not arguments or not dynamic:
             return as_called()
         if "dim" not in arguments and not self._habits.uses_squeezed_ranks:
@@ -49,8 +60,13 @@ class Squeezes:
         if "dim" not in arguments and set(dynamic).isdisjoint(ones):
             return as_called()
         for axis in ones:
-            x = x.select(axis, 0) if axis in dynamic else x.squeeze(axis)
-        return x if ones else torch.ops.aten.alias(x)
+            if axis in dynamic:
+                x = x.select(axis, 0)
+            else:
+                x = x.squeeze(axis)
+        if ones:
+            return x
+        return torch.ops.aten.alias(x)
 
     def before_call(self, args: Sequence[object], kwargs: dict[str, object]) -> None:
         if self._unasked and any(id(each) in self._unasked for each in private_torch.flat_arguments(args, kwargs)):

@@ -54,10 +54,15 @@ class Watcher:
         export: Export,
         habits: Habits,
     ) -> None:
-        self._model, self._inputs, self._input_axes, self._run = model, inputs, axes, run
-        self._export, self._habits = export, habits
+        self._model = model
+        self._inputs = inputs
+        self._input_axes = axes
+        self._run = run
+        self._export = export
+        self._habits = habits
         self._stored = _stored_tensors(model)
-        self._depth, self._calls = 0, 0
+        self._depth = 0
+        self._calls = 0
         self.axes: dict[str, Axis] = {}
         self.kept: list[ExportedCondition | SettledComparison] = []
         self.formulas: dict[int, private_torch.Expression] = {}  # the conditions that are kept without a marker
@@ -68,7 +73,8 @@ class Watcher:
         self.identity: Hashable = None
 
     def _start_a_call(self) -> None:
-        self.kept, self.formulas = [], {}
+        self.kept = []
+        self.formulas = {}
         self._answers_on_sizes: list[tuple[object, bool]] = []
         self._numbers = Numbers(self, self._run, self._habits, self._export.settings.widest_float)
         self._gradients, self.size_tensors = Gradients(), SizeTensors(self._habits.reads_sizes_from_tensors)
@@ -91,7 +97,8 @@ class Watcher:
                 patches.hook(hook, functools.partial(self._compare, name))
             for hook in private_torch.FORMATS:
                 patches.hook(hook, self._format)
-            if in_force := formulas.current():
+            in_force = formulas.current()
+            if in_force:
                 patches.on_undo(functools.partial(setattr, in_force, "on_fix", in_force.on_fix))
                 in_force.on_fix = self._run.on_fix
             yield
@@ -115,7 +122,8 @@ class Watcher:
                 raise PinsAnAxis
             self._run.start_again()
         self._start_a_call()
-        tracer, stand_ins = private_torch.current_tracer(), private_torch.flat_arguments(args, kwargs)
+        tracer = private_torch.current_tracer()
+        stand_ins = private_torch.flat_arguments(args, kwargs)
         fed = _by_node(tracer, zip(stand_ins, self._inputs))
         stored = _by_node(
             tracer, ((each, self._stored.get(name)) for name, each in _stored_tensors(self._model).items())
@@ -148,13 +156,17 @@ class Watcher:
         if not isinstance(result, torch.Tensor):
             return repr(result)
         node = private_torch.node_of(self.graph.tracer, result)
-        return describe_constant(result) if node is None else self.graph.identity(node)
+        if node is None:
+            return describe_constant(result)
+        return self.graph.identity(node)
 
     def value_of(self, node: torch.fx.Node) -> object:
         """Only the example's own run is computed in full. On another, any answer will do."""
         if not self.graph.varies(node):
             return self.constants.of(node)
-        return self.example.of(node) if self._run.is_example else UNKNOWN
+        if not self._run.is_example:
+            return UNKNOWN
+        return self.example.of(node)
 
     def _call(
         self, original: Callable[..., Any], mode: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -165,13 +177,15 @@ class Watcher:
             return original(mode, function, types, args, kwargs)
         self._run.signs.before_call(kwargs)
         kwargs = without_generator(kwargs, self._export.generators)
-        if isinstance(generator := kwargs.get("generator"), torch.Generator):  # which the exporter cannot take
+        generator = kwargs.get("generator")
+        if isinstance(generator, torch.Generator):  # which the exporter cannot take
             self._export.warn_of_a_generator(f"aten::{function.__name__}")
             kwargs = without_generator(kwargs, [generator])
         self._squeezes.before_call(args, kwargs)
         if function in TRUTHS and self.is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
             return TRUTHS[function](self._ask, *args, **kwargs)
-        if (convert := as_a_number(function, args)) and self.is_watching and private_torch.is_stand_in(args[0]):
+        convert = as_a_number(function, args)
+        if convert and self.is_watching and private_torch.is_stand_in(args[0]):
             return convert(self._ask(args[0]))
         if function is torch.autograd.grad and not self._habits.differentiates:
             raise Differentiates
@@ -224,7 +238,9 @@ class Watcher:
 
     def _format(self, original: Callable[..., str], number: object, spec: str) -> str:
         """A symbolic number takes no precision, and a check's message must not hide the check."""
-        return original(number, "" if self.is_watching else spec)
+        if self.is_watching:
+            return original(number, "")
+        return original(number, spec)
 
     def _compare(self, name: str, original: Callable[..., object], left: torch.SymInt, right: object) -> object:
         truth = original(left, right)
@@ -235,7 +251,10 @@ class Watcher:
         is_on_sizes = self._depth > 0 and truth is not NotImplemented and isinstance(right, (int, torch.SymInt))
         if not is_on_sizes or not private_torch.is_settled(truth) or not is_the_users(callers.asking_file()):
             return truth
-        answer = truth if isinstance(truth, bool) else private_torch.example_truth(truth)
+        if isinstance(truth, bool):
+            answer = truth
+        else:
+            answer = private_torch.example_truth(truth)
         condition = SettledComparison(name, [left, right], answer, self.axes)  # type: ignore[list-item]
         if not condition.can_vary or not self.is_watching:
             return truth
@@ -256,7 +275,8 @@ class Watcher:
         is_asked_by_the_model = is_the_users(file) or (callers.is_a_layer(file) and private_torch.is_from_data(truth))
         if not is_asked_by_the_model:
             return original(truth)
-        comparison, answer = self._last_comparison, self._ask(truth)
+        comparison = self._last_comparison
+        answer = self._ask(truth)
         if comparison and comparison[0] is truth:
             self.asked_comparisons.append(comparison[1])
         return answer
@@ -264,7 +284,8 @@ class Watcher:
     def _ask(self, truth: object) -> bool:
         if not isinstance(truth, (torch.Tensor, torch.SymBool)):
             return bool(truth)
-        if (known := self._earlier_answer(truth)) is not None:
+        known = self._earlier_answer(truth)
+        if known is not None:
             return known
         condition = ExportedCondition(truth, self)
         answer = self._run.ask(condition)
@@ -298,7 +319,9 @@ class Watcher:
     def _guard(self, original: Callable[..., Any], number: Any, *place: Any) -> Any:
         """torch needs the value of a symbolic number."""
         tell_torch = functools.partial(original, number, *place)
-        return self._numbers.value_of(number, tell_torch) if self._depth else tell_torch()
+        if self._depth:
+            return self._numbers.value_of(number, tell_torch)
+        return tell_torch()
 
     def assume_for(self, program: torch.export.ExportedProgram) -> None:
         """Tell the run what the captured program takes for granted."""

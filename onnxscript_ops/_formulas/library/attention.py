@@ -21,7 +21,9 @@ def _fault(attn_mask: Tensor | None, dropout_p: float) -> str | None:
 
 def _fault_in_a_trace(attn_mask: Tensor | None, dropout_p: float) -> str | None:
     is_boolean = attn_mask is not None and attn_mask.dtype == torch.bool
-    return None if is_boolean and torch_version() >= _BOOLEAN_IS_RIGHT_FROM else _fault(attn_mask, dropout_p)
+    if is_boolean and torch_version() >= _BOOLEAN_IS_RIGHT_FROM:
+        return None
+    return _fault(attn_mask, dropout_p)
 
 
 @formula("scaled_dot_product_attention", fault=_fault_in_a_trace, only=TORCHSCRIPT)
@@ -33,5 +35,8 @@ def attention(
     mixed = functional.scaled_dot_product_attention(
         query, key, value, attn_mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
     )
-    is_seen = attn_mask if attn_mask.dtype == torch.bool else attn_mask != -torch.inf
+    if attn_mask.dtype == torch.bool:
+        is_seen = attn_mask
+    else:
+        is_seen = attn_mask != -torch.inf
     return torch.where(is_seen.any(-1, keepdim=True), mixed, 0.0)

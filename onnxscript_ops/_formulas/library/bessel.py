@@ -23,7 +23,8 @@ def _series(order: int, degree: int) -> list[float]:
 
     def flat(t: Any) -> Any:
         x = _KNEE * (1 + t) / (1 - t)
-        return (i1e(x) * (1 + x) / x if order else i0e(x)) * numpy.sqrt(1 + x)
+        scaled = i1e(x) * (1 + x) / x if order else i0e(x)
+        return scaled * numpy.sqrt(1 + x)
 
     return [float(each) for each in numpy.polynomial.chebyshev.chebinterpolate(flat, degree)]
 
@@ -31,7 +32,8 @@ def _series(order: int, degree: int) -> list[float]:
 def _flat_part(order: int, size: Tensor) -> Tensor:
     """Sums the Chebyshev series by Clenshaw's rule."""
     t = 1 - 2 * _KNEE / (size + _KNEE)
-    first, *others = _series(order, 48 if size.dtype == torch.float64 else 20)
+    terms = 48 if size.dtype == torch.float64 else 20
+    first, *others = _series(order, terms)
     latest = earlier = torch.zeros_like(t)
     for coefficient in reversed(others):
         latest, earlier = 2 * t * latest - earlier + coefficient, latest

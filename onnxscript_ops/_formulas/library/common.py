@@ -20,7 +20,8 @@ def in_floats(function: _Function) -> _Function:
         tensors = {name: each for name, each in arguments.items() if isinstance(each, torch.Tensor)}
         first, *_, last = *tensors.values(), *tensors.values()
         dtype = torch.result_type(first, last)
-        dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
+        if not dtype.is_floating_point:
+            dtype = torch.get_default_dtype()
         work = torch.promote_types(dtype, torch.float32)
         widened = {name: cast(each, work) for name, each in tensors.items()}
         return cast(function(**{**arguments, **widened}), dtype)
@@ -30,7 +31,9 @@ def in_floats(function: _Function) -> _Function:
 
 def cast(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """`to` would leave a Cast in the file even where the dtype stays."""
-    return x if x.dtype == dtype else x.to(dtype)
+    if x.dtype == dtype:
+        return x
+    return x.to(dtype)
 
 
 def places_up_to(count: int | torch.Tensor, device: torch.device | None) -> torch.Tensor:

@@ -29,13 +29,17 @@ def expm1(self: Tensor) -> Tensor:
 
 @formula("trunc", only=TORCHSCRIPT)
 def trunc(self: Tensor) -> Tensor:
-    return torch.where(self < 0, self.ceil(), self.floor()) if self.is_floating_point() else self.clone()
+    if self.is_floating_point():
+        return torch.where(self < 0, self.ceil(), self.floor())
+    return self.clone()
 
 
 @formula("signbit", only=TORCHSCRIPT)
 def signbit(self: Tensor) -> Tensor:
     """Also of -0. ONNX cannot see the sign of a NaN."""
-    return (self < 0) | (self.reciprocal() < 0) if self.is_floating_point() else self.long() < 0
+    if self.is_floating_point():
+        return (self < 0) | (self.reciprocal() < 0)
+    return self.long() < 0
 
 
 @formula("copysign")
@@ -50,7 +54,8 @@ def copysign(self: Tensor, other: Tensor | float) -> Tensor:
 @in_floats
 def hypot(self: Tensor, other: Tensor) -> Tensor:
     """The squares themselves may overflow."""
-    larger, smaller = torch.maximum(self.abs(), other.abs()), torch.minimum(self.abs(), other.abs())
+    larger = torch.maximum(self.abs(), other.abs())
+    smaller = torch.minimum(self.abs(), other.abs())
     ratio = smaller / torch.where(larger == 0, torch.ones_like(larger), larger)
     length = larger * (1 + ratio * ratio).sqrt()
     return length.masked_fill((self.abs() == math.inf) | (other.abs() == math.inf), math.inf)

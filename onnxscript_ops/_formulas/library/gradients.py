@@ -11,7 +11,9 @@ from ..registry import formula
 
 
 def _fault(output_mask: list[bool]) -> str | None:
-    return "stock has no translation" if list(output_mask) == [True, False, False] else None
+    if list(output_mask) == [True, False, False]:
+        return "stock has no translation"
+    return None
 
 
 @formula("convolution_backward", fault=_fault, only=DYNAMO)
@@ -34,6 +36,7 @@ def convolution_backward(
         spread = torch.convolution(grad_output, weight, None, stride, zeros, dilation, True, zeros, groups)
         # A stride may have skipped the input's last elements.
         spread = functional.pad(spread, [each for step in reversed(stride) for each in (0, step - 1)])
-    for axis, start in enumerate(zeros if transposed else padding, 2):
+    starts = zeros if transposed else padding
+    for axis, start in enumerate(starts, 2):
         spread = spread.index_select(axis, torch.arange(start, start + input.size(axis), device=input.device))
     return spread, None, None

@@ -45,12 +45,18 @@ def _reads_values() -> str:
 @formula("cov", fault=_reads_values)
 def cov(self: Tensor, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None) -> Tensor:
     x = self.reshape(1, -1) if self.dim() < 2 else self
-    x = x if x.is_floating_point() else x.to(torch.get_default_dtype())
+    if not x.is_floating_point():
+        x = x.to(torch.get_default_dtype())
     weights = torch.ones_like(x[0])
     for factor in (fweights, aweights):
-        weights = weights if factor is None else weights * factor
+        if factor is not None:
+            weights = weights * factor
     total = weights.sum()
-    lost = 1 if aweights is None else (weights * aweights).sum() / total
+    lost: Tensor | int
+    if aweights is None:
+        lost = 1
+    else:
+        lost = (weights * aweights).sum() / total
     centred = x - (x * weights).sum(1, keepdim=True) / total
     return ((centred * weights) @ centred.t() / (total - correction * lost).relu()).squeeze()
 
@@ -58,7 +64,8 @@ def cov(self: Tensor, correction: int = 1, fweights: Tensor | None = None, aweig
 @formula("corrcoef", fault=_reads_values)
 def corrcoef(self: Tensor) -> Tensor:
     x = self.reshape(1, -1) if self.dim() < 2 else self
-    x = x if x.is_floating_point() else x.to(torch.get_default_dtype())
+    if not x.is_floating_point():
+        x = x.to(torch.get_default_dtype())
     centred = x - x.mean(1, keepdim=True)
     unit = centred / (centred * centred).sum(1, keepdim=True).sqrt()
     return (unit @ unit.t()).clamp(-1, 1).squeeze()

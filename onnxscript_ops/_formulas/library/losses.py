@@ -35,12 +35,19 @@ def cross_entropy(
         is_ignored = target == ignore_index
         classes = target.long().masked_fill(is_ignored, 0).reshape(target.shape if axis else ())
         losses = surprise.gather(axis, classes.unsqueeze(axis)).sum(axis)
-        shares = torch.ones_like(losses) if weight is None else cast(weight[classes], losses.dtype)
+        if weight is None:
+            shares = torch.ones_like(losses)
+        else:
+            shares = cast(weight[classes], losses.dtype)
     if label_smoothing:
         losses = losses * (1 - label_smoothing) + surprise.mean(axis) * label_smoothing
     if not target.is_floating_point():
-        losses, shares = losses.masked_fill(is_ignored, 0), shares.masked_fill(is_ignored, 0)
+        losses = losses.masked_fill(is_ignored, 0)
+        shares = shares.masked_fill(is_ignored, 0)
 
     if reduction != _NONE:
-        losses = losses.sum() / shares.sum() if reduction == _MEAN else losses.sum()
+        if reduction == _MEAN:
+            losses = losses.sum() / shares.sum()
+        else:
+            losses = losses.sum()
     return cast(losses, torch.result_type(self, target))

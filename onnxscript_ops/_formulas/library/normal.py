@@ -27,7 +27,8 @@ def _distance_to_tail(mass: Tensor) -> Tensor:
     t = (-2 * log_mass).sqrt()
     # A guess within 0.003 (Abramowitz and Stegun, 26.2.22), and Newton's steps on the logarithm of the tail.
     x = t - polynomial(t, [2.30753, 0.27061]) / polynomial(t, [1, 0.99229, 0.04481])
-    for _ in range(3 if mass.dtype == torch.float64 else 2):
+    rounds = 3 if mass.dtype == torch.float64 else 2
+    for _ in range(rounds):
         scaled_tail = torch.special.erfcx(x * math.sqrt(0.5)) * 0.5
         x = x + (scaled_tail.log() - x * x * 0.5 - log_mass) * scaled_tail * math.sqrt(2 * math.pi)
     return x.masked_fill(mass == 0, math.inf)

@@ -27,7 +27,9 @@ def pad_in_a_trace(
     steps = places_up_to(count, padded.device)
     padded = padded.index_select(0, steps.clamp(max=padded.size(0) - 1))
     padded = _filled(padded, steps[:, None] < lengths.to(padded.device), padding_value)
-    return padded.transpose(0, 1) if batch_first else padded, lengths
+    if batch_first:
+        padded = padded.transpose(0, 1)
+    return padded, lengths
 
 
 @formula_for_calls(torch._pack_padded_sequence, is_needed=lambda arguments: True)
@@ -45,7 +47,9 @@ def pad(
     lengths = _lengths(batch_sizes)
     is_going = torch.arange(total_length)[:, None] < lengths
     padded = _filled(_spread(data, is_going), is_going, padding_value)
-    return padded.transpose(0, 1) if batch_first else padded, lengths
+    if batch_first:
+        padded = padded.transpose(0, 1)
+    return padded, lengths
 
 
 def run_on_packed(
@@ -55,8 +59,11 @@ def run_on_packed(
     lengths = _lengths(packed.batch_sizes)
     is_going = torch.arange(packed.batch_sizes.size(0))[:, None] < lengths
     if hx is None:
-        count = layer.num_layers * (1 + layer.bidirectional)
-        widths = [layer.proj_size or layer.hidden_size, layer.hidden_size][: 1 + (layer.mode == "LSTM")]
+        directions = 2 if layer.bidirectional else 1
+        count = layer.num_layers * directions
+        widths = [layer.proj_size or layer.hidden_size]
+        if layer.mode == "LSTM":  # which also has a cell state
+            widths.append(layer.hidden_size)
         states = [packed.data.new_zeros(count, lengths.size(0), width) for width in widths]
     else:
         states = [_in_order(each, packed.sorted_indices) for each in (hx if isinstance(hx, tuple) else [hx])]
@@ -65,11 +72,16 @@ def run_on_packed(
         _spread(packed.data, is_going), lengths, states, layer._flat_weights, *options
     )
     first, *others = (_in_order(each, packed.unsorted_indices) for each in states)
-    return packed._replace(data=_rows_where(padded, is_going)), (first, others[0]) if others else first
+    output = packed._replace(data=_rows_where(padded, is_going))
+    if others:
+        return output, (first, others[0])
+    return output, first
 
 
 def _in_order(state: Tensor, order: Tensor | None) -> Tensor:
-    return state if order is None else state.index_select(1, order)
+    if order is None:
+        return state
+    return state.index_select(1, order)
 
 
 def _lengths(batch_sizes: Tensor) -> Tensor:

@@ -22,16 +22,21 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     # [..., 1, 1, first] @ [outputs, first, second]
     halfway = (input1.unsqueeze(-2).unsqueeze(-2) @ weight).sum(-2)
     products = (halfway * input2.unsqueeze(-2)).sum(-1)
-    return products if bias is None else products + bias
+    if bias is None:
+        return products
+    return products + bias
 
 
 @formula("addbmm", only=TORCHSCRIPT)
 def addbmm(self: Tensor, batch1: Tensor, batch2: Tensor, beta: float, alpha: float) -> Tensor:
     """With a `beta` of 0, not even a NaN of `self` counts."""
     if not self.is_floating_point():  # PyTorch cuts the factors down to the tensors' dtype
-        beta, alpha = int(beta), int(alpha)
+        beta = int(beta)
+        alpha = int(alpha)
     total = (batch1 @ batch2).sum(0, dtype=self.dtype) * alpha
-    return total if isinstance(beta, (int, float)) and beta == 0 else total + self * beta
+    if isinstance(beta, (int, float)) and beta == 0:
+        return total
+    return total + self * beta
 
 
 @formula("channel_shuffle", "native_channel_shuffle", only=TORCHSCRIPT)

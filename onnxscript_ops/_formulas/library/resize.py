@@ -28,4 +28,6 @@ def nearest_exact(input: Tensor, output_size: list[int] | None, scale_factors: l
 
 
 def _as_tensor(size: int | Tensor) -> Tensor:
-    return size if isinstance(size, Tensor) else torch.full((), size)
+    if isinstance(size, Tensor):
+        return size
+    return torch.full((), size)

@@ -20,7 +20,9 @@ def masked_select(self: Tensor, mask: Tensor) -> Tensor:
 def isin(elements: Tensor, test_elements: Tensor, invert: bool) -> Tensor:
     """torch's own formula picks its method by the sizes."""
     matches = (elements.unsqueeze(-1) == test_elements.reshape(-1)).long().sum(-1)
-    return matches == 0 if invert else matches > 0
+    if invert:
+        return matches == 0
+    return matches > 0
 
 
 @formula("put")
@@ -66,7 +68,8 @@ def _distance_above_diagonal(rows: int, columns: int, device: torch.device | Non
 
 def _places_of(is_picked: Tensor, dtype: torch.dtype | int | None) -> Tensor:
     """The schema's default is the bare code of int64."""
-    return cast(is_picked.nonzero().t(), dtype if isinstance(dtype, torch.dtype) else torch.int64)
+    result_dtype = dtype if isinstance(dtype, torch.dtype) else torch.int64
+    return cast(is_picked.nonzero().t(), result_dtype)
 
 
 @formula("triu_indices", only=TORCHSCRIPT)
@@ -104,16 +107,22 @@ def unique_consecutive(
     places = places_up_to(items.size(axis), self.device)
     differs = items != items.index_select(axis, (places - 1).clamp(min=0))
     other_axes = [each for each in range(items.dim()) if each != axis]
-    differs = differs.long().sum(other_axes) > 0 if other_axes else differs
+    if other_axes:
+        differs = differs.long().sum(other_axes) > 0
     is_start = differs | (places == 0)
 
     starts = is_start.nonzero()[:, 0]
     inverse = is_start.long().cumsum(0) - 1
     counts = torch.zeros_like(starts).index_add(0, inverse, torch.ones_like(inverse))
-    inverse = inverse.reshape(self.shape) if dim is None else inverse
+    if dim is None:
+        inverse = inverse.reshape(self.shape)
     nothing = places.new_zeros(0)
     values = items.index_select(axis, starts)
-    return values, inverse if return_inverse else nothing, counts if return_counts else nothing
+    if not return_inverse:
+        inverse = nothing
+    if not return_counts:
+        counts = nothing
+    return values, inverse, counts
 
 
 def _histogram_fault(min: float, max: float) -> str | None:
@@ -125,11 +134,14 @@ def _histogram_fault(min: float, max: float) -> str | None:
 @formula("histc", fault=_histogram_fault, only=DYNAMO)
 def histc(self: Tensor, bins: int, min: float, max: float) -> Tensor:
     x = cast(self, torch.promote_types(self.dtype, torch.float32)).reshape(-1)
-    low, high = x.new_zeros(()) + min, x.new_zeros(()) + max
+    low = x.new_zeros(()) + min
+    high = x.new_zeros(()) + max
     is_from_data = low == high
-    low, high = torch.where(is_from_data, x.min(), low), torch.where(is_from_data, x.max(), high)
+    low = torch.where(is_from_data, x.min(), low)
+    high = torch.where(is_from_data, x.max(), high)
     margin = (low == high).to(x.dtype)
-    low, high = low - margin, high + margin
+    low = low - margin
+    high = high + margin
 
     is_inside = (x >= low) & (x <= high)
     places = ((torch.where(is_inside, x, low) - low) * bins / (high - low)).long().clamp(max=bins - 1)
@@ -143,16 +155,22 @@ def _has_no_axis(dim: list[int]) -> str | None:
 
 @formula("amax", fault=_has_no_axis, only=DYNAMO)
 def amax(self: Tensor, keepdim: bool) -> Tensor:
-    return self.amax(list(range(self.dim())), keepdim) if self.dim() else self.clone()
+    if self.dim():
+        return self.amax(list(range(self.dim())), keepdim)
+    return self.clone()
 
 
 @formula("amin", fault=_has_no_axis, only=DYNAMO)
 def amin(self: Tensor, keepdim: bool) -> Tensor:
-    return self.amin(list(range(self.dim())), keepdim) if self.dim() else self.clone()
+    if self.dim():
+        return self.amin(list(range(self.dim())), keepdim)
+    return self.clone()
 
 
 def _inverse_fault(self: Tensor, return_inverse: bool) -> str | None:
-    return "stock leaves the inverse flat" if return_inverse and self.dim() != 1 else None
+    if return_inverse and self.dim() != 1:
+        return "stock leaves the inverse flat"
+    return None
 
 
 @formula("_unique2", fault=_inverse_fault, only=TORCHSCRIPT)

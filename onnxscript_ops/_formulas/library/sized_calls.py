@@ -43,7 +43,8 @@ def lp_pool(
 ) -> Tensor:
     """A trace uses it too, with its own `average`."""
     sizes = per_axis(axes, kernel_size)
-    mean = average(input**norm_type, sizes, sizes if stride is None else stride, 0, ceil_mode)
+    steps = sizes if stride is None else stride
+    mean = average(input**norm_type, sizes, steps, 0, ceil_mode)
     return (mean * math.prod(sizes)) ** (1.0 / norm_type)
 
 
@@ -63,7 +64,9 @@ def _max_pool(
         kernel, step, pad, gap = ([neutral, *each] for neutral, each in zip((1, 1, 0, 1), sizes))
         return torch.max_pool2d(input.unsqueeze(-2), kernel, step, pad, gap, ceil_mode).squeeze(-2)
     both = operator(f"max_pool{axes}d_with_indices")(input, *sizes, ceil_mode)
-    return both if with_indices else both[0]
+    if with_indices:
+        return both
+    return both[0]
 
 
 def _has_a_dynamic_window_or_length(arguments: calls.Arguments) -> bool:
@@ -76,7 +79,9 @@ def _adaptive_max_pool(
 ) -> Any:
     sizes = [own if size is None else size for size, own in zip(per_axis(axes, output_size), input.shape[-axes:])]
     both = operator(f"adaptive_max_pool{axes}d")(input, sizes)
-    return both if with_indices else both[0]
+    if with_indices:
+        return both
+    return both[0]
 
 
 def _declare_pools(axes: int) -> None:
@@ -113,7 +118,8 @@ def _is_area_1d(arguments: calls.Arguments) -> bool:
 def _interpolate_needs_us(arguments: calls.Arguments) -> bool:
     scale = arguments.get("scale_factor")
     if _is_area_1d(arguments):
-        return has_a_dynamic_size([*arguments.values(), arguments["input"].shape[-1] if scale else None])
+        scaled_size = arguments["input"].shape[-1] if scale else None
+        return has_a_dynamic_size([*arguments.values(), scaled_size])
     return has_a_dynamic_size(scale) and not arguments.get("recompute_scale_factor")
 
 
@@ -135,7 +141,10 @@ def group_norm(
 @formula_for_calls(functional.affine_grid, torch.affine_grid_generator)
 def affine_grid(theta: Tensor, size: Any, align_corners: bool | None = None) -> Tensor:
     is_dynamic = has_a_dynamic_size(list(size[2:]))
-    generator = operator("affine_grid_generator") if is_dynamic else torch.ops.aten.affine_grid_generator
+    if is_dynamic:
+        generator = operator("affine_grid_generator")
+    else:
+        generator = torch.ops.aten.affine_grid_generator
     return generator(theta, list(size), bool(align_corners))
 
 
@@ -152,7 +161,8 @@ def new_tensor(input: Tensor, data: Any, dtype: torch.dtype | None = None, devic
 @formula_for_calls(torch.linspace)
 def linspace(start: Any, end: Any, steps: Any, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
     dtype = dtype or torch.get_default_dtype()
-    places = torch.arange(steps, dtype=torch.float32 if dtype in _IN_FLOAT32 else torch.float64, device=device)
+    work = torch.float32 if dtype in _IN_FLOAT32 else torch.float64
+    places = torch.arange(steps, dtype=work, device=device)
     return (places * (end - start) / torch.sym_max(steps - 1, 1) + start).to(dtype)
 
 

@@ -70,7 +70,10 @@ def batch_norm(
         return [input, *[None] * (len(b.results) - 1)]
     x, work = core.widen(b, input, weight or running_mean)
     running = [b.cast(each, work) for each in (running_mean, running_var) if each]
-    used = running if training is False else _batch_statistics(b, x)
+    if training is False:
+        used = running
+    else:
+        used = _batch_statistics(b, x)
     if isinstance(training, Value) and running:
         used = [b.where(training, own, stored) for own, stored in zip(used, running)]
     mean, variance = used
@@ -90,7 +93,8 @@ def batch_norm(
 
 def _batch_statistics(b: Builder, x: Value) -> list[Value]:
     if x.rank is None:
-        x, axes = b.reshape(x, [-1, 0, b.product(b.shape(x, 2))]), [0, 2]
+        x = b.reshape(x, [-1, 0, b.product(b.shape(x, 2))])
+        axes = [0, 2]
     else:
         axes = [0, *range(2, x.rank)]
     mean, _, variance = core.moments(b, x, axes)

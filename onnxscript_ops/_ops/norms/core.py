@@ -39,7 +39,8 @@ def widen(b: Builder, x: Value, weight: Value | None = None) -> tuple[Value, tor
 
 def restore(b: Builder, y: Value, x: Value, weight: Value | None = None) -> Value:
     """`y` in the dtype of `x`. If that is lost and there is no CastLike, the weight's stands in."""
-    return b.cast_like(y, weight if weight and x.dtype is None and b.opset < 15 else x)
+    typed = weight if weight and x.dtype is None and b.opset < 15 else x
+    return b.cast_like(y, typed)
 
 
 def statistic(b: Builder, output: int, value: Value, x: Value, weight: Value | None) -> Value | None:
@@ -47,7 +48,9 @@ def statistic(b: Builder, output: int, value: Value, x: Value, weight: Value | N
     if not b.is_used(output):
         return None
     dtype = b.results[output].dtype or (weight.dtype if weight else None)
-    return b.cast(value, dtype) if dtype else b.cast_like(value, x)
+    if dtype:
+        return b.cast(value, dtype)
+    return b.cast_like(value, x)
 
 
 def wants_statistics(b: Builder) -> bool:
@@ -56,11 +59,17 @@ def wants_statistics(b: Builder) -> bool:
 
 def reduction(b: Builder, x: Value, dim: Ints | None, keep: Any) -> tuple[Value, list[int] | None, bool]:
     """A reduction's input with at least one axis, its axes or None for all, and whether they are kept."""
-    known = b.known_ints(dim) if isinstance(dim, Value) else dim or []
+    known: Sequence[Int | None] | None
+    if isinstance(dim, Value):
+        known = b.known_ints(dim)
+    else:
+        known = dim or []
     axes = [axis for axis in known or [] if isinstance(axis, int)]
     if known is None or len(axes) < len(known) or isinstance(keep, Value):
         raise b.refuse("its axes are computed at run time", "Pass constant `dim` and `keepdim`")
-    return (b.reshape(x, [1]), None, False) if x.rank == 0 else (x, axes or None, bool(keep))
+    if x.rank == 0:
+        return (b.reshape(x, [1]), None, False)
+    return (x, axes or None, bool(keep))
 
 
 def moments(b: Builder, x: Value, axes: Sequence[int] | None) -> tuple[Value, Value, Value]:
@@ -69,7 +78,8 @@ def moments(b: Builder, x: Value, axes: Sequence[int] | None) -> tuple[Value, Va
     centred = x - mean
     if x.dtype == torch.float32:  # a large mean leaves rounding error that a second pass removes
         drift = b.reduce("Mean", centred, axes, keep=True)
-        mean, centred = mean + drift, centred - drift
+        mean = mean + drift
+        centred = centred - drift
     return mean, centred, b.reduce("Mean", centred * centred, axes, keep=True)
 
 
@@ -83,7 +93,9 @@ def standardize(b: Builder, x: Value, axes: Sequence[int], eps: Operand) -> Valu
 
 
 def filled(b: Builder, count: Int, fill: float, dtype: torch.dtype) -> Value:
-    return b.full([count], fill, dtype) if isinstance(count, Value) else b.const([fill] * count, dtype)
+    if isinstance(count, Value):
+        return b.full([count], fill, dtype)
+    return b.const([fill] * count, dtype)
 
 
 def scale_and_shift(
@@ -100,11 +112,14 @@ def affine(b: Builder, y: Value, weight: Value | None, bias: Value | None, new_a
     dtype = y.dtype or torch.float64
     if weight:
         y = y * b.unsqueeze(b.cast(weight, dtype), new_axes)
-    return y + b.unsqueeze(b.cast(bias, dtype), new_axes) if bias else y
+    if not bias:
+        return y
+    return y + b.unsqueeze(b.cast(bias, dtype), new_axes)
 
 
 def apply_statistics(b: Builder, x: Value, scale: Value, shift: Value, mean: Value, var: Value, eps: Operand) -> Value:
     """Normalize each channel with given statistics, in one pass and at any rank."""
     if x.dtype == torch.float64 or isinstance(eps, Value):  # the attribute is a float32 constant
-        var, eps = var + b.cast_operand(eps, x.dtype or torch.float64), 0.0
+        var = var + b.cast_operand(eps, x.dtype or torch.float64)
+        eps = 0.0
     return b.op("BatchNormalization", x, scale, shift, mean, var, epsilon=float(eps))

@@ -18,7 +18,8 @@ _HIGHEST_RANK = 5  # that TensorRT's InstanceNormalization takes
 
 
 def _group_fault(b: Builder, input: Value, weight: Value | None, bias: Value | None) -> str | None:
-    if fault := core.dtype_fault(input, weight, bias):
+    fault = core.dtype_fault(input, weight, bias)
+    if fault:
         return fault
     if b.export.settings.target == "cpu" and (weight or bias):
         return "the cpu target has a faster graph"
@@ -26,7 +27,9 @@ def _group_fault(b: Builder, input: Value, weight: Value | None, bias: Value | N
         return "ONNX Runtime's GroupNormalization is inexact on inputs with a large mean"
     if input.rank is None:
         return "the input's rank is not known"
-    return None if input.static_size(0) else Harmless("stock's graph fails on an empty batch")
+    if input.static_size(0):
+        return None
+    return Harmless("stock's graph fails on an empty batch")
 
 
 @lowers("group_norm", fault=_group_fault)
@@ -44,7 +47,8 @@ def group_norm(
 
     grouped, rank = _by_group(b, x, groups)
     if work == torch.float32 and not isinstance(eps, Value):
-        ones, zeros = core.filled(b, groups, 1.0, work), core.filled(b, groups, 0.0, work)
+        ones = core.filled(b, groups, 1.0, work)
+        zeros = core.filled(b, groups, 0.0, work)
         y = b.op("InstanceNormalization", grouped, ones, zeros, epsilon=float(eps))
     else:
         y = core.standardize(b, grouped, range(2, rank), eps)

@@ -11,7 +11,8 @@ from ..._core.value import Int, Operand, Value
 from . import core
 
 # Below these sizes the many small nodes cost more than the saved pass.
-_LEAST_ELEMENTS, _LEAST_PER_CHANNEL = 2**18, 2**10
+_LEAST_ELEMENTS = 2**18
+_LEAST_PER_CHANNEL = 2**10
 
 
 def pays(x: Value) -> bool:
@@ -25,7 +26,9 @@ def pays(x: Value) -> bool:
 
 
 def group_norm(b: Builder, x: Value, groups: Int, weight: Value | None, bias: Value | None, eps: Operand) -> Value:
-    batch, channels, area = b.size(x, 0), b.size(x, 1), b.product(b.shape(x, 2))
+    batch = b.size(x, 0)
+    channels = b.size(x, 1)
+    area = b.product(b.shape(x, 2))
     per_group = channels // groups
     planes = b.reshape(x, [-1, 1, area])
     mean, variance = _group_moments(b, planes, per_group, area)

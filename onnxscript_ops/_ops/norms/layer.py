@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 
 import torch
 
 from ..._core import aten
 from ..._core.builder import Builder
 from ..._core.registry import DYNAMO, lowers
-from ..._core.value import Ints, Operand, Value
+from ..._core.value import Int, Ints, Operand, Value
 from . import core
 
 # One axis up to this long is a layer's width; anything more is an activation's size.
@@ -22,8 +23,13 @@ def _layer_fault(
 ) -> str | None:
     # LayerNormalization accumulates in float32 by itself, but returns its statistics that way too.
     has_operator = b.opset >= 17 and (b.exporter == DYNAMO or len(b.results) == 1)
-    fine = (torch.float32, *core.HALF_TYPES) if has_operator and not core.wants_statistics(b) else (torch.float32,)
-    if fault := core.dtype_fault(input, weight, bias, fine=fine):
+    fine: tuple[torch.dtype, ...]
+    if has_operator and not core.wants_statistics(b):
+        fine = (torch.float32, *core.HALF_TYPES)
+    else:
+        fine = (torch.float32,)
+    fault = core.dtype_fault(input, weight, bias, fine=fine)
+    if fault:
         return fault
     if input.dtype == torch.bfloat16 and not weight:
         return "ONNX Runtime cannot make stock's bfloat16 scale"
@@ -38,12 +44,21 @@ def _layer_fault(
 
 def _trailing_axes(b: Builder, normalized_shape: Ints, *parameters: Value | None) -> list[int] | None:
     """The axes to normalize, counted from the end, or None if their number is not known at export."""
-    known = b.known_ints(normalized_shape) if isinstance(normalized_shape, Value) else normalized_shape
-    count = next((each.rank for each in parameters if each and each.rank), None if known is None else len(known))
-    return None if count is None else list(range(-count, 0))
+    known: Sequence[Int | None] | None
+    if isinstance(normalized_shape, Value):
+        known = b.known_ints(normalized_shape)
+    else:
+        known = normalized_shape
+    for parameter in parameters:
+        if parameter and parameter.rank:
+            return list(range(-parameter.rank, 0))
+    if known is None:
+        return None
+    return list(range(-len(known), 0))
 
 
 def _as_rows(b: Builder, x: Value, normalized_shape: Ints, *parameters: Value | None) -> list[Value | None]:
+    """For an unknown number of axes: the input with one row for each slice to normalize, and flat parameters."""
     flat = [b.reshape(each, [-1]) if each else None for each in parameters]
     return [b.reshape(x, [-1, b.product(normalized_shape)]), *flat]
 
@@ -61,12 +76,17 @@ def layer_norm(
 
     if b.opset >= 17 and work == torch.float32 and not isinstance(eps, Value):
         start = -len(axes or [-1])
-        scale = b.cast(weight, work) if weight else b.full(b.shape(x, start), 1.0, work)
+        if weight:
+            scale = b.cast(weight, work)
+        else:
+            scale = b.full(b.shape(x, start), 1.0, work)
         shift = [b.cast(bias, work)] if bias else []
         y = b.op("LayerNormalization", x, scale, *shift, axis=start, epsilon=float(eps))
     else:
         y = core.affine(b, core.standardize(b, x, axes or [-1], eps), weight, bias)
-    return core.restore(b, y if axes else b.reshape_exactly(y, b.shape(input)), input, weight)
+    if not axes:
+        y = b.reshape_exactly(y, b.shape(input))
+    return core.restore(b, y, input, weight)
 
 
 @lowers("native_layer_norm", fault=_layer_fault)
@@ -78,7 +98,10 @@ def native_layer_norm(
         return y, None, None
     x = core.widen(b, input, weight)[0]
     axes = _trailing_axes(b, normalized_shape, weight, bias)
-    mean, _, variance = core.moments(b, x if axes else b.reshape(x, [-1, b.product(normalized_shape)]), axes or [-1])
+    rows = x
+    if not axes:
+        rows = b.reshape(x, [-1, b.product(normalized_shape)])
+    mean, _, variance = core.moments(b, rows, axes or [-1])
     statistics = [mean, 1.0 / core.deviation(b, variance, eps)]
     if axes is None:
         count = b.op("Shape", b.vector(normalized_shape))
@@ -89,7 +112,9 @@ def native_layer_norm(
 
 def _rms_fault(b: Builder, input: Value, weight: Value | None, eps: Operand | None) -> str | None:
     if b.opset < 23:  # torch.export's own decomposition is right
-        return core.eps_fault(_default_eps(input.dtype) if eps is None else eps)
+        if eps is None:
+            eps = _default_eps(input.dtype)
+        return core.eps_fault(eps)
     if not weight:
         return "stock multiplies by ones the size of the activation"
     return core.dtype_fault(input, weight)
@@ -102,11 +127,14 @@ def rms_norm(b: Builder, input: Value, normalized_shape: Ints, weight: Value | N
     if axes is None:
         x, weight = _as_rows(b, x, normalized_shape, weight)  # type: ignore[assignment]
     if eps is None:
-        eps = _default_eps(input.dtype or (weight.dtype if weight else None))
+        weight_dtype = weight.dtype if weight else None
+        eps = _default_eps(input.dtype or weight_dtype)
     # Pow, ReduceMean, Add, Sqrt, Div is the form that ONNX Runtime fuses.
     y = x / core.deviation(b, b.reduce("Mean", b.op("Pow", x, 2.0), axes or [-1], keep=True), eps)
     y = core.affine(b, y, weight, None)
-    return core.restore(b, y if axes else b.reshape_exactly(y, b.shape(input)), input, weight)
+    if not axes:
+        y = b.reshape_exactly(y, b.shape(input))
+    return core.restore(b, y, input, weight)
 
 
 @functools.cache
@@ -116,4 +144,6 @@ def _default_eps(dtype: torch.dtype | None) -> float:
         return torch.finfo(dtype or torch.float32).eps
     with aten.eager_mode():
         probe = torch.nn.functional.rms_norm(torch.full((1,), 2.0**-8, dtype=dtype, device="cpu"), [1])
-        return torch.finfo(torch.float32 if probe.item() > 0.9 else dtype).eps
+        if probe.item() > 0.9:  # hardly shrunk, so eps is the smaller one
+            return torch.finfo(torch.float32).eps
+        return torch.finfo(dtype).eps

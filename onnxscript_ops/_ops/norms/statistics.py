@@ -21,7 +21,8 @@ def _count_fault(x: Value, correction: Operand | None) -> str | None:
 def _variance_fault(
     b: Builder, self: Value, dim: Ints | None = None, correction: Operand | None = None, keepdim: Any = False
 ) -> str | None:
-    if fault := _count_fault(self, correction):
+    fault = _count_fault(self, correction)
+    if fault:
         return fault
     if not self.rank or dim == [] or (dim is None and keepdim):
         return "stock gives the result the wrong shape"
@@ -32,8 +33,13 @@ def _variance(b: Builder, x: Value, dim: Ints | None, correction: Operand | None
     x, work = core.widen(b, x)
     x, axes, keep = core.reduction(b, x, dim, keep)
     mean, centred, _ = core.moments(b, x, axes)
-    count = b.cast(b.product([b.size(x, axis) for axis in axes] if axes else b.shape(x)), work)
-    freedom = b.op("Relu", count - b.cast_operand(1.0 if correction is None else correction, work))
+    if axes:
+        count = b.cast(b.product([b.size(x, axis) for axis in axes]), work)
+    else:
+        count = b.cast(b.product(b.shape(x)), work)
+    if correction is None:
+        correction = 1.0
+    freedom = b.op("Relu", count - b.cast_operand(correction, work))
     variance = b.reduce("Sum", centred * centred, axes, keep) / freedom
     if x.static_numel == 0:
         return variance, b.reduce("Sum", x, axes, keep) / count
@@ -50,7 +56,9 @@ def var_mean(
     keepdim: Any = False,
     unbiased: Any = None,
 ) -> tuple[Value, Value]:
-    variance, mean = _variance(b, self, dim, correction if unbiased is None else unbiased, keepdim)
+    if unbiased is not None:
+        correction = unbiased
+    variance, mean = _variance(b, self, dim, correction, keepdim)
     return b.cast_like(variance, self), b.cast_like(mean, self)
 
 
@@ -63,7 +71,9 @@ def std_mean(
     keepdim: Any = False,
     unbiased: Any = None,
 ) -> tuple[Value, Value]:
-    variance, mean = _variance(b, self, dim, correction if unbiased is None else unbiased, keepdim)
+    if unbiased is not None:
+        correction = unbiased
+    variance, mean = _variance(b, self, dim, correction, keepdim)
     return b.cast_like(b.sqrt(variance), self), b.cast_like(mean, self)
 
 

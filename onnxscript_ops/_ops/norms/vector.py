@@ -26,7 +26,8 @@ def _norm_fault(
     keepdim: Any = False,
     dtype: torch.dtype | None = None,
 ) -> str | None:
-    order, over_all = ord if p is None else p, dim is None or dim == []
+    order = ord if p is None else p
+    over_all = dim is None or dim == []
     if isinstance(order, Value):
         return None
     if self.rank == 0:
@@ -70,9 +71,12 @@ def norm_along(b: Builder, x: Value, order: float, axes: list[int] | None, keep:
         return b.sqrt(b.reduce("Sum", x * x, axes, keep))
     size = b.op("Abs", x)
     if math.isinf(order):
-        return b.reduce("Max" if order > 0 else "Min", size, axes, keep)
+        extreme = "Max" if order > 0 else "Min"
+        return b.reduce(extreme, size, axes, keep)
     if order in (0, 1):
-        return b.reduce("Sum", size if order else b.cast_like(b.cast(x, torch.bool), x), axes, keep)
+        if not order:  # a count of the elements that are not 0
+            size = b.cast_like(b.cast(x, torch.bool), x)
+        return b.reduce("Sum", size, axes, keep)
     return b.op("Pow", b.reduce("Sum", b.op("Pow", size, order), axes, keep), 1 / order)
 
 
@@ -81,7 +85,8 @@ def _whole_norm_fault(b: Builder, self: Value, ord: Any, dim: Ints | None, keepd
         return "stock takes an order of 0 for no order"
     if not _is_vector_norm(b, self, ord, dim):
         return None
-    return _norm_fault(b, self, 2 if ord in (None, "fro") else ord, None, dim, keepdim, dtype)
+    order = 2 if ord in (None, "fro") else ord
+    return _norm_fault(b, self, order, None, dim, keepdim, dtype)
 
 
 def _is_vector_norm(b: Builder, x: Value, order: Any, dim: Ints | None) -> bool:
@@ -93,13 +98,16 @@ def _is_vector_norm(b: Builder, x: Value, order: Any, dim: Ints | None) -> bool:
 def linalg_norm(b: Builder, self: Value, ord: Any, dim: Ints | None, keepdim: Any, dtype: torch.dtype | None) -> Value:
     if not _is_vector_norm(b, self, ord, dim):
         raise b.refuse("this matrix norm needs singular values", 'Use the "fro", 1 or infinity norm')
-    return vector_norm(b, self, 2 if ord in (None, "fro") else ord, None, dim, keepdim, dtype)
+    order = 2 if ord in (None, "fro") else ord
+    return vector_norm(b, self, order, None, dim, keepdim, dtype)
 
 
 def _weight_norm_fault(b: Builder, v: Value, dim: int) -> str | None:
     if v.rank == 1 and dim != -1 and (b.exporter == TORCHSCRIPT or torch_version() < (2, 15)):
         return "stock takes the norm of the whole vector, not of each element"
-    return None if b.exporter == DYNAMO else core.dtype_fault(v, fine=(torch.float32, torch.float64))
+    if b.exporter == DYNAMO:
+        return None
+    return core.dtype_fault(v, fine=(torch.float32, torch.float64))
 
 
 @lowers("_weight_norm", fault=_weight_norm_fault)
@@ -107,7 +115,10 @@ def weight_norm(b: Builder, v: Value, g: Value, dim: int) -> Value:
     x, work = core.widen(b, v)
     rank = b.rank(v)
     axes = [axis for axis in range(rank) if dim == -1 or axis != dim % rank]
-    norm = norm_along(b, x, 2, axes, keep=True) if axes else b.op("Abs", x)
+    if axes:
+        norm = norm_along(b, x, 2, axes, keep=True)
+    else:
+        norm = b.op("Abs", x)
     return b.cast_like(x * (b.cast(g, work) / norm), v)
 
 

@@ -8,7 +8,7 @@ import torch
 
 from ..._core.builder import Builder
 from ..._core.registry import always, samples
-from ..._core.value import Int, Value
+from ..._core.value import Int, Ints, Value
 from ..axes import constant_flag
 from ..doubling import binary_search
 from . import primitives
@@ -29,7 +29,11 @@ def _by_running_total(b: Builder, weights: Value, count: Int) -> Value:
     totals = b.op("CumSum", weights, b.const(-1))
     total = b.slice(totals, -1, -1)
     leading = b.shape(weights, 0, -1)
-    sizes = b.vector(leading, [count]) if isinstance(leading, Value) else [*leading, count]
+    sizes: Ints
+    if isinstance(leading, Value):
+        sizes = b.vector(leading, [count])
+    else:
+        sizes = [*leading, count]
     share = primitives.wide_uniform(b, primitives.template_of_size(b, sizes))
     points = b.minimum(share, 1 - 4 * torch.finfo(b.widest_float).eps) * total
     classes = b.size(weights, -1)

@@ -41,5 +41,9 @@ def cauchy(b: Builder, self: Value, median: Operand, sigma: Operand) -> Value:
 @samples("geometric", "geometric_", fault=_FAULT)
 def geometric(b: Builder, self: Value, p: Operand) -> Value:
     wait = b.cast(primitives.waiting_time(b, primitives.uniform(b, primitives.template_like(b, self))), b.widest_float)
-    rate = -b.log(1.0 - b.cast(p, b.widest_float)) if isinstance(p, Value) else -math.log1p(-p)
+    rate: Operand
+    if isinstance(p, Value):
+        rate = -b.log(1.0 - b.cast(p, b.widest_float))
+    else:
+        rate = -math.log1p(-p)
     return finite(b, b.floor(wait / rate) + 1.0, draw_dtype(b, None, self))

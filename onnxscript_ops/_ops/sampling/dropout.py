@@ -35,7 +35,8 @@ def _bernoulli_fault(b: Builder, p: Operand | None = None) -> str | None:
     fault=_bernoulli_fault,
 )
 def bernoulli(b: Builder, self: Value, p: Operand | None = None) -> Value:
-    return b.cast(_flip(b, primitives.template_like(b, self), self if p is None else p), draw_dtype(b, None, self))
+    chance = self if p is None else p
+    return b.cast(_flip(b, primitives.template_like(b, self), chance), draw_dtype(b, None, self))
 
 
 def _dropout_fault(b: Builder, p: Operand, train: Any) -> str | None:
@@ -65,11 +66,15 @@ def _rate(b: Builder, p: Operand, train: Any, work: torch.dtype) -> Operand:
 
 def _nonzero(b: Builder, keep: Operand) -> Operand:
     """When everything is dropped, any finite scale will do."""
-    return b.where(keep > 0.0, keep, 1.0) if isinstance(keep, Value) else keep or 1.0
+    if isinstance(keep, Value):
+        return b.where(keep > 0.0, keep, 1.0)
+    return keep or 1.0
 
 
 def _keep(b: Builder, template: Value, chance: Operand) -> Value:
-    return b.full(b.shape(template), chance, torch.bool) if chance in (0, 1) else _flip(b, template, chance)
+    if chance in (0, 1):
+        return b.full(b.shape(template), chance, torch.bool)
+    return _flip(b, template, chance)
 
 
 def _drop(b: Builder, x: Value, template: Value, p: Operand, train: Any) -> tuple[Value, Value]:
@@ -144,7 +149,9 @@ def rrelu_with_noise(
     if training is False and not isinstance(lower, Value) and not isinstance(upper, Value):
         return b.op("LeakyRelu", self, alpha=(lower + upper) / 2), noise or self
     work = work_dtype(self.dtype)
-    x, low, high = b.cast(self, work), b.cast_operand(lower, work), b.cast_operand(upper, work)
+    x = b.cast(self, work)
+    low = b.cast_operand(lower, work)
+    high = b.cast_operand(upper, work)
     place = primitives.uniform(b, primitives.template_like(b, self), work)
     if training is not True:
         place = b.where(_switch(b, training), place, 0.5)
@@ -168,8 +175,10 @@ def attention(
     scale: Operand | None = None,
     enable_gqa: bool = False,
 ) -> Value:
-    work, rank = work_dtype(query.dtype), b.rank(key)
-    keys, values = b.cast(key, work), b.cast(value, work)
+    work = work_dtype(query.dtype)
+    rank = b.rank(key)
+    keys = b.cast(key, work)
+    values = b.cast(value, work)
     if enable_gqa:
         heads = b.size(query, -3)
         keys, values = (b.gather(x, b.arange(heads) // (heads // b.size(x, -3)), -3) for x in (keys, values))
@@ -180,10 +189,15 @@ def attention(
 
     if is_causal is not False:
         future = b.unsqueeze(b.arange(b.size(query, -2)), [1]) < b.arange(b.size(key, -2))
-        scores = b.where(future & is_causal if isinstance(is_causal, Value) else future, -torch.inf, scores)
+        if isinstance(is_causal, Value):
+            future = future & is_causal
+        scores = b.where(future, -torch.inf, scores)
     if attn_mask is not None:
         boolean = attn_mask.dtype == torch.bool
-        scores = b.where(attn_mask, scores, -torch.inf) if boolean else scores + b.cast(attn_mask, work)
+        if boolean:
+            scores = b.where(attn_mask, scores, -torch.inf)
+        else:
+            scores = scores + b.cast(attn_mask, work)
     weights = b.op("Softmax", scores, axis=-1)
     if attn_mask is not None:  # a row that is masked whole attends to nothing
         weights = b.where(b.reduce("Max", scores, [-1], keep=True) < torch.finfo(work).min, 0.0, weights)

@@ -31,7 +31,11 @@ def finite(b: Builder, x: Value, dtype: torch.dtype, positive: bool = False) -> 
         return b.cast(x, dtype)
     limits = torch.finfo(dtype)
     # float16 draws reach its subnormal numbers often enough to matter.
-    smallest = limits.tiny * limits.eps if dtype == torch.float16 else limits.tiny
+    if dtype == torch.float16:
+        smallest = limits.tiny * limits.eps
+    else:
+        smallest = limits.tiny
     if torch.finfo(x.dtype or dtype).max < limits.max:  # a runtime without float64
         return b.cast(finite(b, x, torch.float32, positive), dtype)
-    return b.cast(b.clamp(x, smallest if positive else limits.min, limits.max), dtype)
+    lowest = smallest if positive else limits.min
+    return b.cast(b.clamp(x, lowest, limits.max), dtype)

@@ -16,7 +16,9 @@ def _fault(b: Builder, dtype: torch.dtype | None, self: Value | None = None) -> 
     if (dtype or own) == torch.bfloat16:
         return "ONNX Runtime cannot make a bfloat16 tensor of a given shape"
     forgets_dtype = b.name == "aten::empty_like" and torch_version() < (2, 1) and dtype is None
-    return "stock makes it float32" if forgets_dtype and own not in (None, torch.float32) else None
+    if forgets_dtype and own not in (None, torch.float32):
+        return "stock makes it float32"
+    return None
 
 
 @lowers("empty.memory_format", "empty_like", "new_empty", fault=_fault)

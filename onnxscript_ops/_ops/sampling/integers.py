@@ -18,7 +18,8 @@ _WIDEST = 2**63
 # Drawing this many bits more than the range needs keeps the bias under 2^-22.
 _SPARE_BITS = 23
 _DIGIT_BITS = 15  # the widest digit that stays finite if a tool converts the file to float16
-_BASE, _FEWEST_DIGITS = 2**_DIGIT_BITS, 2
+_BASE = 2**_DIGIT_BITS
+_FEWEST_DIGITS = 2
 _SPANS_OF_MORE_DIGITS = [2**bits for bits in range(_FEWEST_DIGITS * _DIGIT_BITS - _SPARE_BITS, 63, _DIGIT_BITS)]
 
 
@@ -43,7 +44,8 @@ def randint_like(b: Builder, self: Value, high: Int, low: Int = 0, dtype: torch.
 @samples("random", "random.to", "random.from", "random_", "random_.to", "random_.from", fault=_FAULT)
 def random(b: Builder, self: Value, from_: Int = 0, to: Int | None = None) -> Value:
     dtype = draw_dtype(b, None, self)
-    return _between(b, primitives.template_like(b, self), from_, _largest_exact(dtype) + 1 if to is None else to, dtype)
+    end = _largest_exact(dtype) + 1 if to is None else to
+    return _between(b, primitives.template_like(b, self), from_, end, dtype)
 
 
 @samples("randperm", "randperm.generator", fault=always("stock has no sound permutation"))
@@ -55,7 +57,9 @@ def randperm(b: Builder, n: Int, dtype: torch.dtype | None = None) -> Value:
 def _largest_exact(dtype: torch.dtype) -> int:
     if dtype == torch.bool:
         return 1
-    return 2 ** significant_bits(dtype) if dtype.is_floating_point else torch.iinfo(dtype).max
+    if dtype.is_floating_point:
+        return 2 ** significant_bits(dtype)
+    return torch.iinfo(dtype).max
 
 
 def _between(b: Builder, template: Value, low: Int, high: Int, dtype: torch.dtype) -> Value:
@@ -98,11 +102,17 @@ def _below(b: Builder, template: Value, span: Int) -> Value:
     shares = primitives.stacked_uniform(b, count, template)
     # In two steps, since one converter caps constants at 10,000. And float16 can round a share up to 1.
     digits = b.minimum(b.cast(shares * 256.0 * (_BASE / 256), torch.int64), _BASE - 1)
-    upper, lower = span // _BASE, span % _BASE
+    upper = span // _BASE
+    lower = span % _BASE
     carry: Any = 0
-    for place in reversed(range(_FEWEST_DIGITS + len(_SPANS_OF_MORE_DIGITS) if isinstance(count, Value) else count)):
+    if isinstance(count, Value):
+        places = _FEWEST_DIGITS + len(_SPANS_OF_MORE_DIGITS)
+    else:
+        places = count
+    for place in reversed(range(places)):
         digit = b.gather(digits, b.minimum(count - 1, place))
-        digit = digit * b.cast(count > place, torch.int64) if isinstance(count, Value) else digit
+        if isinstance(count, Value):
+            digit = digit * b.cast(count > place, torch.int64)
         if upper == 0:
             carry = _leading_digit(b, digit, lower, carry)
         else:  # in two parts, so that no product exceeds the span

@@ -52,7 +52,10 @@ def normal_broadcast(b: Builder, mean: Operand, std: Operand) -> Value:
     # TorchScript passes numbers as tensors of rank 0, which must not decide the dtype.
     shaped = [x for x in tensors if x.rank != 0] or [x for x in tensors if b.producer(x) != "Constant"] or tensors
     dtype = draw_dtype(b, b.results[0].dtype, shaped[0])
-    template = shaped[0] if len(shaped) == 1 else b.expand(b.cast(shaped[0], work_dtype(dtype)), b.shape(shaped[1]))
+    if len(shaped) == 1:
+        template = shaped[0]
+    else:
+        template = b.expand(b.cast(shaped[0], work_dtype(dtype)), b.shape(shaped[1]))
     return _draw(b, primitives.template_like(b, template), dtype, mean, std)
 
 

@@ -24,13 +24,17 @@ FLOAT32_STEPS = 2.0**24
 
 def template_of_size(b: Builder, sizes: Ints) -> Value:
     items = b.items(sizes)
-    shape = None if items is None else tuple(None if isinstance(size, Value) else size for size in items)
+    shape = None
+    if items is not None:
+        shape = tuple(None if isinstance(size, Value) else size for size in items)
     return b.full(sizes, 0, TEMPLATE_TYPE).with_shape(shape)
 
 
 def template_like(b: Builder, x: Value) -> Value:
     # Random*Like takes no bfloat16 before opset 22.
-    return b.cast(x, torch.float32) if x.dtype in (torch.bfloat16, None) else x
+    if x.dtype not in (torch.bfloat16, None):
+        return x
+    return b.cast(x, torch.float32)
 
 
 def stock_draw_fault(b: Builder, dtype: torch.dtype | None, generator: Any) -> str | None:
@@ -68,7 +72,10 @@ def uniform(b: Builder, template: Value, dtype: torch.dtype = torch.float32) -> 
 
 def stacked_uniform(b: Builder, count: Int, template: Value) -> Value:
     """`count` float32 uniforms for each element, along a new first axis."""
-    shape = None if template.shape is None else (None if isinstance(count, Value) else count, *template.shape)
+    shape = None
+    if template.shape is not None:
+        static_count = None if isinstance(count, Value) else count
+        shape = (static_count, *template.shape)
     return uniform(b, b.full(b.vector([count], b.shape(template)), 0, TEMPLATE_TYPE).with_shape(shape))
 
 

@@ -20,7 +20,8 @@ from .dtypes import draw_dtype, finite
 
 _FAULT = always("stock has no translation")
 # The tries in each round. One is accepted with a chance above 0.95 for gamma, and above 0.7 for the counts.
-_GAMMA_ROUNDS, _COUNT_ROUNDS = (1, 5), (1, 2, 9)
+_GAMMA_ROUNDS = (1, 5)
+_COUNT_ROUNDS = (1, 2, 9)
 # Counts with a mean below _SMALL are drawn by inversion, and exceed _TERMS with a chance under 2e-10.
 _SMALL, _TERMS = 10.0, 36
 
@@ -51,16 +52,19 @@ def _first_accepted(
     done: int = 0,
 ) -> Value:
     """Each element's first accepted candidate, or else its first parameter. Only `wanted` ones get a second round."""
-    rounds = rounds if b.has("NonZero") else [sum(rounds)]
+    if not b.has("NonZero"):
+        rounds = [sum(rounds)]
     candidates, accepted = attempt(noise, done, done + rounds[0], *parameters)
-    values, flags = b.where(accepted, candidates, parameters[0]), b.cast(accepted, torch.float32)
+    values = b.where(accepted, candidates, parameters[0])
+    flags = b.cast(accepted, torch.float32)
     if rounds[0] > 1:
         values = b.op("GatherElements", values, b.op("ArgMax", flags, axis=0, keepdims=1), axis=0)
     values = b.squeeze(values, [0])
     if len(rounds) == 1:
         return values
     pending = b.reduce("Max", flags, [0]) < 0.5
-    places = b.reshape(b.op("NonZero", pending & wanted if wanted else pending), [-1])
+    redrawn = pending & wanted if wanted else pending
+    places = b.reshape(b.op("NonZero", redrawn), [-1])
     own = [b.gather(each, places) for each in parameters]
     later = _first_accepted(b, attempt, rounds[1:], b.gather(noise, places, 1), own, done=done + rounds[0])
     return b.op("ScatterElements", values, places, later, axis=0)
@@ -68,7 +72,8 @@ def _first_accepted(
 
 def _log_gamma_draw(b: Builder, concentration: Value) -> Value:
     """The logarithm of a gamma draw (Marsaglia and Tsang, 2000), which small shapes cannot underflow."""
-    tries, shape = sum(_GAMMA_ROUNDS), _flat(b, concentration)
+    tries = sum(_GAMMA_ROUNDS)
+    shape = _flat(b, concentration)
     noise = _noise(b, 3 * tries + 1, concentration)
     boosted = shape < 1.0
     centre = b.where(boosted, shape + 1.0, shape) - 1 / 3
@@ -193,13 +198,15 @@ def poisson(b: Builder, self: Value) -> Value:
 @samples("binomial", fault=_FAULT)
 def binomial(b: Builder, count: Value, prob: Value) -> Value:
     def small(share: Value, n: Value, p: Value, *_: Value) -> Value:
-        odds, beyond = p / (1.0 - p), n + 1.0
+        odds = p / (1.0 - p)
+        beyond = n + 1.0
         return b.minimum(
             _small_count(b, share, b.exp(n * _log_of_one_less(b, p)), lambda k: k / ((beyond - k) * odds)), n
         )
 
     def log_mass(k: Value, n: Value, p: Value, log_orders: Value, *_: Value) -> Value:
-        rest, mean = b.maximum(n - k, 0.0), n * p
+        rest = b.maximum(n - k, 0.0)
+        mean = n * p
         ways = log_orders - _stirling_rest(b, k) - _stirling_rest(b, rest)
         excess = k - mean
         return b.where(k > n, -1e30, ways - _deviance(b, k, mean, excess) - _deviance(b, rest, n - mean, -excess))
@@ -211,9 +218,11 @@ def binomial(b: Builder, count: Value, prob: Value) -> Value:
 
     trials = b.expand(b.cast(count, b.widest_float), b.shape(prob))
     shape = b.shape(trials)
-    n, chance = _flat(b, trials), _flat(b, b.expand(b.cast(prob, b.widest_float), shape))
+    n = _flat(b, trials)
+    chance = _flat(b, b.expand(b.cast(prob, b.widest_float), shape))
     p = b.minimum(chance, 1.0 - chance)  # count whichever outcome is rarer
-    mean, log_orders = n * p, _stirling_rest(b, n)
+    mean = n * p
+    log_orders = _stirling_rest(b, n)
     peak = b.exp(log_mass(b.floor(mean + p), n, p, log_orders))
     rare = _count(b, trials, mean, [n, p, log_orders, peak], small, hat, log_mass)
     return b.cast(b.reshape_exactly(b.where(chance > 0.5, n - rare, rare), shape), draw_dtype(b, None, count))

@@ -42,7 +42,8 @@ def no_kernels_message(operator: str, opset: int) -> str:
 
 def check_the_seed(operator: str, export: Export) -> None:
     """Whether the target runtime will use it."""
-    settings, runtime = export.settings, export.settings.runtime
+    settings = export.settings
+    runtime = export.settings.runtime
     if runtime and settings.seed is not None and not runtime.honours_seeds:
         export.refuse_if_strict(
             f'{operator} cannot be made to repeat: {runtime.name} ignores seed=. Use noise="seed" in its place.'
@@ -59,8 +60,11 @@ class Streams:
     """Hands out what sets each random node of one file apart from the others."""
 
     def __init__(self, seed: int | None) -> None:
-        self._seed, self._tries, self._given = seed, itertools.count(1), set[int]()
-        self._stretch, self._skip = itertools.cycle(_stretches()), itertools.count(_SKIPPED)
+        self._seed = seed
+        self._tries = itertools.count(1)
+        self._given = set[int]()
+        self._stretch = itertools.cycle(_stretches())
+        self._skip = itertools.count(_SKIPPED)
 
     def next_seed(self) -> float:
         """A new, well-mixed integer that a float32 attribute holds exactly."""
@@ -75,10 +79,14 @@ class Streams:
         """An unseeded draw that depends on no other."""
         if kind == UNIFORM and _is_large_for_the_cpu(b.export.settings, template.shape, dtype):
             mixed = functools.partial(self._mixed_uniform, b, dtype=dtype, by_rows=True)
-            return mixed(template) if _has_rows(template) else _on_a_grid(b, template, mixed)
+            if _has_rows(template):
+                return mixed(template)
+            return _on_a_grid(b, template, mixed)
         if kind == UNIFORM:
             return self._mixed_uniform(b, template, dtype)
-        return (self._normal_from_uniforms if in_body else self._late_normal)(b, template, dtype)
+        if in_body:
+            return self._normal_from_uniforms(b, template, dtype)
+        return self._late_normal(b, template, dtype)
 
     def unfoldable(self, b: Builder, kind: str, template: Value, dtype: torch.dtype) -> Value:
         """A draw, seeded or not, that OpenVINO gets right.
@@ -89,7 +97,9 @@ class Streams:
         if self._seed is not None:
             seeded = b.op(RANDOM_NODES[kind], template, dtype=dtype, seed=self.next_seed())
             return b.op("Mod", seeded, _BEYOND_ANY_DRAW, fmod=1)
-        return (self._mixed_uniform if kind == UNIFORM else self._normal_from_uniforms)(b, template, dtype)
+        if kind == UNIFORM:
+            return self._mixed_uniform(b, template, dtype)
+        return self._normal_from_uniforms(b, template, dtype)
 
     def _normal_from_uniforms(self, b: Builder, template: Value, dtype: torch.dtype) -> Value:
         radius = b.sqrt(primitives.waiting_time(b, self._mixed_uniform(b, template, dtype)) * 2.0)
@@ -108,10 +118,13 @@ class Streams:
             return b.op("Mod", own + b.op("Mod", fresh, 1.0, fmod=1), 1.0, fmod=1)
         # Mod is slow on large numbers, and OpenVINO miscomputes `s - Floor(s)`.
         total = own - (b.floor(fresh) - fresh)
-        return total - b.floor(total) if by_rows else b.op("Mod", total, 1.0, fmod=1)
+        if by_rows:
+            return total - b.floor(total)
+        return b.op("Mod", total, 1.0, fmod=1)
 
     def _late_normal(self, b: Builder, template: Value, dtype: torch.dtype) -> Value:
-        shape, skipped = b.shape(template), next(self._skip)
+        shape = b.shape(template)
+        skipped = next(self._skip)
         longer = b.op("RandomNormalLike", tied_to(b, template, [b.product(shape) + skipped], dtype))
         return b.reshape_exactly(b.slice(longer, 0, skipped), shape)
 
@@ -131,8 +144,13 @@ def tied_to(b: Builder, source: Value, sizes: Ints, dtype: torch.dtype = primiti
 
     The float16 converters break a normal draw unless it takes its dtype from its template.
     """
-    scalar = source if source.shape == () and source.dtype == primitives.TEMPLATE_TYPE else anchor(b, source)
-    shape = None if isinstance(sizes, Value) else tuple(None if isinstance(size, Value) else size for size in sizes)
+    if source.shape == () and source.dtype == primitives.TEMPLATE_TYPE:
+        scalar = source
+    else:
+        scalar = anchor(b, source)
+    shape = None
+    if not isinstance(sizes, Value):
+        shape = tuple(None if isinstance(size, Value) else size for size in sizes)
     if dtype != scalar.dtype:  # one of those converters breaks a Cast to float too
         scalar = b.where(scalar, b.const(1, dtype), 0)
     return b.expand(scalar, sizes).with_shape(shape)
@@ -149,7 +167,8 @@ def prefers_box_muller(settings: Settings, kind: str, shape: Shape | None, dtype
 
 def fast_normal(b: Builder, template: Value, uniform: Callable[[Value], Value]) -> Value:
     """Box-Muller on whole tensors, which beats ONNX Runtime's element-by-element sampler."""
-    if (axis := _axis_to_halve(template)) is not None:
+    axis = _axis_to_halve(template)
+    if axis is not None:
         return _box_muller(b, uniform(template), axis)
     return _on_a_grid(b, template, lambda grid: _box_muller(b, uniform(grid), 0))
 
@@ -165,12 +184,17 @@ def _on_a_grid(b: Builder, template: Value, draw: Callable[[Value], Value]) -> V
     rows = (elements + (2 * _ROW - 1)) // (2 * _ROW) * 2
     grid = draw(tied_to(b, template, [rows, _ROW]))
     fits = not isinstance(elements, Value) and elements % (2 * _ROW) == 0
-    return b.reshape_exactly(grid if fits else b.slice(b.reshape(grid, [-1]), 0, 0, elements), shape)
+    if not fits:
+        grid = b.slice(b.reshape(grid, [-1]), 0, 0, elements)
+    return b.reshape_exactly(grid, shape)
 
 
 def _axis_to_halve(template: Value) -> int | None:
     """An axis that cuts a static shape in two halves made of long runs, which spares the reshapes."""
-    sizes = [size or 0 for size in template.shape or ()] if template.is_static else []
+    if template.is_static:
+        sizes = [size or 0 for size in template.shape or ()]
+    else:
+        sizes = []
     fitting = (axis for axis, size in enumerate(sizes) if size % 2 == 0 and math.prod(sizes[axis:]) >= 2 * _ROW)
     return next(fitting, None)
 
@@ -189,7 +213,9 @@ class Unfinished:
     """Makes each draw of a file safe as it is emitted, knowing only of the draws before it."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._streams, self._has_plain_draw = settings, Streams(settings.seed), False
+        self._settings = settings
+        self._streams = Streams(settings.seed)
+        self._has_plain_draw = False
 
     def draw(
         self, b: Builder, kind: str, template: Value, dtype: torch.dtype, in_body: bool, fed: Value | None

@@ -36,7 +36,8 @@ def _unit(b: Builder, template: Value, dtype: torch.dtype) -> Value:
 def uniform(b: Builder, self: Value, from_: Operand, to: Operand) -> Value:
     dtype = draw_dtype(b, None, self)
     work = work_dtype(dtype)
-    low, high = b.cast_operand(from_, work), b.cast_operand(to, work)
+    low = b.cast_operand(from_, work)
+    high = b.cast_operand(to, work)
     draw = primitives.uniform(b, primitives.template_like(b, self), work) * (high - low) + low
     if isinstance(high, Value):
         # Every number this close to the bound may round to it.
@@ -51,4 +52,5 @@ def _just_below(bound: float, dtype: torch.dtype) -> float:
     if rounded.item() == 0:
         return -torch.finfo(dtype).tiny
     pattern = rounded.view(_SAME_WIDTH_INTEGERS[torch.finfo(dtype).bits])
-    return (pattern - (1 if bound > 0 else -1)).view(dtype).item()
+    step = 1 if bound > 0 else -1
+    return (pattern - step).view(dtype).item()

@@ -67,7 +67,8 @@ class NarrowGenerator:
 
 class _Rounds:
     def __init__(self, b: Builder, xor_table: Value) -> None:
-        self._b, self._xor_table = b, xor_table
+        self._b = b
+        self._xor_table = xor_table
         self._swap = b.const([1, 0])
         self._partial_products = [b.const(each.tolist(), torch.int32) for each in _shifted_multipliers()]
 
@@ -129,7 +130,9 @@ def _carried(b: Builder, columns: Sequence[Value], keeps_the_overflow: bool = Fa
         total = column + carry
         carry = total // _BASE
         digits.append(total - carry * _BASE)
-    return [*digits, b.cast(carry, torch.int32)] if keeps_the_overflow else digits
+    if not keeps_the_overflow:
+        return digits
+    return [*digits, b.cast(carry, torch.int32)]
 
 
 def _counters(b: Builder, offset: Sequence[Value], count: Int) -> Value:

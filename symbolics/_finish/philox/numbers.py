@@ -62,5 +62,8 @@ def _two_normals(b: Builder, for_radius: Word, for_angle: Word, dtype: torch.dty
     radius = b.sqrt(b.log(share) * -2.0)
     angle = (for_angle.whole(dtype) + 0.5) * (2 * math.pi * 2.0**-32)
     # Older releases of ONNX Runtime have no Cos for float64.
-    cosine = b.op("Cos", angle) if dtype == torch.float32 else b.op("Sin", angle + math.pi / 2)
+    if dtype == torch.float32:
+        cosine = b.op("Cos", angle)
+    else:
+        cosine = b.op("Sin", angle + math.pi / 2)
     return [radius * cosine, radius * b.op("Sin", angle)]

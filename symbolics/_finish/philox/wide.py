@@ -102,7 +102,8 @@ class WideGenerator:
         seed_words = [seed, bits.signed(bits.high_half(bits.unsigned(seed)))]
         number_words = _Lane(b.cast(number, torch.int64)), _Lane(bits.unsigned(b.const(0)))
         folded = [b.squeeze(bits.signed(word), [0]) for word in _philox(bits, *number_words, seed_words)]
-        key, offset = folded[:2], folded[2] + folded[3] * 2**32
+        key = folded[:2]
+        offset = folded[2] + folded[3] * 2**32
 
         skipped_blocks = b.op("BitwiseAnd", offset, BLOCKS_IN_A_ROW - 1)
         first = skipped_blocks * WORDS_IN_A_BLOCK

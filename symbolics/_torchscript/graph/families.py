@@ -125,14 +125,16 @@ class _Finder:
     """Sorts values into families, one node at a time."""
 
     def __init__(self, order: _Order, is_traced: bool) -> None:
-        self._order, self._is_traced = order, is_traced
+        self._order = order
+        self._is_traced = is_traced
         self.members: dict[torch.Value, Member] = {}
         self.families: list[Family] = []
 
     def visit(self, node: torch.Node) -> None:
         if node.inputsSize() == 0:
             return
-        source, kind = node.inputsAt(0), node.kind()
+        source = node.inputsAt(0)
+        kind = node.kind()
         if writes(node):
             target = self._member(source)
             self.members[node.output()] = target
@@ -186,7 +188,8 @@ def _has_strides(value: torch.Value) -> bool:
 
 def _has_given_a_view(node: torch.Node) -> bool:
     """For an operator that may copy, by the layouts that the tracer has seen."""
-    before, after = facts.tensor_type_of(node.inputsAt(0)), facts.tensor_type_of(node.output())
+    before = facts.tensor_type_of(node.inputsAt(0))
+    after = facts.tensor_type_of(node.output())
     if node.kind() in UNCHANGING:
         copy_flag = facts.named_inputs(node).get("copy")
         is_told_to_copy = copy_flag is not None and bool(copy_flag.toIValue())

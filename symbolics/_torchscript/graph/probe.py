@@ -168,7 +168,8 @@ class Probe:
         """The example's shape, with None for each size that is not seen to stay the same."""
         if value not in self.from_sizes:
             return example
-        tried, shapes = [], []
+        tried = []
+        shapes = []
         for sizes in map(self._all_at_once, _RESIZES):
             result = self._run_at(sizes, [value]).value(value)
             if isinstance(result, torch.Tensor):
@@ -190,7 +191,8 @@ def _example_sizes(fed: Mapping[torch.Value, Mapping[int, str]]) -> Sizes:
 
 def _inputs_that_set_sizes(step: Step) -> list[torch.Value]:
     """Those whose elements decide the size of the result, as a mask does."""
-    kind, inputs = step.kind, step.inputs
+    kind = step.kind
+    inputs = step.inputs
     if kind == "aten::index":
         indices = facts.inputs_of(inputs[1].node())
         return [index for index in indices if facts.read(index).dtype == torch.bool]
@@ -214,7 +216,8 @@ def _size_in_the_example(node: torch.Node) -> int | None:
     """For a node such as `x.size(1)`."""
     if node.kind() != "aten::size" or node.inputsSize() != 2:
         return None
-    shape, axis = facts.shape_of(node.inputsAt(0)), node.inputsAt(1).toIValue()
+    shape = facts.shape_of(node.inputsAt(0))
+    axis = node.inputsAt(1).toIValue()
     if shape and isinstance(axis, int):
         return shape[axis]
     return None

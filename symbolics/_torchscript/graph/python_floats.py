@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import torch
 
 from .. import private_torch
@@ -16,7 +18,11 @@ _FLOAT64 = 7  # as a dtype argument
 
 def is_float64_model(model: object, args: object) -> bool:
     """By its inputs or, if none of those is a float, by its weights."""
-    weights = model.parameters() if isinstance(model, torch.nn.Module) else ()
+    weights: Iterable[torch.Tensor]
+    if isinstance(model, torch.nn.Module):
+        weights = model.parameters()
+    else:
+        weights = ()
     fed = {each.dtype for each in facts.leaves(args) if isinstance(each, torch.Tensor) and each.is_floating_point()}
     return torch.float64 in (fed or {each.dtype for each in weights})
 

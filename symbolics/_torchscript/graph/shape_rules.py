@@ -19,7 +19,9 @@ def rule_for(node: torch.Node) -> Rule | None:
     name = node.kind().removeprefix("aten::")
     if name in _RULES:
         return _RULES[name]
-    return _broadcast if node.outputsSize() == 1 and private_torch.is_pointwise(node) else None
+    if node.outputsSize() == 1 and private_torch.is_pointwise(node):
+        return _broadcast
+    return None
 
 
 def _like_the_input(x: torch.Tensor, *_: object) -> Sequence[int]:

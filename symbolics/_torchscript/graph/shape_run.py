@@ -69,7 +69,8 @@ class Program:
     def __init__(
         self, fed: Mapping[torch.Value, Mapping[int, str]], stored: Mapping[torch.Value, torch.Tensor]
     ) -> None:
-        self.fed, self.stored = fed, stored
+        self.fed = fed
+        self.stored = stored
         self.makers: dict[torch.Value, Step] = {}  # of the values that a run computes
         self._fixed: dict[torch.Value, Any] = {}
         self._tensors: dict[Hashable, torch.Tensor] = {}
@@ -103,7 +104,9 @@ class ShapeRun:
     """With a `count`, a size that comes from the data is some multiple of that. Otherwise it is unknown."""
 
     def __init__(self, program: Program, sizes: Sizes, count: int | None) -> None:
-        self._program, self._sizes, self._count = program, sizes, count
+        self._program = program
+        self._sizes = sizes
+        self._count = count
         self._values: dict[torch.Value, Any] = {}
         self._counted = 0
 
@@ -113,7 +116,9 @@ class ShapeRun:
             self._values.update(zip(step.outputs, self._results(step)))
 
     def value(self, raw: torch.Value) -> Any:
-        return self._values[raw] if raw in self._values else self._program.fixed(raw)
+        if raw in self._values:
+            return self._values[raw]
+        return self._program.fixed(raw)
 
     def number(self, raw: torch.Value) -> Any:
         """A value in a form that can be compared. For a list of tensors, that is its length."""
@@ -128,7 +133,9 @@ class ShapeRun:
 
     def _missing_steps(self, wanted: Iterable[torch.Value]) -> set[Step]:
         """Also fills in the inputs that those steps need."""
-        program, steps, pending = self._program, set[Step](), list(wanted)
+        program = self._program
+        steps = set[Step]()
+        pending = list(wanted)
         while pending:
             raw = pending.pop()
             if raw in self._values:
@@ -148,7 +155,8 @@ class ShapeRun:
         return steps
 
     def _results(self, step: Step) -> list[Any]:
-        values, fixed = self._values, self._program.fixed
+        values = self._values
+        fixed = self._program.fixed
         arguments = [values[raw] if raw in values else fixed(raw) for raw in step.inputs]
         if step.is_sized_by_data:
             return self._with_a_count(step, arguments)
@@ -236,7 +244,9 @@ def _attempted(step: Step, arguments: list[Any]) -> list[Any] | None:
         made = list(_call(step, arguments))
     except Exception:
         return None
-    return made if len(made) == len(step.outputs) else None
+    if len(made) == len(step.outputs):
+        return made
+    return None
 
 
 def _call(step: Step, arguments: list[Any]) -> Sequence[Any]:
@@ -255,7 +265,9 @@ def _call(step: Step, arguments: list[Any]) -> Sequence[Any]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         result = step.operator(*arguments)
-    return [result] if len(step.outputs) == 1 else result
+    if len(step.outputs) == 1:
+        return [result]
+    return result
 
 
 def _is_a_size_argument(raw: torch.Value) -> bool:
@@ -300,7 +312,9 @@ def _to_meta(given: object, least_rank: int) -> Any:
         return [_to_meta(each, least_rank) for each in given]
     if isinstance(given, torch.device):
         return torch.device("meta")
-    return given.to("meta") if isinstance(given, torch.Tensor) and given.dim() >= least_rank else given
+    if isinstance(given, torch.Tensor) and given.dim() >= least_rank:
+        return given.to("meta")
+    return given
 
 
 def _without_large_values(given: object) -> Any:

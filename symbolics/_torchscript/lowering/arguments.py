@@ -55,7 +55,9 @@ def matches(
 
 def _fits(conversion: Conversion, parameter: Parameter, original: torch.Value, raw: torch.Value) -> bool:
     """`original` is the node's own input, and `raw` what the exporter has made of that."""
-    wanted, kind, producer = parameter.type, original.type().kind(), raw.node()
+    wanted = parameter.type
+    kind = original.type().kind()
+    producer = raw.node()
     if kind == "GeneratorType":
         return wanted == "Generator"
     if producer.mustBeNone():
@@ -127,7 +129,9 @@ def _number(b: TorchScriptBuilder, raw: torch.Value) -> Any:
     value = facts.constant(raw)
     if isinstance(value, str):
         return value
-    return value.item() if value is not None and value.numel() == 1 else b.wrap(raw)
+    if value is not None and value.numel() == 1:
+        return value.item()
+    return b.wrap(raw)
 
 
 def as_scalars(b: TorchScriptBuilder, parameters: list[Parameter], arguments: dict[str, object]) -> dict[str, object]:

@@ -21,9 +21,13 @@ class TorchScriptBuilder(Builder):
     exporter = TORCHSCRIPT
 
     def __init__(self, g: GraphContext, conversion: Conversion, inputs: Sequence[torch.Value] = ()) -> None:
-        self._g, self._conversion, self._known = g, conversion, conversion.known
+        self._g = g
+        self._conversion = conversion
+        self._known = conversion.known
         self._arguments = inputs
-        self.name, self.opset, self.export = g.original_node.kind(), g.opset, conversion.export
+        self.name = g.original_node.kind()
+        self.opset = g.opset
+        self.export = conversion.export
         self.keeps_training = private_torch.keeps_training()
         self.is_for_training = private_torch.is_for_training()
         self._outputs = facts.outputs_of(g.original_node)
@@ -37,7 +41,9 @@ class TorchScriptBuilder(Builder):
             raise self.refuse(f"opset {self.opset} lacks this {op_type}", f"Use opset_version={LOWEST_OPSET} or higher")
         named = {f"{key}_{_ATTRIBUTE_SUFFIXES.get(type(each), 'i')}": each for key, each in attributes.items()}
         made = self._g.op(op_type, *(self.none() if raw is None else raw for raw in inputs), outputs=outputs, **named)
-        return made if outputs > 1 else [made]
+        if outputs > 1:
+            return made
+        return [made]
 
     def _has_form(self, op_type: str, inputs: list[torch.Value | None], attributes: dict[str, object]) -> bool:
         """Lowerings are written for later opsets, but many need nothing new."""
@@ -63,7 +69,8 @@ class TorchScriptBuilder(Builder):
         body: Callable[..., list[torch.Value]],
         stacked: Sequence[Facts],
     ) -> Sequence[torch.Value]:
-        outer, kinds = self._g, [Facts(each.dtype, each.shape and (None,) * len(each.shape)) for each in carried]
+        outer = self._g
+        kinds = [Facts(each.dtype, each.shape and (None,) * len(each.shape)) for each in carried]
         node, self._g = private_torch.add_loop(
             outer, len(carried) + len(stacked), *limits, *(each.raw for each in carried)
         )
@@ -110,11 +117,15 @@ class TorchScriptBuilder(Builder):
 
     def known_number(self, x: Value) -> float | None:
         value = facts.constant(x.raw)
-        return value.item() if isinstance(value, torch.Tensor) and value.dim() == 0 else None
+        if isinstance(value, torch.Tensor) and value.dim() == 0:
+            return value.item()
+        return None
 
     def stored(self, x: Value) -> torch.Tensor | None:
         value = self._conversion.weights.get(x.raw.debugName(), facts.constant(x.raw))
-        return value if isinstance(value, torch.Tensor) else None
+        if isinstance(value, torch.Tensor):
+            return value
+        return None
 
     def is_fixed(self, x: Value) -> bool:
         return not self._known.descends(x.raw, self._varies)
@@ -132,7 +143,9 @@ class TorchScriptBuilder(Builder):
         pairs = zip(facts.inputs_of(self._g.original_node), self._arguments)
         original = next((old for old, new in pairs if new is x.raw), None)
         sizes = self._conversion.example_sizes
-        return sizes.shape_of(original) if sizes and original is not None else None
+        if sizes and original is not None:
+            return sizes.shape_of(original)
+        return None
 
     def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
         conversion = self._conversion
@@ -141,5 +154,6 @@ class TorchScriptBuilder(Builder):
             return conversion.unfinished.draw(self, kind, template, dtype, in_body, None)
         conversion.template = template
         made = super().draw(kind, template, dtype)
-        conversion.template, conversion.has_own_draw = None, True
+        conversion.template = None
+        conversion.has_own_draw = True
         return made

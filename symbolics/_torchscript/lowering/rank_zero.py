@@ -101,7 +101,8 @@ def _precision_shows(conversion: Conversion, node: torch.Node) -> bool:
     """Whether that of `node`'s result reaches an output, a comparison or an integer."""
     if node.kind() in _COMPARISONS:
         return True
-    pending, seen = facts.outputs_of(node), set()
+    pending = facts.outputs_of(node)
+    seen = set()
     shows = False
     while pending:
         value = pending.pop()

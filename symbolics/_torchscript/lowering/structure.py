@@ -172,11 +172,13 @@ def _loop(conversion: Conversion, stock: Symbolic, g: GraphContext, *inputs: tor
 
     So the loop is converted again, each time with fewer known sizes, until its body bears them out.
     """
-    limits, starts = inputs[:2], inputs[2:]
+    limits = inputs[:2]
+    starts = inputs[2:]
     body = facts.body_of(g.original_node)
     carried_in_the_body = list(body.inputs())[1:]
     conversion.retyped_lists.update(each for each in carried_in_the_body if facts.is_int_list(each.type()))
-    carried, fixes_before = list(starts), len(conversion.fixes)
+    carried = list(starts)
+    fixes_before = len(conversion.fixes)
     is_relaxed = False
     while True:
         made = stock(g, *limits, *carried, **attributes)

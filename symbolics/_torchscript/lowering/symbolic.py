@@ -38,7 +38,8 @@ def _declared() -> dict[str, list[tuple[str, Operator]]]:
             # Another library may be imported later.
             if "::" in overload or arguments.parameters_of(overload) is not None:
                 name = overload.partition(".")[0].removesuffix("_")
-                found.setdefault(name if "::" in name else f"aten::{name}", []).append((overload, operator))
+                qualified = name if "::" in name else f"aten::{name}"
+                found.setdefault(qualified, []).append((overload, operator))
     return found
 
 
@@ -115,8 +116,12 @@ class _Translation:
         parameters: list[Parameter],
         operator: Operator,
     ) -> None:
-        self._conversion, self._g, self._node = conversion, g, g.original_node
-        self._inputs, self._parameters, self._operator = inputs, parameters, operator
+        self._conversion = conversion
+        self._g = g
+        self._node = g.original_node
+        self._inputs = inputs
+        self._parameters = parameters
+        self._operator = operator
         self._b = TorchScriptBuilder(g, conversion, inputs)
 
     def stocks_or_ours(self, stock: Callable[[], Made]) -> Made:
@@ -141,7 +146,9 @@ class _Translation:
                 raise
             is_missing = isinstance(error, torch.onnx.errors.UnsupportedOperatorError)
             try:
-                return self._lower("stock has no translation" if is_missing else summarize(error))
+                if is_missing:
+                    return self._lower("stock has no translation")
+                return self._lower(summarize(error))
             except UnsupportedError as refusal:
                 add_note(error, f"symbolics: {refusal}")
             raise

@@ -24,7 +24,8 @@ _OWN_DTYPE = ("ConstantOfShape", "TopK")  # the others give that of their first 
 
 def infer(known: Knowledge, node: torch.Node) -> Facts | None:
     """What holds for every output of a new node, if there is a rule for its kind."""
-    kind, inputs = node.kind().removeprefix("onnx::"), facts.inputs_of(node)
+    kind = node.kind().removeprefix("onnx::")
+    inputs = facts.inputs_of(node)
     if kind == "SequenceAt":
         return tensor_lists.element_facts(known, inputs[0])
     if kind == "ConcatFromSequence":
@@ -109,7 +110,8 @@ def _broadcast_size(sizes: Sequence[int | None]) -> int | None:
 
 
 def _reshape(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
-    old, given = facts.shape_of(inputs[0]), known.ints(inputs[1])
+    old = facts.shape_of(inputs[0])
+    given = known.ints(inputs[1])
     if given is None:
         return None
     sizes = list(given)
@@ -124,7 +126,8 @@ def _rest(old: Shape | None, sizes: Sequence[int | None]) -> int | None:
     """The size that -1 stands for."""
     if old is None:
         return None
-    elements, others = _product(old), _product(sizes)
+    elements = _product(old)
+    others = _product(sizes)
     if elements is None or not others:
         return None
     return elements // abs(others)
@@ -146,7 +149,8 @@ def _elementwise(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) 
 
 
 def _tile(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
-    old, repeats = facts.shape_of(inputs[0]), known.ints(inputs[1])
+    old = facts.shape_of(inputs[0])
+    repeats = known.ints(inputs[1])
     if repeats is None:
         return _forget(old)
     if old is None:
@@ -161,7 +165,8 @@ def _pad(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape
     pads = known.ints(inputs[1])
     if pads is None or len(pads) != 2 * len(old):
         return _forget(old)
-    before, after = pads[: len(old)], pads[len(old) :]
+    before = pads[: len(old)]
+    after = pads[len(old) :]
     return tuple(map(_sum, zip(old, before, after)))
 
 
@@ -172,7 +177,9 @@ def _resize(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Sh
         return _forget(old)
     if len(inputs) == 4:
         sizes = known.ints(inputs[3])
-        return tuple(sizes) if sizes else _forget(old)
+        if sizes:
+            return tuple(sizes)
+        return _forget(old)
     scales = facts.constant(inputs[2])
     if not isinstance(scales, torch.Tensor):
         return _forget(old)
@@ -204,7 +211,8 @@ def _concat(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Sh
 
 
 def _conv(known: Knowledge, node: torch.Node, inputs: list[torch.Value]) -> Shape | None:
-    image, kernel = facts.shape_of(inputs[0]), facts.shape_of(inputs[1])
+    image = facts.shape_of(inputs[0])
+    kernel = facts.shape_of(inputs[1])
     if not kernel:
         return _forget(image)
     channels = kernel[0]

@@ -74,7 +74,8 @@ class Knowledge:
         return self._signs[value]
 
     def _follow_the_sign(self, value: torch.Value, depth: int) -> bool:
-        fixed, kind = self.fixed_ints(value), value.node().kind()
+        fixed = self.fixed_ints(value)
+        kind = value.node().kind()
         if fixed:
             return min(fixed) >= 0
         if kind in ("onnx::Shape", "onnx::Size"):
@@ -104,15 +105,20 @@ class Knowledge:
         if depth > _DEEPEST_WALK:
             return None
         node = value.node()
-        kind, inputs = node.kind(), facts.inputs_of(node)
+        kind = node.kind()
+        inputs = facts.inputs_of(node)
         if kind == "onnx::Constant":
             return _elements_of(facts.constant(value))
         if kind == "onnx::Shape" and not node.attributeNames():
             shape = facts.shape_of(inputs[0])
-            return None if shape is None else list(shape)
+            if shape is None:
+                return None
+            return list(shape)
         if kind == "onnx::Size":
             known = self.ints(inputs[0], depth)
-            return None if known is None else [len(known)]
+            if known is None:
+                return None
+            return [len(known)]
 
         own = facts.read(value)
         if (own.rank or 0) > 1:
@@ -188,5 +194,8 @@ def _computed(operation: Callable[[int, int], int | None], left: KnownInts, righ
         return None
     results: list[int | None] = []
     for x, y in zip(left, right):
-        results.append(None if x is None or y is None else operation(x, y))
+        if x is None or y is None:
+            results.append(None)
+        else:
+            results.append(operation(x, y))
     return results

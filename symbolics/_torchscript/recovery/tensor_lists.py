@@ -48,9 +48,11 @@ def count_pieces(known: Knowledge, sequence: torch.Value) -> int | None:
     if node.kind() != "onnx::SplitToSequence":
         return None
     if node.inputsSize() == 1:  # one piece for each position along the axis
-        shape, axis = facts.shape_of(node.inputsAt(0)), facts.attribute(node, "axis", 0)
+        shape = facts.shape_of(node.inputsAt(0))
+        axis = facts.attribute(node, "axis", 0)
     else:  # or for each of the given lengths
-        shape, axis = facts.shape_of(node.inputsAt(1)), 0
+        shape = facts.shape_of(node.inputsAt(1))
+        axis = 0
     if not shape:
         return None
     return shape[axis]
@@ -59,14 +61,17 @@ def count_pieces(known: Knowledge, sequence: torch.Value) -> int | None:
 def element_facts(known: Knowledge, sequence: torch.Value) -> Facts:
     """What holds for every tensor that a list may contain."""
     candidates: list[Facts] = []
-    pending, seen = [sequence], set()
+    pending = [sequence]
+    seen = set()
     while pending:
         value = pending.pop()
         if value in seen:
             continue
         seen.add(value)
         node = value.node()
-        kind, inputs, position = node.kind(), facts.inputs_of(node), value.offset()
+        kind = node.kind()
+        inputs = facts.inputs_of(node)
+        position = value.offset()
         if kind in ("prim::ListConstruct", "onnx::SequenceConstruct", "onnx::SequenceEmpty"):
             candidates += map(facts.read, inputs)
         elif kind == "onnx::SequenceInsert":
@@ -90,7 +95,8 @@ def element_facts(known: Knowledge, sequence: torch.Value) -> Facts:
 def _piece(split: torch.Node, whole: Facts) -> Facts:
     if not whole.shape:
         return whole
-    shape, axis = list(whole.shape), facts.attribute(split, "axis", 0)
+    shape = list(whole.shape)
+    axis = facts.attribute(split, "axis", 0)
     if facts.attribute(split, "keepdims", 1):
         shape[axis] = None
     elif split.inputsSize() == 1:

@@ -65,7 +65,8 @@ def _refuse_if_dropped(node: torch.Node, export: Export) -> None:
 
 def _keep_truncation(graph: torch.Graph, node: torch.Node) -> None:
     """`int(x)` is erased along with the number types, which leaves the fraction in place."""
-    number, tensor = node.inputsAt(0), private_torch.tensor_type(None, None)
+    number = node.inputsAt(0)
+    tensor = private_torch.tensor_type(None, None)
     if number.type().kind() in ("FloatType", "NumberType"):
         number = _insert_before(graph, node, "prim::NumToTensor", [number], tensor)
     elif not facts.is_tensor(number) or facts.read(number).dtype == torch.int64:

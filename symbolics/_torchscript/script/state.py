@@ -41,7 +41,8 @@ def _differs_once_used(model: torch.nn.Module, args: Sequence[object]) -> bool:
     # An example of zeros would hide the state, but the script may reject other values.
     for refill, other in ((like_an_image, unlike_the_example), (torch.clone, torch.clone)):
         with contextlib.suppress(Exception):
-            first, used = results(copy.deepcopy(model), refill), copy.deepcopy(model)
+            first = results(copy.deepcopy(model), refill)
+            used = copy.deepcopy(model)
             results(used, other)
             return not are_close(first, results(used, refill))
     return False

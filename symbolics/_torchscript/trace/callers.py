@@ -58,7 +58,8 @@ def is_inside_a_function_with_a_symbolic() -> bool:
 def variable_name(tensor: torch.Tensor) -> str:
     """The tracer names inputs after the variables of the second frame from the inside. Ours must not count."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)) if not _is_in_between(frame.f_code))
-    innermost, second = next(frames), next(frames)
+    innermost = next(frames)
+    second = next(frames)
     if second.f_code is innermost.f_code:  # a function of torch.nn.functional, which the mode has called once more
         second = next(frames)
     name = next((name for name, value in second.f_locals.items() if value is tensor), "")

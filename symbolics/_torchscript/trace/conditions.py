@@ -15,7 +15,8 @@ class TracedCondition:
     """`kept` collects the values that must outlive the trace."""
 
     def __init__(self, trace: OpenTrace, tensor: torch.Tensor, kept: dict[int, torch.Value]) -> None:
-        self._trace, self._kept = trace, kept
+        self._trace = trace
+        self._kept = kept
         with private_torch.not_tracing():
             self._answer = bool(tensor)
         scalar = tensor.reshape(()) if tensor.dim() else tensor
@@ -39,7 +40,9 @@ class TracedCondition:
             sources = self._trace.lineage.sources(self._value)
             if DATA not in sources:
                 try:
-                    return size_conditions.read_condition(self._trace, self._value) if sources else None
+                    if not sources:
+                        return None
+                    return size_conditions.read_condition(self._trace, self._value)
                 except size_conditions.NoArithmetic:
                     if all(size_conditions.is_static(self._trace, size) for size in sources):
                         return None
@@ -51,5 +54,6 @@ def has_the_value(tensor: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
     with private_torch.not_tracing():
         count = value.numel()
     if value.dim():
-        tensor, value = tensor.reshape(count), value.flatten()
+        tensor = tensor.reshape(count)
+        value = value.flatten()
     return (tensor == value).all()

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 
 def _as_tensor(number: torch.Tensor | int) -> torch.Tensor:
-    return number if isinstance(number, torch.Tensor) else torch.full((), number)
+    if isinstance(number, torch.Tensor):
+        return number
+    return torch.full((), number)
 
 
 def _larger(first: torch.Tensor | int, second: torch.Tensor | int) -> torch.Tensor:
@@ -88,8 +90,11 @@ def traced_expression(expression: sympy.Basic, values: Mapping[sympy.Symbol, tor
         return int(expression)
     if expression.is_Float:
         return float(expression)
-    name, operands = type(expression).__name__, [traced_expression(each, values) for each in expression.args]
-    return _CONVERSIONS[name](*operands) if name in _CONVERSIONS else functools.reduce(_EXPRESSIONS[name], operands)
+    name = type(expression).__name__
+    operands = [traced_expression(each, values) for each in expression.args]
+    if name in _CONVERSIONS:
+        return _CONVERSIONS[name](*operands)
+    return functools.reduce(_EXPRESSIONS[name], operands)
 
 
 class TracedInterpreter(torch.fx.Interpreter):
@@ -109,7 +114,8 @@ class TracedInterpreter(torch.fx.Interpreter):
         }
 
     def run_node(self, node: torch.fx.Node) -> Any:
-        result, expected = super().run_node(node), node.meta.get("val")
+        result = super().run_node(node)
+        expected = node.meta.get("val")
         # A tensor in the place of a number may have promoted the result.
         is_promoted = isinstance(expected, torch.Tensor) and result.dtype != expected.dtype
         return result.to(expected.dtype) if is_promoted else result  # type: ignore[union-attr]
@@ -120,4 +126,6 @@ class TracedInterpreter(torch.fx.Interpreter):
         name = name_of(target)
         if name in _READS:
             return _READS[name](*args)
-        return None if name.startswith(_CHECKS) else self._run_operator(Call(target, args, kwargs))
+        if name.startswith(_CHECKS):
+            return None
+        return self._run_operator(Call(target, args, kwargs))

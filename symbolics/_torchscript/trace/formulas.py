@@ -43,8 +43,12 @@ class TracedFormulas:
     """`used` collects those that have run."""
 
     def __init__(self, watcher: Watcher, run: Run, fallbacks: Fallbacks, used: set[Formula]) -> None:
-        self._watcher, self._run, self._fallbacks, self._used = watcher, run, fallbacks, used
-        self._users, self._ours = users_formulas(), our_formulas(TORCHSCRIPT)
+        self._watcher = watcher
+        self._run = run
+        self._fallbacks = fallbacks
+        self._used = used
+        self._users = users_formulas()
+        self._ours = our_formulas(TORCHSCRIPT)
         self._open_calls: list[Call] = []  # from the outside in
 
     def in_force(self) -> contextlib.AbstractContextManager[None]:
@@ -80,7 +84,9 @@ class TracedFormulas:
                 return self._watcher.functions.trace(call.run)
         if chosen is None:
             is_alias = is_traced and aliases.first_name(call.name)
-            return aliases.run_under_first_name(call) if is_alias else call.run()
+            if is_alias:
+                return aliases.run_under_first_name(call)
+            return call.run()
         if not isinstance(call.target, Overload):
             return self._watcher.functions.trace(lambda: self._apply(call, *chosen))
         with self._watcher.unwatched():
@@ -92,7 +98,9 @@ class TracedFormulas:
         self._fallbacks.origins.setdefault(call.name, self._open_calls[0].name.removesuffix("_"))
         with interception.leaving_alone(call.target):
             chosen = self._choose(call)
-            return self._apply(call, *chosen) if chosen else operator_calls.run_linked(call)
+            if chosen:
+                return self._apply(call, *chosen)
+            return operator_calls.run_linked(call)
 
     def _choose(self, call: Call) -> tuple[Formula | None, str] | None:
         """The formula, or None for torch's own, and the reason. None if the operator stays."""
@@ -109,7 +117,9 @@ class TracedFormulas:
             return None
         if formula and not formula.fault:
             return formula, _NO_TRANSLATION
-        return (None, _FROM_TORCH) if decompositions.can_serve(cast(Overload, call.target)) else None
+        if not decompositions.can_serve(cast(Overload, call.target)):
+            return None
+        return (None, _FROM_TORCH)
 
     def _formula_for(self, call: Call) -> Formula | None:
         return self._users.get(call.target) or self._ours.get(call.target)
@@ -126,7 +136,10 @@ class TracedFormulas:
         where = place.where
         self._watcher.sized_calls.replaced_calls += 1
         with self._inside(call):
-            result = self._by_formula(formula, call) if formula else self._by_decomposition(call, where)
+            if formula:
+                result = self._by_formula(formula, call)
+            else:
+                result = self._by_decomposition(call, where)
             if result is NotImplemented:  # the operator stays, and the exporter will name it
                 return operator_calls.run_linked(call)
         if not self._open_calls or call.target in self._users:
@@ -154,10 +167,13 @@ class TracedFormulas:
         except Exception as error:
             logging.getLogger("symbolics").debug("torch's formula for %s is not used: %r", call.name, error)
             return NotImplemented
-        return result if pure_call is call else call.args[0].copy_(result)
+        if pure_call is call:
+            return result
+        return call.args[0].copy_(result)
 
     def _trace_decomposition(self, call: Call, where: str) -> Any:
-        leaves, plain = call.leaves(), operator_calls.with_plain_numbers(call)
+        leaves = call.leaves()
+        plain = operator_calls.with_plain_numbers(call)
         numbers = {slot: each for slot, each in _numbers_of(leaves, plain.leaves()) if self._watcher.changes(each)}
         decomposition = self._decomposition_of(plain, list(numbers))
         if decomposition is None:

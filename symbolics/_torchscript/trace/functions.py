@@ -56,7 +56,9 @@ class ReplacedFunctions:
         """Once nothing will look at them again."""
         self.relink_results()
         for each in self._replaced:
-            unpacking = each.node.output().uses()[0].user if each.is_tuple else None
+            unpacking = None
+            if each.is_tuple:
+                unpacking = each.node.output().uses()[0].user
             for old, new in zip(facts.outputs_of(unpacking or each.node), each.values):
                 if new is not None:
                     old.replaceAllUsesWith(new)

@@ -43,7 +43,9 @@ def _arithmetic(function: Callable[..., object], is_reflected: bool = False) -> 
     def method(self: Number, other: object) -> object:
         if not isinstance(other, (int, float)):
             return NotImplemented
-        return self.apply(function, *((other, self) if is_reflected else (self, other)))
+        if is_reflected:
+            return self.apply(function, other, self)
+        return self.apply(function, self, other)
 
     return method
 
@@ -59,7 +61,9 @@ class Number(StandIn):
     plain: _Plain
 
     def __init__(self, plain: _Plain, tensor: torch.Tensor, tracer: Tracer) -> None:
-        self.plain, self.tensor, self._tracer = plain, tensor, tracer
+        self.plain = plain
+        self.tensor = tensor
+        self._tracer = tracer
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -72,7 +76,9 @@ class Number(StandIn):
         with self._tracer.unwatched():
             taken = self._tracer.lose(self.tensor, name)
             with private_torch.not_tracing():
-                return self.plain if taken is self.tensor else type(self.plain)(taken)
+                if taken is self.tensor:
+                    return self.plain
+                return type(self.plain)(taken)
 
     def apply(self, function: Callable[..., object], *operands: object) -> object:
         plains = [each.plain if type(each) is Number else each for each in operands]
@@ -90,7 +96,9 @@ class Number(StandIn):
 
     def _as_text(self) -> _Plain:
         """A whole number's text may pick a layer. That of a float is for people."""
-        return self.plain if isinstance(self.plain, float) else self.leave("str")
+        if isinstance(self.plain, float):
+            return self.plain
+        return self.leave("str")
 
     def __format__(self, spec: str) -> str:
         return format(self._as_text(), spec)
@@ -114,7 +122,9 @@ class Number(StandIn):
         return self._rounded(math.floor, torch.floor)
 
     def __round__(self, digits: int | None = None) -> object:
-        return self._rounded(round, torch.round) if digits is None else round(self.leave("round"), digits)
+        if digits is None:
+            return self._rounded(round, torch.round)
+        return round(self.leave("round"), digits)
 
     def mapped(self, plain: Callable[[float], float], traced: Callable[[torch.Tensor], torch.Tensor]) -> object:
         """By a function of `math`, and its twin in torch."""
@@ -124,7 +134,9 @@ class Number(StandIn):
 
     def _rounded(self, plain: Callable[[float], int], traced: Callable[[torch.Tensor], torch.Tensor]) -> object:
         if isinstance(self.plain, int) or not self._tracer.is_open:
-            return self if self._tracer.is_open else plain(self.plain)
+            if self._tracer.is_open:
+                return self
+            return plain(self.plain)
         return Number(plain(self.plain), traced(self.tensor).long(), self._tracer)
 
     def __pos__(self) -> object:
@@ -150,17 +162,27 @@ class Number(StandIn):
         args, kwargs = replace_numbers((args, kwargs or {}), lambda number: number.leave("item"))
         return function(*args, **kwargs)
 
-    __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
-    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)
-    __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, True)
-    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, True)
-    __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, True)
-    __truediv__, __rtruediv__ = _arithmetic(operator.truediv), _arithmetic(operator.truediv, True)
-    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv), _arithmetic(operator.floordiv, True)
-    __lt__, __le__ = _arithmetic(operator.lt), _arithmetic(operator.le)
-    __gt__, __ge__ = _arithmetic(operator.gt), _arithmetic(operator.ge)
+    __add__ = _arithmetic(operator.add)
+    __radd__ = _arithmetic(operator.add, True)
+    __sub__ = _arithmetic(operator.sub)
+    __rsub__ = _arithmetic(operator.sub, True)
+    __mul__ = _arithmetic(operator.mul)
+    __rmul__ = _arithmetic(operator.mul, True)
+    __mod__ = _arithmetic(operator.mod)
+    __rmod__ = _arithmetic(operator.mod, True)
+    __pow__ = _arithmetic(operator.pow)
+    __rpow__ = _arithmetic(operator.pow, True)
+    __truediv__ = _arithmetic(operator.truediv)
+    __rtruediv__ = _arithmetic(operator.truediv, True)
+    __floordiv__ = _arithmetic(operator.floordiv)
+    __rfloordiv__ = _arithmetic(operator.floordiv, True)
+    __lt__ = _arithmetic(operator.lt)
+    __le__ = _arithmetic(operator.le)
+    __gt__ = _arithmetic(operator.gt)
+    __ge__ = _arithmetic(operator.ge)
     __eq__, __ne__ = _arithmetic(operator.eq), _arithmetic(operator.ne)  # type: ignore[assignment]
-    __int__, __float__ = _conversion(int, "int"), _conversion(float, "float")
+    __int__ = _conversion(int, "int")
+    __float__ = _conversion(float, "float")
     __index__ = _conversion(operator.index, "__index__")
     __hash__ = _conversion(hash, "hash")  # type: ignore[assignment]
 
@@ -178,7 +200,9 @@ def rounding_as_items(tracer: Tracer) -> Iterator[None]:
 
 def _rounded_item(tensor: torch.Tensor, tracer: Tracer, rounded: Callable[[torch.Tensor], torch.Tensor]) -> object:
     tensor = tracer.as_in_python(tensor)
-    return (rounded(tensor) if tensor.is_floating_point() else tensor).long().item()
+    if tensor.is_floating_point():
+        tensor = rounded(tensor)
+    return tensor.long().item()
 
 
 def replace_numbers(given: _Nested, replacement: Callable[[Number], object]) -> _Nested:
@@ -202,7 +226,9 @@ def as_argument(number: Number, arguments: Sequence[object]) -> torch.Tensor:
     """A tensor that leads to the dtype which the plain number would lead to."""
     lead = next((each for each in arguments if isinstance(each, torch.Tensor)), None)
     if isinstance(number.plain, float):
-        return number.tensor.to(torch.get_default_dtype() if lead is None else torch.result_type(lead, 1.0))
+        if lead is None:
+            return number.tensor.to(torch.get_default_dtype())
+        return number.tensor.to(torch.result_type(lead, 1.0))
     if lead is not None and lead.dim() == 0 and not lead.is_floating_point():
         return number.tensor.to(torch.result_type(lead, 1))
     return number.tensor.long()

@@ -24,7 +24,8 @@ _PASS_ON_VIEWS = ("prim::ListUnpack", "prim::TupleUnpack")
 
 class OpenTrace:
     def __init__(self, graph: torch.Graph, inputs: Inputs) -> None:
-        self.graph, self._inputs = graph, inputs
+        self.graph = graph
+        self._inputs = inputs
         self._last_probed: torch.Node | None = None
         self._recorded = 0
         self._draw_numbers = itertools.count()
@@ -60,7 +61,9 @@ class OpenTrace:
 
     def sources(self, tensor: torch.Tensor) -> frozenset[Hashable]:
         value = private_torch.traced_value(tensor)
-        return frozenset() if value is None else self.lineage.sources(value)
+        if value is None:
+            return frozenset()
+        return self.lineage.sources(value)
 
     @functools.cached_property
     def _probe(self) -> Probe:
@@ -75,20 +78,30 @@ class OpenTrace:
         return lineage
 
     def _record(self, step: Step) -> None:
-        node, kind, inputs, outputs = step.node, step.kind, step.inputs, step.outputs
+        node = step.node
+        kind = step.kind
+        inputs = step.inputs
+        outputs = step.outputs
         if kind == "prim::Constant":  # most nodes are
             self._lineage.record_constant(functools.partial(_described, node, None), outputs[0])
             return
         draws = kind.startswith(_OPAQUE) or step.draws
-        describe = functools.partial(_described, node, next(self._draw_numbers) if draws else None)
+        draw_number = next(self._draw_numbers) if draws else None
+        describe = functools.partial(_described, node, draw_number)
         sources: list[Hashable] = [DATA] if draws else []
         shapes_only = []
         if kind in facts.READS_NO_ELEMENTS or kind.endswith("_like") or kind.startswith("aten::new_"):
             shapes_only = inputs[:1]
             if inputs[0] in self._probe.from_sizes and not kind.startswith(("aten::new_", "prim::")):
-                sources.append(outputs[0] if kind in facts.READS_NO_ELEMENTS else DATA)
+                if kind in facts.READS_NO_ELEMENTS:
+                    sources.append(outputs[0])
+                else:
+                    sources.append(DATA)
         is_on_tensors = kind.startswith("aten::") and kind not in _GIVE_NUMBERS
-        written = [inputs[position] for position in private_torch.written_positions(node)] if is_on_tensors else []
+        if is_on_tensors:
+            written = [inputs[position] for position in private_torch.written_positions(node)]
+        else:
+            written = []
         is_view = kind in _PASS_ON_VIEWS or (is_on_tensors and private_torch.returns_a_view(node))
         viewed = inputs[0] if is_view else next(iter(written), None)
         self._lineage.record(

@@ -28,13 +28,19 @@ class _Recorded(Exception):
 
 def with_traced_numbers(call: Call, spelled: tuple[Sequence[Any], Mapping[str, Any]] | None) -> Call:
     """The call as the model has meant it. `spelled` are the arguments of the Python function of the same name."""
-    schema, given = aten.schema_of(call.target), call.named
-    traced = _as_recorded(call) if schema.name.startswith("aten::") else {}
+    schema = aten.schema_of(call.target)
+    given = call.named
+    if schema.name.startswith("aten::"):
+        traced = _as_recorded(call)
+    else:
+        traced = {}
     if spelled:
         args, kwargs = spelled
         by_name = {**dict(zip(given, args)), **kwargs}
         traced.update({name: each for name, each in by_name.items() if _stands_for(each, given.get(name))})
-    return _with_named(call, {**given, **traced}) if traced else call
+    if not traced:
+        return call
+    return _with_named(call, {**given, **traced})
 
 
 def with_plain_numbers(call: Call) -> Call:
@@ -73,7 +79,8 @@ def _numeric_parameters(call: Call) -> list[str]:
 
 
 def _with_named(call: Call, named: Mapping[str, Any]) -> Call:
-    parameters, before = aten.schema_of(call.target).arguments, call.named
+    parameters = aten.schema_of(call.target).arguments
+    before = call.named
     args = [named[each.name] for each in parameters if not each.kwarg_only]
     # A default such as that of `dtype` is a bare code, which the operator would not take.
     passed = [each.name for each in parameters if each.name in call.kwargs or named[each.name] is not before[each.name]]
@@ -84,7 +91,9 @@ def _with_named(call: Call, named: Mapping[str, Any]) -> Call:
 def _plain(given: object) -> object:
     if isinstance(given, (list, tuple)):
         return [_plain(each) for each in given]
-    return given.item() if is_number(given) else given
+    if not is_number(given):
+        return given
+    return given.item()
 
 
 def _stands_for(spelled: object, received: object) -> bool:
@@ -105,7 +114,8 @@ def _link(node: torch.Node, position: int, given: object) -> None:
     elif is_number(given):
         type_ = node.inputsAt(position).type()
         if node.kind() != "prim::ListConstruct" and _takes_a_scalar(node, position):
-            conversion, type_ = _CONVERSIONS["Scalar"], torch._C.NumberType.get()
+            conversion = _CONVERSIONS["Scalar"]
+            type_ = torch._C.NumberType.get()
         else:
             conversion = _CONVERSIONS[str(type_)]
         graph = private_torch.graph_being_traced()
@@ -133,8 +143,12 @@ def _as_recorded(call: Call) -> dict[str, Any]:
     node = graph.insertPoint().prev()
     if node is start or not node.kind().startswith("aten::") or node.outputsSize():
         return {}
-    names = private_torch.argument_names(node) if node.kind() != call.name else list(call.named)
-    recorded, given = dict(zip(names, facts.inputs_of(node))), call.named
+    if node.kind() != call.name:
+        names = private_torch.argument_names(node)
+    else:
+        names = list(call.named)
+    recorded = dict(zip(names, facts.inputs_of(node)))
+    given = call.named
     node.destroy()
     traced = {name: _traced(given[name], recorded[name]) for name in _numeric_parameters(call) if name in recorded}
     return {name: each for name, each in traced.items() if numbers_in(each)}

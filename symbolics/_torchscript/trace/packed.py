@@ -13,9 +13,13 @@ def without_the_default_length(args: Sequence[object]) -> Sequence[object]:
     """For `_pad_packed_sequence`. The default is the size of `batch_sizes`, which the exporter makes another tensor."""
     if len(args) != 5 or not isinstance(batch_sizes := args[1], torch.Tensor):
         return args
-    value = private_torch.traced_value(args[4]) if isinstance(args[4], torch.Tensor) else None
+    value = None
+    if isinstance(args[4], torch.Tensor):
+        value = private_torch.traced_value(args[4])
     if value is None or value.node().kind() != "prim::NumToTensor":
         return args
     size = value.node().input().node()
     is_the_default = size.kind() == "aten::size" and size.inputsAt(0) is private_torch.traced_value(batch_sizes)
-    return (*args[:4], 0) if is_the_default else args
+    if not is_the_default:
+        return args
+    return (*args[:4], 0)

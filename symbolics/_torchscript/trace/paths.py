@@ -55,7 +55,8 @@ class Trace:
 
     def keeping(self, numbers: Collection[int]) -> Graph:
         """For the exporter, which takes the graph apart. These conditions come last, and the others are dropped."""
-        graph, conditions = self.captured.graph, self.condition_numbers
+        graph = self.captured.graph
+        conditions = self.condition_numbers
         if numbers:
             assert self.identity  # the last chance to compute it
         for number, raw in zip(conditions, list(graph.outputs())):
@@ -66,7 +67,9 @@ class Trace:
         if conditions:
             private_torch.remove_dead_nodes(graph)
         results = self.captured.results, *(torch.tensor(True) for _ in numbers)
-        return self.captured._replace(results=results) if numbers else self.captured
+        if not numbers:
+            return self.captured
+        return self.captured._replace(results=results)
 
 
 def find_paths(
@@ -85,7 +88,8 @@ def find_paths(
         with tracing.watched(model, resized, inputs, run, options) as conditions:
             graph = Graph(*capture(resized))
         # With its history, a result would keep every activation of its path alive.
-        graph = graph if run.is_example else graph._replace(results=_mapped(torch.Tensor.detach, graph.results))
+        if not run.is_example:
+            graph = graph._replace(results=_mapped(torch.Tensor.detach, graph.results))
         return Trace(graph, inputs, list(conditions))
 
     def call_on(input_for: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[], object]:
@@ -112,7 +116,9 @@ def _mapped(function: Callable[[torch.Tensor], torch.Tensor], nested: _Nested) -
         if isinstance(item, dict):
             return {key: rebuilt(each) for key, each in item.items()}
         if isinstance(item, (list, tuple)):
-            return (list if isinstance(item, list) else tuple)(map(rebuilt, item))
+            if isinstance(item, list):
+                return list(map(rebuilt, item))
+            return tuple(map(rebuilt, item))
         return made.get(id(item), item)
 
     return rebuilt(nested)  # type: ignore[return-value]
@@ -123,7 +129,9 @@ def _form(results: object) -> Hashable:
         return tuple((key, _form(each)) for key, each in results.items())
     if isinstance(results, (list, tuple)):
         return tuple(map(_form, results))
-    return results.dtype if isinstance(results, torch.Tensor) else type(results).__name__
+    if isinstance(results, torch.Tensor):
+        return results.dtype
+    return type(results).__name__
 
 
 def path_file(

@@ -33,25 +33,32 @@ class Cut:
         if self.has_a_given_count:
             return self.length
         length = torch.maximum(self.length, torch.tensor(1))  # an empty axis is one piece
-        return _divided_up(length, self.piece_size if self.chunks is None else _divided_up(length, self.chunks))
+        if self.chunks is None:
+            return _divided_up(length, self.piece_size)
+        return _divided_up(length, _divided_up(length, self.chunks))
 
     def with_other_count(self, pieces: Sequence[torch.Tensor], count: int) -> tuple[torch.Tensor, ...]:
         """For a run that shows whether the count matters. One more piece is enough for that."""
         if count <= len(pieces):
             return tuple(pieces[: max(count, 0)])
-        return *pieces, pieces[-1].clone() if pieces else self.whole.sum(self.dim).to(self.whole.dtype)
+        if pieces:
+            return *pieces, pieces[-1].clone()
+        return *pieces, self.whole.sum(self.dim).to(self.whole.dtype)
 
 
 def cut_of(name: str, arguments: calls.Arguments | None) -> Cut | None:
     """None where the caller has listed the pieces."""
     if arguments is None or isinstance(arguments.get("split_size"), (list, tuple)):
         return None
-    whole, dim = arguments["input"], arguments.get("dim", 0)
+    whole = arguments["input"]
+    dim = arguments.get("dim", 0)
     if not isinstance(dim, int):
         return None
     if name == "tensor_split":
         count = next(each for key, each in arguments.items() if key not in ("input", "dim"))
-        return Cut(whole, dim, count, None, None) if isinstance(count, torch.Tensor) and count.dim() == 0 else None
+        if isinstance(count, torch.Tensor) and count.dim() == 0:
+            return Cut(whole, dim, count, None, None)
+        return None
     return Cut(whole, dim, whole.size(dim), arguments.get("split_size"), arguments.get("chunks"))
 
 

@@ -18,6 +18,13 @@ def reads_the_rank(function: object, args: Sequence[object], kwargs: object) -> 
 
 
 def squeezed_sizes(arguments: calls.Arguments) -> list[torch.Tensor]:
-    x, dim = arguments["input"], arguments.get("dim")
-    axes = range(x.dim()) if dim is None else dim if isinstance(dim, (list, tuple)) else [dim]
+    x = arguments["input"]
+    dim = arguments.get("dim")
+    axes: Sequence[object]
+    if dim is None:
+        axes = range(x.dim())
+    elif isinstance(dim, (list, tuple)):
+        axes = dim
+    else:
+        axes = [dim]
     return [x.size(axis) for axis in axes if x.dim() and isinstance(axis, int)]

@@ -82,7 +82,8 @@ class _Step:
 
 def is_plainly_static(trace: OpenTrace, raw: torch.Value) -> bool:
     """Whether a number is arithmetic on static sizes. Most are, and this spares them the lineage."""
-    pending, seen = [raw], set[torch.Value]()
+    pending = [raw]
+    seen = set[torch.Value]()
     while pending:
         value = pending.pop()
         name = value.node().kind().partition("::")[2]
@@ -117,7 +118,9 @@ def read_condition(trace: OpenTrace, raw: torch.Value) -> OnSizes | None:
 
     def holds(sizes: Sizes) -> bool | None:
         value = _values(steps, sizes)[last]
-        return None if value is None else bool(value)
+        if value is None:
+            return None
+        return bool(value)
 
     constants = [step.compute({}) for step in steps if not step.operands and not step.axes]
     literals = {int(each) for each in constants if isinstance(each, (int, float)) and math.isfinite(each)}
@@ -127,7 +130,8 @@ def read_condition(trace: OpenTrace, raw: torch.Value) -> OnSizes | None:
 
 def _steps(trace: OpenTrace, condition: torch.Value) -> list[_Step]:
     """Each after its operands."""
-    lineage, probe = trace.lineage, trace.probe
+    lineage = trace.lineage
+    probe = trace.probe
     made: dict[torch.Value, _Step] = {}
     pending = [condition]
     while pending:
@@ -158,7 +162,8 @@ def _steps(trace: OpenTrace, condition: torch.Value) -> list[_Step]:
 
 def _as_arithmetic(node: torch.Node) -> tuple[str, list[torch.Value]]:
     """What a node does to numbers, and to which."""
-    name, inputs = node.kind().partition("::")[2].strip("_"), facts.inputs_of(node)
+    name = node.kind().partition("::")[2].strip("_")
+    inputs = facts.inputs_of(node)
     if name in _UNCHANGING or (name == "to" and _is_widening(node)):
         return _SAME, inputs[:1]
     if name == "to" and facts.read(node.output()).dtype == torch.int64:
@@ -167,7 +172,8 @@ def _as_arithmetic(node: torch.Node) -> tuple[str, list[torch.Value]]:
 
 
 def _is_widening(cast: torch.Node) -> bool:
-    before, after = facts.read(cast.inputsAt(0)).dtype, facts.read(cast.output()).dtype
+    before = facts.read(cast.inputsAt(0)).dtype
+    after = facts.read(cast.output()).dtype
     return before in _WIDE_TYPES and after in _WIDE_TYPES[_WIDE_TYPES.index(before) :]
 
 

@@ -59,7 +59,8 @@ def is_size(given: object) -> bool:
 
 def _is_made_of_sizes(value: torch.Value) -> bool:
     """And of constants, but of no input's elements."""
-    pending, seen = [value.node()], set()
+    pending = [value.node()]
+    seen = set()
     while pending:
         node = pending.pop()
         if node.kind() == "prim::Param":
@@ -94,7 +95,8 @@ class SizedCalls:
     """Makes the calls whose arguments hold tensors of rank 0, and notes in `losses` what the tracer loses of those."""
 
     def __init__(self, losses: Losses, has_float64: bool) -> None:
-        self._losses, self._has_float64 = losses, has_float64
+        self._losses = losses
+        self._has_float64 = has_float64
         self.replaced_calls = 0  # by a formula
         self._in_float64: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # by the id of the first, its float32 twin
 
@@ -130,7 +132,8 @@ class SizedCalls:
         result = call.run()
         values = list(_by_traced_value(numbers_in(data)))
         stacked = _stacked(data, result)
-        old, new = private_torch.value_of(result), private_torch.value_of(stacked)
+        old = private_torch.value_of(result)
+        new = private_torch.value_of(stacked)
         self._losses.found.append(Loss(values, "aten::tensor", call.place(), lambda: old.replaceAllUsesWith(new)))
         return result
 
@@ -151,7 +154,10 @@ class SizedCalls:
         """A number is lost if the call has added no use of it to the graph."""
         numbers = _by_traced_value(_numbers_among_the_arguments(call))
         uses_before = {value: len(value.uses()) for value in numbers}
-        linkable = call.named() if _LINKABLE.fullmatch(call.name) else {}
+        if _LINKABLE.fullmatch(call.name):
+            linkable = call.named()
+        else:
+            linkable = {}
         replaced_before = self.replaced_calls
         result = _run(_with_plain_windows(call, linkable))
         if self._is_arithmetic_on_sizes(call, result):
@@ -160,7 +166,10 @@ class SizedCalls:
                 return wide
             self._in_float64[id(result)] = result, wide
 
-        first = result[0] if isinstance(result, (list, tuple)) and result else result
+        if isinstance(result, (list, tuple)) and result:
+            first = result[0]
+        else:
+            first = result
         if not isinstance(first, torch.Tensor) or call.name == "to":
             return result
         linked: set[torch.Value] = set()
@@ -240,7 +249,10 @@ def _lost_in(recorded: torch.Value, given: object) -> dict[int, torch.Value]:
     slots = [recorded]
     if recorded.node().kind() == "prim::ListConstruct":
         slots = facts.inputs_of(recorded.node())
-    items = given if isinstance(given, (list, tuple)) else [given]
+    if isinstance(given, (list, tuple)):
+        items = given
+    else:
+        items = [given]
     lost = {}
     for slot, (own, item) in enumerate(zip(slots, itertools.cycle(items))):
         if is_number(item) and own.node().kind() == "prim::Constant":
@@ -254,7 +266,10 @@ def _stacked(item: object, like: torch.Tensor) -> torch.Tensor:
     """Nested lists of numbers, as one traced tensor."""
     if isinstance(item, (list, tuple)):
         return torch.stack([_stacked(each, like) for each in item])
-    number = item if is_number(item) else torch.tensor(item, dtype=like.dtype)
+    if is_number(item):
+        number = item
+    else:
+        number = torch.tensor(item, dtype=like.dtype)
     return number.to(like.device, like.dtype)
 
 

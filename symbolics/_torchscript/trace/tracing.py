@@ -49,7 +49,8 @@ def watched(
     model: torch.nn.Module, args: Sequence[object], inputs: probe.Inputs, run: Run, options: Options
 ) -> Iterator[Mapping[int, torch.Value]]:
     """Gives the conditions that the run keeps. They become the graph's first outputs."""
-    watcher, depth = Watcher(run, options.export), 0
+    watcher = Watcher(run, options.export)
+    depth = 0
     real_parts = RealParts(watcher, private_torch.not_tracing)
 
     def before(_: torch.nn.Module, traced: object) -> None:

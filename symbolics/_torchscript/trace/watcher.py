@@ -43,8 +43,10 @@ class Watcher(torch.overrides.TorchFunctionMode):
 
     def __init__(self, run: Run, export: Export) -> None:
         super().__init__()
-        settings, self._generators = export.settings, export.generators
-        self._run, self._has_linked = run, False
+        settings = export.settings
+        self._generators = export.generators
+        self._run = run
+        self._has_linked = False
         self.widest_float = settings.widest_float
         self.is_open = False  # while the model runs
         self.failed_at = "the model"  # the place of the last call that has raised
@@ -58,7 +60,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._data_reads: list[tuple[torch.Tensor, torch.Value]] = []  # of stored tensors, each with its `detach`
 
     def open(self, trace: OpenTrace, has_float64: bool) -> None:
-        self.trace, self.losses = trace, Losses(trace.graph)
+        self.trace = trace
+        self.losses = Losses(trace.graph)
         self.sized_calls = SizedCalls(self.losses, has_float64)
         self.is_open = True
 
@@ -83,7 +86,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
     @contextlib.contextmanager
     def unwatched(self) -> Iterator[None]:
         """For calls of our own, which are still traced."""
-        was_open, self.is_open = self.is_open, False
+        was_open = self.is_open
+        self.is_open = False
         try:
             with self.unseen():
                 yield
@@ -102,7 +106,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def spelled_call(self, operator: str) -> tuple[Sequence[Any], Mapping[str, Any]] | None:
         """The arguments of the call being watched, if its function has the name of this operator."""
         name, args, kwargs = self._last_call
-        return (args, kwargs) if name.partition(".")[0] == operator.partition("::")[2] else None
+        if name.partition(".")[0] == operator.partition("::")[2]:
+            return (args, kwargs)
+        return None
 
     def new_tensor(self, original: Callable[..., torch.Tensor], cls: type, *args: Any, **kwargs: Any) -> torch.Tensor:
         """`torch.Tensor(n, 3)`, which older versions cannot make under a dispatch mode."""
@@ -252,7 +258,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
             taken = self.lose(count, name)
             with private_torch.not_tracing():
                 other_count = int(taken)
-            return result if taken is count else cut.with_other_count(result, other_count)
+            if taken is count:
+                return result
+            return cut.with_other_count(result, other_count)
         place = callers.place_in_the_model()
         assumption = Assumption(
             TracedCondition(self.trace, count == len(result), self.conditions),
@@ -291,7 +299,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._run.note_linked_number()
         with private_torch.not_tracing():
             plain = tensor.item()
-        return Number(plain, (tensor.reshape(()) if tensor.dim() else tensor).detach().clone(), self)
+        scalar = tensor.reshape(()) if tensor.dim() else tensor
+        return Number(plain, scalar.detach().clone(), self)
 
     def _length(self, tensor: torch.Tensor) -> object:
         size = cast(torch.Tensor, tensor.size(0))  # in a trace
@@ -315,14 +324,16 @@ class Watcher(torch.overrides.TorchFunctionMode):
 
     def _hangs_on_data(self, tensor: torch.Tensor) -> bool:
         """Also through a count, such as that of the elements under a mask."""
-        sources, probe = self.trace.sources(tensor), self.trace.probe
+        sources = self.trace.sources(tensor)
+        probe = self.trace.probe
         if DATA in sources:
             return True
         return any(probe.number_at(cast(torch.Value, size), probe.sizes) is None for size in sources)
 
     def _get_data(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tracer would take it for a constant, whatever is written to it."""
-        data, raw = tensor.detach(), private_torch.traced_value(tensor)
+        data = tensor.detach()
+        raw = private_torch.traced_value(tensor)
         if raw is not None and raw.node().kind() == "prim::Param" and not self.changes(tensor):
             self._data_reads.append((tensor, private_torch.value_of(data)))
         return data

@@ -53,7 +53,9 @@ class UsersCall:
         has_objects = not facts.is_traceable((self.args, self.kwargs))
         # The exporter silently drops a keyword that goes to `**kwargs`.
         would_lose_keywords = not self.kwargs.keys() <= self._signature.parameters.keys()
-        return Way.AS_CALLED if has_objects or would_lose_keywords else Way.STOCKS
+        if has_objects or would_lose_keywords:
+            return Way.AS_CALLED
+        return Way.STOCKS
 
     def way_after(self, failed: Way, has_failed_to_trace: bool) -> Way | None:
         numbers = _numbers_in((self.args, self.kwargs))
@@ -75,7 +77,10 @@ class UsersCall:
 
     def _split(self, given: object) -> tuple[tuple, dict[str, object]]:
         """A dict at the end holds keywords, which are put in the order of the signature."""
-        args = tuple(given) if isinstance(given, tuple) else (given,)
+        if isinstance(given, tuple):
+            args = tuple(given)
+        else:
+            args = (given,)
         if not args or not isinstance(args[-1], dict):
             return args, {}
         try:
@@ -101,7 +106,10 @@ class TracedCall:
         if len(names) > len(self._leaves):  # so they count the flags too
             names = [name for name, each in zip(names, stocks) if not isinstance(each.item, constants)]
         has_own_names = any(self._call.packs.values()) or bool(users.kwargs)
-        self.input_names = self._call.input_names(self._leaves, names) if has_own_names else list(names)
+        if has_own_names:
+            self.input_names = self._call.input_names(self._leaves, names)
+        else:
+            self.input_names = list(names)
         self.output_names = self._call.output_names
 
     def unpacked(self) -> contextlib.AbstractContextManager[None]:
@@ -119,4 +127,6 @@ def _numbers_in(root: object) -> list[object]:
 
 
 def _copy(leaf: structure.Leaf) -> object:
-    return leaf.item.detach().clone() if isinstance(leaf.item, torch.Tensor) else leaf.item
+    if not isinstance(leaf.item, torch.Tensor):
+        return leaf.item
+    return leaf.item.detach().clone()
