@@ -141,6 +141,7 @@ def _match_hooks_to_layers() -> None:
 
 
 def _hook() -> Patches:
+    """Hook the exporters that this torch has. A failure leaves none hooked."""
     if aten.torch_version() < _OLDEST:
         raise RuntimeError(f"symbolics needs torch 1.13.1 or later, and this is {torch.__version__}")
     if aten.torch_version() > _NEWEST:
@@ -178,6 +179,7 @@ class _Host:
                     layer.report._has_a_failure = True
 
     def on_export(self, exported: Exported) -> None:
+        """After a successful export: verify its file, if that was asked for."""
         with _lock:
             layers = list(_layers)
         listeners = [layer.on_verified for layer in layers if layer.on_verified is not None]

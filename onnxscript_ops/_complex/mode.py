@@ -72,6 +72,7 @@ class RealParts(torch.overrides.TorchFunctionMode):
         return self._standing_for(made)
 
     def _call(self, func: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """A torch function on pairs, by its rule. Raises NotImplementedError if it has none."""
         if name in rules.BY_PARTS and args and isinstance(args[0], Pair) and "dtype" not in kwargs:
             return rules.by_parts(func, *args, **kwargs)
         if name in rules.FACTORIES:
@@ -110,6 +111,7 @@ class RealParts(torch.overrides.TorchFunctionMode):
         return self._pairs[id(z)][1]
 
     def _as_constants(self, z: torch.Tensor) -> Pair:
+        """Split a complex tensor that the model holds. One that changes with the input is refused."""
         if self._tracer.changes(z):
             raise UnsupportedError(
                 f"The model cannot be traced: in {_where() or 'its results'} it has a complex tensor that is an input, "

@@ -54,6 +54,7 @@ def _along_axes(
     dim: Sequence[int] | int | None = None,
     norm: str | None = None,
 ) -> Pair | Tensor:
+    """A transform over several axes: `last` along the last of them, and `others` along the rest."""
     axes: Sequence[int]
     if isinstance(dim, int):
         axes = [dim]

@@ -177,6 +177,7 @@ class Builder(abc.ABC):
     def _loop(
         self, count: Int, carried: Sequence[Value], step: Callable[..., Sequence[Value]], stacked: Sequence[Facts]
     ) -> Sequence[Any]:
+        """A Loop node. Gives the carried values, and then one for each of `stacked`."""
         facts = [Facts(each.dtype, each.shape) for each in carried]
         outer = dict(self._constants)
 
@@ -405,6 +406,7 @@ class Builder(abc.ABC):
         return self.minimum(self.maximum(x, low), high)
 
     def _extreme(self, op_type: str, x: Any, y: Any) -> Any:
+        """Min or Max, in Python if both are numbers."""
         lead = x if isinstance(x, Value) else y
         if not isinstance(lead, Value):
             if op_type == "Min":

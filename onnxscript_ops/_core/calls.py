@@ -76,6 +76,7 @@ def _schemas(name: str) -> list[torch.FunctionSchema]:
 
 
 def _bind_schema(schema: torch.FunctionSchema, args: Sequence[object], kwargs: Arguments) -> Arguments | None:
+    """The arguments by name, or None if they do not fit this overload."""
     parameters = {_SPELLINGS.get(each.name, each.name): each for each in schema.arguments}
     positional = [name for name, each in parameters.items() if not each.kwarg_only]
     if len(args) > len(positional) == 2 and str(parameters[positional[1]].type) == "List[int]":

@@ -68,6 +68,7 @@ class FileBuilder(Builder):
         return self.add(ir.node("Loop", loop_inputs, {"body": graph}, num_outputs=len(graph.outputs) - 1))
 
     def add(self, node: ir.Node) -> Sequence[ir.Value]:
+        """Name a node and its outputs, and put it at the builder's place."""
         # A node's name ends in its type, which is how tract tells RandomNormalLike from RandomNormal.
         node.name = f"{self._new_name('symbolics')}/{node.op_type}"
         for position, output in enumerate(node.outputs):

@@ -99,6 +99,7 @@ def _joined(sets: Sequence[frozenset[Hashable]]) -> frozenset[Hashable]:
 
 
 def _digest(origin: _Origin) -> bytes:
+    """A hash of how a value was computed, all the way back to the inputs."""
     pending = [origin]  # a deep model would overflow Python's stack
     while origin.digest is None:
         current = pending[-1]

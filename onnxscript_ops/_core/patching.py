@@ -63,6 +63,7 @@ class Patches:
         return False
 
     def _wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        """Send calls of a function or a property through `wrapper`, which gets the original first."""
         original = getattr(owner, name)
         inherited = name not in vars(owner)
         function: Any = original.fget if isinstance(original, property) else original
@@ -100,6 +101,7 @@ class Patches:
 
 
 def _takes(function: Any, expected: list[str]) -> bool:
+    """Whether its required parameters are those that a hook expects."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # written in C++, or a property

@@ -13,6 +13,7 @@ _OPERATORS = {
 
 
 def written_tensors(name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> list[torch.Tensor]:
+    """The arguments that a torch call writes to, in place or through `out=`."""
     is_in_place = name in _OPERATORS or (name.endswith("_") and not name.endswith("__")) or kwargs.get("inplace")
     if is_in_place and args:
         written = args[0]

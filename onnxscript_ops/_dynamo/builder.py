@@ -72,6 +72,8 @@ class Inspector(Builder):
         return _fake_facts(raw)
 
     def bind(self, overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The call's arguments by name, as a lowering takes them."""
+
         def convert(given: Any) -> Any:
             if isinstance(given, (list, tuple)):
                 return [convert(item) for item in given]
@@ -125,6 +127,7 @@ class DynamoBuilder(Inspector):
     def _emit_loop(
         self, limits: Any, carried: Sequence[Value], body: Callable[..., list[Any]], stacked: Sequence[Facts]
     ) -> Sequence[Any]:
+        """The body's nodes are recorded as any others, and then moved into the Loop."""
         recording = recorder()
         start = len(recording.nodes)
         stem = f"{self._position.node.name}_loop_{len(recording.nodes)}"
@@ -218,6 +221,7 @@ class DynamoBuilder(Inspector):
         return tuple(map(private_torch.example_value, fake.shape))
 
     def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
+        """A placeholder for Finish or, with a translation table alone, the final nodes."""
         if self.export.will_finish:
             made = super().draw(kind, template, dtype)
             self.templates[made.raw] = template.shape

@@ -143,6 +143,7 @@ class ExportedFormulas:
             return in_aten(*args, **kwargs)
 
     def _while_decomposing(self, target: Overload, otherwise: Kernel | None, /, *args: Any, **kwargs: Any) -> Any:
+        """The decomposition of an operator that has a formula: that if it is needed, and `otherwise` if not."""
         call = Call(target, args, kwargs)
         reason = self._reason_for(call)
         if reason:

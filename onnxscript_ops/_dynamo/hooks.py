@@ -88,6 +88,7 @@ class DynamoHooks:
         return getattr(self._thread, "attempt", None)
 
     def _export(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Around a whole export, of whose file the host is then told."""
         habits = Habits()
         program = self._first_or_guarded(habits, original, args, kwargs)
         given = inspect.signature(original).bind(*args, **kwargs).arguments
@@ -123,6 +124,7 @@ class DynamoHooks:
     def _attempt_with(
         self, habits: Habits, original: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
+        """One run of the exporter, with our table beneath the user's. It starts again if the model returns objects."""
         from .translator import Translator
 
         export = Export(self._host.settings(), self._can_finish, returns_objects=habits.returns_objects)
@@ -231,6 +233,7 @@ class DynamoHooks:
             self._host.finish(program.model, attempt.export)
 
     def _prepare(self, original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
+        """Around the decomposition of a program, through which its draws keep their numbers."""
         attempt = self._attempt
         if attempt is None:
             return original(program, **kwargs)
@@ -274,6 +277,7 @@ class DynamoHooks:
         return made[0]
 
     def _translate(self, original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
+        """Around the translation to ONNX: join the paths if there are several, and note what a failure is about."""
         attempt = self._attempt
         if attempt and (found := attempt.paths):
             attempt.paths = None

@@ -99,6 +99,7 @@ class ExportedCall:
         return {leaf.path: given[place] for leaf, place in zip(self._inputs, self._places)}
 
     def _dynamic_shapes(self) -> object:
+        """The user's dynamic shapes, for the call in which each object is a list of tensors."""
         shapes = self._options.get("dynamic_shapes")
         axes = self._options.get("dynamic_axes")
         if shapes is None and axes:
@@ -117,6 +118,7 @@ class ExportedCall:
         return private_torch.map_dynamic_shapes(described, self._model, *self._given, shapes)
 
     def _shapes_from_axes(self, axes: Mapping[str, Mapping[int, str] | Sequence[int]]) -> object:
+        """The same, from `dynamic_axes`."""
         tensors = [each for each in self._inputs if isinstance(each.item, torch.Tensor)]
         shapes = torch.export.ShapesCollection()
         for leaf, name in zip(tensors, self._call.input_names(tensors, self._input_names)):

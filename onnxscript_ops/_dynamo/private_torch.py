@@ -632,6 +632,7 @@ def _stock_registry() -> Any:
 
 @functools.cache
 def _stock_translations(opset: int, is_complex: bool) -> dict[str, list[Callable[..., Any]]]:
+    """PyTorch's own translations at this opset, by operator."""
     # Building the exporter's own registry a second time would add a tenth to a small export.
     registration = importlib.import_module(f"{_DYNAMO}._registration")
     found: dict[str, list[Callable[..., Any]]] = {}

@@ -30,6 +30,7 @@ def refuse_state(program: torch.export.ExportedProgram, export: Export) -> None:
 
 
 def _sources(results: Iterable[torch.fx.Node]) -> set[torch.fx.Node]:
+    """The nodes that these results are computed from."""
     found = set[torch.fx.Node]()
     pending = list(results)
     while pending:

@@ -97,6 +97,7 @@ def announced_findings(program: torch.export.ExportedProgram, export: Export) ->
 def add_guards(
     findings: Sequence[Finding], program: torch.export.ExportedProgram, export: Export, model: ir.Model
 ) -> None:
+    """Make the file fail for sizes at which one of the findings does not hold."""
     tests = SizeTests(program, model, export)
     b = tests.b
     outputs = model.graph.outputs

@@ -73,6 +73,8 @@ class Translator:
         return self._current.state
 
     def _entry(self, overload: Overload, operator: Operator) -> Entry:
+        """The function that stands for an overload in the translation table."""
+
         def translate(*args: object, **kwargs: object) -> Outputs:
             return self._translate(_Call(overload, operator, args, kwargs))
 

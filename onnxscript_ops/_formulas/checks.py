@@ -90,6 +90,7 @@ class _Comparison:
         self._views: list[tuple[UsersFormula, torch.Tensor, int]] = []  # for which a formula gives a copy
 
     def run(self, call: Call) -> Any:
+        """Run a call eagerly, and compare the user's formula with the real operator where that can run."""
         formula = self._formulas[call.target]
         try:
             wanted = _outcome_of(Call.run, call)
@@ -114,6 +115,7 @@ class _Comparison:
 
 
 def _compared_outcome(formula: UsersFormula, call: Call, wanted: _Outcome) -> _Outcome:
+    """What the formula gives. Refuses one that raises, or differs from `wanted`."""
     try:
         got = _outcome_of(formula, call)
     except Exception as error:

@@ -37,6 +37,7 @@ def _form_of(tensors: list[torch.Tensor]) -> str:
 
 
 def _wrong_elements(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    """A mask of the elements that differ by more than rounding."""
     dtype = wanted.real.dtype if wanted.is_complex() else wanted.dtype
     tolerance = _TOLERANCES.get(dtype)
     if tolerance is None:

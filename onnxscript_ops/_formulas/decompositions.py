@@ -141,6 +141,7 @@ def _form_of(call: Call, slots: Sequence[Slot]) -> Hashable:
 
 
 def _decompose(call: Call, example: _Sizes) -> Decomposition | None:
+    """The first of torch's decompositions that can be captured on symbolic sizes, and passes its trials."""
     if not all(isinstance(size, int) for size in example.values()):  # a float would stay the example's
         return None
     candidates = [example]
@@ -160,6 +161,7 @@ def _decompose(call: Call, example: _Sizes) -> Decomposition | None:
 
 
 def _shown_to_hold(kernel: Kernel, call: Call, sizes: _Sizes, example: _Sizes) -> Decomposition | None:
+    """Capture a kernel at `sizes`, and try its graph at others. None if it will not do for the example."""
     captured, assumptions = _captured(kernel, call, sizes)
     if not _is_progress(captured.graph, call) or not captured.agrees_on(call):
         return None
@@ -270,6 +272,7 @@ def _other_sizes(example: _Sizes) -> Iterator[_Sizes]:
 
 
 def _resized(call: Call, sizes: _Sizes) -> Call:
+    """The call at other sizes. New elements repeat old ones."""
     leaves = call.leaves()
     for slot, size in sizes.items():
         leaf = leaves[slot.leaf]

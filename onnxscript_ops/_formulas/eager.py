@@ -33,6 +33,7 @@ def _real_or_formula(call: Call, formula: Callable[[Call], Any]) -> Any:
 
 
 def _real_unless_it_draws(call: Call, formula: Callable[[Call], Any]) -> Any:
+    """An operator that draws is undone and run as its formula, whose draws are those of the file."""
     before = RandomState()
     untouched = call.on_copies()
     result = _real_or_formula(call, formula)

@@ -123,6 +123,7 @@ class UsersFormula(Formula):
         return f"your formula in {self.where}"
 
     def compute(self, call: Call) -> Any:
+        """Call the user's function with the arguments that it names. The others must have their defaults."""
         if not isinstance(call.target, Overload):
             return self.function(*call.args, **call.kwargs)
         given = call.named

@@ -141,6 +141,7 @@ def parameters_as_text(target: Target) -> str:
 
 
 def _resolve(target: object, about: str) -> list[Target]:
+    """The overloads or the Function that a user's target stands for. `about` names the caller, for errors."""
     if isinstance(target, type) and issubclass(target, torch.autograd.Function):
         return [target]
     if isinstance(target, Overload):

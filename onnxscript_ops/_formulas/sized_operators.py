@@ -97,6 +97,7 @@ def _with_indices(y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 def _pooled(
     x: torch.Tensor, kernel: Any, stride: Any, padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
 ) -> torch.Tensor:
+    """A tensor with the shape of a pool's result."""
     axes = len(kernel)
     counts = []
     for size, width, step, pad, gap in zip(x.shape[-axes:], *window(axes, kernel, stride, padding, dilation)):

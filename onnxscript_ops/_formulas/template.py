@@ -8,6 +8,7 @@ from .registry import parameters_as_text
 
 
 def lines_to_fill_in(target: Target) -> str:
+    """The outline of a formula for this target, to show in an error."""
     name = name_of(target)
     bare_name = name.rpartition("::")[2].strip("_").lower()
     if isinstance(target, Overload):

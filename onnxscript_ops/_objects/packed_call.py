@@ -36,6 +36,7 @@ def holds_objects(root: object) -> bool:
 def runs_eagerly(
     model: torch.nn.Module, args: Sequence[object], kwargs: Mapping[str, object], export: Export, host: Host
 ) -> bool:
+    """Whether the model runs on copies of the arguments, outside the exporter."""
     loan = Loan()
     given = (list(args), dict(kwargs))
     try:
@@ -138,6 +139,7 @@ class PackedCall:
         return {path: [each for each in inputs if each.path[: len(path)] == path] for path in objects}
 
     def _unpack(self, inputs: Mapping[Path, Any]) -> tuple[tuple, dict]:
+        """From the file's inputs to the arguments as the user gave them."""
         self._loan.take_back()  # after a run that has failed
         values = dict(inputs)
         for leaf in (each for pack in self.packs.values() for each in pack):
@@ -152,6 +154,7 @@ class PackedCall:
         return self.split(arguments)
 
     def _pack(self, results: object, given_names: Sequence[str]) -> object:
+        """From the model's results to the file's outputs, which include what it has changed in its arguments."""
         assert self._step is not None
         outputs = self._step.outputs(results)
         changes = self._step.changes(results)
@@ -180,6 +183,7 @@ class PackedCall:
                 )
 
     def _note_outputs(self, paths: list[Path], given_names: Sequence[str]) -> None:
+        """Name the outputs, which must be the same on every path."""
         if self._output_paths not in (None, paths):
             raise UnsupportedError("the model gives other results there than for the example")
         self._output_paths = paths
@@ -212,6 +216,7 @@ def _is_generator(item: object) -> bool:
 
 
 def _as_tensor(item: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """A result that is a tensor or any kind of number, as a tensor."""
     if isinstance(item, torch.Tensor):
         if dtype is None:
             return item

@@ -85,6 +85,7 @@ class Step:
         return changes
 
     def _successors(self, results: object) -> dict[Path, object]:
+        """For each object that was passed in, the one that the next call will get in its place."""
         returned = {id(each.item): each.item for each in objects_in(results)}
         given = {id(each.item) for each in self._given.values()}
         new = [item for key, item in returned.items() if key not in given]

@@ -113,6 +113,7 @@ class Loan:
         self._originals = {}
 
     def _filled(self, path: Path, item: object, values: Mapping[Path, object]) -> object:
+        """The item with `values` at their paths. A container is rebuilt; an object is changed, until taken back."""
         if not _can_hold(item) or id(item) in self._originals:
             return values.get(path, snapshot(item))
         if is_object(item) and not isinstance(item, tuple):
@@ -131,6 +132,7 @@ class Loan:
 
 
 def _walk(place: Leaf, is_leaf: Callable[[object], bool], entered: set[int]) -> Iterator[Leaf]:
+    """This place and all below it, entering each object once."""
     path, item, is_in_an_object = place
     if id(item) in entered:
         return
@@ -155,6 +157,7 @@ def _is_open_object(item: object) -> bool:
 
 
 def _children(container: object) -> dict[Hashable, object]:
+    """The parts of a container that torch's pytree knows, by their keys."""
     node = pytree.SUPPORTED_NODES[pytree._get_node_type(container)]
     with_keys = getattr(node, "flatten_with_keys_fn", None)
     if with_keys:

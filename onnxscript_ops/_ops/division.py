@@ -17,6 +17,7 @@ def _are_nonnegative(b: Builder, *operands: Operand) -> bool:
 
 
 def _floored(b: Builder, x: Operand, y: Operand, dtype: torch.dtype) -> Value:
+    """Division that rounds down, where ONNX's rounds whole numbers towards zero."""
     if not dtype.is_floating_point:
         dividend = b.cast(x, torch.int64)
         divisor = b.cast(y, torch.int64)

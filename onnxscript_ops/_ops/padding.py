@@ -66,6 +66,7 @@ def pad_from_edge(b: Builder, self: Value, padding: Ints) -> Value:
 
 
 def _wrap_around(b: Builder, x: Value, amounts: list[Int]) -> Value:
+    """Circular padding. `amounts` has a pair for each axis, from the last one back."""
     y = x
     for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2]), 1):
         # A negative amount crops first, and what is left wraps around.

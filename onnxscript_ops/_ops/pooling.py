@@ -93,6 +93,7 @@ def _largest_integer(b: Builder, x: Value, axis: int) -> Value:
 
 
 def _adaptive_windows(b: Builder, x: Value, counts: list[Int]) -> list[_Windows]:
+    """The windows along each of the last axes, for this many results."""
     windows = []
     for axis, count in enumerate(counts, -len(counts)):
         size = b.size(x, axis)
@@ -187,6 +188,7 @@ def _keeping_nan(b: Builder, x: Value, pool: Callable[[Value], Value]) -> Value:
 def _sliding_windows(
     b: Builder, x: Value, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: Any, count_padding: Any
 ) -> list[_Windows]:
+    """The windows along each pooled axis, for a kernel of a given size."""
     if isinstance(ceil_mode, Value) or isinstance(count_padding, Value):
         raise b.refuse("a flag of it is computed at run time", "Pass True or False")
     axes = _axes(b)

@@ -141,6 +141,7 @@ def fused_fake_quantize(
 
 
 def _on_the_grid(b: Builder, given: Value, grid: _Grid, has_ties: bool) -> Value:
+    """Quantize and dequantize: with ONNX's own pair of nodes, if it has a type for the grid."""
     x = b.cast(given, torch.float32)
     scale, zero_point = (grid.against(b, given, each) for each in (grid.scale, grid.zero_point))
     storage = _storage_for(b, grid)

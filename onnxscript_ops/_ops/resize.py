@@ -123,6 +123,7 @@ def _target(b: Builder, x: Value, size: Ints | None, factors: Any, axes: int) ->
 
 
 def _antialiased(b: Builder, x: Value, counts: list[Int], scales: list[Any], align_corners: Any, cubic: bool) -> Value:
+    """Resize with a filter: ONNX's own where that matches PyTorch's, and otherwise one matrix for each axis."""
     if isinstance(align_corners, Value):
         raise b.refuse("`align_corners` is computed at run time", "Pass True or False")
     work = work_dtype(x.dtype)

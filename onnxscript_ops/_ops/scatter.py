@@ -25,6 +25,7 @@ def _work_type(x: Value) -> torch.dtype:
 
 
 def _scatter(b: Builder, x: Value, axis: int, index: Value, updates: Value, reduce: str) -> Value:
+    """ScatterElements with a reduction. Before its opset, sums are made by sorting."""
     name, since = _REDUCTIONS[reduce]
     if b.opset >= since:
         return b.op("ScatterElements", x, index, updates, axis=axis, reduction=name)

@@ -80,6 +80,7 @@ def _erfcx_series(degree: int) -> list[float]:
 
 
 def _erfcx_of_size(b: Builder, x: Value) -> Value:
+    """erfcx(|x|), from a series in a variable that maps all sizes into -1 to 1."""
     size = b.op("Abs", x)
     t = 1.0 - (2 * _KNEE) / (size + _KNEE)
     terms = 24 if x.dtype == torch.float64 else 11

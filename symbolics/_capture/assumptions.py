@@ -17,6 +17,7 @@ from .tree import Gap, Guard, Path
 
 
 def guard_assumptions(paths: Sequence[Path], runner: Runner) -> None:
+    """Give a path a guard for each assumption that a trial has shown to be wrong, or that cannot be tried."""
     trials = _Trials(runner)
     for path in paths:
         for key, assumed in path.run.assumptions.items():

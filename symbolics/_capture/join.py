@@ -40,6 +40,7 @@ class Join:
         self._models.append(file.model)
 
     def model(self, kept: Stretch) -> ir.Model:
+        """The one model for all the paths that are kept."""
         all_clear = self._table.node(Operator(Kind.GUARD, None), [], [_STATUS]).outputs[0]
         *outputs, status = self._results(kept, [], all_clear)
         example = self._models[0]
@@ -73,6 +74,7 @@ class Join:
         return merge(self._table, branch.stack.lines, conditions, if_true, if_false)
 
     def _condition(self, stretch: Stretch, number: int, where: str) -> Term:
+        """The term for the condition of question `number`, which the paths through `stretch` share."""
         paths = [self._paths[path] for path in stretch.paths()]
         found = [path.conditions[number] for path in paths if number in path.conditions]
         if not found:
@@ -88,6 +90,7 @@ class Join:
         return found[0]
 
     def _graph(self, outputs: Sequence[Term], status: Term | None, kept: Sequence[Path]) -> ir.Graph:
+        """Write the terms out. The first output is made to depend on `status`, so that no runtime drops the guards."""
         paths = [terms for path, terms in self._paths.items() if path in kept]
         inputs = _inputs(paths)
         declared = _declared_outputs(paths)

@@ -116,6 +116,7 @@ class _RangeType(type):
 
 
 def _math_function(name: str, number: Any, *others: Any) -> object:
+    """`math.<name>`, with a result that the exporter can still follow where the number changes with the input."""
     if isinstance(number, torch.Tensor) and torch.jit.is_tracing():
         number = number.item()
     plain = getattr(math, name)

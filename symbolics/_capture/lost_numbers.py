@@ -35,6 +35,7 @@ class _Effect(enum.Enum):
 
 
 def guard_lost_numbers(paths: Sequence[Path], runner: Runner) -> None:
+    """Guard the numbers that Python has taken out of tensors, where another value would give another graph."""
     compared: set[Hashable] = set()  # the lines at which no comparison has shown
     for path in paths:
         lines = {each.stack.lines for each in path.run.lost_numbers.values()}
@@ -75,6 +76,7 @@ def _matter(path: Path, stacks: Collection[Stack], runner: Runner) -> bool:
 
 
 def _effect(path: Path, stacks: Collection[Stack], change: Change, runner: Runner) -> _Effect:
+    """Run the path again with the numbers at `stacks` changed, and see whether its graph stays."""
     changes = {stack.lines: change for stack in stacks}
     plan = dataclasses.replace(path.run.plan, questions=path.run.questions, changes=changes, is_trial=True)
     run, end = runner.run(plan)

@@ -98,6 +98,7 @@ def _layers(nodes: Iterable[Node]) -> dict[Hashable, list[Node]]:
 
 
 def _can_pair(first: Node, second: Node) -> bool:
+    """Whether one node, with a select on each input that differs, can do the work of both."""
     if first.operator != second.operator or len(first.inputs) != len(second.inputs) or first.is_constant:
         return False
     for position, (one, other) in enumerate(zip(first.inputs, second.inputs)):

@@ -25,6 +25,7 @@ _QUESTION = "aten::is_nonzero"  # as the report calls a Python condition
 
 
 def explore(subject: Subject, capture: Callable[[Run], Captured], export: Export, host: Host) -> Paths[Captured]:
+    """Capture the example and, if Python has asked or taken anything that can vary, the model's other paths."""
     links = Links()
     try:
         runner = Runner(subject, capture, links, export)
@@ -75,6 +76,7 @@ class Paths(Generic[Captured]):
         return numbers
 
     def join(self, convert: Callable[[Captured], PathFile]) -> ir.Model:
+        """Convert each path and merge them. A path that cannot be converted gets a guard in its place."""
         from .join import Join  # onnx-ir takes a second to import
 
         join = Join(self._export)
@@ -104,6 +106,7 @@ class Paths(Generic[Captured]):
         return None
 
     def _announce(self) -> None:
+        """Tell the user of the fixes, warnings and guards of the paths that are kept."""
         for path in self._kept.paths():
             self._pass_on(path)
         guards: list[Guard] = []
@@ -137,6 +140,7 @@ class Paths(Generic[Captured]):
                 self._host.on_fix(_QUESTION, reason, where)
 
     def _tell_of_guards(self, guards: Sequence[Guard]) -> None:
+        """One message for all the guards. It explains the first, and lists the places of the others."""
         loud = [guard for guard in guards if not guard.gap.is_quiet]
         first = (loud or guards)[0]
         others = [where for where in dict.fromkeys(guard.where for guard in loud) if where != first.where]

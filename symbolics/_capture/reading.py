@@ -27,6 +27,7 @@ class PathTerms:
 
 
 def read_path(file: PathFile, table: Table, export: Export) -> PathTerms:
+    """Enter one path's graph in the table, where it shares the nodes and weights that other paths have too."""
     model = file.model
     graph = file.model.graph
     declared = [ir.Value(name=each.name, type=each.type, shape=each.shape) for each in graph.outputs]
@@ -95,6 +96,7 @@ class _Reader:
         self._terms.update(zip(node.outputs, made.outputs))
 
     def _leaf(self, value: ir.Value) -> Operator:
+        """The operator for a value that no node makes: an input or a weight."""
         if value.const_value is None:
             return Operator(Kind.INPUT, self._file.input_places[value.name or ""], value)
         # Folded weights have other names on each path.
@@ -130,10 +132,12 @@ class _Reader:
         return node.op_identifier(), tuple(attributes), tuple(bool(each.name) for each in node.outputs)
 
     def _body_key(self, body: ir.Graph, local: dict[ir.Value, int], captured: list[ir.Value]) -> Hashable:
+        """Equal for bodies that compute the same, whatever their names. Adds the outer values to `captured`."""
+
         def reference(value: ir.Value | None) -> Hashable:
-            if value is None or value in local:
-                if value is None:
-                    return None
+            if value is None:
+                return None
+            if value in local:
                 return local[value]
             if value not in captured:
                 captured.append(value)

@@ -103,6 +103,7 @@ class _Player(torch.overrides.TorchFunctionMode):
         return result
 
     def _answer(self) -> bool | None:
+        """The captured run's answer at this place, or its opposite for the question on trial. None if it has none."""
         lines = current_stack(Rehearsal._play.__code__).users_lines
         numbers = self._numbers.get(lines, ())
         count = self.asked[lines]

@@ -67,6 +67,7 @@ class Repeats:
             return not _Eager(self._states, State(())).runs(call)
 
     def _refusal(self, eager: _Eager, input_for: Change) -> str:
+        """Why the model cannot be exported, if it repeats its noise or remembers an earlier call. Otherwise empty."""
         call = self._first_that_runs(eager, input_for, (like_an_image, torch.clone))
         if call is None:
             return ""
@@ -98,6 +99,7 @@ class Repeats:
         return None
 
     def _describe_state(self, eager: _Eager, call: Callable[[], Callable[[], object]]) -> str:
+        """The refusal, with the names of what a call changes and the line that does it."""
         self._states[0].restore()
         generators_before = pythons_generators()
         snapshot = Snapshot(self._subject.model)

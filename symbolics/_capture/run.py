@@ -152,6 +152,10 @@ class Run:
         self.failed_calls.add(_stack().lines)
 
     def take_number(self, number: torch.Tensor, is_from_data: bool) -> tuple[torch.Tensor, Callable[[Condition], None]]:
+        """Python takes a number out of a tensor.
+
+        Gives the tensor to read, which a trial may have changed, and a function that keeps the condition for its guard.
+        """
         stack = _stack()
         taken = number
         change = self.plan.changes.get(stack.lines)
@@ -171,6 +175,7 @@ class Run:
         return -1 - len(self.lost_numbers) - len(self.assumptions)
 
     def assume(self, assumption: Assumption) -> None:
+        """Note what the graph takes for granted, with sizes that break it, unless no input can."""
         kind = None
         if not self.is_trial:
             kind = assumption.condition.read()
@@ -195,6 +200,7 @@ class Run:
         self.fixes.append((operator, reason, where))
 
     def ask(self, condition: Condition) -> bool:
+        """Answer a truth value that Python wants: by the plan while that lasts, and then as the example would."""
         number = len(self.questions)
         if self.has_followed_the_plan:
             question = self._new(condition)
@@ -224,6 +230,7 @@ class Run:
         self._unread.clear()
 
     def _new(self, condition: Condition) -> Question:
+        """A question beyond the plan. It is open if its answer can vary, and does not follow from earlier ones."""
         if self._example and len(self.questions) > len(self._example.questions) + _MOST_EXTRA_QUESTIONS:
             raise Abandoned("a loop on that side does not end for the example")
         self._read_planned()

@@ -92,6 +92,7 @@ class Runner(Generic[Captured]):
         return self._eager_failures[key]
 
     def _run_example(self, plan: Plan) -> Path[Captured]:
+        """Capture the example. After a failure, try the other side of a check of data, or plain Python numbers."""
         turned: set[int] = set()
         while True:
             run = Run(plan, self._axes, self._states, self._links, self._signs)
@@ -218,6 +219,7 @@ class Runner(Generic[Captured]):
         return run, end
 
     def run(self, plan: Plan) -> Outcome:
+        """Run the model from its first state. The run ends as a path, a check or a gap."""
         run = Run(plan, self._axes, self._states, self._links, self._signs, self.example.run)
         self._states[0].restore()
         try:
@@ -242,6 +244,7 @@ class Runner(Generic[Captured]):
             self._known_graphs.add(path.capture.identity)
 
     def _flaw_in(self, path: Path[Captured]) -> str:
+        """Why this path cannot be joined with the example's, or nothing."""
         run = path.run
         example = self.example
         if not run.has_followed_the_plan:
@@ -253,6 +256,7 @@ class Runner(Generic[Captured]):
         return ""
 
     def _end_of_failure(self, run: Run, error: BaseException) -> Check | Gap:
+        """A check, if the model itself has raised on this side. Any other failure leaves a gap."""
         last = next((question for question in reversed(run.questions) if question.is_open), None)
         askers = last.stack.codes if last else ()
         has_new_failures = bool(run.failed_calls - self.example.run.failed_calls)

@@ -96,6 +96,7 @@ class Search(Generic[Captured]):
         return self._pending.pop(0)
 
     def _try_other_side(self, pending: _Pending) -> None:
+        """Find where the other answer at a fork leads. Earlier results at the same line can spare the run."""
         fork = pending.fork
         stack = pending.fork.stack
         answer = not pending.run.questions[fork.number].answer

@@ -45,6 +45,7 @@ class Stack:
 
 
 def current_stack(outermost: CodeType) -> Stack:
+    """The lines that lead here from the user's outermost one, without ours and the exporter's."""
     frames: list[FrameType] = []
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         if frame.f_code is outermost:

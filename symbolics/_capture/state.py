@@ -60,6 +60,7 @@ class State:
         torch.set_autocast_cache_enabled(self._caches_casts)
 
     def restore_objects(self) -> None:
+        """Put back the contents of the model's containers and tensors, but not the random generators."""
         for container, contents in self._contents:
             if not _holds_the_same(container, contents):
                 _refill(container, contents)
@@ -71,6 +72,7 @@ class State:
                 memory.copy_(saved)
 
     def replace_stand_ins(self) -> None:
+        """Where the model has stored one of our linked numbers, leave the plain number."""
         for container, _ in self._contents:
             if isinstance(container, set):
                 continue
@@ -93,6 +95,7 @@ class State:
                 self._contents.append((item, _shallow_copy(item)))
 
     def _add_tensor(self, tensor: torch.Tensor) -> None:
+        """A small tensor is copied at once. A weight or a large one is copied only before it is written to."""
         if not is_plain(tensor):
             return
         memory = tensor.detach()

@@ -82,6 +82,7 @@ class Table:
         self._nodes: dict[tuple[Operator, tuple[Term | None, ...]], Node] = {}
 
     def node(self, operator: Operator, inputs: Sequence[Term | None], forms: Sequence[Form]) -> Node:
+        """The table's one node for this operator on these inputs, which is made if it is new."""
         key = operator, tuple(inputs)
         node = self._nodes.get(key)
         if node is not None:

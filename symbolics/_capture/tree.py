@@ -113,6 +113,7 @@ def pruned(root: Side, example: Path, lost: dict[Path, Gap]) -> Stretch:
 def _pruned_fork(
     fork: Fork, if_true: Stretch | Check | Gap, if_false: Stretch | Check | Gap, example: Path
 ) -> Stretch | Check | Gap:
+    """A fork is a branch if both sides are paths and differ. One path alone gets a guard for a gap."""
     if isinstance(if_true, Stretch) and isinstance(if_false, Stretch):
         if _are_alike(if_true, if_false):
             end = if_true.end if if_true.end is example else if_false.end

@@ -118,6 +118,7 @@ class Writer:
     def _copy(
         self, source: ir.Node, inputs: list[ir.Value | None], copies: MutableMapping[ir.Value, ir.Value | None]
     ) -> ir.Node:
+        """A copy of a node, with new names. `copies` gives the new value for each old one that its bodies use."""
         attributes = [
             ir.AttrGraph(name, self._copy_body(each.as_graph(), copies))
             if each.type == ir.AttributeType.GRAPH

@@ -17,6 +17,7 @@ _USAGE = f"""%(prog)s {_SETTINGS} [--verify] (script.py | -m module) [ARGS ...]
 
 
 def main() -> None:
+    """`python -m symbolics`: repair the file or run the script that the command names."""
     parser = _parser_for_scripts()
     options = parser.parse_args()
     if options.command[:1] == ["--"]:
@@ -33,6 +34,7 @@ def main() -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
+    """The options that scripts and files share."""
     parser = argparse.ArgumentParser(
         prog=_PROGRAM,
         usage=_USAGE,

@@ -20,6 +20,7 @@ from .._verify.result import Verification
 
 
 def run_a_script(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    """Run it with the fixes installed. Exits with 1 if it raises, or if a file fails to verify."""
     name = options.command[0]
     if not options.is_module and not os.path.exists(name):
         parser.exit(2, f"{parser.prog}: can't open file {name!r}: no such file or directory\n")
@@ -66,6 +67,7 @@ def _is_module(name: str) -> bool:
 
 
 def _run(name: str, is_module: bool) -> None:
+    """Run a script, a folder or a module with the `sys.path` and `__main__` that python would give it."""
     if is_module:
         runpy.run_module(name, run_name="__main__", alter_sys=True)
         return

@@ -16,6 +16,7 @@ _READS = {"Shape": 0, "Size": 0, "CastLike": 1, "EyeLike": 0}
 
 
 def tie_draws_to_an_input(file: File) -> None:
+    """Make each draw depend on an input of the file, so that no optimizer takes it for a constant."""
     fed = _fed_values(file)
     anchor = functools.cache(lambda: _anchor(file))
     passed: dict[ir.Node, ir.Value] = {}
@@ -60,6 +61,7 @@ def _fed_values(file: File) -> set[ir.Value | None]:
 
 
 def _anchor(file: File) -> ir.Value:
+    """A boolean scalar that no optimizer can compute ahead of time."""
     graph = file.model.graph
     b = file.builder(graph[0])
     if not _inputs(file) and file.export.spare_input:

@@ -32,6 +32,7 @@ def find(survey: protos.Survey) -> set[str]:
 
 
 def widen(file: File, names: Collection[str]) -> None:
+    """Compute these nodes in float32, between casts."""
     import onnx_ir as ir
 
     for node in file.nodes_that_make(names):

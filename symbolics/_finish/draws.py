@@ -58,6 +58,7 @@ def _take_number(file: File, node: ir.Node) -> int | ir.Value | None:
 
 
 def _standardized(file: File, node: ir.Node, scope: Scope, mark: Mark) -> Draw:
+    """Make a random node a standard draw in the shape of a template. Its shift and scale become arithmetic."""
     b = file.builder(node)
     kind = KINDS[node.op_type]
     dtype = TORCH_TYPES.get(node.attributes.get_int("dtype", 0))

@@ -14,6 +14,7 @@ def use_box_muller(file: File) -> None:
 
 
 def _from_uniform(file: File, draw: Draw) -> None:
+    """Compute a normal draw from a uniform one, which `draw` then stands for."""
     normal = draw.node
     b = file.builder(draw.node)
 

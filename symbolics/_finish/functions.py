@@ -16,6 +16,7 @@ def _draws(file: File, function: ir.Function) -> bool:
 
 
 def give_each_call_its_function(file: File) -> None:
+    """Copy a function that draws for each of its calls, so that each draw can be treated on its own."""
     called: dict[ir.OperatorIdentifier, None] = {}
     # The walk enters a call's function after the call has been given its copy.
     for node, _ in file.nodes():

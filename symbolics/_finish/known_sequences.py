@@ -105,6 +105,7 @@ def _pieces(file: File, node: ir.Node) -> list[Any] | None:
 
 
 def _read(file: File, node: ir.Node, items: list[Any]) -> Value | None:
+    """What a reader gives for a sequence of these tensors, or None if it has to stay."""
     b = file.builder(node)
     if node.op_type == "SequenceLength":
         return b.const(len(items))

@@ -28,6 +28,7 @@ def _with_sizes(described: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
 def _within(
     model: onnx.ModelProto, graph: onnx.GraphProto, inputs: list[onnx.ValueInfoProto]
 ) -> tuple[set[str], Survey]:
+    """The loops in `graph` whose carried tensors change shape, and a survey of it on these inputs."""
     alone = onnx.helper.make_graph(graph.node, "body", inputs, [], graph.initializer)
     survey = Survey(onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, graph=alone))
     found = set()

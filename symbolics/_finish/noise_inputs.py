@@ -13,6 +13,7 @@ from .numbering import numbers_of_draws
 
 
 def take_noise_as_inputs(file: File) -> None:
+    """Replace each draw with a new input of the file."""
     require_opset(file, LOWEST_OPSET)
     check_draws(file)
     for draw in file.draws:

@@ -75,6 +75,7 @@ class _Numbering:
         self._count(file.model.graph, 0)
 
     def _count(self, graph: ir.Graph, number: Number) -> Number:
+        """Number the draws of a graph, starting from `number`. Returns the number that comes after them."""
         start = number
         since = 0
         seen = set()

@@ -14,6 +14,7 @@ _WAY_OUT = f"Export with opset_version={LOWEST_OPSET} or higher."
 
 
 def refuse_at_an_old_opset(survey: Survey, export: Export) -> None:
+    """Below the opsets that we write for, refuse what would be wrong and cannot be repaired."""
     if survey.opset >= LOWEST_OPSET:
         return
     for node in filter(_interpolates_linearly, survey.nodes):

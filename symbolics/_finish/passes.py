@@ -51,6 +51,7 @@ def run_passes(
 
 
 def finish_draws(file: File) -> None:
+    """Find the file's draws, and give them their noise as the settings ask."""
     settings = file.export.settings
     if settings.noise == "runtime" and settings.runtime is None:
         give_each_call_its_function(file)

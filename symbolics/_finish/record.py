@@ -58,6 +58,7 @@ def _stated(number: int | ir.Value | None) -> int | str | None:
 
 
 def record_draws(file: File) -> None:
+    """List the draws in the file's metadata, for `verify` and `repair`. docs/verify.md gives the format."""
     if not file.draws:
         return
     for number, draw in enumerate(file.draws):

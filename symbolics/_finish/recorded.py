@@ -49,6 +49,7 @@ class RecordedDraws:
 
 
 def _recorded_values(file: File, entries: Sequence[Entry]) -> dict[str, ir.Value]:
+    """The value for each name in the record, once the functions that draw have been inlined."""
     names = [entry.value for entry in entries if entry.value]
     has_unknown_kinds = any(entry.value and entry.kind not in RANDOM_NODES for entry in entries)
     if len(set(names)) < len(names) or has_unknown_kinds:

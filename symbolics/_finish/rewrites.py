@@ -36,6 +36,7 @@ _SCANS = Rewrite(scans.find, scans.turn_into_scans, "a Scan takes half the memor
 
 
 def needed_rewrites(survey: Survey, export: Export) -> Needed:
+    """The rewrites that this file needs, each with the names of the values that it applies to."""
     needed: Needed = {}
     for rewrite in _candidates(survey, export):
         names = rewrite.find(survey)

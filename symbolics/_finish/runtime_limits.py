@@ -25,6 +25,7 @@ class _Limit(NamedTuple):
 
 
 def check_runtime_limits(survey: Survey, export: Export) -> None:
+    """Refuse what the target would get wrong in silence, and warn of what it would reject."""
     runtime = export.settings.runtime
     assert runtime is not None
     if runtime.loops_change_shape:
@@ -54,6 +55,7 @@ def check_runtime_limits(survey: Survey, export: Export) -> None:
 
 
 def _limits(survey: Survey, runtime: Runtime, node: onnx.NodeProto) -> Iterator[_Limit]:
+    """Each way in which a node asks more than the runtime has."""
     if node.domain:
         return
     way_out = runtime.lacking_operators.get(node.op_type)

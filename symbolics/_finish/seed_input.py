@@ -24,6 +24,7 @@ _FIRST_IR_WITH_FUNCTIONS = 8
 
 
 def compute_noise_from_a_seed(file: File) -> None:
+    """Add the input `noise_seed`, and replace each draw with the nodes that compute its noise from that."""
     if not file.draws:
         return
     has_a_runtime = file.export.settings.runtime is not None
@@ -69,6 +70,7 @@ class _Functions:
         self._suffix = hashlib.sha256(value_names.encode()).hexdigest()[:8]
 
     def name_for(self, draw: Draw) -> str:
+        """The function for draws of this kind and dtype, which is added to the file on first use."""
         model = self._file.model
         dtype = _computed_dtype(draw)
         name = f"{draw.kind.title()}{torch.finfo(dtype).bits}_{self._suffix}"

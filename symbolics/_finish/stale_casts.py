@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 def find(survey: Survey) -> set[str]:
+    """The casts to float32 whose result is declared as float16."""
     found = set()
     for node in survey.nodes:
         if node.op_type != "Cast" or node.domain:

@@ -20,6 +20,7 @@ def require_validity(survey: protos.Survey) -> None:
 
 
 def check_validity(survey: protos.Survey, export: Export) -> bool:
+    """Whether the file passes ONNX's checker. If it does not, warns and names the node."""
     try:
         require_validity(survey)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:

@@ -35,6 +35,7 @@ _OWN_RESULT_TYPE = ("Less", "Greater", "Arg", *_INDEXED)
 
 
 def find(survey: Survey) -> set[str]:
+    """The results of nodes that have no kernel for their dtype."""
     found = set()
     for node in (each for each in survey.nodes if each.op_type in _LACKING and not each.domain):
         lacking, inputs = _LACKING[node.op_type]
@@ -56,6 +57,7 @@ def widen(file: File, names: Collection[str]) -> None:
 
 
 def _widened(file: File, node: ir.Node) -> Value:
+    """The node's result, computed in a wider integer type."""
     b = file.builder(node)
     narrow_places = range(len(node.inputs))[_LACKING[node.op_type][1]]
     narrow = node.inputs[narrow_places[0]]

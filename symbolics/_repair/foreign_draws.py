@@ -47,6 +47,7 @@ class DrawBuilder(FileBuilder):
         self._number = number
 
     def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
+        """A placeholder that carries the old node's own seed, or else the mark that Finish knows a draw by."""
         if self._own_seed is None:
             seed = self.export.mark(self._site, template.shape)
         else:
@@ -179,6 +180,7 @@ def _multinomial(file: File, b: DrawBuilder, node: ir.Node) -> None:
 
 
 def _dropout(file: File, b: DrawBuilder, node: ir.Node) -> None:
+    """Write a Dropout in training mode as a uniform draw and a mask."""
     x = _input(file, b, node, 0)
     known_rate: list[float] | None
     if node.inputs[1] is None:

@@ -21,6 +21,7 @@ _ELEMENTWISE = {"Add", "Cast", "Floor", "Identity", "Log", "Max", "Mod", "Mul", 
 
 
 def reopen_draws(file: File, recorded: RecordedDraws) -> None:
+    """Turn the draws of a finished file back into placeholders, in the order of its record."""
     for entry in recorded.entries:
         if entry.value is None or entry.kind is None:
             file.export.add_site(entry.block, operator="", where="")  # it keeps its number

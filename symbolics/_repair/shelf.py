@@ -40,6 +40,7 @@ class Shelf:
         return tensor
 
     def put_back(self, model: onnx.ModelProto) -> None:
+        """Return to the model what was set aside because onnx-ir would lose it."""
         for graph in list(all_within(model, onnx.GraphProto)):
             self._put_back_initializers(graph)
         for attribute in list(all_within(model, onnx.AttributeProto)):

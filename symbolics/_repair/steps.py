@@ -108,6 +108,7 @@ def _graphs(model: ir.Model) -> Iterator[ir.Graph]:
 def _repair_draws(
     file: File, records: list[Record], recorded: RecordedDraws | None, report: Report, order: Sequence[str]
 ) -> None:
+    """Finish the draws as the settings ask, unless the file's record shows that this has been done."""
     settings = file.export.settings
     nodes = drawing_nodes(file)
     if not nodes:
@@ -149,6 +150,7 @@ def _refuse_another_mode(file: File, records: list[Record]) -> None:
 
 
 def _what_draws_get(file: File) -> str:
+    """The reason that the report gives for each draw."""
     settings = file.export.settings
     if settings.noise == "seed":
         return "its noise is computed from the input noise_seed"

@@ -38,6 +38,7 @@ def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
 
 
 def _check_weights(path: Path, info: ExternalDataInfo) -> None:
+    """Raise unless the external data is all there, and inside the file's folder."""
     location = Path(info.location)
     weights = path.parent / location
     # In a download cache the file and its weights are links into one other folder.

@@ -27,6 +27,7 @@ _thread = threading.local()  # has the `numbering` of its innermost block
 
 @contextlib.contextmanager
 def drawing_from(source: Source) -> Iterator[None]:
+    """Within this block, each draw of this thread takes its noise from `source`."""
     before = {generator: generator.get_state() for generator in default_generators()}
     with _numbered_by(Numbering(source)):
         yield

@@ -65,6 +65,7 @@ def _mode_class() -> Callable[[Numbering], contextlib.AbstractContextManager[obj
 
 
 def _sample(operator: Operator, schema: Any, given: dict[str, Any], numbering: Numbering) -> Any:
+    """Run a sampling operator's lowering eagerly, and hand back its results as the operator would."""
     b = EagerBuilder(schema.name, len(schema.returns), numbering)
     tensors = [each for each in given.values() if isinstance(each, torch.Tensor)]
     device = given.get("device")

@@ -40,6 +40,7 @@ def _philox(counters: np.ndarray, key: int) -> np.ndarray:
 
 
 def draw(seed: int, number: int, kind: str, shape: tuple[int, ...], dtype: torch.dtype) -> np.ndarray:
+    """The noise that a seed gives for draw `number`. This is a stored format: see docs/noise.md."""
     count = math.prod(shape)
     real: Any = np.float64 if dtype == torch.float64 else np.float32
     folded = _philox(np.array([number], np.uint64), seed % 2**64)[0].tolist()

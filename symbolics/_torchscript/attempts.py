@@ -112,6 +112,7 @@ def _attempt_for(plan: _Plan, attempt: Attempt) -> Attempt:
 
 
 def _plans_after(failed: _Plan, attempt: Attempt, error: Exception) -> list[_Plan]:
+    """What to try next, given how this plan has failed."""
     call = attempt.users_call
     if call is None or _is_about_the_model(attempt, error):
         return []

@@ -33,6 +33,7 @@ class CaptureHooks:
         patches.hook(private_torch.REFUSE_NONE, _refuse_none)
 
     def _capture_graph(self, original: Callable[..., Graph], model: Model, args: Sequence[object]) -> Graph:
+        """In place of the exporter's step from a model to a graph. Raises `HasBranches` for several paths."""
         self.traced_inputs = None
         attempt = self._current.or_a_bare_one()
         modes.keep_training(attempt.training_layers)
@@ -82,6 +83,7 @@ class CaptureHooks:
     def _capture_script(
         self, original: Callable[..., Graph], model: Script, args: Sequence[object], attempt: Attempt
     ) -> Graph:
+        """The script's graph as the exporter makes it or, in a later attempt, as our evaluator writes it."""
         state.refuse_state(model, args, attempt.export)
         self._is_float64_script = python_floats.is_float64_model(model, args)
         private_torch.compile_script(model)

@@ -58,6 +58,7 @@ class ConversionHooks:
     def _convert_graph(
         self, original: Callable[..., torch.Graph], graph: torch.Graph, *args: object, **kwargs: object
     ) -> torch.Graph:
+        """Around the exporter's step from torch's graph to ONNX nodes, which is one `Conversion`."""
         if aten.torch_version() < (2, 0):
             gc.collect()  # there, what a failed export has left behind can make the next one fail
         self._symbolics.register(private_torch.opset())
@@ -126,6 +127,7 @@ class ConversionHooks:
         *args: object,
         **kwargs: object,
     ) -> Made | None:
+        """Around the translation of one node."""
         conversion = self._this_conversion()
         outer = conversion.node
         conversion.node = node
@@ -145,6 +147,7 @@ class ConversionHooks:
     def _add_node(
         self, original: Callable[..., torch.Value], g: GraphContext, op_type: str, *inputs: object, **named: object
     ) -> torch.Value:
+        """Around `g.op`, with which a symbolic adds an ONNX node."""
         conversion = self._inside_a_symbolic()
         if conversion is None:
             return original(g, op_type, *inputs, **named)

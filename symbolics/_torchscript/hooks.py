@@ -49,6 +49,7 @@ class TorchScriptHooks:
     # The call
 
     def _export(self, original: Callable[..., object], *args: object, **kwargs: object) -> object:
+        """Around a whole export: make attempts until one succeeds, and tell the host of the file."""
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         model = given["model"]
         training_layers = modes.layers_left_training(model)

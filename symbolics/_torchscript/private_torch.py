@@ -38,6 +38,7 @@ Symbolic = Callable[..., Made]
 
 @functools.cache
 def module(name: str) -> ModuleType:
+    """One of the exporter's modules, in whichever package this torch keeps it."""
     if name == "_C":
         return torch._C
     for package in ("torch.onnx._internal.torchscript_exporter", "torch.onnx", "torch.onnx._internal"):
@@ -351,6 +352,7 @@ def _overload(schema: torch.FunctionSchema) -> Any:
 
 @functools.cache
 def _operator(text: str) -> Callable[..., Any]:
+    """The operator with this schema, as a function that takes even its keyword arguments by position."""
     schema = _parse_schema(text)
 
     def call(*arguments: Any) -> Any:

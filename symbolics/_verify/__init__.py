@@ -83,6 +83,7 @@ def verify_with(
     providers: Sequence[Provider] | str,
     options: Options,
 ) -> Verification:
+    """`verify`, once its options have been checked. `model` may be a file too."""
     runtime = None
     if options.runner is None or is_a_file(model):
         if isinstance(providers, str):

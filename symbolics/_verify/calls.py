@@ -58,6 +58,8 @@ class Call:
 
 
 def with_tensors_for_arrays(given: object) -> object:
+    """The arguments with a tensor in place of each numeric numpy array."""
+
     def converted(leaf: structure.Leaf) -> object:
         is_an_array = isinstance(leaf.item, (np.ndarray, np.generic)) and leaf.item.dtype.kind in "biufc"
         if not is_an_array:
@@ -98,6 +100,7 @@ def _signature_of_a_script(schema: torch.FunctionSchema) -> inspect.Signature:
 
 
 def _call(signature: inspect.Signature, given: object, shared: Arguments) -> Call:
+    """One item of `inputs`, as a call of the model."""
     args = given if isinstance(given, tuple) else (given,)
     readings = [(args, shared)]
     if args and isinstance(args[-1], Mapping):  # keyword arguments, unless the model takes the dict itself
@@ -115,6 +118,7 @@ def _call(signature: inspect.Signature, given: object, shared: Arguments) -> Cal
 
 
 def _bound(signature: inspect.Signature, args: Sequence[object], kwargs: Arguments) -> Call:
+    """Name each argument, and put them in the order of the signature."""
     names: list[str] = []  # of all that could be passed without a keyword, and then of the others
     for parameter in signature.parameters.values():
         if parameter.kind is parameter.VAR_POSITIONAL:

@@ -65,6 +65,7 @@ class Comparison:
             return [Check(self._number, "all", False, str(failure))]
 
     def _checks(self) -> list[Check]:
+        """Compare by value, under the same noise if the model draws, and by distribution if that cannot be done."""
         noises = self.sides.noises
         obstacle = noises.obstacle if noises else "it has no record of its draws"
         if noises and not obstacle:
@@ -120,6 +121,7 @@ class Comparison:
     # By value
 
     def _by_value(self, want: Outputs, got: Outputs, noise: Noise | None) -> list[Check]:
+        """A first miss is compared again, with room for eager's own rounding, and then with ties broken as in ONNX."""
         checks = self._compare(want, got, [0.0] * len(want))
         if all(check.ok for check in checks):
             return checks
@@ -137,6 +139,7 @@ class Comparison:
         return [compare_output(self._number, name, a, b, self._tolerance, more) for name, a, b, more in rows]
 
     def _allowances(self, want: Outputs, noise: Noise | None) -> list[np.ndarray]:
+        """How far each output moves in eager runs with other rounding, or with the noise nudged."""
         precision = self._tolerance.precision
         others: list[Outputs] = []
         with contextlib.suppress(*_MODELS_OWN_CHECKS):
@@ -190,6 +193,7 @@ class Comparison:
     # By value, under the same noise
 
     def _under_noise(self, noises: Noises) -> list[Check]:
+        """Give both sides the same noise, for a few seeds. Raises `Misfit` if the record does not fit the model."""
         from .._finish.recorded import Misfit
         from .noise import Noise
 
@@ -244,6 +248,7 @@ class Comparison:
     # By distribution
 
     def _by_distribution(self, reference: Callable[[], Outputs], names: Sequence[str]) -> list[Check]:
+        """Sample both sides many times. An output that turns out not to be random is compared by value."""
         from .distributions import Sampler  # scipy is slow to import
 
         def by_value(at: int, want: torch.Tensor, got: torch.Tensor) -> Check:

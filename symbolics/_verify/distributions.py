@@ -68,6 +68,7 @@ class _Output:
         self._categories.learn(values)
 
     def calibrate(self) -> None:
+        """Fix each element's centre and scale from the pilot runs, so that its draws can be scored."""
         shift = self._pilot.total / self._pilot.count
         spread = np.sqrt(np.maximum(self._pilot.squares / self._pilot.count - shift**2, 0))
         self._centre = self._origin[0] + shift
@@ -78,6 +79,7 @@ class _Output:
         self._slope = np.clip(self._centre / self._scale, -_CLIP, _CLIP) / _CLIP  # where a wrong factor would show
 
     def add(self, pair: tuple[torch.Tensor, torch.Tensor]) -> None:
+        """Count one run of the model and one of the file."""
         scores = []
         both = [_finite(tensor) for tensor in pair]
         for side, (tensor, values) in enumerate(zip(pair, both)):
@@ -127,6 +129,7 @@ class _Output:
         return float(gap)
 
     def problem(self, alpha: float) -> str:
+        """How the two sides differ, or nothing. Each test raises a false alarm with a chance of `alpha`."""
         runs = self._place.count
         tables = ([[n, runs - n] for n in counts] for counts in self._special if counts.any())
         if any(stats.fisher_exact(table)[1] < alpha for table in tables):
@@ -148,6 +151,7 @@ class _Output:
         return problem
 
     def _differs(self, alpha: float, slack: float) -> str:
+        """The first of centre, sharing, spread and shape in which the draws differ, or nothing."""
         runs, (a, b, kept_slack) = self._place.count, self.kept_scores()
         sizes = np.abs(a).mean(1) - np.abs(b).mean(1)
         size_p = min(self._size.p_value(self._slack), p_value(sizes.sum(), (sizes**2).sum(), kept_slack.mean() * runs))
@@ -249,6 +253,7 @@ class Sampler:
         return checks
 
     def _problems(self, random: dict[int, _Output]) -> dict[int, str]:
+        """The problem of each random output, alone or in the noise that it shares with another."""
         alpha = self.alpha / (_TESTS_PER_OUTPUT * max(len(random), 1))
         problems = {i: output.problem(alpha) for i, output in random.items()}
         for i, j in itertools.combinations_with_replacement(random, 2):

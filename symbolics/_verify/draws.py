@@ -19,6 +19,7 @@ _TESTS = 6
 
 
 def problem_with_draws(run: Callable[[], list[torch.Tensor]], kinds: Sequence[str], runs: int, alpha: float) -> str:
+    """What is wrong with a file's own noise, which should be standard, fresh and independent; or nothing."""
     first = run()
     smallest = min((each.numel() for each in first if each.numel()), default=_ENOUGH)
     count = min(runs, max(_ENOUGH // min(smallest, _MOST_KEPT), _FEWEST_RUNS))

@@ -57,6 +57,7 @@ class Eager:
 
     @contextlib.contextmanager
     def isolated(self, calls: Sequence[Call]) -> Iterator[None]:
+        """A block that leaves the model's modes and the random generators as they were."""
         self._buffers = [
             _Buffer(module, name, buffer, buffer.detach().clone())
             for module in self._modules

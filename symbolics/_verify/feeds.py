@@ -112,6 +112,7 @@ def _fitting(order: Sequence[Leaf], inputs: Sequence[Input]) -> Iterator[_Readin
 
 
 def _fits(value: object, wanted: Input) -> bool:
+    """Whether a value could be this input, by its kind of dtype, its rank and its static sizes."""
     if wanted.type.startswith("seq"):
         return isinstance(value, (list, tuple))
     shape: tuple[int, ...] = ()

@@ -95,6 +95,7 @@ def _recording(model: torch.nn.Module, calls: list[_Call]) -> Iterator[None]:
 
 
 def _modules_of(node: ir.Node, by_path: Mapping[str, str]) -> set[str]:
+    """The modules that a node lies in: by dynamo's metadata, or else by the path in its name."""
     if _SCOPES in node.metadata_props:
         return set(ast.literal_eval(node.metadata_props[_SCOPES])[:-1]) - {""}
     found = set()
@@ -128,6 +129,8 @@ def _exits(graph: ir.Graph, calls: Sequence[_Call]) -> dict[str, list[ir.Value]]
 def _first_difference(
     calls: Sequence[_Call], exits: Mapping[str, list[torch.Tensor]], tolerance: Tolerance
 ) -> Location | None:
+    """The first module with an output that no value of its shape matches, among those that leave it in the file."""
+
     def compare(want: torch.Tensor, got: torch.Tensor) -> Check:
         allowance = rounding.allowance_by_size(want, tolerance.precision)
         return compare_output(0, "", want, got.to(want.dtype), tolerance, allowance)

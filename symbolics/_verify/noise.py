@@ -104,6 +104,7 @@ class Noises:
         return cuts.taking_noise(self._file.editable(), self.entries)[0]
 
     def feed(self, feed: Mapping[str, object], noise: Noise) -> dict[str, object]:
+        """The feed with the model's noise added, in the form that this file takes it."""
         if not self.added:
             return {**feed, **cuts.noise_feed(noise.draws)}
         offered = {stream.input_name(number): values for number, (_, values) in enumerate(noise.draws)}

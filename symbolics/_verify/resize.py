@@ -94,6 +94,7 @@ class Resizer:
         return notes
 
     def _around(self, axis: _Axis) -> Iterator[Resized]:
+        """Inputs with this axis one larger, far larger and 1. Axes of its size move too, if the model needs that."""
         size = axis.size
         equals = [other for other in self._dynamic if other.size == size]
         in_the_same_position = [other for other in equals if other.positions & axis.positions]
@@ -113,6 +114,7 @@ class Resizer:
             return
 
     def _first_accepted(self, group: Sequence[_Axis], sizes: Sequence[int], keeps_sums: bool) -> Resized | None:
+        """The first of `sizes` that the model takes for these axes."""
         for size in dict.fromkeys(sizes):
             if size in (0, group[0].size):
                 continue
@@ -125,6 +127,7 @@ class Resizer:
         return None
 
     def _with_sums(self, changed: _Sizes) -> _Sizes:
+        """The sizes, with each axis that is a sum of two others kept so."""
         sizes = dict(changed)
         for total, pairs in self._sums.items():
             # A batch that moves with the sum's own batch is no term of it, whatever their sizes.
@@ -136,6 +139,7 @@ class Resizer:
         return sizes
 
     def _accepted(self, sizes: _Sizes) -> Resized | None:
+        """The inputs at these sizes, if they are within the user's bounds and the model takes them."""
         tensors = dict(self._tensors)
         for axis, size in sizes.items():
             for name, dim in axis.places:

@@ -34,6 +34,7 @@ class OtherRounding:
         self.mode = dispatching_to(self._call)
 
     def _call(self, operator: Callable[..., Any], args: tuple, kwargs: dict[str, object]) -> object:
+        """Run an operator with the small errors that another implementation of it could make."""
         schema = aten.schema_of(operator)
         if schema.is_mutable or "normal" in schema.name:
             return operator(*args, **kwargs)

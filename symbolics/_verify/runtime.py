@@ -29,6 +29,8 @@ _GUARD = re.compile(r"symbolics guard: (.*?)(?:_\d+)?'")
 
 
 def through(runner: Runner, file: OnnxFile) -> Run:
+    """Run the file with the user's own runner."""
+
     def run(feed: Mapping[str, object]) -> list[torch.Tensor]:
         arrays = {each.name: _to_array(feed[each.name], each.type) for each in file.inputs}
         try:
@@ -157,6 +159,7 @@ def _flattened(outputs: Sequence[object]) -> list[torch.Tensor]:
 
 
 def _to_array(value: object, onnx_type: str) -> object:
+    """An argument as the numpy array, or list of arrays, that an input of this type takes."""
     if isinstance(value, (list, tuple)):
         return [_to_array(item, onnx_type) for item in value]
     element_type = onnx_type.rstrip(")").rpartition("(")[2]

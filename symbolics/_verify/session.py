@@ -83,7 +83,6 @@ class _Session:
         failures = (pair for pair in zip(comparisons, results) if not all(check.ok for check in pair[1]))
         failed = next(failures, None)
         if failed:
-            location = None
             if self._options.locate:
                 location = self._locate(*failed)
             if getattr(self._eager.model, "training", False):
@@ -122,6 +121,7 @@ class _Session:
         return Sides(self._eager, self._run, self._noises, self._file.output_names, tolerance, self._options.runs)
 
     def _resized(self, call: Call, places: Places, outputs: Outputs, first_number: int) -> list[tuple[Call, Feed]]:
+        """More calls at other sizes, each with its feed for the file."""
         feed = feed_of(call, places)
         self._eager.run(call)
         counters = [path for path in self._eager.counters if path not in places.values()]
@@ -148,6 +148,7 @@ class _Session:
         return checks
 
     def _note_the_coverage(self, comparisons: Sequence[Comparison]) -> None:
+        """Note what the inputs have left untried: dynamic axes, sides of an If, a provider's kernels."""
         untried = []
         for each in self._inputs:
             shapes = [getattr(comparison.feed[each.name], "shape", ()) for comparison in comparisons]
@@ -166,16 +167,14 @@ class _Session:
             )
 
     def _note_on_sides(self, comparisons: Sequence[Comparison], runtime: OnnxRuntime) -> str:
+        """Which sides of the file's branches the inputs have taken, with the noise that they were run on."""
         from .sides import note_on_sides
 
         noises = self._noises
         if noises is None or not all(comparison.noises_tried for comparison in comparisons):
             if noises and noises.added:
-                feeds = []
-            else:
-                feeds = [comparison.feed for comparison in comparisons]
-            if not feeds:
                 return ""
+            feeds = [comparison.feed for comparison in comparisons]
             return note_on_sides(self._file, self._file.editable(), feeds, runtime)
         feeds = [noises.feed(each.feed, noise) for each in comparisons for noise in each.noises_tried]
         return note_on_sides(self._file, noises.editable(), feeds, runtime)

@@ -73,6 +73,7 @@ class _Tracker:
         return trail
 
     def _trail_of(self, node: ir.Node) -> ir.Value:
+        """Give an If one more output, which lists the sides taken in it."""
         line = (node.doc_string or "").partition(BRANCH_IN)[2]
         place = f"in {line}" if line else repr(node.name)
         for attribute, side in _SIDES.items():

@@ -27,6 +27,7 @@ class Ties:
         self.mode = dispatching_to(self._call)
 
     def _call(self, operator: Callable[..., Any], args: tuple, kwargs: dict[str, object]) -> object:
+        """Run an operator that picks by order, with its ties broken in the chosen way."""
         schema = aten.schema_of(operator)
         name = schema.name.removeprefix("aten::")
         result = operator(*args, **kwargs)
@@ -42,6 +43,7 @@ class Ties:
         return _shaped((values, indices), result)
 
     def _sorted(self, name: str, x: torch.Tensor, dim: int | None, descending: bool) -> _Pair:
+        """Sorted values and their indices. Notes the operator if it meets a tie."""
         if dim is None:
             x = x.flatten()
             dim = 0

@@ -43,6 +43,7 @@ def verify_against_a_file(
     runtime: OnnxRuntime,
     options: Options,
 ) -> Verification:
+    """Compare the second file with the first, which stands in for the model."""
     try:
         first = OnnxFile(first_path)
     except FileFailure as failure:
@@ -109,6 +110,7 @@ class _Pair:
         return dict(zip(others, own))
 
     def feed_from(self, given: object, shared: Mapping[str, object]) -> Feed:
+        """One item of `inputs`, by the names of the first file's inputs."""
         names = [each.name for each in self.inputs]
         if isinstance(given, tuple):
             args = list(given)
@@ -187,6 +189,7 @@ class _Pair:
             return [Check(number, "all", False, str(failure))]
 
     def _checks(self, number: int, feed: Feed, alpha: float) -> list[Check]:
+        """Compare on one feed: under the same noise if the draws can be paired, and otherwise by distribution."""
         if not self._can_share_noise:
             return self._by_distribution(number, feed, alpha, "its draws cannot be given the first file's noise")
         has_noise = any(each.entries for each in self._copies) or len(self.inputs) < len(self._first.inputs)

@@ -126,6 +126,7 @@ class Record:
 
 
 def _pinned_number(expression: Expression) -> float | None:
+    """The number that an assumption sets a size equal to, if that is its form."""
     if expression.is_Equality:
         numbers = [float(side) for side in expression.args if side.is_Number]
     else:

@@ -62,6 +62,7 @@ class DynamicAxes:
 
 
 def _axis(tensor: torch.Tensor, dim: int, description: object, own_name: str) -> Axis:
+    """The axis that an entry of `dynamic_shapes` describes."""
     root = getattr(description, "root", description)  # of `2 * Dim("n")`
     length: Callable[[int], int] = getattr(description, "fn", int)
     size = tensor.size(dim)

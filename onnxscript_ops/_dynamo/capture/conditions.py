@@ -41,6 +41,7 @@ class ExportedCondition:
         self._tensor = None if self.is_on_sizes else self._as_tensor()
 
     def _as_tensor(self) -> torch.Tensor:
+        """The truth as a boolean scalar with a node of its own."""
         if isinstance(self._truth, torch.SymBool):
             return torch.scalar_tensor(self._truth, dtype=torch.bool)  # type: ignore[arg-type]
         if self._truth.dim():
@@ -138,6 +139,7 @@ class SizeFormula:
 
 
 def _on_sizes(expression: private_torch.Expression, axes: Mapping[str, Axis]) -> OnSizes | None:
+    """A condition that can be evaluated at other sizes, or None if it has no dynamic axis."""
     own = {symbol: axes[symbol.name] for symbol in expression.free_symbols}
     if not own:
         return None
@@ -167,6 +169,7 @@ def marker() -> Callable[[torch.Tensor, int], torch.Tensor]:
 
 
 def drop_markers(program: torch.export.ExportedProgram, kept: set[int]) -> None:
+    """Remove the markers of the conditions that the file does not need."""
     for module in program.graph_module.modules():
         markers = [node for node in module.graph.nodes if node.target is marker() and node.args[1] not in kept]
         for node in markers:

@@ -36,6 +36,7 @@ class ExampleValues:
         return self._values[node]
 
     def _computed(self, node: torch.fx.Node) -> object:
+        """A node's value for the example, or UNKNOWN where that cannot be computed safely."""
         if node.op == "placeholder":
             return self._own(self._real.get(node, UNKNOWN))
         if node.op == "get_attr":

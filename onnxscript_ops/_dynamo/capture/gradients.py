@@ -27,6 +27,7 @@ class Gradients:
     def record(
         self, as_usual: Callable[[], Any], mode: Any, overload: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
+        """Record a call, and keep its tensors known to the tracer when autograd hands them back in other objects."""
         tensors = [each.item for each in structure.tensors_in((list(args), dict(kwargs)))]
         for tensor in (each for each in tensors if private_torch.node_of(mode.tracer, each) is None):
             entry = self._entry_for(tensor, mode.tracer)

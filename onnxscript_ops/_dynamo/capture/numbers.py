@@ -68,6 +68,7 @@ class Numbers:
             return value
 
     def _unknown_to_torch(self, number: Any, error: Exception) -> _Plain | None:
+        """A value for a number that hangs on data, or None to let torch.export's error stand."""
         if self._watched.is_watching and (value := self._of_stored_tensors(number)) is not None:
             self._run.on_fix("aten::item", FIXED, callers.where())
             private_torch.assume_value(number, value)
@@ -86,6 +87,7 @@ class Numbers:
         return number.pytype(1)
 
     def _of_sizes(self, number: Any, tell_torch: Callable[[], _Plain]) -> _Plain:
+        """Python takes a number made of dynamic sizes. `tell_torch` gives it and fixes the sizes, as torch would."""
         expression = private_torch.has_value(number.expr, number.pytype(number.hint))
         if not all(symbol.name in self._watched.axes for symbol in expression.free_symbols):
             return tell_torch()

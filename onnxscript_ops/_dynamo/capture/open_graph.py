@@ -43,6 +43,7 @@ class OpenGraph:
         return self._lineage
 
     def _record(self, node: torch.fx.Node) -> None:
+        """Tell the lineage what a node reads, views and writes."""
         name = programs.name_of(node)
         inputs = node.all_input_nodes
         if name == "aten::contiguous":

@@ -63,6 +63,7 @@ def _is_pointwise(node: torch.fx.Node) -> bool:
 
 
 def _ends_pointwise(node: torch.fx.Node) -> bool:
+    """Whether only pointwise operators lie between this node and the outputs."""
     reached = dict.fromkeys(node.users)
     pending = list(reached)
     for user in pending:

@@ -82,6 +82,7 @@ def _decompositions(original: Callable[..., Any], translated: set[Any]) -> Any:
 
 
 def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
+    """Around the exporter's decomposition of a program: our checks and repairs, if it uses our table."""
     translator = _our_translator(kwargs["registry"])
     if translator is None:
         return original(program, **kwargs)

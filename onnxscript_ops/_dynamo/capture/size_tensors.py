@@ -53,6 +53,7 @@ class SizeTensors:
     def record(
         self, as_usual: Callable[[], Any], mode: Any, overload: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
+        """Record a call, and follow the contents of small tensors that are made of sizes."""
         self._tracer = mode.tracer
         name = overload.name().partition(".")[0]
         if name in _READS and (contents := self._contents(args[0])) is not None:
@@ -78,6 +79,7 @@ class SizeTensors:
             return None
 
     def _note(self, made: Any, contents: Any) -> None:
+        """Remember the contents of a call's results, if they are few and all whole numbers."""
         tensors = made if isinstance(made, (list, tuple)) else [made]
         # One that is made in inference mode does not count its writes, so its contents cannot be trusted later.
         if any(each.dtype != torch.int64 or each.is_inference() for each in tensors):
@@ -89,12 +91,13 @@ class SizeTensors:
                 self._known[private_torch.node_of(self._tracer, tensor)] = tensor._version, array
 
     def _as_operand(self, given: object) -> object:
+        """An argument for a rule. Raises LookupError for a tensor whose contents are not known."""
         if isinstance(given, list):
             return list(map(self._as_operand, given))
-        if not isinstance(given, torch.Tensor):
-            if not isinstance(given, torch.SymInt):
-                return given
+        if isinstance(given, torch.SymInt):
             return _as_array(given)
+        if not isinstance(given, torch.Tensor):
+            return given
         contents = self._contents(given)
         if contents is None:
             raise LookupError

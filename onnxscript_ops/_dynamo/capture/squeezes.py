@@ -45,6 +45,7 @@ class Squeezes:
         self._unasked: dict[int, object] = {}  # their results, by their ids
 
     def call(self, arguments: Arguments | None, as_called: Callable[[], object]) -> object:
+        """Squeeze, asking of each dynamic axis whether it is 1 where that decides the rank."""
         if arguments and self._can_branch:
             dynamic = _open_axes(arguments)
         else:

@@ -82,6 +82,7 @@ class Watcher:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        """The hooks through which we see the model while torch.export runs it."""
         patches = Patches()
         try:
             patches.on_undo(self._model.register_forward_pre_hook(self._enter, prepend=True, with_kwargs=True).remove)
@@ -113,6 +114,7 @@ class Watcher:
         return is_running and private_torch.current_tracer() is self.graph.tracer
 
     def _enter(self, _: object, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        """Before `forward`: tie the exporter's stand-ins to the example's tensors and axes."""
         self._depth += 1
         if self._depth > 1:
             return
@@ -138,6 +140,7 @@ class Watcher:
         self._run.signs.before_forward()
 
     def _leave(self, _: object, args: object, results: object) -> None:
+        """After `forward`: note the form and identity of its results."""
         if self._depth == 1 and self._numbers.failure:
             raise self._numbers.failure
         if self._depth == 1:
@@ -151,6 +154,7 @@ class Watcher:
         self._depth -= 1
 
     def _identity_of(self, result: object) -> Hashable:
+        """Equal for results of two runs only if they are computed alike."""
         if isinstance(result, (torch.SymInt, torch.SymFloat, torch.SymBool)):
             result = torch.scalar_tensor(result)  # type: ignore[arg-type]
         if not isinstance(result, torch.Tensor):
@@ -171,6 +175,7 @@ class Watcher:
     def _call(
         self, original: Callable[..., Any], mode: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        """Around each torch function that the model calls."""
         kwargs = kwargs or {}
         # A failed `torch._assert` is the model's own check.
         if self._depth == 0 or torch.compiler.is_dynamo_compiling() or function is torch._assert:
@@ -243,6 +248,7 @@ class Watcher:
         return original(number, spec)
 
     def _compare(self, name: str, original: Callable[..., object], left: torch.SymInt, right: object) -> object:
+        """Around a comparison of sizes. torch settles some by assuming that no size is 0 or 1, so we ask those."""
         truth = original(left, right)
         if self._depth > 0 and isinstance(truth, torch.SymBool):
             self._last_comparison = truth, callers.asking_place()
@@ -268,6 +274,7 @@ class Watcher:
             self._export.open_question = self._export.open_question or callers.where()
 
     def _symbolic_truth(self, original: Callable[..., bool], truth: torch.SymBool) -> bool:
+        """Around `bool` of a symbolic condition, which is a question if the model itself asks."""
         if not self.is_watching or private_torch.is_settled(truth):
             return original(truth)
         file = callers.asking_file()
@@ -282,6 +289,7 @@ class Watcher:
         return answer
 
     def _ask(self, truth: object) -> bool:
+        """Have the run answer a truth value, and keep to that answer when it comes again."""
         if not isinstance(truth, (torch.Tensor, torch.SymBool)):
             return bool(truth)
         known = self._earlier_answer(truth)

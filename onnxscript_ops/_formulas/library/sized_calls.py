@@ -85,6 +85,8 @@ def _adaptive_max_pool(
 
 
 def _declare_pools(axes: int) -> None:
+    """Declare the formulas of all pools over this many axes."""
+
     def declare(name: str, function: Callable[..., Any], *first: object) -> None:
         if hasattr(functional, name):
             formula_for_calls(getattr(functional, name))(functools.partial(function, axes, *first))

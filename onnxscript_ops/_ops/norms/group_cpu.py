@@ -26,6 +26,7 @@ def pays(x: Value) -> bool:
 
 
 def group_norm(b: Builder, x: Value, groups: Int, weight: Value | None, bias: Value | None, eps: Operand) -> Value:
+    """Measure each group, then normalize, scale and shift in one pass."""
     batch = b.size(x, 0)
     channels = b.size(x, 1)
     area = b.product(b.shape(x, 2))

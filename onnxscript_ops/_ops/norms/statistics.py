@@ -30,6 +30,7 @@ def _variance_fault(
 
 
 def _variance(b: Builder, x: Value, dim: Ints | None, correction: Operand | None, keep: Any) -> tuple[Value, Value]:
+    """The variance and the mean."""
     x, work = core.widen(b, x)
     x, axes, keep = core.reduction(b, x, dim, keep)
     mean, centred, _ = core.moments(b, x, axes)

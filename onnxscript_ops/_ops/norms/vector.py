@@ -67,6 +67,7 @@ def vector_norm(
 
 
 def norm_along(b: Builder, x: Value, order: float, axes: list[int] | None, keep: bool) -> Value:
+    """The vector norm of this order, over `axes` or over everything."""
     if order == 2:
         return b.sqrt(b.reduce("Sum", x * x, axes, keep))
     size = b.op("Abs", x)

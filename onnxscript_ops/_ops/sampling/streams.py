@@ -220,10 +220,11 @@ class Unfinished:
     def draw(
         self, b: Builder, kind: str, template: Value, dtype: torch.dtype, in_body: bool, fed: Value | None
     ) -> Value:
+        """The nodes for one draw, kept fresh and apart from those made before it."""
         if b.opset >= FIRST_OPSET_WITHOUT_KERNELS:
             b.export.warn_once("opset", no_kernels_message(b.name, b.opset))
         check_the_seed(b.name, b.export)
-        if dtype == torch.float64 != b.widest_float:
+        if dtype == torch.float64 and b.widest_float != torch.float64:
             return b.cast(self.draw(b, kind, template, torch.float32, in_body, fed), dtype)
         if fed and template.is_static:
             template = tied_to(b, fed, b.shape(template))

@@ -54,6 +54,7 @@ class NarrowGenerator:
         self._xor_table = _xor_table(b).raw
 
     def blocks(self, b: Builder, number: Int, count: Int) -> Blocks:
+        """The random words for `count` elements of draw `number`."""
         rounds = _Rounds(b, _integers(b, self._xor_table))
         zero = b.const([[[0]]], torch.int32)
         number_bytes = _carried(b, [zero + b.cast(number, torch.int32), zero, zero, zero])

@@ -97,6 +97,7 @@ class WideGenerator:
         self._seed = seed
 
     def blocks(self, b: Builder, number: Int, count: Int) -> Blocks:
+        """The random words for `count` elements of draw `number`, in whole rows of blocks."""
         bits = _Bits(b)
         seed = Value(b, self._seed, Facts(torch.int64, ()))
         seed_words = [seed, bits.signed(bits.high_half(bits.unsigned(seed)))]

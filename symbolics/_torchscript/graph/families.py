@@ -131,6 +131,7 @@ class _Finder:
         self.families: list[Family] = []
 
     def visit(self, node: torch.Node) -> None:
+        """Add a node's results to the family whose memory they share, and note it if it writes."""
         if node.inputsSize() == 0:
             return
         source = node.inputsAt(0)

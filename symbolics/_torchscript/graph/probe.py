@@ -144,6 +144,7 @@ class Probe:
         return from_data | {value for value in from_sizes_alone if not self._stays(value)}
 
     def _stays(self, value: torch.Value) -> bool:
+        """Whether a number is the example's at each sample that gives one, and those change every axis."""
         example = self.number_at(value, self.sizes)
         if example is None:
             return False

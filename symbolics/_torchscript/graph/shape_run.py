@@ -155,6 +155,7 @@ class ShapeRun:
         return steps
 
     def _results(self, step: Step) -> list[Any]:
+        """A step's outputs at these sizes, with UNKNOWN for what cannot be told."""
         values = self._values
         fixed = self._program.fixed
         arguments = [values[raw] if raw in values else fixed(raw) for raw in step.inputs]
@@ -173,6 +174,7 @@ class ShapeRun:
         return [_argument_like(output, step, arguments) for output in step.outputs]
 
     def _with_a_count(self, step: Step, arguments: list[Any]) -> list[Any]:
+        """The outputs of a step whose size hangs on data, as if it had found some count of elements."""
         unknown = [UNKNOWN] * len(step.outputs)
         if self._count is None or any(each is UNKNOWN for each in arguments):
             return unknown
@@ -250,6 +252,7 @@ def _attempted(step: Step, arguments: list[Any]) -> list[Any] | None:
 
 
 def _call(step: Step, arguments: list[Any]) -> Sequence[Any]:
+    """Run one node on these arguments. A recurrent layer on shapes alone takes a single step."""
     if step.kind in _STRUCTURE:
         return _STRUCTURE[step.kind](*arguments)
     if step.kind == "prim::Constant":

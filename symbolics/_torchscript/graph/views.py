@@ -106,6 +106,7 @@ def _is_followed(view: torch.Node, write: torch.Node, is_traced: bool) -> bool:
 
 
 def _rewrite(graph: torch.Graph, family: Family) -> None:
+    """Have each use take its view afresh from the root, and each write go to the root."""
     root = family.members[0].value
     write_nodes = {write.node for write in family.writes}
     old_views = dict.fromkeys(member.value.node() for member in family.members if member.parent)

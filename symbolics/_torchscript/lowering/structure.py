@@ -91,6 +91,7 @@ def _slice(conversion: Conversion, stock: Symbolic, g: GraphContext, *inputs: to
 
 
 def _known_slice(conversion: Conversion, bounds: Sequence[torch.Value]) -> slice | None:
+    """The slice with these bounds, if all are fixed at export."""
     numbers: list[int | None] = []
     for bound in bounds:
         if bound.node().mustBeNone():
@@ -104,6 +105,7 @@ def _known_slice(conversion: Conversion, bounds: Sequence[torch.Value]) -> slice
 
 
 def _length(conversion: Conversion, stock: Symbolic, g: GraphContext, sequence: torch.Value) -> Made:
+    """`len` of a list: a constant where that is known."""
     is_int_list = conversion.is_int_list(g.original_node.inputsAt(0))
     items: Sequence[object] | None
     if is_int_list:

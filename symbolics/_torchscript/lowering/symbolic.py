@@ -76,6 +76,8 @@ class Symbolics:
         return merged[highest], highest in theirs
 
     def _make(self, name: str) -> Symbolic:
+        """The symbolic that we register for `name`. It steps aside for one of the user's."""
+
         def symbolic(g: GraphContext, *inputs: torch.Value, **attributes: object) -> Made:
             other, is_the_users = self._without_us(name, g.opset)
             if is_the_users:
@@ -138,6 +140,7 @@ class _Translation:
         return self._stocks_unless_it_raises(stock)
 
     def _stocks_unless_it_raises(self, stock: Callable[[], Made]) -> Made:
+        """PyTorch's translation, or ours if that raises. If ours refuses too, PyTorch's error is the one shown."""
         try:
             return stock()
         except Exception as error:
@@ -157,6 +160,7 @@ class _Translation:
         return arguments.bind(self._b, self._parameters, self._node, self._inputs, names)
 
     def _lower(self, reason: str) -> Made:
+        """Run our lowering, and give its results in the form that the exporter expects."""
         b = self._b
         self._conversion.lowering = True
         try:

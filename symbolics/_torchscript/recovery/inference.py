@@ -39,6 +39,7 @@ def infer(known: Knowledge, node: torch.Node) -> Facts | None:
 
 
 def _joined(node: torch.Node, element: Facts) -> Facts:
+    """The result of a ConcatFromSequence over tensors like `element`."""
     if element.shape is None:
         return element
     shape = list(element.shape)

@@ -102,6 +102,7 @@ class Knowledge:
         return answers[value]
 
     def _follow(self, value: torch.Value, depth: int) -> KnownInts:
+        """The elements of an integer scalar or vector, from those of its node's inputs."""
         if depth > _DEEPEST_WALK:
             return None
         node = value.node()
@@ -143,6 +144,7 @@ class Knowledge:
         return [item for part in parts for item in part or []]
 
     def _selected(self, kind: str, inputs: list[torch.Value], depth: int) -> KnownInts:
+        """What a Gather or a Slice with fixed indices takes from a known vector."""
         source = self.ints(inputs[0], depth)
         known = [self.fixed_ints(each, depth) for each in inputs[1:]]
         picks = [pick for pick in known if pick]
@@ -190,6 +192,7 @@ def _only_element(known: KnownInts) -> int | None:
 
 
 def _computed(operation: Callable[[int, int], int | None], left: KnownInts, right: KnownInts) -> KnownInts:
+    """An operation element by element, with None where either side is unknown."""
     if not left or not right or len(left) != len(right):
         return None
     results: list[int | None] = []

@@ -93,6 +93,7 @@ def element_facts(known: Knowledge, sequence: torch.Value) -> Facts:
 
 
 def _piece(split: torch.Node, whole: Facts) -> Facts:
+    """What holds for each tensor of a SplitToSequence."""
     if not whole.shape:
         return whole
     shape = list(whole.shape)

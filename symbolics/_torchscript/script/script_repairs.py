@@ -11,6 +11,7 @@ from ..graph import facts, locations, python_floats
 
 
 def repair(graph: torch.Graph, has_float64: bool, export: Export) -> None:
+    """Rewrite, or refuse, the nodes of a script that the exporter would get wrong."""
     python_floats.compute_in_float64(graph, has_float64)
     for node in facts.nodes_of_kind(graph, "aten::extend"):
         _extend_by_adding(graph, node)

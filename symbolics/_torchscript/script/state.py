@@ -16,6 +16,7 @@ from ..graph import draw_order, facts, locations
 
 
 def refuse_state(model: private_torch.Script, args: Sequence[object], export: Export) -> None:
+    """Refuse a script that seeds its own draws, or whose result depends on its earlier calls."""
     graphs = private_torch.graphs_of(model)
     nodes = [node for graph in graphs for node in facts.all_nodes(graph)]
     for node in nodes:
@@ -34,6 +35,8 @@ def _place_of(write: torch.Node) -> str:
 
 
 def _differs_once_used(model: torch.nn.Module, args: Sequence[object]) -> bool:
+    """Whether a copy that has been called before gives other results than a fresh one."""
+
     def results(own: torch.nn.Module, refill: Callable[[torch.Tensor], torch.Tensor]) -> list[torch.Tensor]:
         with torch.no_grad(), torch.random.fork_rng([]):
             return tensors_in(own(*(refill(each) if isinstance(each, torch.Tensor) else each for each in args)))
@@ -49,6 +52,7 @@ def _differs_once_used(model: torch.nn.Module, args: Sequence[object]) -> bool:
 
 
 def _attribute_written_by(node: torch.Node) -> str:
+    """The name of the module's attribute that a node sets or writes into, or nothing."""
     if node.kind() == "prim::SetAttr":
         return node.s("name")
     if not node.kind().startswith("aten::"):

@@ -34,6 +34,7 @@ class TracedCondition:
         self._kept[number] = self._value
 
     def read(self) -> OnData | OnSizes | None:
+        """What the condition hangs on, or None if it is the same for every input."""
         with private_torch.not_tracing():
             if size_conditions.is_plainly_static(self._trace, self._value):
                 return None

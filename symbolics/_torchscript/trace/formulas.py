@@ -52,6 +52,7 @@ class TracedFormulas:
         self._open_calls: list[Call] = []  # from the outside in
 
     def in_force(self) -> contextlib.AbstractContextManager[None]:
+        """While this lasts, the calls that may need a formula come to us first."""
         targets: set[Target] = {*self._users, *self._fallbacks.inlined}
         targets.update(target for target, formula in self._ours.items() if formula.fault or self._fallbacks.wanted)
         names = {*self._fallbacks.wanted, *map(name_of, targets)}
@@ -77,6 +78,7 @@ class TracedFormulas:
         return result
 
     def _intercepted(self, call: Call) -> Any:
+        """Trace a call as its formula if it needs one, and otherwise as it is."""
         is_traced = self._watcher.is_tracing
         chosen = self._choose(call) if is_traced else None
         if chosen is None and is_traced and call.target in self._fallbacks.inlined:
@@ -132,6 +134,7 @@ class TracedFormulas:
         return formula is not None and any(self._formula_for(each) is formula for each in self._open_calls)
 
     def _apply(self, call: Call, formula: Formula | None, reason: str) -> Any:
+        """Trace the formula, or torch's decomposition where there is none, and report that."""
         place = callers.place_in_the_model()
         where = place.where
         self._watcher.sized_calls.replaced_calls += 1
@@ -160,6 +163,7 @@ class TracedFormulas:
             return formula(call)
 
     def _by_decomposition(self, call: Call, where: str) -> Any:
+        """NotImplemented if torch has no decomposition that will do."""
         pure_call = decompositions.without_the_write(call)
         try:
             with self._watcher.unseen(), private_torch.keeping_the_trace():
@@ -172,6 +176,7 @@ class TracedFormulas:
         return call.args[0].copy_(result)
 
     def _trace_decomposition(self, call: Call, where: str) -> Any:
+        """Trace the decomposition's graph, and note what that assumes about sizes."""
         leaves = call.leaves()
         plain = operator_calls.with_plain_numbers(call)
         numbers = {slot: each for slot, each in _numbers_of(leaves, plain.leaves()) if self._watcher.changes(each)}

@@ -40,6 +40,8 @@ class Tracer(Protocol):
 
 
 def _arithmetic(function: Callable[..., object], is_reflected: bool = False) -> Callable[[Number, object], object]:
+    """The method of `Number` for a binary operator, such as `__add__` or `__radd__`."""
+
     def method(self: Number, other: object) -> object:
         if not isinstance(other, (int, float)):
             return NotImplemented
@@ -71,6 +73,7 @@ class Number(StandIn):
         return type(self.plain)
 
     def leave(self, name: str) -> _Plain:
+        """The plain number, for a use by `name` that the trace cannot follow."""
         if not self._tracer.is_open:
             return self.plain
         with self._tracer.unwatched():
@@ -81,6 +84,7 @@ class Number(StandIn):
                 return type(self.plain)(taken)
 
     def apply(self, function: Callable[..., object], *operands: object) -> object:
+        """Compute on the plain numbers and on their tensors alike, so that the result stays linked."""
         plains = [each.plain if type(each) is Number else each for each in operands]
         result = function(*plains)
         if not self._tracer.is_open:

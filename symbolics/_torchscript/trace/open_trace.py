@@ -32,6 +32,7 @@ class OpenTrace:
 
     @property
     def probe(self) -> Probe:
+        """The probe, extended by the nodes that have been traced since it was last asked for."""
         newest_first = []
         node = _node_before(self.graph.return_node())
         while node is not None and node is not self._last_probed:
@@ -78,6 +79,7 @@ class OpenTrace:
         return lineage
 
     def _record(self, step: Step) -> None:
+        """Tell the lineage what a node reads, views and writes."""
         node = step.node
         kind = step.kind
         inputs = step.inputs
@@ -124,6 +126,7 @@ def _node_before(node: torch.Node) -> torch.Node | None:
 
 
 def _described(node: torch.Node, draw_number: int | None) -> str:
+    """Text that is equal for two nodes only if they compute the same from the same inputs."""
     if node.kind() == "prim::Constant" and facts.is_tensor(node.output()):
         with private_torch.not_tracing():
             return describe_tensor(node.t("value"))

@@ -107,6 +107,7 @@ def find_paths(
 
 
 def _mapped(function: Callable[[torch.Tensor], torch.Tensor], nested: _Nested) -> _Nested:
+    """The containers with each tensor replaced. A tensor that stands twice stays one."""
     tensors = [each for each in facts.leaves(nested) if isinstance(each, torch.Tensor)]
     made = {id(each): function(each) for each in tensors}
     if all(made[id(each)] is each for each in tensors):
@@ -115,9 +116,9 @@ def _mapped(function: Callable[[torch.Tensor], torch.Tensor], nested: _Nested) -
     def rebuilt(item: object) -> object:
         if isinstance(item, dict):
             return {key: rebuilt(each) for key, each in item.items()}
-        if isinstance(item, (list, tuple)):
-            if isinstance(item, list):
-                return list(map(rebuilt, item))
+        if isinstance(item, list):
+            return list(map(rebuilt, item))
+        if isinstance(item, tuple):
             return tuple(map(rebuilt, item))
         return made.get(id(item), item)
 

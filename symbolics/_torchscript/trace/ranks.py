@@ -18,6 +18,7 @@ def reads_the_rank(function: object, args: Sequence[object], kwargs: object) -> 
 
 
 def squeezed_sizes(arguments: calls.Arguments) -> list[torch.Tensor]:
+    """The traced sizes that decide the rank of a squeeze's result."""
     x = arguments["input"]
     dim = arguments.get("dim")
     axes: Sequence[object]

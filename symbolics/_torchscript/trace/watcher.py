@@ -223,6 +223,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return func(taken, *args, **kwargs)
 
     def _compute(self, call: TorchCall) -> object:
+        """Make one of the model's calls, and note its writes, and any rank or count of pieces that can vary."""
         for target in written_tensors(call.name, call.args, call.kwargs):
             with private_torch.not_tracing():
                 self._run.before_write(target)
@@ -303,6 +304,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         return Number(plain, scalar.detach().clone(), self)
 
     def _length(self, tensor: torch.Tensor) -> object:
+        """`len(tensor)`: linked to the size for the user's code, and otherwise a number that the trace loses."""
         size = cast(torch.Tensor, tensor.size(0))  # in a trace
         if is_the_users(callers.caller().f_code.co_filename):
             linked = self._linked_item(size)
@@ -350,6 +352,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
 
 @functools.cache
 def reads_mode() -> Callable[[Watcher], Any]:
+    """The class is made on first use, since its base differs between torch versions."""
+
     class Reads(aten.dispatch_mode()):  # type: ignore[misc]
         """Sees C++ code read a size outside any torch function, as the legacy constructors do."""
 

@@ -58,6 +58,7 @@ class UsersCall:
         return Way.STOCKS
 
     def way_after(self, failed: Way, has_failed_to_trace: bool) -> Way | None:
+        """The next way to pass the arguments that could make a difference, if any."""
         numbers = _numbers_in((self.args, self.kwargs))
         has_flags = any(isinstance(each, bool) for each in numbers)
         if failed is Way.STOCKS and (has_failed_to_trace or has_flags or self._leaves_out_numbers):
