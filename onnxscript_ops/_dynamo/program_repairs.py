@@ -76,37 +76,3 @@ def refuse_float64(program: Any, export: Export) -> None:
                 "float64 in float32. Compute in float32, or use ONNX Runtime and the default target."
             )
             return
-
-
-def refuse_lost_writes(program: Any, export: Export) -> None:
-    """Our unfold, unlike aten's, is a copy."""
-    roots: dict[Any, Any] = {}
-    copies: dict[Any, list[Any]] = {}
-    order = {call.node: position for position, call in enumerate(programs.calls(program.graph_module))}
-    last_read: dict[Any, int] = {}
-    writes = []
-    for node, position in order.items():
-        first = None
-        if node.args and isinstance(node.args[0], torch.fx.Node):
-            first = node.args[0]
-        last_read.update({roots.get(each, each): position for each in node.all_input_nodes})
-        schema = None
-        if programs.is_operator(node):
-            schema = aten.schema_of(node.target)
-        if schema and schema.name == "symbolics::unfold":
-            copies.setdefault(roots.get(first, first), []).append(node)
-            copies.setdefault(node, []).append(roots.get(first, first))
-        elif first is not None and (schema is None or (schema.returns and schema.returns[0].alias_info)):
-            roots[node] = roots.get(first, first)
-            if schema and schema.is_mutable:
-                writes.append((position, node, roots[node]))
-    results = next(node for node in reversed(program.graph.nodes) if node.op == "output").all_input_nodes
-    last_read.update({roots.get(each, each): len(order) for each in results})
-    for position, node, root in writes:
-        shared = (each for each in copies.get(root, ()) if max(order.get(each, -1), order.get(root, -1)) < position)
-        if any(last_read.get(each, -1) > position for each in shared):
-            export.refuse_if_strict(
-                f"{programs.name_of(node)} in {programs.where(node)} cannot be exported: windows of a dynamic size "
-                "become a copy, so this write would not reach both them and their tensor. Write to a clone, or use "
-                "dynamo=False."
-            )

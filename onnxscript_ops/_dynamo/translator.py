@@ -81,6 +81,7 @@ class Translator:
         # Older exporters skip an entry whose signature they cannot match, and match an empty one.
         # torch 2.6 reads the first of these, and later versions the second.
         vars(translate).update(signature=(), __signature__=inspect.Signature())
+        translate.__annotations__ = {}  # torch would take them for ONNX types, and log a warning for each entry
         vars(translate).update(translator=self)  # which is how the repairs find it
         translate.__name__ = f"symbolics_{overload.__name__.replace('.', '_')}"
         return translate

@@ -152,7 +152,7 @@ class _Eager(torch.overrides.TorchFunctionMode):
         with contextlib.suppress(Exception, SystemExit):
             with where_operators_fail(), self:
                 results = call()
-            self.results = tensors_in(results)
+            self.results = copies_of(results)
             return True
         return False
 
@@ -175,7 +175,7 @@ class _Eager(torch.overrides.TorchFunctionMode):
         return result
 
 
-def tensors_in(results: object) -> list[torch.Tensor]:
+def copies_of(results: object) -> list[torch.Tensor]:
     """Copies, since a result may be the state itself."""
     items = (each.item for each in leaves(results))
     return [torch.as_tensor(each).clone() for each in items if isinstance(each, (torch.Tensor, int, float))]

@@ -294,3 +294,11 @@ def test_a_failed_export_keeps_its_type_and_gains_a_note(route):
     note = "\n".join([str(ours.value), *getattr(ours.value, "__notes__", [])]).partition("symbolics: ")[2]
     assert f"failed at aten::special_airy_ai, in {type(model).__name__}.py:3" in note
     assert "no translation: aten::special_bessel_y0\n" in note and "the other exporter" in note
+
+
+def test_our_table_makes_torch_log_nothing(caplog, monkeypatch):
+    require("dynamo")
+    for name in ("torch", "torch.onnx"):  # which keep their records from pytest's handler
+        monkeypatch.setattr(logging.getLogger(name), "propagate", True)
+    export(model_of("x.roll(1)"), tensors((3,)), "dynamo")
+    assert "Translator" not in caplog.text

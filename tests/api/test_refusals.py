@@ -70,6 +70,20 @@ ROWS = {
         {},
         [{"source": "n = x.size(0) // 2; return x.unfold(0, n, n).clone().mul_(2)"}, {"route": "trace"}],
     ),
+    "windows_of_a_dynamic_axis": Row(
+        "y = x * 2; y.unfold(0, 2, 2).mul_(2); return y",
+        ("dynamo",),
+        "dynamic size.*clone.*dynamo=False",
+        {},
+        [{"source": "x.unfold(0, 2, 2).clone().mul_(2)"}, {"route": "trace"}, STATIC],
+    ),
+    "windows_with_gaps": Row(
+        "y = x.sum(0); y.unfold(0, 2, 3)[0].mul_(2); return y",
+        ("dynamo",),
+        "leave elements out.*dynamo=False",
+        {},
+        [{"route": "trace"}],
+    ),
     "view": Row(
         "y = x * 2; y.reshape(-1).add_(1); return y",
         ("script",),

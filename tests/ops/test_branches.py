@@ -187,7 +187,7 @@ def test_work_before_and_after_a_branch_is_outside_it_and_each_side_inside(expor
     ("source", "ifs", "layers"),
     [
         (
-            "for i, f in enumerate([self.a, self.b, self.c]):\n    if x[0, i] > 0:\n        x = x + f(x).tanh() / 99",
+            "for i, f in enumerate([self.a, self.b, self.c]):\n    if x[0, i] > 0:\n        x = x + f(x).tanh()",
             3,
             3,
         ),

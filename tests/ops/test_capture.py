@@ -128,7 +128,7 @@ def test_a_write_through_a_view_is_kept(name, torchscript_route):
 def test_a_write_through_a_view_in_a_loop():
     require("script")
     check(
-        "y = x * 2\nv = y.transpose(0, 1)\nfor i in range(x.size(0)):\n    v[0].add_(y.sum())\nreturn y / 99",
+        "y = x * 2\nv = y.transpose(0, 1)\nfor i in range(x.size(0)):\n    v[0].add_(y.sum())\nreturn y",
         tensors(*SEQUENCES),
         "script",
     )

@@ -9,6 +9,7 @@ from harness import (
     check,
     eager,
     export,
+    export_warnings,
     fixed_operators,
     model_of,
     needs_a_recent_torch,
@@ -187,3 +188,27 @@ def test_a_gradient_inside_forward(source, net):
 )
 def test_a_float_less_an_integer_mask(source):
     assert "rsub" in fixed_operators(source, tensors(*ROWS), "dynamo")
+
+
+def test_a_traced_gradient_that_holds_a_size_gets_a_guard():
+    source = """
+        with torch.enable_grad():
+            w = x[0].detach().requires_grad_()
+            return torch.autograd.grad((w * w * x).mean(), w)[0]
+    """
+    model, inputs = model_of(source), tensors((3, 4), (1, 4))
+    with export_warnings() as messages:
+        run = runner(export(model, inputs, "trace"))
+    assert len(messages) == 1 and "a gradient uses a size" in messages[0]
+    assert_close(run(*inputs[0]), eager(model, inputs[0]))
+    with pytest.raises(Exception, match="symbolics guard"):
+        run(*inputs[1])
+
+
+def test_a_traced_gradient_that_holds_no_size_needs_no_guard():
+    source = """
+        with torch.enable_grad():
+            w = x[0].detach().requires_grad_()
+            return x + torch.autograd.grad((w * w).sum(), w)[0]
+    """
+    check(source, tensors((3, 4), (5, 4)), "trace")

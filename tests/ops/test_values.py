@@ -34,7 +34,7 @@ ROWS = {
     ),
     "softplus": ("F.softplus(x, 3.0, 0.2), F.softplus(x * 20, 0.5, 4.0)", TORCHSCRIPT),
     "special_erfcx": ("torch.special.erfcx(x.abs() * 9), torch.special.erfcx(-x.abs() / 9)", ROUTES),
-    "special_log_ndtr": ("torch.special.log_ndtr(x * 9) / 99", ROUTES),
+    "special_log_ndtr": ("torch.special.log_ndtr(x * 9)", ROUTES),
     "logit": ("torch.logit(x, 0.6)", ROUTES),
     "any": (
         "(x / 9).any(1), torch.stack([x, -x]).any(0, True), (x * (x > 0)).all(0), x.to(torch.uint8).any()",

@@ -14,7 +14,7 @@ from ..._core.locations import our_files
 from ..._core.patching import Patches, SharedPatches
 from ..._formulas import sized_operators
 from ..._formulas.formula import Call
-from .. import formulas, private_torch, program_repairs, program_state, size_guards
+from .. import formulas, private_torch, program_repairs, program_state, size_guards, window_writes
 from . import sized_calls
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
         return original(program, **kwargs)
     private_torch.register_for_complex_arguments(kwargs["registry"], translator.table_for_complex_arguments())
     export = translator.export()
-    program_repairs.refuse_lost_writes(program, export)
+    window_writes.refuse_lost_writes(program, export)
     program_repairs.refuse_float64(program, export)
     if export.is_watched:
         findings = []

@@ -10,7 +10,7 @@ import torch
 
 from onnxscript_ops._interface import Export, seeding_refusal, state_refusal
 
-from ..._capture.repeats import are_close, like_an_image, tensors_in, unlike_the_example
+from ..._capture.repeats import are_close, copies_of, like_an_image, unlike_the_example
 from .. import private_torch
 from ..graph import draw_order, facts, locations
 
@@ -39,7 +39,7 @@ def _differs_once_used(model: torch.nn.Module, args: Sequence[object]) -> bool:
 
     def results(own: torch.nn.Module, refill: Callable[[torch.Tensor], torch.Tensor]) -> list[torch.Tensor]:
         with torch.no_grad(), torch.random.fork_rng([]):
-            return tensors_in(own(*(refill(each) if isinstance(each, torch.Tensor) else each for each in args)))
+            return copies_of(own(*(refill(each) if isinstance(each, torch.Tensor) else each for each in args)))
 
     # An example of zeros would hide the state, but the script may reject other values.
     for refill, other in ((like_an_image, unlike_the_example), (torch.clone, torch.clone)):

@@ -59,7 +59,7 @@ def watched(
         graph = private_torch.graph_being_traced()
         if depth == 1 and graph is not None:
             run.signs.before_forward()
-            watcher.open(OpenTrace(graph, inputs), python_floats.is_float64_model(model, args))
+            watcher.open(OpenTrace(graph, inputs), traced, python_floats.is_float64_model(model, args))
 
     def after(_: torch.nn.Module, traced: object, results: object) -> object:
         nonlocal depth

@@ -20,6 +20,7 @@ from onnxscript_ops._interface import (
     calls,
     failure_in_a_formula,
     is_the_users,
+    structure,
     without_generator,
     written_tensors,
 )
@@ -34,6 +35,7 @@ from .open_trace import OpenTrace
 from .traced_sizes import SizedCalls, TorchCall, is_size, numbers_in
 
 _CONVERSIONS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__"}
+_GRADIENTS = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 
 
 class Watcher(torch.overrides.TorchFunctionMode):
@@ -47,6 +49,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._generators = export.generators
         self._run = run
         self._has_linked = False
+        self._arguments: list[torch.Tensor] = []  # the model's
         self.widest_float = settings.widest_float
         self.is_open = False  # while the model runs
         self.failed_at = "the model"  # the place of the last call that has raised
@@ -59,7 +62,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._squeezes: dict[int, tuple[torch.Tensor, calls.Arguments]] = {}  # by the id of their result, with that
         self._data_reads: list[tuple[torch.Tensor, torch.Value]] = []  # of stored tensors, each with its `detach`
 
-    def open(self, trace: OpenTrace, has_float64: bool) -> None:
+    def open(self, trace: OpenTrace, arguments: object, has_float64: bool) -> None:
+        self._arguments = [each.item for each in structure.tensors_in(arguments)]
         self.trace = trace
         self.losses = Losses(trace.graph)
         self.sized_calls = SizedCalls(self.losses, has_float64)
@@ -190,6 +194,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._last_call = name, args, kwargs
         if args and id(args[0]) in self._squeezes and ranks.reads_the_rank(func, args, kwargs):
             self._ask_about_the_rank(args[0])
+        if func in _GRADIENTS:
+            self._doubt_the_gradient()
         if func in TRUTHS:
             return TRUTHS[func](self._ask, *args, **kwargs)
         truth_to_number = as_a_number(func, args)
@@ -241,6 +247,20 @@ class Watcher(torch.overrides.TorchFunctionMode):
             if cut:
                 return self._with_count_watched(call.name, cut, result)
         return result
+
+    def _doubt_the_gradient(self) -> None:
+        """Autograd saves sizes as plain numbers: in a trace, the gradient of `x.mean()` has the example's 1 / n."""
+        sizes = [cast(torch.Tensor, x.size(axis)) for x in self._arguments for axis in range(x.dim())]
+        for size in filter(self.changes, sizes):
+            with private_torch.not_tracing():
+                example = int(size)
+            assumption = Assumption(
+                TracedCondition(self.trace, size == example, self.conditions),
+                callers.place_in_the_model().where,
+                "a gradient uses a size that changes with the input",
+                "Use dynamo=True, or make that axis static",
+            )
+            self._run.assume(assumption)
 
     def _ask_about_the_rank(self, squeezed: torch.Tensor) -> None:
         """The rank after a `squeeze` is a branch on whether each size was 1."""

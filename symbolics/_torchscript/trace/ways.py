@@ -16,7 +16,7 @@ import torch
 
 from onnxscript_ops._interface import Export, Host, PackedCall, aten, structure
 
-from ..._capture.repeats import are_close, results_of_a_rehearsal, tensors_in
+from ..._capture.repeats import are_close, copies_of, results_of_a_rehearsal
 from ..graph import facts
 
 
@@ -119,7 +119,7 @@ class TracedCall:
 
 
 def require_results(traced: object, expected: Sequence[torch.Tensor] | None) -> None:
-    if expected is not None and not are_close(expected, tensors_in(traced)):
+    if expected is not None and not are_close(expected, copies_of(traced)):
         raise Mistraced
 
 
