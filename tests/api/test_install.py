@@ -300,5 +300,6 @@ def test_our_table_makes_torch_log_nothing(caplog, monkeypatch):
     require("dynamo")
     for name in ("torch", "torch.onnx"):  # which keep their records from pytest's handler
         monkeypatch.setattr(logging.getLogger(name), "propagate", True)
-    export(model_of("x.roll(1)"), tensors((3,)), "dynamo")
+    with caplog.at_level(logging.WARNING, "torch.onnx"):
+        export(model_of("x.roll(1)"), tensors((3,)), "dynamo")
     assert "Translator" not in caplog.text
