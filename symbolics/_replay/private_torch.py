@@ -23,4 +23,10 @@ def other_checkpoint() -> tuple[Hook, bool]:
 
 
 def is_in_a_backward_pass() -> bool:
-    return torch._C._current_graph_task_id() != -1
+    if hasattr(torch._C, "_current_graph_task_id"):
+        return torch._C._current_graph_task_id() != -1
+    try:  # torch 1.13 tells only by refusing a callback
+        torch.autograd.Variable._execution_engine.queue_callback(lambda: None)
+    except RuntimeError:
+        return False
+    return True
