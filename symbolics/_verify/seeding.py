@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from onnxscript_ops._interface import default_generators
+from onnxscript_ops._interface import aten, default_generators
 
 from .calls import Call
 from .eager import Eager
@@ -34,11 +34,15 @@ class _StatesAfterDraws(torch.overrides.TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.seen: set[bytes] = set()
+        self._can_be_compiled = aten.torch_version() >= (2, 3)
 
     def __torch_function__(
         self, func: Callable[..., object], types: object, args: tuple = (), kwargs: dict[str, object] | None = None
     ) -> object:
         kwargs = kwargs or {}
+        # torch.cond compiles itself, and this method with it. Its draws then go unseen, as a script's do.
+        if self._can_be_compiled and torch.compiler.is_dynamo_compiling():
+            return func(*args, **kwargs)
         given = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Generator)]
         generators = given or default_generators()
         before = _states(generators)

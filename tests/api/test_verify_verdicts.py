@@ -235,3 +235,11 @@ def test_a_released_record_still_serves():
     onnx.helper.set_model_props(proto, {"symbolics.draws": f'{{"version":1,"noise":"runtime","draws":{draws}}}'})
     result = symbolics.verify(model_of("torch.rand(3)\nreturn x + torch.randn_like(x)"), proto, tensors((4, 5)))
     assert result and result.checks[0].compared_by == "value, same noise"
+
+
+@pytest.mark.skipif(TORCH < (2, 13), reason="not tested on older versions")
+def test_draws_inside_a_cond():
+    model = model_of("torch.cond(x.sum() > 0, lambda y: y + torch.randn_like(y), torch.neg, (x,))")
+    args = (torch.rand(3, 4),)
+    result = symbolics.verify(model, export(model, [args], "dynamo"), args)
+    assert result.ok and result.checks[0].compared_by == "value, same noise"
