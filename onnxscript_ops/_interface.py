@@ -3,6 +3,7 @@
 from ._complex.mode import RealParts
 from ._core import aten, calls, guards
 from ._core.builder import LOWEST_OPSET, Builder
+from ._core.collection import sparing_older_objects
 from ._core.errors import (
     ExportWarning,
     UnsupportedError,
@@ -30,18 +31,21 @@ from ._core.questions import (
     OnSizes,
     PathFile,
     Paths,
+    RolledLoops,
     Run,
     Sizes,
     StandIn,
     Subject,
 )
 from ._core.registry import TORCHSCRIPT, Harmless, Operator, operators, sampler, sampler_names
+from ._core.rolling import CannotRoll
 from ._core.runtimes import Runtime
 from ._core.settings import NOISE_MODES, TARGETS, Settings
 from ._core.truths import TRUTHS, as_a_number
 from ._core.value import ONNX_TYPES, TORCH_TYPES, Facts, Int, Ints, Literal, Shape, Value
 from ._core.writes import written_tensors
 from ._dynamo.hooks import DynamoHooks
+from ._dynamo.loops import iterables
 from ._formulas import aliases, decompositions, interception
 from ._formulas.checks import checking_formulas, failure_in_a_formula
 from ._formulas.eager import where_operators_fail, where_operators_fail_or_draw
@@ -52,6 +56,7 @@ from ._formulas.registry import are_available as formulas_are_available
 from ._formulas.registry import our_formulas, register, unregister, users_formulas
 from ._formulas.template import lines_to_fill_in
 from ._objects import structure
+from ._objects.holdings import CONTAINERS, PLAIN, Holding, held, leaves
 from ._objects.packed_call import PackedCall, is_an_output, runs_eagerly
 from ._objects.step import Step
 from ._ops.sampling import samplers, streams

@@ -72,7 +72,8 @@ def announce(export: Export, missing: str, way_out: str, is_quiet: bool) -> None
     export.has_guards |= settings.strict
     outcome = "fails at run time" if settings.strict else "gets a wrong result, as strict=False leaves out guards"
     if not is_quiet:
-        export.warn_once("guards", f"{missing} An input that needs more {outcome}. {way_out}.")
+        warning = f"{missing} An input that needs more {outcome}. {way_out}. {export.loop_obstacle}"
+        export.warn_once("guards", warning.rstrip())
 
 
 def require_survival(node_names: Iterable[str], export: Export) -> None:

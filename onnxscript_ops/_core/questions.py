@@ -30,6 +30,7 @@ class Axis:
     low: int = 0
     high: int = LARGEST_SIZE
     length: Callable[[int], int] = int  # of the tensor for a given size, as in `2 * Dim("n")`
+    may_be_static: bool = False  # as with `Dim.AUTO`
 
     def allows(self, length: int) -> bool:
         """Whether the user's description lets the tensor have this length."""
@@ -81,6 +82,14 @@ class Assumption:
     is_in_the_translation: bool = False  # so that the file is wrong beyond it, even if torch's graph is the same
 
 
+@dataclass(frozen=True)
+class RolledLoops:
+    """The Python loops of one run that become ONNX Loops."""
+
+    where: str  # the first
+    conditions: Hashable  # of the run, which must not hang on how many rounds Python has run
+
+
 class Signs(Protocol):
     """Gathers signs that the model keeps state between calls, or seeds itself."""
 
@@ -99,6 +108,7 @@ class Run(Protocol):
     is_trial: bool  # whether its graph is only compared, and goes into no file
     is_example: bool  # whether every answer is the example's own
     meets_only_checks: bool  # whether it is known that none of its questions is a branch
+    lengthens_loops: bool  # whether this is the trial in which each rolled loop has a spare round
     links_numbers: bool  # whether a `StandIn` may take the place of a number
 
     @property
@@ -136,6 +146,8 @@ class Run(Protocol):
 
     def note_unknown_number(self) -> None:
         """Python has been given a number that need not be that of an input on this path."""
+
+    def note_loops(self, loops: RolledLoops) -> None: ...
 
     def on_fix(self, operator: str, reason: str, where: str) -> None:
         """This is heard only if the run's path is in the file."""

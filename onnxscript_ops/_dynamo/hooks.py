@@ -12,11 +12,13 @@ from typing import Any
 
 import torch
 
+from .._core.collection import sparing_older_objects
 from .._core.errors import UnsupportedError, root_cause
 from .._core.export import Export, Exported, Host, telling_of_a_failure
 from .._core.failures import DYNAMO_EXPORTER, explain, explain_a_node
 from .._core.patching import Patches
 from .._core.questions import PathFile, Paths
+from .._core.rolling import CannotRoll, Rolling
 from .._formulas.formula import name_of
 from .._formulas.private_torch import Overload
 from .._formulas.template import lines_to_fill_in
@@ -24,6 +26,7 @@ from .._objects.packed_call import holds_objects, name_arguments, runs_eagerly
 from . import objects, private_torch, programs
 from .capture import conditions, paths, repairs
 from .capture.habits import Habits
+from .loops import markers
 
 
 class _Refused(BaseException):
@@ -89,8 +92,8 @@ class DynamoHooks:
 
     def _export(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Around a whole export, of whose file the host is then told."""
-        habits = Habits()
-        program = self._first_or_guarded(habits, original, args, kwargs)
+        with sparing_older_objects():
+            program, habits = self._rolled_or_not(original, args, kwargs)
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         file = program if given.get("f") is None else given["f"]
         example = tuple(given["args"] or ())
@@ -99,6 +102,22 @@ class DynamoHooks:
             Exported(given["model"], example, keywords, file, given.get("input_names"), axes=habits.axes)
         )
         return program
+
+    def _rolled_or_not(
+        self, original: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Any, Habits]:
+        """If the export fails with its Python loops as ONNX Loops, it starts again without."""
+        habits = Habits(Rolling())
+        try:
+            return self._first_or_guarded(habits, original, args, kwargs), habits
+        except CannotRoll as error:
+            obstacle = str(error)
+        except Exception:
+            if not habits.rolling.is_tried:
+                raise
+            obstacle = ""
+        habits = Habits(Rolling(is_allowed=False, obstacle=obstacle))
+        return self._first_or_guarded(habits, original, args, kwargs), habits
 
     def _first_or_guarded(
         self, first: Habits, original: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -109,7 +128,7 @@ class DynamoHooks:
         except Exception as error:
             if not first.lost_number_at or isinstance(error, UnsupportedError):
                 raise
-        second = Habits(guards_every_number=True, returns_objects=first.returns_objects)
+        second = Habits(first.rolling, guards_every_number=True, returns_objects=first.returns_objects)
         try:
             return self._attempt_with(second, original, args, kwargs)
         except Exception as error:
@@ -128,6 +147,7 @@ class DynamoHooks:
         from .translator import Translator
 
         export = Export(self._host.settings(), self._can_finish, returns_objects=habits.returns_objects)
+        export.loop_obstacle = habits.rolling.obstacle
         model, example, *others = args
         call = None
         if _is_python(model) and (habits.returns_objects or holds_objects((example, kwargs.get("kwargs")))):
@@ -172,7 +192,8 @@ class DynamoHooks:
         may_get_a_guard = attempt.habits.lost_number_at and not attempt.habits.guards_every_number
         for pin in () if may_get_a_guard else attempt.habits.pins:
             if private_torch.is_about_a_static_axis(cause, pin.dim):
-                raise UnsupportedError(pin.refusal(name_arguments(model, *call))) from error
+                refusal = f"{pin.refusal(name_arguments(model, *call))} {attempt.export.loop_obstacle}"
+                raise UnsupportedError(refusal.rstrip()) from error
         unsupported = attempt.unsupported or private_torch.operator_without_a_kernel(cause)
         if attempt.failed or unsupported:
             operator, where = attempt.failed or (name_of(unsupported), "")
@@ -283,9 +304,14 @@ class DynamoHooks:
             attempt.paths = None
             return self._joined(found, program, kwargs["registry"], attempt.export)
         try:
-            return original(program, **kwargs)
+            has_loops = markers.make_translatable(program)
+            translated = original(program, **kwargs)
+            if attempt and has_loops:
+                from .loops.cutting import cut_loops  # onnx-ir takes a second to import
+
+                cut_loops(translated.model, attempt.export)
+            return translated
         except Exception as error:
-            attempt = self._attempt
             if attempt:
                 calls = [call.node for call in programs.calls(program.graph_module)]
                 missing = (node for node in calls if not kwargs["registry"].is_registered(node.target))

@@ -5,12 +5,13 @@ Nothing here is imported until it is used.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import importlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -124,6 +125,7 @@ REWRITE = Hook(
     "self model graph_or_function node",
     "onnxscript's optimizer gives two of its constants one name",
 )
+ITERATE = Hook(lambda: torch.Tensor, "__iter__", "self", "a loop over a tensor with a dynamic first axis")
 RECURRENT_LAYERS = [
     Hook(_in("torch.nn", name), "forward", "self input", "packed sequences on dynamo")
     for name in ("LSTM", "GRU", "RNN")
@@ -228,8 +230,24 @@ def example_value(size: Any) -> Any:
 
 def is_nonnegative(number: Any) -> bool:
     """Whether a size is at least zero for every input."""
+    return is_certain(number >= 0)
+
+
+def is_certain(truth: Any) -> bool:
+    """Whether it follows from what torch.export knows of the sizes."""
     shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
-    return bool(shapes.statically_known_true(number >= 0))
+    return bool(shapes.statically_known_true(truth))
+
+
+def is_constant(number: torch.SymInt) -> bool:
+    return not number.node.expr.free_symbols
+
+
+def are_of_one_form(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether two stand-ins have one dtype and one shape, for every input."""
+    if first.dtype != second.dtype or first.dim() != second.dim():
+        return False
+    return all(is_certain(one == other) for one, other in zip(first.shape, second.shape))
 
 
 class InputSize(NamedTuple):
@@ -431,8 +449,8 @@ def is_settled(truth: Any) -> bool:
     return not isinstance(truth, torch.SymBool) or not truth.node.expr.free_symbols
 
 
-def symbols_in(truth: torch.SymBool) -> set[Any]:
-    return set(truth.node.expr.free_symbols)
+def symbols_in(symbolic: torch.SymBool | torch.SymInt) -> set[Any]:
+    return set(symbolic.node.expr.free_symbols)
 
 
 def example_truth(truth: Any) -> bool:
@@ -513,6 +531,24 @@ def trace_as(tracer: Any, tensor: torch.Tensor, other: torch.Tensor) -> None:
     tracer.tensor_tracker[tensor] = tracer.tensor_tracker[other]
 
 
+def redirect(tracer: Any, new_nodes: Mapping[torch.fx.Node, torch.fx.Node]) -> None:
+    """From now on, each stand-in that is the result of a key is taken for the result of its value."""
+    for tensor, entry in list(tracer.tensor_tracker.items()):
+        if entry.proxy.node in new_nodes:
+            proxy = torch.fx.Proxy(new_nodes[entry.proxy.node], tracer)
+            tracer.tensor_tracker[tensor] = dataclasses.replace(entry, proxy=proxy)
+
+
+def has_constants(tracer: Any, nodes: Container[torch.fx.Node]) -> bool:
+    """Whether torch.export knows the value of one of their results, as it does for `torch.tensor(0) + 1`."""
+    known = (
+        entry.proxy.node
+        for tensor, entry in tracer.tensor_tracker.items()
+        if entry.constant is not None or getattr(tensor, "constant", None) is not None
+    )
+    return any(node in nodes for node in known)
+
+
 def is_stand_in(given: Any) -> bool:
     return isinstance(given, torch.Tensor) and torch._subclasses.fake_tensor.is_fake(given)
 
@@ -577,6 +613,11 @@ def which_arguments_are_inputs(program: torch.export.ExportedProgram) -> list[bo
     signatures = importlib.import_module("torch.export.graph_signature")
     specs = [each for each in program.graph_signature.input_specs if each.kind == signatures.InputKind.USER_INPUT]
     return [not isinstance(each.arg, signatures.ConstantArgument) for each in specs]
+
+
+def may_be_static(description: Any) -> bool:
+    """Of one dynamic axis in `dynamic_shapes`."""
+    return getattr(description, "type", description) is getattr(torch.export.Dim.AUTO, "type", torch.export.Dim.AUTO)
 
 
 def is_dynamic(description: Any) -> bool:

@@ -12,6 +12,7 @@ from .._core import aten
 from .._core.export import Export, Site
 from .._core.locations import describe, frames_in
 from .._core.registry import sampler
+from . import private_torch
 
 _SITES = "symbolics_sites"
 
@@ -58,6 +59,31 @@ def written_by(node: torch.fx.Node) -> list[torch.fx.Node]:
         if parameter.alias_info is not None and parameter.alias_info.is_write:
             torch.fx.map_arg(given[parameter.name], written.append)
     return written
+
+
+def viewed_by(node: torch.fx.Node) -> torch.fx.Node | None:
+    """The argument whose memory a node's result may share, as a view or as the result of a write in place."""
+    if node.op != "call_function" or not node.all_input_nodes:
+        return None
+    if is_operator(node):
+        returns = aten.schema_of(node.target).returns
+        is_a_view = bool(returns) and returns[0].alias_info is not None
+    else:  # `getitem` passes on the views of a split
+        is_a_view = isinstance(node.meta.get("val"), torch.Tensor)
+    return node.all_input_nodes[0] if is_a_view else None
+
+
+def may_draw(node: torch.fx.Node) -> bool:
+    """Dropout, attention and the recurrent layers do only in training."""
+    if not is_operator(node):
+        return private_torch.is_control_flow(node.target)
+    if torch.Tag.nondeterministic_seeded not in node.target.tags:  # type: ignore[union-attr]
+        return False
+    given = aten.named_arguments(node.target, node.args, node.kwargs)
+    known = sampler(name_of(node))
+    if known:
+        return known.is_drawing(given)
+    return bool(given.get("train", True))
 
 
 def is_computed_from(node: torch.fx.Node, inputs: Container[str]) -> bool:

@@ -9,6 +9,10 @@ and each element lies in exactly one window. And windows of a dynamic size becom
 
 from __future__ import annotations
 
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+
 import torch
 from torch.fx import Node
 
@@ -25,34 +29,47 @@ def refuse_lost_writes(program: torch.export.ExportedProgram, export: Export) ->
     windows = [node for node in nodes if programs.name_of(node) in ("aten::unfold", "symbolics::unfold")]
     if not windows:
         return
+    positions = {node: position for position, node in enumerate(nodes)}
+    reads = _Reads(nodes)
     for position, node in enumerate(nodes):
         for written in programs.written_by(node):
-            read_later = [each for later in nodes[position + 1 :] for each in later.all_input_nodes]
-            made_before = [each for each in windows if nodes.index(each) < position]
-            cause = _why_lost(written, made_before, read_later)
+            made_before = [each for each in windows if positions[each] < position]
+            cause = _why_lost(written, made_before, functools.partial(reads.after, position))
             if cause:
                 place = f"{programs.name_of(node)} in {programs.where(node)}"
                 export.refuse_if_strict(f"{place} cannot be exported: {cause}. {_WAY_OUT}")
 
 
-def _why_lost(written: Node, windows: list[Node], read_later: list[Node]) -> str:
+class _Reads:
+    """When each tensor is last read, by the node that owns its memory."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self._last: dict[Node, dict[Node, int]] = defaultdict(dict)
+        for position, node in enumerate(nodes):
+            for each in node.all_input_nodes:
+                self._last[_views_of(each)[-1]][each] = position
+
+    def after(self, position: int, owner: Node) -> list[Node]:
+        """The views of `owner`, and itself, that are read later."""
+        return [each for each, last in self._last[owner].items() if last > position]
+
+
+def _why_lost(written: Node, windows: list[Node], read_later: Callable[[Node], list[Node]]) -> str:
     """Why a write would not reach something that is read later, or nothing."""
     views = _views_of(written)
-    later_views = [_views_of(each) for each in read_later]
-    later_roots = {own[-1] for own in later_views}
     for each in windows:
         whole = each.all_input_nodes[0]
         root = _views_of(whole)[-1]
         if programs.name_of(each) == "symbolics::unfold":
-            is_lost = (views[-1] is each and root in later_roots) or (views[-1] is root and each in later_roots)
+            is_lost = (views[-1] is each and read_later(root)) or (views[-1] is root and read_later(each))
             if is_lost:
                 return (
                     "windows of a dynamic size become a copy, so this write would not reach both them and their tensor"
                 )
-        elif each in views and root in later_roots:
+        elif each in views and read_later(root):
             if any(map(aten.is_symbolic, whole.meta["val"].shape)):
                 return "it writes to windows of a tensor with a dynamic size, which would keep the example's"
-            is_whole_read = any(own[-1] is root and each not in own for own in later_views)
+            is_whole_read = any(each not in _views_of(read) for read in read_later(root))
             if is_whole_read and not _holds_each_element_once(each):
                 return "it writes to windows that overlap or leave elements out, and the exporter would change those"
     return ""
@@ -61,17 +78,9 @@ def _why_lost(written: Node, windows: list[Node], read_later: list[Node]) -> str
 def _views_of(node: Node) -> list[Node]:
     """The node, the one that it is a view of, and so on to the one that owns the memory."""
     views = [node]
-    while node.op == "call_function" and node.args and isinstance(node.args[0], Node) and _may_be_a_view(node):
-        node = node.args[0]
-        views.append(node)
+    while viewed := programs.viewed_by(views[-1]):
+        views.append(viewed)
     return views
-
-
-def _may_be_a_view(node: Node) -> bool:
-    if not programs.is_operator(node):  # as `getitem` on the pieces of a split
-        return True
-    returns = aten.schema_of(node.target).returns
-    return bool(returns and returns[0].alias_info)
 
 
 def _holds_each_element_once(windows: Node) -> bool:

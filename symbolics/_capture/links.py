@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import StandIn, is_ours, is_the_users
+from onnxscript_ops._interface import StandIn, is_ours, is_the_users, iterables
 
 _DISPATCHERS = (
     "__len__",
@@ -103,16 +103,20 @@ def _is_whole_number(item: object) -> bool:
 
 class _RangeType(type):
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, range)
+        return isinstance(instance, (range, iterables.CountedRange))
 
-    def __call__(cls, *bounds: Any) -> range:
-        """With a step, many sizes give one range. Only its length then has to leave the graph."""
-        if len(bounds) != 3 or type(bounds[0]) is not int or type(bounds[2]) is not int or bounds[2] <= 1:
-            return range(*bounds)
-        start, stop, step = bounds
-        if type(stop) is int or isinstance(stop, np.integer):
-            return range(*bounds)
-        return range(start, start + operator.index((stop - start + (step - 1)) // step) * step, step)
+    def __call__(cls, *bounds: Any) -> Sequence[int]:
+        return iterables.range_of(bounds, functools.partial(_plain_range, *bounds))
+
+
+def _plain_range(*bounds: Any) -> range:
+    """With a step, many sizes give one range. Only its length then has to leave the graph."""
+    if len(bounds) != 3 or type(bounds[0]) is not int or type(bounds[2]) is not int or bounds[2] <= 1:
+        return range(*bounds)
+    start, stop, step = bounds
+    if type(stop) is int or isinstance(stop, np.integer):
+        return range(*bounds)
+    return range(start, start + operator.index((stop - start + (step - 1)) // step) * step, step)
 
 
 def _math_function(name: str, number: Any, *others: Any) -> object:
@@ -141,4 +145,11 @@ def _math_in(frame: FrameType) -> dict[str, object]:
 
 
 _MATH = {name: functools.partial(_math_function, name) for name in ("sqrt", "exp", "log", "log2", "log10")}
-_LINKED: dict[str, object] = {"len": _len, "max": _max, "min": _min, "range": _RangeType("range", (), {})}
+_LINKED: dict[str, object] = {
+    "len": _len,
+    "max": _max,
+    "min": _min,
+    "range": _RangeType("range", (), {}),
+    "zip": iterables.zip_of,
+    "enumerate": iterables.enumerate_of,
+}

@@ -9,6 +9,7 @@ from onnxscript_ops._interface import Capture, Captured, Export, Host, PathFile,
 
 from .assumptions import guard_assumptions
 from .links import Links
+from .loops import check_loops
 from .lost_numbers import guard_lost_numbers
 from .run import Run
 from .runner import Runner
@@ -31,11 +32,14 @@ def explore(subject: Subject, capture: Callable[[Run], Captured], export: Export
         runner = Runner(subject, capture, links, export)
         runner.start()
         run = runner.example.run
-        if not run.lost_numbers and not run.assumptions and not any(question.is_open for question in run.questions):
+        has_open_questions = any(question.is_open for question in run.questions)
+        if not (has_open_questions or run.lost_numbers or run.assumptions or run.loops):
             runner.check_repeats([])
             return Paths(runner.example, runner.example, export, host)
         with runner.restoring():
+            check_loops([runner.example], runner)  # which may spare the search
             tree, found = find_paths(runner)
+            check_loops([path for path in found if not _are_alike(path, runner.example)], runner)
             runner.check_repeats(found)
             guard_lost_numbers(found, runner)
             guard_assumptions(found, runner)
@@ -45,6 +49,10 @@ def explore(subject: Subject, capture: Callable[[Run], Captured], export: Export
         return paths
     finally:
         links.undo()
+
+
+def _are_alike(first: Path, second: Path) -> bool:
+    return first.capture.identity == second.capture.identity and first.run.loops == second.run.loops
 
 
 class Paths(Generic[Captured]):

@@ -22,13 +22,14 @@ from onnxscript_ops._interface import (
     Export,
     Subject,
     default_generators,
+    leaves,
     seeding_refusal,
     state_refusal,
     where_operators_fail,
     written_tensors,
 )
 
-from .holdings import Snapshot, leaves
+from .changes import Snapshot
 from .quiet import unheard
 from .run import Change
 from .signs import Signs, pythons_generators

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from onnxscript_ops._interface import Assumption, Captured, Condition, OnData, OnSizes, Sizes
+from onnxscript_ops._interface import Assumption, Captured, Condition, OnData, OnSizes, RolledLoops, Sizes
 
 from .links import Links, Restart
 from .signs import Signs
@@ -35,6 +35,11 @@ class Question:
     is_on_data: bool = False
     is_on_sizes: bool = False
     other_sizes: Sequence[Sizes] = ()  # that do
+
+    @property
+    def needs_an_empty_input(self) -> bool:
+        """For the other answer."""
+        return all(0 in sizes.values() for sizes in self.other_sizes)
 
     def answered_otherwise(self) -> Question:
         return dataclasses.replace(self, answer=not self.answer)
@@ -72,6 +77,7 @@ class Plan:
     changes: Mapping[tuple[Line, ...], Change] = field(default_factory=dict)  # to the numbers that are lost there
     meets_only_checks: bool = False
     is_trial: bool = False
+    lengthens_loops: bool = False
 
 
 class Run:
@@ -82,6 +88,7 @@ class Run:
         self.signs = signs
         self.is_example = example is None
         self.is_trial = plan.is_trial
+        self.lengthens_loops = plan.lengthens_loops
         self.meets_only_checks = plan.meets_only_checks
         self.links_numbers = links.are_allowed
         self._axes = axes
@@ -98,6 +105,7 @@ class Run:
         self.has_an_unknown_number = False
         self.lost_numbers: dict[int, LostNumber] = {}
         self.assumptions: dict[int, Assumed] = {}
+        self.loops: RolledLoops | None = None
         self._assumed: set[Hashable] = set()
         self.has_changed_a_number = self.has_strayed = self.has_returned = self.has_failed_in_the_model = False
         self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
@@ -195,6 +203,9 @@ class Run:
 
     def note_unknown_number(self) -> None:
         self.has_an_unknown_number |= self.has_followed_the_plan
+
+    def note_loops(self, loops: RolledLoops) -> None:
+        self.loops = loops
 
     def on_fix(self, operator: str, reason: str, where: str) -> None:
         self.fixes.append((operator, reason, where))

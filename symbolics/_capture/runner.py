@@ -164,11 +164,12 @@ class Runner(Generic[Captured]):
         failures = sum(map(self._fails_eagerly, question.other_sizes))
         return failures > len(question.other_sizes) / 2
 
-    def other_side(self, parent: Run, number: int) -> Outcome:
+    def other_side(self, parent: Run, number: int, may_be_alike: bool = True) -> Outcome:
+        """`may_be_alike` is false where this place has been seen to change the graph."""
         *earlier, question = parent.questions[: number + 1]
         plan = dataclasses.replace(parent.plan, questions=[*earlier, question.answered_otherwise()], later_answers={})
         if question.is_on_sizes:
-            return self._on_other_sizes(plan, question)
+            return self._on_other_sizes(plan, question, may_be_alike)
         return self._on_other_data(plan)
 
     def _on_other_data(self, plan: Plan) -> Outcome:
@@ -182,7 +183,7 @@ class Runner(Generic[Captured]):
                     return other_run, other_end
         return run, end
 
-    def _on_other_sizes(self, forced: Plan, question: Question) -> Outcome:
+    def _on_other_sizes(self, forced: Plan, question: Question, may_be_alike: bool) -> Outcome:
         """At sizes that really lead there, if some are known. Otherwise the answer is forced."""
         # torch.export makes a size of 1 static, and then the graph differs even if the model has done the same.
         if question.other_sizes:
@@ -190,7 +191,7 @@ class Runner(Generic[Captured]):
         else:
             likeliest = {}
         makes_a_size_one = any(size == 1 and forced.sizes[name] != 1 for name, size in likeliest.items())
-        if self._runs_on_stand_ins and makes_a_size_one:
+        if self._runs_on_stand_ins and makes_a_size_one and may_be_alike:
             run, end = self.run(dataclasses.replace(forced, forces_sizes=True))
             if isinstance(end, Path):
                 return run, end
@@ -206,7 +207,7 @@ class Runner(Generic[Captured]):
         reached = [failure for failure in failures if failure[0].has_followed_the_plan]
         if reached:  # that side fails even on inputs that lead there
             run, end = reached[0]
-            if all(0 in sizes.values() for sizes in question.other_sizes):
+            if question.needs_an_empty_input:
                 return run, _NO_EMPTY_INPUT
             has_failed = not any(each.has_returned for each, _ in reached)
             if has_failed and self._mostly_fails(question):

@@ -109,14 +109,17 @@ class Search(Generic[Captured]):
             return
         # This part of the tree is behind a guard anyway, or this place has one on another path.
         expects_a_guard = isinstance(pending.end, Gap) or LIKELY_A_CHECK in self._gaps[stack]
-        if expects_a_guard and self._runner.rejects_other_side(pending.run.questions[fork.number]):
+        # In a file that has a guard or an If already, one more for an empty input costs less than a capture.
+        question = pending.run.questions[fork.number]
+        is_cheap = bool(self._mattering) and question.needs_an_empty_input
+        if (expects_a_guard or is_cheap) and self._runner.rejects_other_side(question):
             fork.sides[answer] = LIKELY_A_CHECK
             return
         raising_line = self._raising_lines.get(stack.line)
         if raising_line and self._runner.raises_at(raising_line, pending.run, fork.number):
             fork.sides[answer] = Check()
             return
-        run, end = self._runner.other_side(pending.run, fork.number)
+        run, end = self._runner.other_side(pending.run, fork.number, may_be_alike=stack not in self._mattering)
         if isinstance(end, Path) and len(self.paths) == MOST_PATHS:
             self.is_cut_short = True
             return

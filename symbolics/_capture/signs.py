@@ -11,7 +11,7 @@ import torch
 
 from onnxscript_ops._interface import aten
 
-from .holdings import Fingerprint
+from .changes import Fingerprint
 
 _MARK = 0x5EED_5EED_5EED_5EED  # as no model seeds itself
 _SEED_BYTES = 8  # with which the generator's state begins. They are only for show, and do not enter its numbers.

@@ -10,9 +10,9 @@ from typing import Any, Union
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import StandIn, default_generators
+from onnxscript_ops._interface import CONTAINERS, StandIn, default_generators, held
 
-from .holdings import CONTAINERS, held, is_plain
+from .changes import is_plain
 
 _Container = Union[dict, list, set, deque]
 _SMALL = 2**16  # elements. Running statistics are small, and are written to by calls that do not look like writes.

@@ -32,7 +32,8 @@ def _is_a_loop_over_groups(node: onnx.NodeProto) -> bool:
     convolves = any(each.op_type in ("Conv", "ConvTranspose") for each in body.node)
     going = body.input[1].name
     copies = (each.output[0] for each in body.node if each.op_type == "Identity" and each.input[0] == going)
-    return convolves and body.output[0].name in (going, *copies)
+    has_a_rank = body.output[1].type.tensor_type.HasField("shape")  # which ONNX Runtime's Scan needs
+    return convolves and has_a_rank and body.output[0].name in (going, *copies)
 
 
 def turn_into_scans(file: File, names: Collection[str]) -> None:

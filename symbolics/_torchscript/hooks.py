@@ -6,14 +6,13 @@ In every hook, `original` is torch's own function.
 from __future__ import annotations
 
 import contextlib
-import gc
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Export, Exported, Host, Patches, aten, telling_of_a_failure
+from onnxscript_ops._interface import Export, Exported, Host, Patches, aten, sparing_older_objects, telling_of_a_failure
 
 from . import attempts, joined, modes, private_torch
 from .attempt import Attempt, Current, HasBranches
@@ -97,7 +96,7 @@ class TorchScriptHooks:
             undo.callback(attempt.muting.close)
             undo.callback(setattr, self._current, "attempt", self._current.attempt)
             self._current.attempt = attempt
-            undo.enter_context(_sparing_older_objects())
+            undo.enter_context(sparing_older_objects())
             call = attempt.call
             if call is not None:
                 undo.enter_context(call.unpacked())
@@ -172,16 +171,3 @@ def _example(given: Given) -> tuple[object, ...]:
     if isinstance(args, (tuple, list)):
         return tuple(args)
     return (args,)
-
-
-@contextlib.contextmanager
-def _sparing_older_objects() -> Iterator[None]:
-    """Our many small objects would set off full collections, each a tenth of a small export's time."""
-    if gc.get_freeze_count() or aten.torch_version() < (2, 0):  # there, a conversion needs a full one
-        yield
-        return
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()

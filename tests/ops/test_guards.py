@@ -140,7 +140,7 @@ def test_a_number_that_leaves_the_trace_is_held_to_the_examples(source):
 
 
 def test_a_loop_over_chunks_keeps_running_at_the_sizes_that_it_serves(exporter_route):
-    model = model_with("x = torch.cat([x[:, i : i + 64].softmax(1) for i in range(0, x.size(1), 64)], 1)")
+    model = model_with("x = sum(x[:, i : i + 64].amax(1) for i in range(0, x.size(1), 64))")
     inputs = lengths(8, 64)
     proto, message = guarded(model, inputs, exporter_route)
     assert place_of(model, 1) in message

@@ -72,4 +72,5 @@ def _axis(tensor: torch.Tensor, dim: int, description: object, own_name: str) ->
     high = getattr(root, "max", None)
     if not isinstance(high, int):
         high = LARGEST_SIZE
-    return Axis(tensor, dim, getattr(root, "__name__", own_name), size, low or 0, high, length)
+    name = getattr(root, "__name__", own_name)
+    return Axis(tensor, dim, name, size, low or 0, high, length, private_torch.may_be_static(description))

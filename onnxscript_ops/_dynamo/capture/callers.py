@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import sys
 import traceback
-from types import CodeType
+from types import CodeType, FrameType
 
 import torch
 
-from ..._core.locations import describe
+from ..._core.locations import describe, is_ours
 from .. import private_torch
 
 Place = tuple[CodeType, int]  # with the instruction
@@ -21,6 +22,12 @@ def asking_place() -> Place:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
     frame = next(frame for frame in frames if not private_torch.passes_on_a_truth(frame))
     return frame.f_code, frame.f_lasti
+
+
+def calling_frame() -> FrameType:
+    """The innermost that is not ours."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next(frame for frame in frames if not is_ours(frame.f_code.co_filename))
 
 
 def asking_file() -> str:
@@ -35,7 +42,8 @@ def taking_code() -> CodeType:
 
 def is_in_a_loop_over_a_tensor() -> bool:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    return any(frame.f_code is torch.Tensor.__iter__.__code__ for frame in frames)
+    iteration = inspect.unwrap(torch.Tensor.__iter__).__code__
+    return any(frame.f_code is iteration for frame in frames)
 
 
 def is_a_layer(file: str) -> bool:

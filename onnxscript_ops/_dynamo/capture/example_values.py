@@ -23,6 +23,10 @@ class ExampleValues:
         self._graph = graph
         self._real = real
         self._only_constants = only_constants
+        self.forget()
+
+    def forget(self) -> None:
+        """All that has been computed, as when the graph's nodes have been rewired."""
         self._values: dict[torch.fx.Node, Any] = {}
         self._is_stale = False  # after a write that could not be made
 

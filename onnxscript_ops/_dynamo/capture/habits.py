@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 
 from ..._core.questions import Axis
+from ..._core.rolling import Rolling
 from ..._objects import structure
 from .callers import Place
 
@@ -40,6 +41,7 @@ class Pin:
 
 @dataclass
 class Habits:
+    rolling: Rolling
     uses_squeezed_ranks: bool = False
     # `n > 1 and flag` gives the comparison itself where that is false, which a torch function does not take for a bool.
     plain_comparisons: set[Place] = field(default_factory=set)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, Protocol, Union
 
 import torch
@@ -12,6 +13,7 @@ from ..._core.calls import Arguments
 from ..._core.locations import is_the_users
 from ..._core.questions import Condition, Run
 from .. import private_torch, programs
+from ..loops.roller import Roller
 from . import callers
 from .assumptions import PINNED_ARGUMENT, Finding
 from .conditions import ExportedCondition, SizeFormula, Surroundings
@@ -27,6 +29,7 @@ class Watched(Surroundings, Protocol):
     constants: ExampleValues
     example: ExampleValues
     formulas: dict[int, private_torch.Expression]
+    loops: Roller
 
     @property
     def is_watching(self) -> bool: ...
@@ -69,6 +72,8 @@ class Numbers:
 
     def _unknown_to_torch(self, number: Any, error: Exception) -> _Plain | None:
         """A value for a number that hangs on data, or None to let torch.export's error stand."""
+        if self._watched.loops.is_in_a_body:
+            self._watched.loops.give_up(f"in {callers.where()}, Python needs a number that changes from round to round")
         if self._watched.is_watching and (value := self._of_stored_tensors(number)) is not None:
             self._run.on_fix("aten::item", FIXED, callers.where())
             private_torch.assume_value(number, value)
@@ -78,6 +83,7 @@ class Numbers:
         if not self._watched.is_watching:  # an operator needs it
             self._habits.lost_number_at = callers.where()
             return None
+        self._link_loops(callers.taking_code())
         value = self._of_data(number)
         if value is not None or self._run.is_example:
             return value
@@ -96,14 +102,17 @@ class Numbers:
             self.taken_by_torch.append(Finding(expression, callers.where(), PINNED_ARGUMENT))
             return tell_torch()
         self._run.link_builtins("math")
-        if "range" in taker.co_names:  # which only spares needless runs
-            self._run.link_builtins("range")
+        self._link_loops(taker)
         if private_torch.fixes_a_size(number) and not self._habits.guards_every_number:
             self._habits.lost_number_at = callers.where()
             return tell_torch()
         taken, keep = self._take(number.pytype(number.hint), is_from_data=False)
         keep(SizeFormula(expression, self._watched.axes, self._watched.formulas))
         return taken
+
+    def _link_loops(self, taker: CodeType) -> None:
+        if "range" in taker.co_names:  # which only spares needless runs
+            self._run.link_builtins("range", "zip", "enumerate")
 
     def _note_a_pin(self, number: Any) -> None:
         (symbol,) = number.expr.free_symbols

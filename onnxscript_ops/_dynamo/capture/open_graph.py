@@ -11,6 +11,7 @@ import torch
 from ..._core import aten
 from ..._core.lineage import DATA, Lineage, describe_tensor
 from .. import private_torch, programs
+from ..loops import markers
 
 
 class OpenGraph:
@@ -19,6 +20,10 @@ class OpenGraph:
     def __init__(self, tracer: torch.fx.Tracer, fed: Collection[torch.fx.Node]) -> None:
         self.tracer = tracer
         self._fed = fed
+        self.forget()
+
+    def forget(self) -> None:
+        """All that has been worked out, as when its nodes have been rewired."""
         self._lineage = Lineage()
         self._recorded = 0
         self._draw_numbers = itertools.count()
@@ -49,20 +54,21 @@ class OpenGraph:
         if name == "aten::contiguous":
             self._lineage.record_alias(node, of=inputs[0])
             return
-        draws = _may_draw(node)
+        draws = programs.may_draw(node)
         is_new_like = name.endswith("_like") or name.startswith("aten::new_")
         fake = node.meta.get("val")
         has_dynamic_size = isinstance(fake, torch.Tensor) and any(map(aten.is_symbolic, fake.shape))
         written = programs.written_by(node)
         draw_number = next(self._draw_numbers) if draws else None
-        sources = [DATA] if node in self._fed or draws or has_dynamic_size else []
+        may_vary = node in self._fed or draws or has_dynamic_size or markers.is_marker(node)
+        sources = [DATA] if may_vary else []
         self._lineage.record(
             functools.partial(self._described, node, draw_number),
             inputs,
             [node],
             sources=sources,
             shapes_only=inputs[:1] if is_new_like else [],
-            viewed=inputs[0] if inputs and _may_be_a_view(node) else next(iter(written), None),
+            viewed=next(iter(written), programs.viewed_by(node)),
             written=written,
         )
 
@@ -79,17 +85,3 @@ def describe_constant(constant: object) -> str:
         with aten.eager_mode(), aten.without_function_modes():
             return describe_tensor(constant)
     return f"object {id(constant)}"
-
-
-def _may_draw(node: torch.fx.Node) -> bool:
-    if programs.is_operator(node):
-        return torch.Tag.nondeterministic_seeded in node.target.tags  # type: ignore[union-attr]
-    return private_torch.is_control_flow(node.target)
-
-
-def _may_be_a_view(node: torch.fx.Node) -> bool:
-    """`getitem` passes on the views of a split."""
-    if not programs.is_operator(node):
-        return isinstance(node.meta.get("val"), torch.Tensor)
-    returns = aten.schema_of(node.target).returns
-    return bool(returns) and returns[0].alias_info is not None and not returns[0].alias_info.is_write

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from ..._core.errors import UnsupportedError
 from ..._core.export import Export, Host
 from ..._core.questions import PathFile, Paths, Run, Subject
+from ..._core.rolling import CannotRoll
 from .. import private_torch
 from ..size_guards import SizeTests
 from . import conditions
@@ -53,8 +55,14 @@ def find_paths(
         try:
             with watcher.watching():
                 exported = capture(model, own_args, own_kwargs, dynamic.described(pinned, as_given=run.is_example))
+        except CannotRoll as error:
+            if run.is_example or run.lengthens_loops:
+                raise
+            raise UnsupportedError(str(error)) from None  # only this side is lost
         except (Exception, RankIsUsed, Differentiates) as error:
             if not _learns_a_habit(habits, error, watcher):
+                if watcher.loops.has_rolled:  # the model may have failed for the length of a list
+                    run.note_unknown_number()
                 raise
             run.start_again()
             return capture_with(run, pinned)

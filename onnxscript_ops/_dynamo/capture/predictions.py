@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -81,21 +83,48 @@ def _described(node: torch.fx.Node) -> str:
     return repr(fake)
 
 
+@dataclass(frozen=True)
+class _Form:
+    """A tensor without its elements."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
+def _on_shapes_alone(given: Any) -> Any:
+    if isinstance(given, _Form):
+        return torch.empty(given.shape, dtype=given.dtype, device="meta")
+    return given
+
+
 def _predicted_and_real(node: torch.fx.Node, values: Values) -> tuple[_Shapes, _Shapes] | None:
     """None where the operator fails, as the model then does, or where a size comes from the data."""
 
-    def on_shapes_alone(given: Any) -> Any:
+    def at_these_sizes(given: Any) -> Any:
         if isinstance(given, torch.fx.Node):
             given = given.meta["val"]
         if isinstance(given, torch.Tensor):
-            return torch.empty(_shape(given, values), dtype=given.dtype, device="meta")
+            return _Form(_shape(given, values), given.dtype)
         if isinstance(given, torch.device):
             return torch.device("meta")
         return _number(given, values)
 
     try:
-        args, kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), on_shapes_alone)
-        return _shapes(node.meta["val"], values), _shapes(node.target(*args, **kwargs), values)  # type: ignore[operator]
+        args, kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), at_these_sizes)
+        real = _real_shapes(node.target, args, tuple(kwargs.items()))
+        predicted = _shapes(node.meta["val"], values)
+    except Exception:
+        return None
+    if real is None:
+        return None
+    return predicted, real
+
+
+@functools.lru_cache(maxsize=2**14)  # layers and paths repeat, and many Meta kernels are written in Python
+def _real_shapes(operator: Any, args: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> _Shapes | None:
+    args, kwargs = torch.fx.node.map_aggregate((args, dict(keywords)), _on_shapes_alone)
+    try:
+        return _shapes(operator(*args, **kwargs), {})
     except Exception:
         return None
 

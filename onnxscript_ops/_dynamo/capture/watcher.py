@@ -11,20 +11,23 @@ import torch
 from torch.nn.utils.rnn import PackedSequence
 
 from ..._core import aten, calls
+from ..._core.errors import first_line
 from ..._core.export import Export
 from ..._core.generators import without_generator
 from ..._core.locations import is_the_users
 from ..._core.patching import Patches
-from ..._core.questions import Assumption, Axis, Run
+from ..._core.questions import Assumption, Axis, RolledLoops, Run
 from ..._core.truths import TRUTHS, as_a_number
 from ..._formulas.checks import failure_in_a_formula
 from ..._formulas.library import packed
 from ..._objects.packed_call import holds_objects
 from .. import formulas, private_torch
+from ..loops import iterables
+from ..loops.roller import Roller
 from . import callers
 from .addresses import Address
 from .assumptions import Record
-from .conditions import ExportedCondition, SettledComparison, SizeFormula
+from .conditions import ExportedCondition, SettledComparison, SizeFormula, marker
 from .example_values import UNKNOWN, ExampleValues
 from .gradients import Differentiates, Gradients
 from .habits import Habits
@@ -68,6 +71,9 @@ class Watcher:
         self.formulas: dict[int, private_torch.Expression] = {}  # the conditions that are kept without a marker
         self._last_comparison: tuple[object, callers.Place] | None = None
         self.asked_comparisons: list[callers.Place] = []  # whose truth Python has asked for at once
+        # Older versions cannot index with an unknown number, and the target runtimes take few forms of Loop.
+        can_roll = aten.torch_version() >= (2, 9) and export.settings.runtime is None
+        self.loops = Roller(self, run, habits, can_roll)
         self._start_a_call()
         self.form: Hashable = None
         self.identity: Hashable = None
@@ -92,6 +98,7 @@ class Watcher:
             for hook in private_torch.RECURRENT_LAYERS:
                 patches.hook(hook, self._recurrent_layer)
             patches.hook(private_torch.SYMBOLIC_TRUTH, self._symbolic_truth)
+            patches.hook(private_torch.ITERATE, self.loops.over_a_tensor)
             for hook in private_torch.GUARDS:
                 patches.hook(hook, self._guard)
             for name, hook in private_torch.COMPARISONS.items():
@@ -102,7 +109,8 @@ class Watcher:
             if in_force:
                 patches.on_undo(functools.partial(setattr, in_force, "on_fix", in_force.on_fix))
                 in_force.on_fix = self._run.on_fix
-            yield
+            with iterables.rolled_by(self.loops):
+                yield
         finally:
             self._depth = 0
             patches.undo()
@@ -123,6 +131,7 @@ class Watcher:
             if self._run.pinned_axes():
                 raise PinsAnAxis
             self._run.start_again()
+            self.loops.start_again()
         self._start_a_call()
         tracer = private_torch.current_tracer()
         stand_ins = private_torch.flat_arguments(args, kwargs)
@@ -151,7 +160,24 @@ class Watcher:
             leaves, nesting = private_torch.flat_results(results)
             self.form = nesting, tuple(each.dtype if isinstance(each, torch.Tensor) else None for each in leaves)
             self.identity = tuple(map(self._identity_of, leaves))
+        if self._depth == 1:
+            self._finish_loops(results)
         self._depth -= 1
+
+    def _finish_loops(self, results: object) -> None:
+        leaves, _ = private_torch.flat_results(results)
+        self.loops.finish({private_torch.node_of(self.graph.tracer, each) for each in leaves})
+        if not self.loops.has_rolled:
+            return
+        self.identity = self.identity, self.loops.identity()
+        kept = [node for node in self.graph.nodes() if node.target is marker()]
+        conditions = *map(self.graph.identity, kept), *map(str, self.formulas.values())
+        self._run.note_loops(RolledLoops(self.loops.first_place, frozenset(conditions)))
+
+    def forget_the_graph(self) -> None:
+        self.graph.forget()
+        self.constants.forget()
+        self.example.forget()
 
     def _identity_of(self, result: object) -> Hashable:
         """Equal for results of two runs only if they are computed alike."""
@@ -186,6 +212,9 @@ class Watcher:
         if isinstance(generator, torch.Generator):  # which the exporter cannot take
             self._export.warn_of_a_generator(f"aten::{function.__name__}")
             kwargs = without_generator(kwargs, [generator])
+        joined = self.loops.in_place_of(function, args, kwargs)
+        if joined is not None:
+            return joined
         self._squeezes.before_call(args, kwargs)
         if function in TRUTHS and self.is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
             return TRUTHS[function](self._ask, *args, **kwargs)
@@ -212,6 +241,8 @@ class Watcher:
         except Exception as error:
             if not failure_in_a_formula(error):  # whose own calls have been watched
                 self._run.note_failed_call()
+            if self.loops.is_in_a_body:
+                self.loops.give_up(f"in {callers.where()}, a call fails on its symbolic index ({first_line(error)})")
             raise
         if function == torch.Tensor.data.__set__ and self.is_watching:  # type: ignore[attr-defined]
             self._follow_new_data(*args)
@@ -264,7 +295,7 @@ class Watcher:
         condition = SettledComparison(name, [left, right], answer, self.axes)  # type: ignore[list-item]
         if not condition.can_vary or not self.is_watching:
             return truth
-        answer = self._run.ask(condition)
+        answer = self._answer(condition)
         self.note(condition)
         return answer
 
@@ -295,8 +326,10 @@ class Watcher:
         known = self._earlier_answer(truth)
         if known is not None:
             return known
+        if self.loops.is_in_a_body:
+            return self.loops.truth_in_a_body(truth)
         condition = ExportedCondition(truth, self)
-        answer = self._run.ask(condition)
+        answer = self._answer(condition)
         if condition.is_on_sizes and condition.number is not None:
             self._answers_on_sizes.append((truth, answer))
         self.note(condition)
@@ -304,6 +337,14 @@ class Watcher:
             self._run.on_fix("aten::item", FIXED, callers.where())
         if isinstance(truth, torch.SymBool):
             self._tell(truth, answer, condition)
+        return answer
+
+    def _answer(self, condition: ExportedCondition | SettledComparison) -> bool:
+        if self.loops.is_in_a_body:
+            return self.loops.answer_in_a_body(condition.expression)
+        answer = self._run.ask(condition)
+        if condition.is_on_sizes:
+            self.loops.note_answer(condition.expression, answer)
         return answer
 
     def _earlier_answer(self, truth: torch.Tensor | torch.SymBool) -> bool | None:

@@ -1,0 +1,155 @@
+"""What a `for` statement gets in the place of a `range`, `zip` or `enumerate` whose length changes with the input."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import opcode
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol, Union
+
+import torch
+
+from ..._core import aten
+from ..capture import callers
+
+Index = Union[int, torch.SymInt]
+ItemAt = Callable[[Index], object]
+_STARTS_A_FOR = opcode.opmap["GET_ITER"]
+
+
+class Roller(Protocol):
+    def takes(self, count: torch.SymInt, is_a_range: bool) -> bool:
+        """Whether a loop of this many rounds is to be rolled."""
+
+    def rounds(self, count: torch.SymInt, item_at: ItemAt, plain: Callable[[], Iterable[object]]) -> Iterator[object]:
+        """The items of those rounds that Python has to run."""
+
+
+_roller: contextvars.ContextVar[Roller | None] = contextvars.ContextVar("roller", default=None)
+
+
+@contextlib.contextmanager
+def rolled_by(roller: Roller) -> Iterator[None]:
+    token = _roller.set(roller)
+    try:
+        yield
+    finally:
+        _roller.reset(token)
+
+
+def is_wanted_by_a_for() -> bool:
+    """Other takers of an iterator, such as `islice`, may count its items where we cannot see that."""
+    frame = callers.calling_frame()
+    return frame.f_code.co_code[frame.f_lasti] == _STARTS_A_FOR
+
+
+class _Counted:
+    """`plain` makes the iterable that Python would have, which fixes the count."""
+
+    def __init__(self, length: torch.SymInt, item_at: ItemAt, plain: Callable[[], Any]) -> None:
+        self.length = length
+        self.item_at = item_at
+        self.plain = functools.cache(plain)
+
+    def __iter__(self) -> Iterator[object]:
+        roller = _roller.get()
+        if roller and is_wanted_by_a_for():
+            return roller.rounds(self.length, self.item_at, self.plain)
+        return iter(self.plain())
+
+
+class _CountedIterator(_Counted):
+    """It can be gone through once."""
+
+    _is_started = False
+
+    def __iter__(self) -> Iterator[object]:
+        if self._is_started:
+            return self.plain()
+        self._is_started = True
+        return super().__iter__()
+
+    def __next__(self) -> object:
+        self._is_started = True
+        return next(self.plain())
+
+
+class CountedRange(_Counted, Sequence):
+    def __len__(self) -> int:
+        return len(self.plain())
+
+    def __getitem__(self, place: Any) -> Any:
+        return self.plain()[place]
+
+    def __eq__(self, other: object) -> bool:
+        return self.plain() == other
+
+    def __hash__(self) -> int:
+        return hash(self.plain())
+
+    def __reversed__(self) -> _CountedIterator:
+        last = self.length - 1
+        return _CountedIterator(self.length, lambda index: self.item_at(last - index), lambda: reversed(self.plain()))
+
+
+def range_of(bounds: Sequence[Any], plain: Callable[[], range]) -> range | CountedRange:
+    """`range(*bounds)`."""
+    if not 1 <= len(bounds) <= 3 or not all(isinstance(each, (int, torch.SymInt)) for each in bounds):
+        return plain()
+    given = slice(*bounds)
+    start = 0 if given.start is None else given.start
+    step = 1 if given.step is None else given.step
+    if not isinstance(step, int) or step == 0:
+        return plain()
+    if step > 0:
+        count = (given.stop - start + (step - 1)) // step
+    else:
+        count = (start - given.stop + (-step - 1)) // -step
+    if not _is_rolled(count, is_a_range=True):
+        return plain()
+    return CountedRange(count, lambda index: start + index * step, plain)
+
+
+def rows_of(tensor: torch.Tensor, plain: Callable[[], Iterator[torch.Tensor]]) -> _Counted | None:
+    """None unless a loop over the tensor is to be rolled."""
+    if tensor.dim() == 0 or not _is_rolled(tensor.shape[0], is_a_range=False):
+        return None
+    return _Counted(tensor.shape[0], lambda index: tensor.select(0, index), plain)  # type: ignore[arg-type]
+
+
+def zip_of(*iterables: Any, **options: bool) -> Iterator[object]:
+    """`zip`, for a module in which it is linked."""
+    parts = [each for each in map(_counted, iterables) if each is not None]
+    if not parts or len(parts) != len(iterables) or any(options.values()):
+        return zip(*iterables, **options)
+    count = parts[0].length
+    for part in parts[1:]:
+        count = torch.sym_min(count, part.length)
+    return _CountedIterator(count, lambda index: tuple(each.item_at(index) for each in parts), lambda: zip(*iterables))
+
+
+def enumerate_of(iterable: Any, start: int = 0) -> Iterator[object]:
+    """`enumerate`, for a module in which it is linked."""
+    part = _counted(iterable)
+    if part is None:
+        return enumerate(iterable, start)
+    return _CountedIterator(
+        part.length, lambda index: (start + index, part.item_at(index)), lambda: enumerate(iterable, start)
+    )
+
+
+def _counted(iterable: object) -> _Counted | None:
+    if isinstance(iterable, torch.Tensor):
+        return rows_of(iterable, lambda: iter(iterable))
+    if isinstance(iterable, _CountedIterator) and iterable._is_started:
+        return None
+    if isinstance(iterable, _Counted):
+        return iterable
+    return None
+
+
+def _is_rolled(count: Any, is_a_range: bool) -> bool:
+    roller = _roller.get()
+    return roller is not None and aten.is_symbolic(count) and roller.takes(count, is_a_range)

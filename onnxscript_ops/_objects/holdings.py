@@ -1,0 +1,82 @@
+"""Going through all that a model or any other object holds."""
+
+from __future__ import annotations
+
+import types
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from typing import NamedTuple
+
+import torch
+
+CONTAINERS = (dict, list, set, deque)
+_MOST_NESTED_OBJECTS = 2  # further from a module lie trainers, loggers and data sets, which are not the model's
+SYMBOLIC = tuple(getattr(torch, name) for name in ("SymInt", "SymFloat", "SymBool") if hasattr(torch, name))
+_OPAQUE = (torch.Tensor, *SYMBOLIC, type, types.ModuleType, types.FunctionType, types.MethodType)
+PLAIN = {int, float, bool, str, type(None)}
+_MOSTLY_EMPTY = {OrderedDict, dict, set}  # a module has a dozen, for its hooks
+_REGISTRIES = ("_modules", "_parameters", "_buffers")  # whose entries a module shows as its attributes
+
+
+class Holding(NamedTuple):
+    path: tuple[Hashable, ...]  # the attributes, keys and positions that lead to it
+    item: object
+
+    @property
+    def name(self) -> str:
+        return ".".join(str(step) for step in self.path if step not in _REGISTRIES)
+
+
+def _parts(item: object, depth: int) -> tuple[Collection[object], int]:
+    """What an item holds, and how many plain objects those lie in. An object holds one dict, of its attributes."""
+    if type(item) in weakref.ProxyTypes or isinstance(item, _OPAQUE):
+        return (), depth
+    if isinstance(item, (*CONTAINERS, tuple)):
+        if isinstance(item, dict):
+            return item.values(), depth
+        return item, depth
+    if isinstance(item, torch.nn.Module):
+        return [vars(item)], 0
+    if depth < _MOST_NESTED_OBJECTS and hasattr(item, "__dict__"):
+        return [vars(item)], depth + 1
+    return (), depth + 1
+
+
+def held(root: object) -> Iterator[object]:
+    """Each object once, but for numbers and strings. Every export needs this, so it makes no names."""
+    pending = deque([(root, 0)])
+    seen = set[int]()
+    while pending:
+        item, depth = pending.popleft()
+        if id(item) not in seen and type(item) not in weakref.ProxyTypes:
+            seen.add(id(item))
+            yield item
+            if type(item) not in _MOSTLY_EMPTY or item:
+                parts, depth = _parts(item, depth)
+                pending += [(each, depth) for each in parts if type(each) not in PLAIN]
+
+
+def leaves(root: object) -> Iterator[Holding]:
+    """All that holds nothing more, numbers and strings too."""
+    pending = deque([(Holding((), root), 0)])
+    seen = set[int]()
+    while pending:
+        holding, depth = pending.popleft()
+        path, item = holding
+        parts, depth = _parts(item, depth)
+        is_container = type(item) not in weakref.ProxyTypes and isinstance(item, (*CONTAINERS, tuple))
+        if not parts and not is_container:
+            yield holding
+        elif id(item) not in seen:
+            seen.add(id(item))
+            keys: Iterable[object]
+            if isinstance(item, dict):
+                keys = item
+            else:
+                keys = range(len(parts))
+            if is_container:
+                paths = [(*path, key) for key in keys]
+            else:
+                paths = [path]
+            pending += [(Holding(*each), depth) for each in zip(paths, parts)]

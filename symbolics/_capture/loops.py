@@ -1,0 +1,27 @@
+"""Telling whether the second round of a loop stands for all later ones, by running the model with more rounds."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from onnxscript_ops._interface import CannotRoll
+
+from .runner import Runner
+from .tree import Path
+
+_DIFFERS = "what the model computes hangs on how many rounds Python has run"
+
+
+def check_loops(paths: Sequence[Path], runner: Runner) -> None:
+    """Raises `CannotRoll` unless each path with a rolled loop gives the same graph in that trial."""
+    distinct = {(path.capture.identity, path.run.loops): path for path in paths}
+    for path in distinct.values():
+        loops = path.run.loops
+        if loops is None:
+            continue
+        plan = dataclasses.replace(path.run.plan, questions=path.run.questions, is_trial=True, lengthens_loops=True)
+        run, end = runner.run(plan)
+        is_the_same_path = len(run.questions) == len(path.run.questions) and run.loops == loops
+        if not isinstance(end, Path) or not is_the_same_path or end.capture.identity != path.capture.identity:
+            raise CannotRoll(loops.where, _DIFFERS)

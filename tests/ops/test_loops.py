@@ -1,0 +1,197 @@
+"""A Python `for` whose count changes with the input becomes a Loop on dynamo, or gets a guard that says why not."""
+
+import re
+import textwrap
+
+import pytest
+import torch
+from branching import guarded, model_with
+from harness import assert_close, check, eager, model_of, needs_a_recent_torch, op_counts, runner
+
+import symbolics
+
+pytestmark = needs_a_recent_torch
+
+ROLLED = {
+    "recurrence": """
+        h, outputs = x.new_zeros(4), []
+        for t in range(x.size(0)):
+            h = torch.tanh(self.a(x[t]) + self.b(h))
+            outputs.append(h)
+        return torch.stack(outputs, dim=-1), h""",
+    "comprehension": "return torch.stack([self.a(row) for row in x])",
+    "python_number_at_first": """
+        total = 0
+        for i in range(len(x)):
+            total = total + x[i] * i
+        total /= 2
+        return total""",
+    "none_at_first": """
+        h = None
+        for i in range(x.size(0)):
+            h = x[i] if h is None else h * 0.5 + x[i]
+            if i > 0:
+                h = h - x[i - 1]
+        return h""",
+    "writes": """
+        out, total = torch.zeros_like(x), torch.zeros(4)
+        column = out[:, 0]
+        for t in range(x.size(0)):
+            total += x[t]
+            out[t] = total + out[t - 1]
+        return out, total, column * 2""",
+    "blocks": """
+        pieces = []
+        for start in range(0, x.size(0), 2):
+            pieces.append(x[start : start + 2].softmax(0))
+        return torch.cat(pieces) + x""",
+    "backwards": """
+        h, outputs = x[0] * 0, []
+        for t in reversed(range(x.size(0))):
+            h = h * 0.5 + x[t]
+            outputs.insert(0, h[None])
+        return torch.cat(outputs), torch.stack(outputs[::-1], 1)""",
+    "falling": """
+        outputs = [x[-1]]
+        for t in range(x.size(0) - 2, -1, -1):
+            outputs.append(outputs[-1] * 0.5 + x[t])
+        return torch.stack([*outputs, x[0]])""",
+    "zip_and_enumerate": """
+        rows = []
+        for i, (one, other) in enumerate(zip(x, x.flip(0)), 1):
+            rows.append(one * other / i)
+        return torch.stack(rows)""",
+    "two_last_values": """
+        older, newer = x[0], x[0] + 1
+        for _ in range(x.size(0)):
+            older, newer = newer, (older + newer).sin()
+        return older, newer""",
+    "state_in_a_list": """
+        states = [x[0] * 0, x[0] * 0]
+        for row in x:
+            for layer, cell in enumerate((self.a, self.b)):
+                row = states[layer] = cell(row + states[layer]).tanh()
+        return row""",
+    "nested": """
+        rows = []
+        for i in range(x.size(0)):
+            h = x[i]
+            for j in range(x.size(0)):
+                h = (h + x[j] * i).sin()
+            rows.append(h)
+        return torch.stack(rows)""",
+    "branch_afterwards": """
+        h = torch.ones(4)
+        for _ in range(x.size(0)):
+            h = h * 2
+        return x + h if h.sum() > 100 else x - h""",
+    "count_from_the_data": """
+        total = torch.zeros(4)
+        for row in x[x[:, 0] > 0]:
+            total = total * 0.5 + row
+        return total""",
+    "no_grad": """
+        with torch.no_grad():
+            h = x[0]
+            for row in x:
+                h = F.dropout(self.a(h + row), 0.5, False)
+        return h""",
+}
+
+
+def rows(*counts):
+    return [(torch.randn(count, 4),) for count in counts]
+
+
+@pytest.mark.parametrize("name", ROLLED)
+def test_a_loop_serves_every_count(name):
+    proto = check(model_with(textwrap.dedent(ROLLED[name])), rows(5, 1, 2, 3, 12), "dynamo")
+    assert op_counts(proto)["Loop"] >= 1
+
+
+# Each does the same in its first three rounds, or looks as if it did, and something else later.
+NOT_ROLLED = {
+    "counter": ("step += 1\nif step % 8 == 0:\n    h = h * 0", "h", "changes `step`"),
+    "counter_in_an_object": ("notes['step'] += 1\nh = h * (notes['step'] < 8)", "h", "changes `notes.step`"),
+    "counter_in_a_tensor": ("count += 1\nh = h * 0 if count.item() == 8 else h", "h", "counts in a tensor|number"),
+    "iterator": ("h = h * next(factors)", "h", "changes `factors`"),
+    "earlier_index": ("h = h + x[last]\nlast = i", "h", "how many rounds"),
+    "branch_on_the_index": ("h = h * 0 if i == 8 else h", "h", "may go either way"),
+    "branch_on_the_data": ("h = h * 0.5 if h.max() > 9e9 else h", "h", "may go either way"),
+    "index_into_a_list": ("h = h * ([1.0] * 8 + [2.0] * 8)[i]", "h", "Python needs a number"),
+    "length_in_the_loop": ("h = h * 0 if len(kept) > 8 else h\nkept.append(h)", "torch.stack(kept)", "how many rounds"),
+    "length_after_it": ("kept.append(h)", "h * 2 if len(kept) > 8 else h", "how many rounds"),
+    "window": ("kept.append(h)", "torch.stack(kept[-8:])", "used otherwise"),
+    "bounded_list": ("kept.append(h)\ndel kept[:-8]", "torch.stack(kept)", "does not grow"),
+    "second_piece": ("kept.append(h)", "kept[1] + kept[-1]", "used otherwise"),
+    "growing_tensor": ("grown = torch.cat([grown, h])", "grown", "changes its shape"),
+    "index_after_it": ("pass", "h * i", "is used after it"),
+    "written_piece": ("total += h\nkept.append(total)", "torch.stack(kept)", "another name"),
+    "written_after_it": ("row = x[i]", "(x.mul_(2), row * 1, h)[1]", "later written to"),
+    "draw": ("h = h + torch.rand(4).floor()", "h", "draws noise"),
+}
+_BEFORE = """
+x, h, total, grown, kept = x * 1, torch.zeros(4), torch.zeros(4), torch.zeros(1), []
+step, last, count, notes = 0, 0, torch.tensor(0), {"step": 0}
+"""
+
+
+@pytest.mark.parametrize("name", NOT_ROLLED)
+def test_a_loop_whose_rounds_may_differ_gets_a_guard_that_says_why(name):
+    body, result, cause = NOT_ROLLED[name]
+    first = "factors = iter([1.0] * 8 + [2.0] * 8)" if name == "iterator" else ""
+    loop = "for i in range(x.size(0)):\n" + textwrap.indent(f"h = h * 0.5 + x[i]\n{body}", " " * 4)
+    model, inputs = model_with(f"{_BEFORE}{first}\n{loop}\nreturn {result}"), rows(3, 12)
+    proto, message = guarded(model, inputs, "dynamo")
+    assert re.search(f"cannot become an ONNX Loop: .*({cause})", message)
+    run = runner(proto)
+    assert_close(run(*inputs[0]), eager(model, inputs[0]))
+    with pytest.raises(Exception, match="symbolics guard"):
+        run(*inputs[1])
+
+
+@pytest.mark.parametrize(
+    "rounds",
+    ["itertools.islice(range(len(x)), 8)", "(j for j in range(len(x)))", "dict(zip(range(len(x)), 'abcdefgh'))"],
+)
+def test_rounds_that_other_code_counts_are_not_rolled(rounds):
+    model = model_with(f"import itertools\nh = x[0]\nfor i in {rounds}:\n    h = h + x[i]\nreturn h")
+    proto, _ = guarded(model, rows(3, 12), "dynamo")
+    assert not op_counts(proto)["Loop"]
+
+
+def test_a_range_that_no_loop_takes_is_still_a_range():
+    source = "places = range(len(x))\nassert isinstance(places, range) and places[-1] == 2\nreturn x[places, 0]"
+    model, inputs = model_with(source), rows(3, 4)
+    proto, _ = guarded(model, inputs, "dynamo")
+    assert_close(runner(proto)(*inputs[0]), eager(model, inputs[0]))
+
+
+def test_an_axis_that_may_be_static_becomes_static_as_without_us():
+    model, (example,) = model_with(textwrap.dedent(ROLLED["recurrence"])), rows(3)
+    with symbolics.installed():
+        program = torch.onnx.export(model, example, dynamic_shapes=({0: torch.export.Dim.AUTO},), verbose=False)
+    assert program.model.graph.inputs[0].shape == [3, 4] and not op_counts(program.model_proto)["Loop"]
+
+
+def test_a_recurrent_layer_that_is_stepped_keeps_its_weights_once_and_the_axis_name():
+    source = """
+    state, outputs = None, []
+    for t in range(x.size(1)):
+        y, state = self.layer(x[:, t : t + 1], state)
+        outputs.append(self.cell(y[:, 0])[0])
+    return torch.stack(outputs, 1) + torch.randn(()).abs().floor() * 0
+    """
+    model = model_of(source, layer=torch.nn.GRU(4, 32, batch_first=True), cell=torch.nn.LSTMCell(32, 32))
+    shapes = ({0: torch.export.Dim("batch"), 1: torch.export.Dim("time")},)
+    with symbolics.installed() as report:
+        program = torch.onnx.export(
+            model, (torch.randn(2, 5, 4),), input_names=["in0"], dynamic_shapes=shapes, verbose=False
+        )
+    proto = program.model_proto
+    assert [size.dim_param for size in proto.graph.input[0].type.tensor_type.shape.dim[:2]] == ["batch", "time"]
+    assert proto.ByteSize() < 1.5 * 4 * sum(each.numel() for each in model.parameters()) + 100_000
+    assert "becomes a Loop" in str(report)
+    for shape in ((3, 9, 4), (1, 1, 4)):
+        x = torch.randn(shape)
+        assert_close(runner(proto)(x), eager(model, (x,)))
