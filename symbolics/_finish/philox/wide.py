@@ -4,12 +4,11 @@ ONNX shifts only unsigned integers, and ONNX Runtime before 1.21 adds and multip
 in int64, where it wraps around, and the bits are moved in uint64 and uint32.
 
 The counters form a grid, whose rows begin at multiples of the row's length. The upper word of a counter is then the
-same along a row, and part of the first three rounds is computed only once for each row.
+same along a row, and part of the first two rounds is computed only once for each row.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,14 +22,6 @@ from ..._replay.stream import KEY_STEPS, MULTIPLIERS, ROUNDS
 from .numbers import BLOCKS_IN_A_ROW, WORDS_IN_A_BLOCK, WORDS_IN_A_ROW, Blocks
 
 FIRST_OPSET = 18
-
-
-@dataclass(frozen=True)
-class _Lane:
-    """One word of the state. If `value` is a uint64, only its low half counts."""
-
-    value: Value
-    fills_the_grid: bool = False
 
 
 class _Bits:
@@ -101,8 +92,8 @@ class WideGenerator:
         bits = _Bits(b)
         seed = Value(b, self._seed, Facts(torch.int64, ()))
         seed_words = [seed, bits.signed(bits.high_half(bits.unsigned(seed)))]
-        number_words = _Lane(b.cast(number, torch.int64)), _Lane(bits.unsigned(b.const(0)))
-        folded = [b.squeeze(bits.signed(word), [0]) for word in _philox(bits, *number_words, seed_words)]
+        folded_words = _philox(bits, b.cast(number, torch.int64), None, seed_words)
+        folded = [b.squeeze(bits.signed(word), [0]) for word in folded_words]
         key = folded[:2]
         offset = folded[2] + folded[3] * 2**32
 
@@ -110,42 +101,41 @@ class WideGenerator:
         first = skipped_blocks * WORDS_IN_A_BLOCK
         rows = (first + count) // WORDS_IN_A_ROW + 1
         row_starts = b.unsqueeze(b.arange(rows) * BLOCKS_IN_A_ROW + (offset - skipped_blocks), [1])
-        low = _Lane(b.op("BitwiseAnd", row_starts, 2**32 - 1) + b.arange(BLOCKS_IN_A_ROW), fills_the_grid=True)
-        high = _Lane(bits.high_half(bits.unsigned(row_starts)))
+        low = b.op("BitwiseAnd", row_starts, 2**32 - 1) + b.arange(BLOCKS_IN_A_ROW)
+        high = bits.high_half(bits.unsigned(row_starts))
         return Blocks([bits.word(word) for word in _philox(bits, low, high, key)], first)
 
 
-def _philox(bits: _Bits, low: _Lane, high: _Lane, key: Sequence[Value]) -> list[Value]:
-    """The four words, as uint32. `low` and the two words of `key` are int64, and `high` is a uint64."""
-    zero = bits.b.const(0)
-    factors = [low, _Lane(zero)]
-    carried = [high, _Lane(bits.unsigned(zero))]
-    mixed: list[_Lane] = []
-    for round_keys in zip(*(_round_keys(bits, word, step) for word, step in zip(key, KEY_STEPS))):
+def _philox(bits: _Bits, low: Value, high: Value | None, key: Sequence[Value]) -> list[Value]:
+    """The four words, as uint32. `low` and the two words of `key` are int64, and `high` is a uint64 or None for 0."""
+    keys = [_keys_in_pairs(bits, word, step) for word, step in zip(key, KEY_STEPS)]
+    factors = [low, bits.b.const(0)]
+    carried = [high, None]
+    mixed: list[Value] = []
+    for done in range(ROUNDS):
         if mixed:
-            factors = [_Lane(bits.signed(each.value), each.fills_the_grid) for each in mixed]
-        products = [_product(bits, factor, multiplier) for factor, multiplier in zip(factors, MULTIPLIERS)]
+            factors = [bits.signed(each) for each in mixed]
+        products = [bits.unsigned(factor * multiplier) for factor, multiplier in zip(factors, MULTIPLIERS)]
         products.reverse()  # each product goes to the other half of the state
-        mixed = [_mixed(bits, *each) for each in zip(products, carried, round_keys)]
-        carried = products
-    return [mixed[0].value, bits.low_half(carried[0].value), mixed[1].value, bits.low_half(carried[1].value)]
+        # A product's high half is mixed in this round and its low half in the next, so one XOR gives both their keys.
+        if done % 2 == 0:
+            products = [bits.xor(product, own[done // 2]) for product, own in zip(products, keys)]
+        mixed = [_mixed(bits, product, earlier) for product, earlier in zip(products, carried)]
+        carried = list(products)
+    return [mixed[0], bits.low_half(products[0]), mixed[1], bits.low_half(products[1])]
 
 
-def _round_keys(bits: _Bits, word: Value, step: int) -> list[Value]:
-    steps = bits.b.const([step * done for done in range(ROUNDS)])
-    return bits.b.split(bits.low_half(steps + word), 0, ROUNDS)
+def _keys_in_pairs(bits: _Bits, word: Value, step: int) -> list[Value]:
+    """For every other round, a uint64 with its key in the high half and the next round's in the low half."""
+    b = bits.b
+    even_rounds = b.const([step * done for done in range(0, ROUNDS, 2)]) + word
+    odd_rounds = bits.signed(bits.low_half(even_rounds + step))
+    return b.split(bits.unsigned(even_rounds * 2**32 + odd_rounds), 0, ROUNDS // 2)
 
 
-def _product(bits: _Bits, factor: _Lane, multiplier: int) -> _Lane:
-    return _Lane(bits.unsigned(factor.value * multiplier), factor.fills_the_grid)
-
-
-def _mixed(bits: _Bits, product: _Lane, carried: _Lane, key: Value) -> _Lane:
-    """The product's high half ^ `carried` ^ `key`, as a uint32. What does not fill the grid is combined first."""
-    terms = [_Lane(bits.high_half(product.value), product.fills_the_grid), carried]
-    small = [bits.low_half(term.value) for term in terms if not term.fills_the_grid]
-    large = [term.value for term in terms if term.fills_the_grid]
-    result = functools.reduce(bits.xor, small, key)
-    if large:
-        result = bits.xor(bits.low_half(functools.reduce(bits.xor, large)), result)
-    return _Lane(result, fills_the_grid=bool(large))
+def _mixed(bits: _Bits, product: Value, carried: Value | None) -> Value:
+    """The product's high half ^ the low half of `carried`, as a uint32."""
+    result = bits.high_half(product)
+    if carried is not None:
+        result = bits.xor(result, carried)
+    return bits.low_half(result)
