@@ -23,6 +23,14 @@ def pytest_configure(config):
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for mark in item.iter_markers("slow_with"):
+            if all(item.callspec.params[name] == value for name, value in mark.kwargs.items()):
+                item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def seeded_and_uninstalled():
     torch.manual_seed(0)

@@ -55,3 +55,10 @@ def dispatch_mode() -> Any:
 
 def is_symbolic(number: Any) -> bool:
     return isinstance(number, (torch.SymInt, torch.SymFloat)) and not number.node.expr.is_number
+
+
+def as_list(one_or_many: Any) -> list[Any]:
+    """An operator's argument or result, which may be a list or tuple of values or a single one."""
+    if isinstance(one_or_many, (list, tuple)):
+        return list(one_or_many)
+    return [one_or_many]

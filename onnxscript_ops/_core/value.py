@@ -147,3 +147,9 @@ Operand = Union[Value, float]
 Int = Union[Value, int]
 # An aten `int[]`: a list, or a 1-D value when the exporter has it in one piece.
 Ints = Union[Value, list[Int]]
+
+
+def dtype_of(optional: Value | None) -> torch.dtype | None:
+    if optional is None:
+        return None
+    return optional.dtype

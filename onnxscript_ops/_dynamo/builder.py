@@ -102,7 +102,7 @@ class DynamoBuilder(Inspector):
         self._unfinished = draws
         fake = position.node.meta["val"]
         self.returns_many = isinstance(fake, (list, tuple))
-        self.results = [_fake_facts(each) for each in (fake if self.returns_many else [fake])]
+        self.results = [_fake_facts(each) for each in aten.as_list(fake)]
         self._sources = {id(raw): source for raw, source in zip(args, position.node.args)}
         self.templates: dict[Any, Shape | None] = {}  # the shape of each draw, by its value
 

@@ -23,6 +23,7 @@ from .._formulas.eager import where_operators_fail
 from .._formulas.formula import Call, Formula, Target, UsersFormula, has_a_dynamic_size, name_of
 from .._formulas.private_torch import Kernel, Overload, prims_in_aten
 from .._formulas.registry import our_formulas, users_formulas
+from .._objects import structure
 from . import private_torch
 from .capture import callers
 
@@ -53,7 +54,7 @@ def in_force(
         args, kwargs = model.example_inputs or ((), {})
 
     def run_eagerly() -> object:
-        own_args, own_kwargs = private_torch.map_tensors(torch.clone, (args, kwargs))
+        own_args, own_kwargs = structure.map_tensors(torch.clone, (args, kwargs))
         if isinstance(model, torch.export.ExportedProgram):
             module = model.module()
         else:

@@ -190,8 +190,8 @@ class DynamoHooks:
         cause = root_cause(error)
         call = objects.split_keywords(args, options.get("kwargs"))
         may_get_a_guard = attempt.habits.lost_number_at and not attempt.habits.guards_every_number
-        for pin in () if may_get_a_guard else attempt.habits.pins:
-            if private_torch.is_about_a_static_axis(cause, pin.dim):
+        for pin in attempt.habits.pins:
+            if not may_get_a_guard and private_torch.is_about_a_static_axis(cause, pin.dim):
                 refusal = f"{pin.refusal(name_arguments(model, *call))} {attempt.export.loop_obstacle}"
                 raise UnsupportedError(refusal.rstrip()) from error
         unsupported = attempt.unsupported or private_torch.operator_without_a_kernel(cause)

@@ -31,7 +31,10 @@ ENTRY_MODULE = f"{_DYNAMO}._compat"
 
 
 def _in(module: str, name: str = "") -> Callable[[], Any]:
-    return lambda: getattr(importlib.import_module(module), name) if name else importlib.import_module(module)
+    """Finds a module, or a class in it, when it is called."""
+    if not name:
+        return lambda: importlib.import_module(module)
+    return lambda: getattr(importlib.import_module(module), name)
 
 
 ENTRY = Hook(
@@ -260,8 +263,10 @@ class InputSize(NamedTuple):
 def _fed_sizes(program: Any) -> Iterator[tuple[str, int, Any]]:
     """The name of each input, each of its axes that began as dynamic, and the inside of that size."""
     for node in program.graph.nodes:
-        fake: Any = node.meta.get("val") if node.name in program.graph_signature.user_inputs else None
-        for dim, size in enumerate(fake.shape if isinstance(fake, torch.Tensor) else ()):
+        fake = node.meta.get("val")
+        if node.name not in program.graph_signature.user_inputs or not isinstance(fake, torch.Tensor):
+            continue
+        for dim, size in enumerate(fake.shape):
             inside: Any = getattr(size, "node", None)
             if inside is not None and inside.hint is not None:
                 yield node.name, dim, inside
@@ -592,15 +597,6 @@ def flat_arguments(args: Any, kwargs: dict[str, Any]) -> list[Any]:
 def flat_results(results: Any) -> tuple[list[Any], str]:
     leaves, nesting = _pytree().tree_flatten(results)
     return leaves, str(nesting)
-
-
-def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], nested: Any) -> Any:
-    """`nested` itself if no tensor changes. A tensor that is in it twice stays one."""
-    tensors = [each for each in _pytree().tree_leaves(nested) if isinstance(each, torch.Tensor)]
-    made = {id(each): function(each) for each in tensors}
-    if all(made[id(each)] is each for each in tensors):
-        return nested
-    return _pytree().tree_map(lambda each: made.get(id(each), each), nested)
 
 
 def is_described_int(item: object) -> bool:

@@ -103,4 +103,7 @@ def _replace_forward(function: type[torch.autograd.Function], patches: Patches) 
         return _dispatch(call, call.run)
 
     function.forward = staticmethod(forward)  # type: ignore[method-assign]
-    patches.on_undo(lambda: setattr(function, "forward", own) if own else delattr(function, "forward"))
+    if own:
+        patches.on_undo(lambda: setattr(function, "forward", own))
+    else:  # it is inherited
+        patches.on_undo(lambda: delattr(function, "forward"))

@@ -127,8 +127,11 @@ def declared_formulas(exporter: str) -> Mapping[str, Formula]:
 @functools.cache
 def our_formulas(exporter: str) -> Mapping[Target, Formula]:
     found: dict[Target, Formula] = {}
-    for name, declared in declared_formulas(exporter).items() if are_available() else ():
-        found.update(dict.fromkeys(_overloads_for(name if "::" in name else f"aten::{name}"), declared))
+    if not are_available():
+        return found
+    for name, declared in declared_formulas(exporter).items():
+        full_name = name if "::" in name else f"aten::{name}"
+        found.update(dict.fromkeys(_overloads_for(full_name), declared))
     return _with_in_place_forms(found)
 
 

@@ -1,4 +1,4 @@
-"""Going through all that a model or any other object holds."""
+"""Going through all that a model holds, its modules' attributes included. `structure` is for a call's arguments."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import torch
 
+from .structure import SYMBOLIC
+
 CONTAINERS = (dict, list, set, deque)
 _MOST_NESTED_OBJECTS = 2  # further from a module lie trainers, loggers and data sets, which are not the model's
-SYMBOLIC = tuple(getattr(torch, name) for name in ("SymInt", "SymFloat", "SymBool") if hasattr(torch, name))
 _OPAQUE = (torch.Tensor, *SYMBOLIC, type, types.ModuleType, types.FunctionType, types.MethodType)
 PLAIN = {int, float, bool, str, type(None)}
 _MOSTLY_EMPTY = {OrderedDict, dict, set}  # a module has a dozen, for its hooks

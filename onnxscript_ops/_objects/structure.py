@@ -87,6 +87,29 @@ def with_outer_leaves(root: _Root, replace: Callable[[Leaf], object]) -> _Root:
     return cast(_Root, rebuilt((), root))
 
 
+def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], root: _Root) -> _Root:
+    """With each tensor in a container replaced. One that is there twice stays one, and what has not changed stays."""
+    made: dict[int, torch.Tensor] = {}
+
+    def rebuilt(item: object) -> object:
+        if isinstance(item, torch.Tensor):
+            if id(item) not in made:
+                made[id(item)] = function(item)
+            return made[id(item)]
+        parts = _children(item) if is_container(item) else _entries(item)
+        new_parts = [rebuilt(part) for part in parts.values()]
+        if all(new is old for new, old in zip(new_parts, parts.values())):
+            return item
+        if is_container(item):
+            return _container_like(item, new_parts)
+        # The tracer takes a subclass of dict, list or tuple for the plain one.
+        if isinstance(item, dict):
+            return dict(zip(parts, new_parts))
+        return new_parts if isinstance(item, list) else tuple(new_parts)
+
+    return cast(_Root, rebuilt(root))
+
+
 def snapshot(item: object) -> object:
     """A copy, if it is a leaf that can change in place and is no tensor."""
     if not isinstance(item, (np.ndarray, set, bytearray)):

@@ -75,7 +75,9 @@ def unfold(b: Builder, self: Value, dimension: Int, size: Int, step: Int) -> Val
 @lowers("unflatten.int", only=TORCHSCRIPT)
 def unflatten(b: Builder, self: Value, dim: Int, sizes: Ints) -> Value:
     axis = constant_axis(b, dim)
-    return b.reshape(self, b.shape(self, 0, axis), sizes, [] if axis == -1 else b.shape(self, axis + 1))
+    before = b.shape(self, 0, axis)
+    after = [] if axis == -1 else b.shape(self, axis + 1)
+    return b.reshape(self, before, sizes, after)
 
 
 def _shuffle_fault(b: Builder, self: Value) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .._core.aten import as_list
 from .._core.builder import Builder, work_dtype
 from .._core.registry import TORCHSCRIPT, lowers
 from .._core.value import Int, Ints, Value
@@ -29,9 +30,7 @@ class _Geometry:
 
 
 def _fixed(*values: Any) -> bool:
-    return not any(
-        isinstance(item, Value) for value in values for item in (value if isinstance(value, list) else [value])
-    )
+    return not any(isinstance(item, Value) for value in values for item in as_list(value))
 
 
 def _fault(b: Builder, bias: Value | None, groups: Int, stride: Ints, padding: Ints, dilation: Ints) -> str | None:

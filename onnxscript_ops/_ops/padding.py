@@ -48,10 +48,11 @@ def pad(b: Builder, self: Value, pad: Ints, mode: str = "constant", value: Opera
 def _pad(b: Builder, x: Value, amounts: list[Int], mode: str, value: Operand | None) -> Value:
     untouched: list[Int] = [0] * (b.rank(x) - len(amounts) // 2)
     pads = b.vector(untouched + amounts[-2::-2], untouched + amounts[::-2])
-    if value:
-        fill = [b.cast_like(value, x) if isinstance(value, Value) else value]
-    else:
-        fill = []
+    fill: list[Operand] = []
+    if isinstance(value, Value):
+        fill = [b.cast_like(value, x)]
+    elif value:
+        fill = [value]
     return b.op("Pad", x, pads, *fill, mode=_ONNX_MODES[mode])
 
 

@@ -38,7 +38,8 @@ def _average(b: Builder, x: Value, windows: list[_Windows], divisor: Int | None 
     else:
         work = torch.int64
     y = b.cast(x, work)
-    count = b.cast(1 if divisor is None else divisor, work)
+    given_divisor = 1 if divisor is None else divisor
+    count = b.cast(given_divisor, work)
     for axis, own in enumerate(windows, -len(windows)):
         after = -axis - 1
         taken = b.where(with_trailing_axes(b, own.inside, after), b.gather(y, own.indices, axis), 0)
@@ -192,7 +193,9 @@ def _sliding_windows(
     if isinstance(ceil_mode, Value) or isinstance(count_padding, Value):
         raise b.refuse("a flag of it is computed at run time", "Pass True or False")
     axes = _axes(b)
-    arguments = (per_axis(b, each, axes) for each in (kernel, kernel if stride == [] else stride, padding, dilation))
+    if stride == []:
+        stride = kernel
+    arguments = (per_axis(b, each, axes) for each in (kernel, stride, padding, dilation))
     windows = []
     for axis, (width, step, pad, gap) in enumerate(zip(*arguments), -axes):
         size = b.size(x, axis)
@@ -202,7 +205,8 @@ def _sliding_windows(
             count = b.minimum((room + step - 1) // step + 1, (size + pad - 1) // step + 1)
         places = positions(b, count, step, width, gap) - pad
         inside = (places > -1) & (places < size)
-        divisor = b.reduce("Sum", b.cast(places < size + pad if count_padding else inside, torch.int64), [1])
+        is_counted = places < size + pad if count_padding else inside
+        divisor = b.reduce("Sum", b.cast(is_counted, torch.int64), [1])
         windows.append(_Windows(b.clamp(places, 0, size - 1), inside, divisor))
     return windows
 

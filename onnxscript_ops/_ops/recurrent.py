@@ -28,7 +28,11 @@ def _per_direction(params: Sequence[Value], has_biases: bool, count: int) -> lis
     each = len(params) // count
     plain = 4 if has_biases else 2
     groups = [params[start : start + each] for start in range(0, len(params), each)]
-    return [_Weights(own[0], own[1], own[2:plain], own[plain] if each > plain else None) for own in groups]
+    weights = []
+    for own in groups:
+        projection = own[plain] if each > plain else None
+        weights.append(_Weights(own[0], own[1], own[2:plain], projection))
+    return weights
 
 
 def _fault(b: Builder, params: list[Value], has_biases: bool, num_layers: int, bidirectional: bool) -> str | None:

@@ -131,13 +131,9 @@ def _antialiased(b: Builder, x: Value, counts: list[Int], scales: list[Any], ali
     y = b.cast(x, work)
     has_filter = b.opset >= 18 and not b.export.settings.runtime
     if has_filter and work == torch.float32 and not is_bytes and not align_corners and scales == [None, None]:
-        options: dict[str, Any] = {
-            "mode": "cubic" if cubic else "linear",
-            "antialias": 1,
-            "exclude_outside": 1,
-            "cubic_coeff_a": _CUBIC,
-        }
-        y = b.resize(y, sizes=b.vector(b.shape(x, 0, 2), counts), **options)
+        mode = "cubic" if cubic else "linear"
+        sizes = b.vector(b.shape(x, 0, 2), counts)
+        y = b.resize(y, sizes=sizes, mode=mode, antialias=1, exclude_outside=1, cubic_coeff_a=_CUBIC)
     else:
         axes = zip((b.size(x, 2), b.size(x, 3)), counts, scales)
         weights = (_weights(b, *each, align_corners, cubic) for each in axes)

@@ -78,10 +78,13 @@ def _reduced(b: Builder, self: Value, axis: int, index: Value, source: Value, re
     count = b.op("Shape", x)
     ones = b.expand(b.const(1, work), b.op("Shape", index))
     start = x
-    if not include_self:  # an extreme starts from any one of its updates
-        start = b.op(
-            "ScatterElements", x, index, updates if reduce[0] == "a" else ones * int(reduce == "prod"), axis=axis
-        )
+    if not include_self:
+        if reduce in ("amax", "amin"):  # which starts from any one of its updates
+            firsts = updates
+        else:
+            neutral = 1 if reduce == "prod" else 0
+            firsts = ones * neutral
+        start = b.op("ScatterElements", x, index, firsts, axis=axis)
     y = _scatter(b, start, axis, index, updates, reduce)
     if reduce == "mean":
         count = b.maximum(_scatter(b, b.expand(b.const(int(include_self), work), count), axis, index, ones, "sum"), 1)

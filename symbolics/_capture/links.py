@@ -22,7 +22,6 @@ _DISPATCHERS = (
     "__index__",
     "__float__",
     "int_",
-    "guard_float",
     "handle_torch_function",
     "__torch_function__",
 )

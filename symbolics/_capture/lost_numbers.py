@@ -83,7 +83,8 @@ def _effect(path: Path, stacks: Collection[Stack], change: Change, runner: Runne
     if run.has_strayed:
         return _Effect.ANOTHER_GRAPH
     if not isinstance(end, Path):
-        return _Effect.ANOTHER_GRAPH if run.has_returned else _Effect.UNKNOWN
+        has_taken_the_number = run.has_returned or run.signs.has_left_forward
+        return _Effect.ANOTHER_GRAPH if has_taken_the_number else _Effect.UNKNOWN
     if end.capture.identity != path.capture.identity:
         return _Effect.ANOTHER_GRAPH
     return _Effect.NONE if run.has_changed_a_number else _Effect.UNKNOWN

@@ -21,6 +21,7 @@ class Signs:
     def __init__(self, model: torch.nn.Module) -> None:
         self._model = model
         self.of_state = self.of_seeding = False
+        self.has_left_forward = False  # in the last run. torch.export may still fail after that.
 
     @contextlib.contextmanager
     def marking_the_seed(self) -> Iterator[None]:
@@ -35,6 +36,7 @@ class Signs:
 
     def before_forward(self) -> None:
         """While torch.export runs, the model holds stand-ins, and afterwards all is put back."""
+        self.has_left_forward = False
         with aten.without_function_modes():
             self._fingerprint = Fingerprint(self._model)
             self._pythons_generators = pythons_generators()
@@ -44,6 +46,7 @@ class Signs:
             self.of_state |= self._fingerprint.has_changed()
         self.of_state |= self._pythons_generators != pythons_generators()
         del self._fingerprint
+        self.has_left_forward = True
 
     def before_call(self, kwargs: Mapping[str, object]) -> None:
         if torch.initial_seed() != _MARK or kwargs.get("generator") is not None:

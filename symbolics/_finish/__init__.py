@@ -32,6 +32,7 @@ def finish(model: ir.Model | onnx.ModelProto, export: Export) -> onnx.ModelProto
     refuse_at_an_old_opset(survey, export)
 
     finished = None
+    survey.is_a_draft = survey.has_draws
     rewrites = needed_rewrites(survey, export)
     if survey.has_draws or export.size_checks or rewrites:
         from .passes import run_passes

@@ -50,8 +50,9 @@ def attach_numbers(file: File) -> None:
             draw.value.name = f"{draw.value.name}_{position}"
     for draw, number in numbers_of_draws(file).items():
         b = file.builder(draw.node)
+        scalar = b.const(number).raw if isinstance(number, int) else number
         draw.node.resize_inputs(2)
-        draw.node.replace_input_with(1, b.const(number).raw if isinstance(number, int) else number)
+        draw.node.replace_input_with(1, scalar)
         draw.node.attributes["seed"] = ir.AttrFloat32("seed", file.export.mark(draw.site, draw.shape))
     file.tidy()
 

@@ -142,9 +142,11 @@ class Survey:
         self.opset = opset_of(outline)
         self.outputs = {each.name for each in outline.graph.output}
         self.has_draws = any(map(is_random, self.nodes))
+        self.is_a_draft = False  # of a file that will be changed, and checked only then
 
     @functools.cached_property
     def types(self) -> dict[str, onnx.TypeProto.Tensor]:
+        """With the shapes that follow from other shapes, which is slow on long vectors."""
         return inferred_types(self.outline)
 
     @functools.cached_property
@@ -161,7 +163,8 @@ class Survey:
 
     @functools.cached_property
     def type_codes(self) -> dict[str, int]:
-        if isinstance(self.checked, Exception):
+        """Taken from whichever inference the file needs anyway."""
+        if self.is_a_draft or isinstance(self.checked, Exception):
             types = self.types
         else:
             types = _declared_types(self.checked)

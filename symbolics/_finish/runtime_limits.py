@@ -74,7 +74,10 @@ def _limits(survey: Survey, runtime: Runtime, node: onnx.NodeProto) -> Iterator[
     if node.op_type == "TopK" and runtime.largest_top_k:
         attribute_axis = next((each.i for each in node.attribute if each.name == "axis"), -1)
         shape = survey.facts(node.output[0]).shape
-        count = max([*survey.integers(node.input[-1]), (shape[attribute_axis] or 0) if shape else 0])
+        counts = survey.integers(node.input[-1])
+        if shape:
+            counts.append(shape[attribute_axis] or 0)
+        count = max(counts, default=0)
         if count > runtime.largest_top_k:
             cause = f"sorts or ranks at most {runtime.largest_top_k} elements, and this takes {count}"
             yield _Limit(cause, "Take fewer with topk, or sort outside the exported model")

@@ -29,8 +29,10 @@ def compute_noise_from_a_seed(file: File) -> None:
         return
     has_a_runtime = file.export.settings.runtime is not None
     # An export can simply be made at a later opset, and then its noise is several times as fast.
-    is_in_small_integers = has_a_runtime or file.export.is_a_repair
-    require_opset(file, LOWEST_OPSET if is_in_small_integers else wide.FIRST_OPSET)
+    if has_a_runtime or file.export.is_a_repair:
+        require_opset(file, LOWEST_OPSET)
+    else:
+        require_opset(file, wide.FIRST_OPSET)
     check_draws(file)
     seed = add_input(file, SEED_INPUT, ir.DataType.INT64, [])
     functions = None

@@ -46,6 +46,7 @@ def repaired(
     inline_functions_that_draw(file)
     _give_values_their_own_names(file)
     file.survey = survey = survey_of(model)
+    survey.is_a_draft = True
     rewrites = needed_rewrites(survey, export)
 
     _repair_draws(file, records, recorded, report, order)

@@ -20,7 +20,9 @@ def _divide(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
 
 
 def _reshape(x: torch.Tensor, sizes: torch.Tensor, allowzero: int = 0) -> torch.Tensor:
-    return x.reshape([size or (0 if allowzero else x.shape[axis]) for axis, size in enumerate(sizes.tolist())])
+    if allowzero:
+        return x.reshape(sizes.tolist())
+    return x.reshape([size or x.shape[axis] for axis, size in enumerate(sizes.tolist())])
 
 
 def _slice(x: torch.Tensor, starts: torch.Tensor, ends: torch.Tensor, axes: torch.Tensor) -> torch.Tensor:

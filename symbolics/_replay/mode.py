@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -77,7 +77,7 @@ def _sample(operator: Operator, schema: Any, given: dict[str, Any], numbering: N
     elif not isinstance(given.get("dtype"), torch.dtype):  # the schema's default is a bare code
         arguments["dtype"] = None
     made = operator.lower(b, {**arguments, "generator": None})
-    results = [each.raw.to(device).contiguous() for each in (made if isinstance(made, Sequence) else [made])]
+    results = [each.raw.to(device).contiguous() for each in aten.as_list(made)]
     if "noise" in given and schema.is_mutable:  # rrelu keeps its slopes for the backward pass
         given["noise"].copy_(results[1])
     if "out" in given:

@@ -19,10 +19,11 @@ from .calls import Call
 from .eager import Eager, Mode, Outputs, are_equal
 from .feeds import Feed
 from .file import FileFailure
-from .result import BY_DISTRIBUTION, UNDER_NOISE, Check
+from .result import BY_DISTRIBUTION, Check
 from .runtime import Run
+from .seeds import over_all_seeds
 from .ties import Ties
-from .values import Tolerance, compare_output, varies_otherwise
+from .values import Tolerance, compare_output
 
 if TYPE_CHECKING:
     from .noise import Noise, Noises
@@ -112,11 +113,7 @@ class Comparison:
         return lambda: first.like(next(seeds))
 
     def _names(self, want: Outputs, got: Outputs) -> Sequence[str]:
-        if len(want) != len(got):
-            raise FileFailure(f"PyTorch gives {len(want)} outputs, the file {len(got)}")
-        if len(self.sides.output_names) != len(got):  # a sequence has been flattened
-            return [str(place) for place in range(len(got))]
-        return self.sides.output_names
+        return names_of_outputs(self.sides.output_names, want, got)
 
     # By value
 
@@ -218,25 +215,10 @@ class Comparison:
             second = Noise(1)
             wants.append(self._run_model(second))
             gots.append(self._run_file(second))
-        checks = [self._summary(*columns) for columns in zip(zip(*rows), zip(*wants), zip(*gots))]
+        checks = [over_all_seeds(*columns, self._tolerance) for columns in zip(zip(*rows), zip(*wants), zip(*gots))]
         if all(check.ok for check in checks) and not noises.added:
             checks += self._checks_of_draws(noises, [check.output for check in checks])
         return checks
-
-    def _summary(self, checks: Sequence[Check], wants: Sequence[torch.Tensor], gots: Sequence[torch.Tensor]) -> Check:
-        """One output's worst check, over all seeds."""
-        worst = max(checks, key=lambda check: (not check.ok, check.tolerance or 0.0))
-        if all(are_equal([wants[0]], [each]) for each in wants[1:]):
-            return worst
-        worst = dataclasses.replace(worst, random=True, compared_by=UNDER_NOISE)
-        is_settled = worst.tolerance is None or (worst.ok and not self._tolerance.is_the_default)
-        if is_settled:
-            return worst
-        if varies_otherwise(wants, gots, self._tolerance):
-            return worst.failing("the noise is spread otherwise, or has another effect")
-        if worst.ok:
-            return worst
-        return worst.failing("the draws are centred elsewhere, or others are picked")
 
     def _checks_of_draws(self, noises: Noises, names: Sequence[str]) -> list[Check]:
         """Only those that fail. Draws in a body cannot be read, so the file is compared with its cut copy."""
@@ -262,6 +244,14 @@ class Comparison:
 
         strictness = self._tolerance, self.sides.runs, self._alpha
         return Sampler(self._number, list(names), reference, self._run_freely, *strictness, by_value).compare()
+
+
+def names_of_outputs(in_the_file: Sequence[str], want: Outputs, got: Outputs) -> Sequence[str]:
+    if len(want) != len(got):
+        raise FileFailure(f"PyTorch gives {len(want)} outputs, the file {len(got)}")
+    if len(in_the_file) != len(got):  # a sequence has been flattened
+        return [str(place) for place in range(len(got))]
+    return in_the_file
 
 
 def _same(noise: Noise | None) -> Noise | None:

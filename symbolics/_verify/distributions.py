@@ -234,8 +234,8 @@ class Sampler:
         for output in outputs.values():
             output.calibrate()
 
-        runs = range(self.runs if outputs else 0)
-        for _ in tqdm(runs, f"verify input {self.number}", leave=False, disable=None, unit="run"):
+        runs = self.runs if outputs else 0
+        for _ in tqdm(range(runs), f"verify input {self.number}", leave=False, disable=None, unit="run"):
             for i, pair in enumerate(zip(self._run_model(want), self.file())):
                 failed[i] = failed[i] or compare_form(self.number, self.names[i], *pair)
                 if failed[i] is None:

@@ -134,10 +134,11 @@ class OnnxFile:
 def _describe(described: onnx.ValueInfoProto) -> Input:
     import onnx
 
+    container_names = {"sequence_type": "seq", "optional_type": "optional"}
     containers = []
     type_ = described.type
-    while (kind := type_.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        containers.append("seq" if kind == "sequence_type" else "optional")
+    while (kind := type_.WhichOneof("value")) in container_names:
+        containers.append(container_names[kind])
         type_ = getattr(type_, kind).elem_type
     text = f"tensor({onnx.TensorProto.DataType.Name(type_.tensor_type.elem_type).lower()})"
     for container in reversed(containers):

@@ -30,15 +30,15 @@ class Check:
         return replace(self, ok=False, problem=problem)
 
     def _row(self) -> tuple[str, ...]:
-        return (
-            str(self.input),
-            self.output,
-            "ok" if self.ok else "FAIL",
-            self.compared_by,
-            "-" if self.error is None else f"{self.error:.2g}",
-            "-" if self.tolerance is None else f"{self.tolerance:.2g}",
-            self.problem,
-        )
+        verdict = "ok" if self.ok else "FAIL"
+        figures = _figure(self.error), _figure(self.tolerance)
+        return str(self.input), self.output, verdict, self.compared_by, *figures, self.problem
+
+
+def _figure(number: float | None) -> str:
+    if number is None:
+        return "-"
+    return f"{number:.2g}"
 
 
 @dataclass(frozen=True)

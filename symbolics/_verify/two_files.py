@@ -16,7 +16,7 @@ from .._finish.recorded import Misfit
 from .._replay import stream
 from . import precision, rounding
 from .calls import with_tensors_for_arrays
-from .comparison import notes_on_distributions
+from .comparison import names_of_outputs, notes_on_distributions
 from .eager import Outputs, are_equal
 from .feeds import Feed
 from .file import FileFailure, Input, OnnxFile
@@ -24,10 +24,11 @@ from .noise import Noises
 from .options import FALSE_ALARMS, Options
 from .parting import exposing, first_parting
 from .resize import Resizer, affordable_growth
-from .result import BY_DISTRIBUTION, UNDER_NOISE, Check, Location, Verification
+from .result import BY_DISTRIBUTION, Check, Location, Verification
 from .runtime import OnnxRuntime, Run, through
 from .seeded_copies import SeededCopy, noise_by_declared_shapes, seeded_copies
-from .values import compare_output, varies_otherwise
+from .seeds import over_all_seeds
+from .values import compare_output
 
 _SEEDS = 3
 _NOISE_INPUT = re.compile(r"noise_(\d+)")
@@ -196,7 +197,7 @@ class _Pair:
         feeds = [self._feeds(feed, seed) for seed in range(_SEEDS if has_noise else 1)]
         wants = [self._tolerance.widened(self._first_copy(first)) for first, _ in feeds]
         gots = [self._tolerance.widened(self._second_copy(second)) for _, second in feeds]
-        names = self._names(wants[0], gots[0])
+        names = names_of_outputs(self._second.output_names, wants[0], gots[0])
         checks = [self._summary(number, *columns) for columns in zip(names, zip(*wants), zip(*gots))]
         failed = next((place for place, check in enumerate(checks) if not check.ok), None)
         if failed is None:
@@ -210,27 +211,13 @@ class _Pair:
                 self.location = first_parting(self._copies, feeds[0], failed, self._tolerance, self._runtime)
         return checks
 
-    def _names(self, want: Outputs, got: Outputs) -> Sequence[str]:
-        if len(want) != len(got):
-            raise FileFailure(f"the first file gives {len(want)} outputs, the second {len(got)}")
-        if len(self._second.output_names) != len(got):  # a sequence has been flattened
-            return [str(place) for place in range(len(got))]
-        return self._second.output_names
-
     def _compare(self, number: int, name: str, want: torch.Tensor, got: torch.Tensor) -> Check:
         allowance = rounding.allowance_by_size(want, self._tolerance.precision)
         return compare_output(number, name, want, got, self._tolerance, allowance)
 
     def _summary(self, number: int, name: str, wants: Sequence[torch.Tensor], gots: Sequence[torch.Tensor]) -> Check:
-        """One output's worst check, over all seeds."""
         checks = [self._compare(number, name, want, got) for want, got in zip(wants, gots)]
-        worst = max(checks, key=lambda check: (not check.ok, check.tolerance or 0.0))
-        if all(are_equal([wants[0]], [each]) for each in wants[1:]):
-            return worst
-        worst = dataclasses.replace(worst, random=True, compared_by=UNDER_NOISE)
-        if worst.ok and self._tolerance.is_the_default and varies_otherwise(wants, gots, self._tolerance):
-            return worst.failing("the noise is spread otherwise, or has another effect")
-        return worst
+        return over_all_seeds(checks, wants, gots, self._tolerance)
 
     def _checks_of_draws(self, number: int, feed: Feed, alpha: float, is_random: bool) -> list[Check]:
         """The copy has other draws than the file itself, which must run and be sound too."""
@@ -264,7 +251,7 @@ class _Pair:
 
         want = run_first()
         runs = self._options.runs
-        names = list(self._names(want, run_second()))
+        names = list(names_of_outputs(self._second.output_names, want, run_second()))
         checks = Sampler(number, names, run_first, run_second, self._tolerance, runs, alpha, by_value).compare()
         sizes = [output.numel() for output, check in zip(want, checks) if check.compared_by == BY_DISTRIBUTION]
         if sizes:

@@ -14,8 +14,6 @@ from .result import Check
 
 SIXTEEN_BIT = (torch.bfloat16, torch.float16)  # the coarser first
 _DEFAULTS = {torch.bfloat16: 5e-2, torch.float16: 1e-2, torch.float32: 2e-4, torch.float64: 1e-7}
-_VARIATION = 0.02  # by how much the effect of the noise may differ, beside rounding
-_ROUNDING_STEPS, _FEWEST_MOVED = 64, 8
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
@@ -117,18 +115,3 @@ def _rounded_up(number: float) -> float:
         return 0.0
     step = 10.0 ** (math.floor(math.log10(number)) - 1)
     return float(f"{(math.floor(number / step) + 1) * step:.2g}")
-
-
-def varies_otherwise(wants: Sequence[torch.Tensor], gots: Sequence[torch.Tensor], tolerance: Tolerance) -> bool:
-    """Small noise on large values hides inside the tolerance, but not in the difference between two seeds."""
-    if not wants[0].is_floating_point() or len({each.shape for each in (*wants, *gots)}) > 1:
-        return False
-    want, got = (np.array([as_array(each) for each in side]) for side in (wants, gots))
-    with np.errstate(invalid="ignore"):
-        effect = np.diff(want, axis=0)
-        own_effect = np.diff(got, axis=0)
-        rounding = _ROUNDING_STEPS * tolerance.step(wants[0].dtype) * np.abs(want).max(0)
-        slack = _VARIATION * np.abs(effect) + rounding
-        is_moved = np.abs(effect) > slack
-        differs = np.abs(effect - own_effect) > slack
-        return bool(is_moved.sum() >= _FEWEST_MOVED and differs[is_moved].mean() > 0.5)

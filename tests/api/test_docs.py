@@ -1,6 +1,7 @@
 """Every snippet and command in the README and docs runs, and every link leads somewhere."""
 
 import importlib.util
+import multiprocessing
 import os
 import re
 import runpy
@@ -67,7 +68,19 @@ def test_snippets(page, tmp_path):
     for module in ("openvino", "tensorrt_rtx") if page.stem == "runtimes" else ():
         pytest.importorskip(module, reason="needs the openvino and tensorrt extras")
     (tmp_path / "snippets.py").write_text("\n".join(code for title, code in blocks(page, "python") if not title))
-    run(["snippets.py"], tmp_path, ROOT, ROOT / "tests/support")
+    if page == PAGES[0] or sys.platform != "linux":
+        run(["snippets.py"], tmp_path, ROOT, ROOT / "tests/support")
+        return
+    # A fork has imported torch already, and takes with it whatever a snippet registers.
+    child = multiprocessing.get_context("fork").Process(target=run_snippets, args=(tmp_path,))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
+def run_snippets(folder):
+    os.chdir(folder)
+    runpy.run_path("snippets.py", run_name="__main__")
 
 
 @needs_dynamo_default

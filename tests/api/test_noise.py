@@ -57,6 +57,7 @@ SAMPLERS = {
 
 @pytest.mark.parametrize("noise", MODES)
 @pytest.mark.parametrize("name", SAMPLERS)
+@pytest.mark.slow_with(route="dynamo", noise="inputs")
 def test_a_file_equals_its_replay(name, noise, route):
     check_replay(SAMPLERS[name], chances(*SIZES), route, noise)
 

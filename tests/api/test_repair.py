@@ -166,6 +166,9 @@ return torch.randn_like(x), b, a, torch.randint(9, x.shape), F.dropout(x, 0.3, T
 
 
 @pytest.mark.parametrize("first", [{}, {"seed": 1}, {"target": "cpu"}, {"target": "openvino"}], ids=str)
+@pytest.mark.slow_with(exporter_route="dynamo", first={"seed": 1})
+@pytest.mark.slow_with(exporter_route="dynamo", first={"target": "cpu"})
+@pytest.mark.slow_with(exporter_route="dynamo", first={"target": "openvino"})
 def test_a_finished_file_takes_another_mode(first, exporter_route):
     model, inputs = model_of(OWN_DRAWS), tensors((2, 3), (5, 4))
     finished = export(model, inputs, exporter_route, **first)
@@ -226,6 +229,7 @@ TOOLS = {
 
 @pytest.mark.parametrize("exporter", [export, export_as_is])
 @pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.slow_with(exporter_route="dynamo", exporter=export_as_is)
 def test_converting_first_and_seeding_last(tool, exporter, exporter_route, tmp_path):
     source = """
     y = x + torch.randn_like(x)

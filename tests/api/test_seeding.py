@@ -36,6 +36,7 @@ def assert_jointly_independent(outputs, distributions):
 @pytest.mark.smoke
 @pytest.mark.parametrize("target", ["portable", "cpu"])
 @pytest.mark.parametrize("seed", [None, 0])
+@pytest.mark.slow_with(exporter_route="dynamo", target="cpu")
 def test_nodes_are_independent_under_small_process_seeds(seed, target, exporter_route):
     proto = export(model_of(MIXED), tensors(*SIZES), exporter_route, seed=seed, target=target)
     for process_seed in (0, 1, 42):
@@ -63,6 +64,7 @@ def test_the_first_two_nodes_of_a_file_differ_under_process_seed_zero(draw, expo
     ],
 )
 @pytest.mark.parametrize("how", ["trace", "dynamo", "table"])
+@pytest.mark.slow_with(how="dynamo")
 def test_draws_are_uncorrelated_on_the_first_run_of_fresh_processes(draw, target, how):
     require("trace" if how == "trace" else "dynamo")
     x = torch.ones(2**15 if target == "cpu" else 8)
@@ -148,6 +150,7 @@ return (*draws[:4], torch.randn_like(x), *draws[4:])
 @pytest.mark.parametrize("target", ["portable", "cpu"])
 @pytest.mark.parametrize("seed", [None, 5])
 @pytest.mark.parametrize(("route", "source"), [("script", LOOPS), ("dynamo", CONDS)], ids=["loops", "conds"])
+@pytest.mark.slow_with(route="dynamo", target="cpu")
 def test_bodies_are_independent(route, source, seed, target):
     require(route)
     proto = export(model_of(source), tensors(*SIZES, std=0), route, seed=seed, target=target)

@@ -26,9 +26,10 @@ def by_value(result):
     return result.ok and {check.compared_by for check in result.checks} == {"value, same noise"}
 
 
-@pytest.mark.smoke
 @pytest.mark.parametrize("settings", [{}, {"seed": 1}, {"noise": "seed"}, {"noise": "inputs"}], ids=str)
 @pytest.mark.parametrize("exporter", [export, export_as_is])
+@pytest.mark.slow_with(exporter=export, settings={"seed": 1})
+@pytest.mark.slow_with(exporter=export, settings={"noise": "seed"})
 def test_a_repaired_file_agrees_under_the_same_noise(exporter, settings):
     before = exporter(sampler(), tensors((2, 6), (3, 6)), "trace", OPSET)
     after = repaired(before, **settings)

@@ -176,6 +176,8 @@ def test_a_tie_is_named_only_where_it_matters():
 @pytest.mark.parametrize("keep_io_types", [True, False])
 @pytest.mark.parametrize("tool", ["onnxruntime.transformers.float16", "onnxconverter_common.float16"])
 @pytest.mark.parametrize("noise", ["", " + torch.randn_like(x) * torch.rand_like(x)"], ids=["plain", "noisy"])
+@pytest.mark.slow_with(tool="onnxconverter_common.float16", keep_io_types=False)
+@pytest.mark.slow_with(tool="onnxruntime.transformers.float16", keep_io_types=True)
 def test_a_file_converted_to_float16(tool, keep_io_types, noise):
     layers = scrambled(nn.Sequential(nn.Linear(32, 64), nn.LayerNorm(64), nn.Tanh(), nn.Linear(64, 32)))
     model, inputs = model_of(f"self.layers(x){noise}", layers=layers), tensors((4, 32))

@@ -89,6 +89,7 @@ TORCHS = {
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize(("name", "route"), [(name, route) for name, (_, routes) in OURS.items() for route in routes])
+@pytest.mark.slow_with(route="dynamo", dtype=torch.float32)
 def test_our_formulas(name, route, dtype):
     shapes = SHAPES if route == "trace" else SHAPES[:2]
     assert name in fixed_operators(OURS[name][0], tensors(*shapes, dtype=dtype), route)
@@ -133,6 +134,8 @@ SPECIAL_ON_A_TRACE = {
 @pytest.mark.parametrize(
     ("name", "route"), [*((name, route) for name in SPECIAL for route in BOTH), *((name, "trace") for name in SPECIAL_ON_A_TRACE)]
 )  # fmt: skip
+@pytest.mark.slow_with(route="dynamo", dtype=torch.float16)
+@pytest.mark.slow_with(route="dynamo", dtype=torch.float32)
 def test_special_functions_over_their_whole_range(name, route, dtype, tolerance):
     if (name, dtype) == ("special_ndtri", torch.float16):
         pytest.skip("eager has no such kernel")

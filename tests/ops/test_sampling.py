@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from distribution_checks import ALPHA, assert_fits, assert_independent, assert_sound, to_uniform
-from harness import ROUTES, TORCH, check, eager, export, model_of, needs_cpu_half, op_counts, require, runner, tensors
+from harness import TORCH, check, eager, export, model_of, needs_cpu_half, op_counts, require, runner, tensors
 from scipy import stats
 
 import symbolics
@@ -130,16 +130,9 @@ def assert_family(family, first, second):
         assert_independent(a, b)
 
 
-@pytest.mark.parametrize(
-    ("route", "name"),
-    [
-        pytest.param(route, name, marks=[pytest.mark.slow] * ((route, name) == ("dynamo", "counts")))
-        for route in ROUTES
-        for name in FAMILIES
-    ],
-)
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.slow_with(route="dynamo", name="counts")
 def test_distributions(name, route):
-    require(route)
     assert_family(FAMILIES[name], *draws_of(FAMILIES[name], route))
 
 
@@ -151,6 +144,7 @@ def test_seeded_distributions_at_opset_11(name):
 
 @pytest.mark.smoke
 @pytest.mark.parametrize("name", ["normal", "uniform", "integers"])
+@pytest.mark.slow_with(exporter_route="dynamo", name="integers")
 def test_distributions_for_the_cpu_target(name, exporter_route):
     assert_family(FAMILIES[name], *draws_of(FAMILIES[name], exporter_route, target="cpu"))
 
@@ -243,6 +237,7 @@ def test_draws_of_rank_zero(route):
         assert stats.kstest(to_uniform(column, distribution, seed), "uniform").pvalue > ALPHA
 
 
+@pytest.mark.slow_with(route="dynamo")
 def test_edge_parameters_give_exact_results(route):
     source = """
     return (torch.bernoulli(x), torch.bernoulli(x * 0), F.dropout(x, 1.0, True), torch.poisson(x * 0),

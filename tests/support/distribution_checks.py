@@ -39,10 +39,13 @@ def assert_fits(draws, distribution):
 
 def assert_independent(a, b, bins=8):
     """Of two samples that are uniform on [0, 1]: any dependence shows in the grid or in a low harmonic."""
-    cells = np.histogram2d(a, b, bins, [[0, 1], [0, 1]])[0]
-    assert stats.chisquare(cells.ravel()).pvalue > ALPHA, "independence"
+    row, column = (np.minimum(each * bins, bins - 1).astype(np.int64) for each in (a, b))
+    cells = np.bincount(row * bins + column, minlength=bins**2)
+    assert stats.chisquare(cells).pvalue > ALPHA, "independence"
     for i, j in ((1, -2), (2, -1), (2, -3), (3, -2), (3, -4), (4, -3)):
-        assert abs(np.exp(2j * np.pi * (i * a + j * b)).mean()) * len(a) ** 0.5 < 4, "independence"
+        angles = (2 * np.pi * (i * a + j * b)).astype(np.float32)
+        harmonic = np.hypot(np.cos(angles).mean(), np.sin(angles).mean())
+        assert harmonic * len(a) ** 0.5 < 4, "independence"
 
 
 def assert_sound(first_run, second_run, distribution):

@@ -20,6 +20,7 @@ def enable():
         if hasattr(owner, name):
             setattr(owner, name, _remembered(getattr(owner, name)))
     gc.freeze()
+    gc.get_freeze_count = functools.cache(gc.get_freeze_count)  # which each export asks, and which walks them all
 
 
 def _remembered(function):

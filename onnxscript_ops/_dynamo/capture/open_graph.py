@@ -56,6 +56,7 @@ class OpenGraph:
             return
         draws = programs.may_draw(node)
         is_new_like = name.endswith("_like") or name.startswith("aten::new_")
+        templates = inputs[:1] if is_new_like else []
         fake = node.meta.get("val")
         has_dynamic_size = isinstance(fake, torch.Tensor) and any(map(aten.is_symbolic, fake.shape))
         written = programs.written_by(node)
@@ -67,7 +68,7 @@ class OpenGraph:
             inputs,
             [node],
             sources=sources,
-            shapes_only=inputs[:1] if is_new_like else [],
+            shapes_only=templates,
             viewed=next(iter(written), programs.viewed_by(node)),
             written=written,
         )

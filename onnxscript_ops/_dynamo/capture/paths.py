@@ -13,6 +13,7 @@ from ..._core.errors import UnsupportedError
 from ..._core.export import Export, Host
 from ..._core.questions import PathFile, Paths, Run, Subject
 from ..._core.rolling import CannotRoll
+from ..._objects import structure
 from .. import private_torch
 from ..size_guards import SizeTests
 from . import conditions
@@ -50,7 +51,7 @@ def find_paths(
     dynamic = DynamicAxes(model, args, kwargs, dynamic_shapes)
 
     def capture_with(run: Run, pinned: Collection[str]) -> Program:
-        own_args, own_kwargs = private_torch.map_tensors(run.input_for, (args, kwargs))
+        own_args, own_kwargs = structure.map_tensors(run.input_for, (args, kwargs))
         watcher = Watcher(model, private_torch.flat_arguments(own_args, own_kwargs), dynamic.axes, run, export, habits)
         try:
             with watcher.watching():
@@ -88,7 +89,7 @@ def find_paths(
         return capture_with(run, pinned)
 
     def call_on(input_for: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[], object]:
-        own_args, own_kwargs = private_torch.map_tensors(input_for, (args, kwargs))
+        own_args, own_kwargs = structure.map_tensors(input_for, (args, kwargs))
         return functools.partial(model, *own_args, **own_kwargs)
 
     habits.axes = list(dynamic.axes.values())

@@ -143,11 +143,7 @@ def _shape(tensor: torch.Tensor, values: Values) -> tuple[int, ...]:
 
 
 def _shapes(results: object, values: Values) -> _Shapes:
-    if isinstance(results, (list, tuple)):
-        items = results
-    else:
-        items = [results]
-    return [_shape(each, values) for each in items if isinstance(each, torch.Tensor)]
+    return [_shape(each, values) for each in aten.as_list(results) if isinstance(each, torch.Tensor)]
 
 
 def _compare(predicted: _Shapes, real: _Shapes) -> Miss | None:

@@ -29,7 +29,9 @@ class GrowingList:
     @property
     def first(self) -> torch.Tensor:
         """What the first round has added."""
-        return self._at_first[0 if self._grows_at_the_front else -1]
+        if self._grows_at_the_front:
+            return self._at_first[0]
+        return self._at_first[-1]
 
     @property
     def pieces(self) -> tuple[torch.Tensor, ...]:

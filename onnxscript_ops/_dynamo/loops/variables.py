@@ -8,7 +8,8 @@ from collections.abc import Hashable, Iterator
 import torch
 from torch.fx import Node
 
-from ..._objects.holdings import SYMBOLIC, Holding, leaves
+from ..._objects.holdings import Holding, leaves
+from ..._objects.structure import SYMBOLIC
 from .. import private_torch
 
 # Whatever these hand on from one round to the next shows in the graph.

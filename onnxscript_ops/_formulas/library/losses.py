@@ -33,7 +33,9 @@ def cross_entropy(
         shares = torch.ones_like(losses)
     else:
         is_ignored = target == ignore_index
-        classes = target.long().masked_fill(is_ignored, 0).reshape(target.shape if axis else ())
+        classes = target.long().masked_fill(is_ignored, 0)
+        shape = target.shape if axis else ()  # with no batch, the target may still have the shape [1]
+        classes = classes.reshape(shape)
         losses = surprise.gather(axis, classes.unsqueeze(axis)).sum(axis)
         if weight is None:
             shares = torch.ones_like(losses)

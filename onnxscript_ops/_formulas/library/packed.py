@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from ..._core.aten import as_list
 from ..._core.registry import TORCHSCRIPT
 from ..registry import formula, formula_for_calls
 from ..sized_operators import RECURRENT, operator
@@ -66,7 +67,7 @@ def run_on_packed(
             widths.append(layer.hidden_size)
         states = [packed.data.new_zeros(count, lengths.size(0), width) for width in widths]
     else:
-        states = [_in_order(each, packed.sorted_indices) for each in (hx if isinstance(hx, tuple) else [hx])]
+        states = [_in_order(each, packed.sorted_indices) for each in as_list(hx)]
     options = layer.mode, layer.bias, layer.num_layers, layer.bidirectional
     padded, *states = operator(RECURRENT)(
         _spread(packed.data, is_going), lengths, states, layer._flat_weights, *options
@@ -98,7 +99,7 @@ def _spread(data: Tensor, is_going: Tensor) -> Tensor:
     """To [steps, batch, ...]. The padding holds copies of other rows."""
     counts = is_going.sum(1, keepdim=True)
     places = counts.cumsum(0) - counts + torch.arange(is_going.size(1))
-    return data[(places * is_going).to(data.device)]
+    return data[(places * is_going).to(data.device)]  # row 0 where a sequence has ended
 
 
 def _filled(padded: Tensor, is_going: Tensor, padding_value: float) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..._core.builder import Builder, work_dtype
-from ..._core.value import Int, Ints, Operand, Value, is_taken_for_zero
+from ..._core.value import Int, Ints, Operand, Value, dtype_of, is_taken_for_zero
 from ..arithmetic import DELETED_EPS
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
@@ -33,7 +33,7 @@ def eps_fault(eps: Operand) -> str | None:
 
 def widen(b: Builder, x: Value, weight: Value | None = None) -> tuple[Value, torch.dtype]:
     """`x` in the dtype to compute in, and that dtype."""
-    work = work_dtype(x.dtype or (weight.dtype if weight else None))
+    work = work_dtype(x.dtype or dtype_of(weight))
     return b.cast(x, work), work
 
 
@@ -47,7 +47,7 @@ def statistic(b: Builder, output: int, value: Value, x: Value, weight: Value | N
     """A mean or deviation that a `native_` form returns, in the dtype that eager gives it."""
     if not b.is_used(output):
         return None
-    dtype = b.results[output].dtype or (weight.dtype if weight else None)
+    dtype = b.results[output].dtype or dtype_of(weight)
     if dtype:
         return b.cast(value, dtype)
     return b.cast_like(value, x)
@@ -102,10 +102,13 @@ def scale_and_shift(
     b: Builder, x: Value, weight: Value | None, bias: Value | None, dtype: torch.dtype
 ) -> tuple[Value, Value]:
     """Per-channel weight and bias, with neutral ones for those that are absent."""
-    return (
-        b.cast(weight, dtype) if weight else filled(b, b.size(x, 1), 1.0, dtype),
-        b.cast(bias, dtype) if bias else filled(b, b.size(x, 1), 0.0, dtype),
-    )
+
+    def given_or(parameter: Value | None, neutral: float) -> Value:
+        if parameter:
+            return b.cast(parameter, dtype)
+        return filled(b, b.size(x, 1), neutral, dtype)
+
+    return given_or(weight, 1.0), given_or(bias, 0.0)
 
 
 def affine(b: Builder, y: Value, weight: Value | None, bias: Value | None, new_axes: Sequence[int] = ()) -> Value:

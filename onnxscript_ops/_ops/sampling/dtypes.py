@@ -7,12 +7,12 @@ import math
 import torch
 
 from ..._core.builder import Builder
-from ..._core.value import ONNX_TYPES, Value
+from ..._core.value import ONNX_TYPES, Value, dtype_of
 
 
 def draw_dtype(b: Builder, dtype: torch.dtype | None, like: Value | None = None) -> torch.dtype:
     """The dtype that eager gives: the one asked for, else that of `like`, else the default."""
-    dtype = dtype or (like.dtype if like else None) or b.results[0].dtype
+    dtype = dtype or dtype_of(like) or b.results[0].dtype
     if dtype is None and like:
         raise b.refuse("the exporter has lost the dtype of its input", "Cast the input with .to(dtype) first")
     dtype = dtype or torch.get_default_dtype()

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Sizes
+from onnxscript_ops._interface import Sizes, aten
 
 from .. import private_torch
 from . import draw_order, facts
@@ -231,7 +231,8 @@ def _on_shapes(step: Step, arguments: list[object], has_meta: bool) -> list[obje
         result = _by_our_rule(step, arguments)
         if result is not None:
             return [result]
-    made = _attempted(step, _to_meta(arguments, least_rank=1 if has_meta else 0))
+    least_rank = 1 if has_meta else 0
+    made = _attempted(step, _to_meta(arguments, least_rank))
     if made is not None or step.draws or not has_meta:
         return made
     # An index tensor may have to stay where it is, and an operator may have no kernel for shapes alone.
@@ -338,5 +339,5 @@ def _to_zeros(given: object) -> Any:
 
 
 def _tensors(arguments: Iterable[object]) -> list[torch.Tensor]:
-    items = (item for each in arguments for item in (each if isinstance(each, (list, tuple)) else [each]))
+    items = (item for each in arguments for item in aten.as_list(each))
     return [item for item in items if isinstance(item, torch.Tensor)]

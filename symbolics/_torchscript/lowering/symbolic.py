@@ -14,6 +14,7 @@ from onnxscript_ops._interface import (
     Operator,
     UnsupportedError,
     add_note,
+    aten,
     operators,
     summarize,
 )
@@ -169,7 +170,7 @@ class _Translation:
             self._conversion.lowering = False
         self._conversion.record(self._node, reason)
         is_a_list = isinstance(made, Sequence)
-        outputs = [each and each.raw for each in (made if is_a_list else [made])]  # None is an unused one
+        outputs = [each and each.raw for each in aten.as_list(made)]  # None is an unused one
         if is_a_list and not b.unpacks_results:
             return self._g.op("prim::ListConstruct", *outputs).setType(self._node.output().type())
         if len(b.results) == 1:

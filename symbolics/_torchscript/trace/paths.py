@@ -6,11 +6,11 @@ import functools
 import os
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import torch
 
-from onnxscript_ops._interface import Axis, Export, Host, PathFile, Paths, Run, Subject, checking_formulas
+from onnxscript_ops._interface import Axis, Export, Host, PathFile, Paths, Run, Subject, checking_formulas, structure
 
 from .. import private_torch
 from ..graph import facts
@@ -22,7 +22,6 @@ from .open_trace import OpenTrace
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-_Nested = TypeVar("_Nested")
 _LARGEST_FILE = 2**31 - 2**26  # bytes of weights that one protobuf can hold, beside the graph
 
 
@@ -84,16 +83,16 @@ def find_paths(
     """`capture` traces the model once."""
 
     def trace(run: Run) -> Trace:
-        resized = _mapped(run.input_for, args)
+        resized = structure.map_tensors(run.input_for, args)
         with tracing.watched(model, resized, inputs, run, options) as conditions:
             graph = Graph(*capture(resized))
         # With its history, a result would keep every activation of its path alive.
         if not run.is_example:
-            graph = graph._replace(results=_mapped(torch.Tensor.detach, graph.results))
+            graph = graph._replace(results=structure.map_tensors(torch.Tensor.detach, graph.results))
         return Trace(graph, inputs, list(conditions))
 
     def call_on(input_for: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[], object]:
-        return functools.partial(model, *_mapped(input_for, args))
+        return functools.partial(model, *structure.map_tensors(input_for, args))
 
     leaves = facts.leaves(args)
     axes = [
@@ -104,25 +103,6 @@ def find_paths(
     with checking_formulas(model, lambda: call_on(torch.clone)()) as used:
         options = tracing.Options(export, fallbacks, used)
         return host.explore(Subject(model, args, call_on, axes, runs_on_stand_ins=False), trace, export)
-
-
-def _mapped(function: Callable[[torch.Tensor], torch.Tensor], nested: _Nested) -> _Nested:
-    """The containers with each tensor replaced. A tensor that stands twice stays one."""
-    tensors = [each for each in facts.leaves(nested) if isinstance(each, torch.Tensor)]
-    made = {id(each): function(each) for each in tensors}
-    if all(made[id(each)] is each for each in tensors):
-        return nested
-
-    def rebuilt(item: object) -> object:
-        if isinstance(item, dict):
-            return {key: rebuilt(each) for key, each in item.items()}
-        if isinstance(item, list):
-            return list(map(rebuilt, item))
-        if isinstance(item, tuple):
-            return tuple(map(rebuilt, item))
-        return made.get(id(item), item)
-
-    return rebuilt(nested)  # type: ignore[return-value]
 
 
 def _form(results: object) -> Hashable:

@@ -73,7 +73,7 @@ class UsersCall:
         """Where the exporter's way may go wrong in silence: `isinstance(n, int)` is false for a tensor."""
         if not self._leaves_out_numbers:
             return None
-        args, kwargs = structure.with_outer_leaves((self.args, self.kwargs), _copy)
+        args, kwargs = structure.map_tensors(lambda tensor: tensor.detach().clone(), (self.args, self.kwargs))
         return results_of_a_rehearsal(self.model, export, lambda: self.model(*args, **kwargs))
 
     def _split(self, given: object) -> tuple[tuple, dict[str, object]]:
@@ -125,9 +125,3 @@ def require_results(traced: object, expected: Sequence[torch.Tensor] | None) -> 
 
 def _numbers_in(root: object) -> list[object]:
     return [each.item for each in structure.outer_leaves(root) if isinstance(each.item, structure.NUMBERS)]
-
-
-def _copy(leaf: structure.Leaf) -> object:
-    if not isinstance(leaf.item, torch.Tensor):
-        return leaf.item
-    return leaf.item.detach().clone()
