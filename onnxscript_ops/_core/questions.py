@@ -30,7 +30,6 @@ class Axis:
     low: int = 0
     high: int = LARGEST_SIZE
     length: Callable[[int], int] = int  # of the tensor for a given size, as in `2 * Dim("n")`
-    may_be_static: bool = False  # as with `Dim.AUTO`
 
     def allows(self, length: int) -> bool:
         """Whether the user's description lets the tensor have this length."""

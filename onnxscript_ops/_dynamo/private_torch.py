@@ -454,8 +454,8 @@ def is_settled(truth: Any) -> bool:
     return not isinstance(truth, torch.SymBool) or not truth.node.expr.free_symbols
 
 
-def symbols_in(symbolic: torch.SymBool | torch.SymInt) -> set[Any]:
-    return set(symbolic.node.expr.free_symbols)
+def symbols_in(truth: torch.SymBool) -> set[Any]:
+    return set(truth.node.expr.free_symbols)
 
 
 def example_truth(truth: Any) -> bool:
@@ -609,11 +609,6 @@ def which_arguments_are_inputs(program: torch.export.ExportedProgram) -> list[bo
     signatures = importlib.import_module("torch.export.graph_signature")
     specs = [each for each in program.graph_signature.input_specs if each.kind == signatures.InputKind.USER_INPUT]
     return [not isinstance(each.arg, signatures.ConstantArgument) for each in specs]
-
-
-def may_be_static(description: Any) -> bool:
-    """Of one dynamic axis in `dynamic_shapes`."""
-    return getattr(description, "type", description) is getattr(torch.export.Dim.AUTO, "type", torch.export.Dim.AUTO)
 
 
 def is_dynamic(description: Any) -> bool:

@@ -166,9 +166,7 @@ return torch.randn_like(x), b, a, torch.randint(9, x.shape), F.dropout(x, 0.3, T
 
 
 @pytest.mark.parametrize("first", [{}, {"seed": 1}, {"target": "cpu"}, {"target": "openvino"}], ids=str)
-@pytest.mark.slow_with(exporter_route="dynamo", first={"seed": 1})
-@pytest.mark.slow_with(exporter_route="dynamo", first={"target": "cpu"})
-@pytest.mark.slow_with(exporter_route="dynamo", first={"target": "openvino"})
+@pytest.mark.slow_with(exporter_route="dynamo")
 def test_a_finished_file_takes_another_mode(first, exporter_route):
     model, inputs = model_of(OWN_DRAWS), tensors((2, 3), (5, 4))
     finished = export(model, inputs, exporter_route, **first)

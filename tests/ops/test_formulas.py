@@ -136,6 +136,8 @@ SPECIAL_ON_A_TRACE = {
 )  # fmt: skip
 @pytest.mark.slow_with(route="dynamo", dtype=torch.float16)
 @pytest.mark.slow_with(route="dynamo", dtype=torch.float32)
+@pytest.mark.slow_with(route="dynamo", name="special_i0e")
+@pytest.mark.slow_with(route="dynamo", name="special_ndtri")
 def test_special_functions_over_their_whole_range(name, route, dtype, tolerance):
     if (name, dtype) == ("special_ndtri", torch.float16):
         pytest.skip("eager has no such kernel")

@@ -167,11 +167,11 @@ def test_a_range_that_no_loop_takes_is_still_a_range():
     assert_close(runner(proto)(*inputs[0]), eager(model, inputs[0]))
 
 
-def test_an_axis_that_may_be_static_becomes_static_as_without_us():
+def test_an_axis_that_may_be_static_stays_dynamic():
     model, (example,) = model_with(textwrap.dedent(ROLLED["recurrence"])), rows(3)
     with symbolics.installed():
         program = torch.onnx.export(model, example, dynamic_shapes=({0: torch.export.Dim.AUTO},), verbose=False)
-    assert program.model.graph.inputs[0].shape == [3, 4] and not op_counts(program.model_proto)["Loop"]
+    assert symbolics.verify(model, program, rows(7))
 
 
 def test_a_recurrent_layer_that_is_stepped_keeps_its_weights_once_and_the_axis_name():

@@ -63,6 +63,7 @@ def image_norms():
 @pytest.mark.smoke
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("train", [False, True], ids=["eval", "train"])
+@pytest.mark.slow_with(route="dynamo", dtype=torch.float32)
 def test_layers(train, dtype, route):
     check(image_norms().to(dtype).train(train), tensors(*IMAGES, dtype=dtype), route)
 
@@ -117,6 +118,7 @@ return (F.instance_norm(x), F.instance_norm(x, weight=w), F.instance_norm(x, bia
 
 @pytest.mark.smoke
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.slow_with(route="dynamo", dtype=torch.float32)
 def test_sizes_and_weights_known_only_at_run_time(dtype, route):
     check(COMPUTED, tensors(*ANY_CHANNELS, dtype=dtype), route, tolerance=1e-2 if dtype == torch.half else None)
 

@@ -3,7 +3,9 @@
 import functools
 import gc
 import importlib
+import typing
 
+import torch
 from harness import available
 
 _REBUILT = [
@@ -19,6 +21,9 @@ def enable():
         owner = functools.reduce(getattr, parents, importlib.import_module(module))
         if hasattr(owner, name):
             setattr(owner, name, _remembered(getattr(owner, name)))
+    # Each decomposition annotates 10,000 new functions with a `Callable[...]`, and only typing's form remembers those.
+    if hasattr(torch._ops, "Callable"):
+        torch._ops.Callable = typing.Callable
     gc.freeze()
     gc.get_freeze_count = functools.cache(gc.get_freeze_count)  # which each export asks, and which walks them all
 

@@ -73,4 +73,4 @@ def _axis(tensor: torch.Tensor, dim: int, description: object, own_name: str) ->
     if not isinstance(high, int):
         high = LARGEST_SIZE
     name = getattr(root, "__name__", own_name)
-    return Axis(tensor, dim, name, size, low or 0, high, length, private_torch.may_be_static(description))
+    return Axis(tensor, dim, name, size, low or 0, high, length)

@@ -111,7 +111,7 @@ def _predicted_and_real(node: torch.fx.Node, values: Values) -> tuple[_Shapes, _
 
     try:
         args, kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), at_these_sizes)
-        real = _real_shapes(node.target, args, tuple(kwargs.items()))
+        real = _real_shapes(node.target, args, tuple(kwargs.items()))  # type: ignore[arg-type]
         predicted = _shapes(node.meta["val"], values)
     except Exception:
         return None

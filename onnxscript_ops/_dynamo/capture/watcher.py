@@ -73,7 +73,7 @@ class Watcher:
         self.asked_comparisons: list[callers.Place] = []  # whose truth Python has asked for at once
         # Older versions cannot index with an unknown number, and the target runtimes take few forms of Loop.
         can_roll = aten.torch_version() >= (2, 9) and export.settings.runtime is None
-        self.loops = Roller(self, run, habits, can_roll)
+        self.loops = Roller(self, run, habits.rolling, can_roll)
         self._start_a_call()
         self.form: Hashable = None
         self.identity: Hashable = None

@@ -14,13 +14,13 @@ import torch
 from ..._core import aten
 from ..capture import callers
 
-Index = Union[int, torch.SymInt]
+Index = Union[int, "torch.SymInt"]  # which torch 1.13 lacks
 ItemAt = Callable[[Index], object]
 _STARTS_A_FOR = opcode.opmap["GET_ITER"]
 
 
 class Roller(Protocol):
-    def takes(self, count: torch.SymInt, is_a_range: bool) -> bool:
+    def takes(self, count: torch.SymInt) -> bool:
         """Whether a loop of this many rounds is to be rolled."""
 
     def rounds(self, count: torch.SymInt, item_at: ItemAt, plain: Callable[[], Iterable[object]]) -> Iterator[object]:
@@ -96,7 +96,9 @@ class CountedRange(_Counted, Sequence):
 
 def range_of(bounds: Sequence[Any], plain: Callable[[], range]) -> range | CountedRange:
     """`range(*bounds)`."""
-    if not 1 <= len(bounds) <= 3 or not all(isinstance(each, (int, torch.SymInt)) for each in bounds):
+    if _roller.get() is None or not 1 <= len(bounds) <= 3:
+        return plain()
+    if not all(isinstance(each, (int, torch.SymInt)) for each in bounds):
         return plain()
     given = slice(*bounds)
     start = 0 if given.start is None else given.start
@@ -107,14 +109,14 @@ def range_of(bounds: Sequence[Any], plain: Callable[[], range]) -> range | Count
         count = (given.stop - start + (step - 1)) // step
     else:
         count = (start - given.stop + (-step - 1)) // -step
-    if not _is_rolled(count, is_a_range=True):
+    if not _is_rolled(count):
         return plain()
     return CountedRange(count, lambda index: start + index * step, plain)
 
 
 def rows_of(tensor: torch.Tensor, plain: Callable[[], Iterator[torch.Tensor]]) -> _Counted | None:
     """None unless a loop over the tensor is to be rolled."""
-    if tensor.dim() == 0 or not _is_rolled(tensor.shape[0], is_a_range=False):
+    if tensor.dim() == 0 or not _is_rolled(tensor.shape[0]):
         return None
     return _Counted(tensor.shape[0], lambda index: tensor.select(0, index), plain)  # type: ignore[arg-type]
 
@@ -126,7 +128,7 @@ def zip_of(*iterables: Any, **options: bool) -> Iterator[object]:
         return zip(*iterables, **options)
     count = parts[0].length
     for part in parts[1:]:
-        count = torch.sym_min(count, part.length)
+        count = torch.sym_min(count, part.length)  # type: ignore[assignment]
     return _CountedIterator(count, lambda index: tuple(each.item_at(index) for each in parts), lambda: zip(*iterables))
 
 
@@ -150,6 +152,6 @@ def _counted(iterable: object) -> _Counted | None:
     return None
 
 
-def _is_rolled(count: Any, is_a_range: bool) -> bool:
+def _is_rolled(count: Any) -> bool:
     roller = _roller.get()
-    return roller is not None and aten.is_symbolic(count) and roller.takes(count, is_a_range)
+    return roller is not None and aten.is_symbolic(count) and roller.takes(count)

@@ -12,10 +12,9 @@ from torch.fx import Node
 from ..._core import calls
 from ..._core.locations import is_the_users
 from ..._core.questions import Axis, Run
-from ..._core.rolling import CannotRoll
+from ..._core.rolling import CannotRoll, Rolling
 from .. import private_torch
 from ..capture import callers
-from ..capture.habits import Habits
 from ..capture.open_graph import OpenGraph
 from . import iterables, markers
 from .body import nodes_after
@@ -36,11 +35,11 @@ class Watched(Protocol):
 
 
 class Roller:
-    def __init__(self, watched: Watched, run: Run, habits: Habits, is_possible: bool) -> None:
+    def __init__(self, watched: Watched, run: Run, rolling: Rolling, is_possible: bool) -> None:
         self._watched = watched
         self._run = run
-        self._habits = habits
-        self._is_allowed = is_possible and habits.rolling.is_allowed
+        self._rolling = rolling
+        self._is_allowed = is_possible and rolling.is_allowed
         self.start_again()
 
     def start_again(self) -> None:
@@ -64,18 +63,12 @@ class Roller:
         self._failure = CannotRoll(self._bodies[-1].where, cause)
         raise self._failure
 
-    def takes(self, count: torch.SymInt, is_a_range: bool) -> bool:
+    def takes(self, count: torch.SymInt) -> bool:
         if not self._is_allowed or not self._watched.is_watching or private_torch.is_constant(count):
             return False
         if not is_the_users(callers.calling_frame().f_code.co_filename):
             return False
-        # For a range, PyTorch alone makes such an axis static, as the user has allowed, and its file is right.
-        if is_a_range and not self._habits.guards_every_number and private_torch.fixes_a_size(count.node):
-            (symbol,) = private_torch.symbols_in(count)
-            axis = self._watched.axes.get(symbol.name)
-            if axis and axis.may_be_static:
-                return False
-        self._habits.rolling.is_tried = True
+        self._rolling.is_tried = True
         return True
 
     def over_a_tensor(
