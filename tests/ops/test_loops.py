@@ -40,6 +40,13 @@ ROLLED = {
             total += x[t]
             out[t] = total + out[t - 1]
         return out, total, column * 2""",
+    "writes_along_another_axis": """
+        out = x.new_ones(2, 4, x.size(0))
+        for t in range(x.size(0)):
+            out[0, :, t] = x[t : t + 1] + out[0, :, t - 1]
+            out[1, ..., -t - 1] = t
+            out[1, 1:, t] += 0.5
+        return out""",
     "blocks": """
         pieces = []
         for start in range(0, x.size(0), 2):

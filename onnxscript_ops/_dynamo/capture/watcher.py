@@ -212,9 +212,9 @@ class Watcher:
         if isinstance(generator, torch.Generator):  # which the exporter cannot take
             self._export.warn_of_a_generator(f"aten::{function.__name__}")
             kwargs = without_generator(kwargs, [generator])
-        joined = self.loops.in_place_of(function, args, kwargs)
-        if joined is not None:
-            return joined
+        for_a_loop = self.loops.in_place_of(function, args, kwargs)
+        if for_a_loop is not None:
+            return for_a_loop
         self._squeezes.before_call(args, kwargs)
         if function in TRUTHS and self.is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
             return TRUTHS[function](self._ask, *args, **kwargs)

@@ -16,7 +16,7 @@ from ..._core.rolling import CannotRoll, Rolling
 from .. import private_torch
 from ..capture import callers
 from ..capture.open_graph import OpenGraph
-from . import iterables, markers
+from . import assignment, iterables, markers
 from .body import nodes_after
 from .loop import Loop
 
@@ -138,7 +138,7 @@ class Roller:
     def in_place_of(
         self, function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
     ) -> torch.Tensor | None:
-        """The result of a call that joins the pieces of a growing list. None for any other call."""
+        """The result of a call that joins the pieces of a list, or writes at the index. None for any other call."""
         if function in _JOINS and self._loops:
             joined = self._joined(function, calls.bind(function, args, kwargs) or {})
             if joined is not None:
@@ -148,6 +148,8 @@ class Roller:
                 if id(each) in self._fillers:
                     cause = "a list that it adds to is used otherwise than by one torch.stack or torch.cat after it"
                     raise CannotRoll(self._fillers[id(each)].where, cause)
+        if function is torch.Tensor.__setitem__ and self._bodies and assignment.has_a_symbolic_place(args[1]):
+            return assignment.assign(*args)  # type: ignore[arg-type]
         return None
 
     def _joined(self, function: Callable[..., object], arguments: calls.Arguments) -> torch.Tensor | None:
