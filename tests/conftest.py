@@ -27,8 +27,15 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     for item in items:
         for mark in item.iter_markers("slow_with"):
-            if all(item.callspec.params[name] == value for name, value in mark.kwargs.items()):
+            if all(_is_among(item.callspec.params[name], wanted) for name, wanted in mark.kwargs.items()):
                 item.add_marker(pytest.mark.slow)
+
+
+def _is_among(given, wanted):
+    """A set stands for each of its members."""
+    if isinstance(wanted, set):
+        return given in wanted
+    return given == wanted
 
 
 @pytest.fixture(autouse=True)

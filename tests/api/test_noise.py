@@ -58,6 +58,7 @@ SAMPLERS = {
 @pytest.mark.parametrize("noise", MODES)
 @pytest.mark.parametrize("name", SAMPLERS)
 @pytest.mark.slow_with(route="dynamo", noise="inputs")
+@pytest.mark.slow_with(route="dynamo", name="rejection")
 def test_a_file_equals_its_replay(name, noise, route):
     check_replay(SAMPLERS[name], chances(*SIZES), route, noise)
 

@@ -68,6 +68,7 @@ def test_every_random_operator_has_its_distribution(settings):
 
 @pytest.mark.parametrize("noise", ["seed", "inputs"])
 @pytest.mark.parametrize("opset", [9, 11, 13, 17, 18])
+@pytest.mark.slow_with(opset={13, 17})
 def test_pytorchs_own_trace_equals_replay(opset, noise):
     if opset == 18 and TORCH < (2, 1):
         pytest.skip("this torch has no opset 18")

@@ -33,6 +33,7 @@ def model_for(name):
 
 @pytest.mark.parametrize("options", [{}, {"seed": 1}, pytest.param({"target": "cpu"}, marks=pytest.mark.slow)], ids=str)
 @pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.slow_with(exporter_route="dynamo", options={"seed": 1})
 def test_draws_survive_onnxslim(name, options, exporter_route):
     assert_fresh_and_apart(onnxslim.slim(export(model_for(name), tensors((4, 8)), exporter_route, **options)))
 

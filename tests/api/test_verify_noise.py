@@ -65,6 +65,9 @@ WRONG += " zero_weight_replaced replacement permutation nan nan_masked no_noise 
 
 @pytest.mark.parametrize("has_record", [True, False], ids=["recorded", "unrecorded"])
 @pytest.mark.parametrize("name", WRONG.split())
+@pytest.mark.slow_with(
+    has_record=False, name={"gain_of_normal", "offset_of_one", "lower_bound", "zero_weight_replaced", "nan_masked"}
+)
 def test_plainly_wrong_files_fail(name, has_record):
     source, wrong, x, options = wrong_pair(name)
     strip = (lambda proto: proto) if has_record else without_record
@@ -123,6 +126,7 @@ SAMPLERS = "x + torch.randn_like(x), F.dropout(x, 0.3, True), torch.poisson(x.ab
 
 @pytest.mark.smoke
 @pytest.mark.parametrize("noise", ["runtime", pytest.param("seed", marks=needs_opset_18), "inputs"])
+@pytest.mark.slow_with(route="dynamo", noise={"seed", "inputs"})
 def test_a_model_that_samples_needs_few_eager_runs(noise, route):
     model, inputs = model_of(SAMPLERS), tensors((2, 3), (4, 5))
     file = export(model, inputs, route, opset=18 if TORCH >= (2, 1) else 17, noise=noise)

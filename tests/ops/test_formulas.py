@@ -134,10 +134,8 @@ SPECIAL_ON_A_TRACE = {
 @pytest.mark.parametrize(
     ("name", "route"), [*((name, route) for name in SPECIAL for route in BOTH), *((name, "trace") for name in SPECIAL_ON_A_TRACE)]
 )  # fmt: skip
-@pytest.mark.slow_with(route="dynamo", dtype=torch.float16)
-@pytest.mark.slow_with(route="dynamo", dtype=torch.float32)
-@pytest.mark.slow_with(route="dynamo", name="special_i0e")
-@pytest.mark.slow_with(route="dynamo", name="special_ndtri")
+@pytest.mark.slow_with(route="dynamo", dtype={torch.float16, torch.float32})
+@pytest.mark.slow_with(route="dynamo", name={"polygamma", "special_ndtri", "i0", "special_i0e"})
 def test_special_functions_over_their_whole_range(name, route, dtype, tolerance):
     if (name, dtype) == ("special_ndtri", torch.float16):
         pytest.skip("eager has no such kernel")

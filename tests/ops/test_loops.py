@@ -111,6 +111,7 @@ def rows(*counts):
 
 
 @pytest.mark.parametrize("name", ROLLED)
+@pytest.mark.slow_with(name={"comprehension", "state_in_a_list", "no_grad"})
 def test_a_loop_serves_every_count(name):
     proto = check(model_with(textwrap.dedent(ROLLED[name])), rows(5, 1, 2, 3, 12), "dynamo")
     assert op_counts(proto)["Loop"] >= 1
@@ -144,6 +145,9 @@ step, last, count, notes = 0, 0, torch.tensor(0), {"step": 0}
 
 
 @pytest.mark.parametrize("name", NOT_ROLLED)
+@pytest.mark.slow_with(
+    name={"branch_on_the_data", "counter_in_an_object", "second_piece", "bounded_list", "index_into_a_list"}
+)
 def test_a_loop_whose_rounds_may_differ_gets_a_guard_that_says_why(name):
     body, result, cause = NOT_ROLLED[name]
     first = "factors = iter([1.0] * 8 + [2.0] * 8)" if name == "iterator" else ""

@@ -78,6 +78,7 @@ def test_layers_at_old_opsets(train, opset, torchscript_route):
 @pytest.mark.skipif(TORCH < (2, 9), reason="this dynamo exporter writes opset 18 only")
 @pytest.mark.parametrize("opset", [pytest.param(17, marks=pytest.mark.slow), 21, 23])
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.slow_with(dtype=torch.float32, opset=23)
 def test_dynamo_opsets(opset, dtype):
     source = "self.norms(x), F.layer_norm(x, x.shape[1:]), F.rms_norm(x, x.shape[2:]), self.rms(x.transpose(1, 3))"
     model = scrambled(model_of(source, norms=image_norms(), rms=nn.RMSNorm(4))).to(dtype)
@@ -169,6 +170,7 @@ def test_rms_norm(dtype, route):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.slow_with(route="dynamo", dtype=torch.float32)
 def test_native_forms_return_their_statistics(dtype, route):
     source = """
     n, c, h, w = x.shape

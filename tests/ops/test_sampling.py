@@ -131,13 +131,14 @@ def assert_family(family, first, second):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-@pytest.mark.slow_with(route="dynamo", name="counts")
+@pytest.mark.slow_with(route="dynamo", name={"counts", "gamma"})
 def test_distributions(name, route):
     assert_family(FAMILIES[name], *draws_of(FAMILIES[name], route))
 
 
 @pytest.mark.smoke
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.slow_with(name={"counts", "gamma"})
 def test_seeded_distributions_at_opset_11(name):
     assert_family(FAMILIES[name], *draws_of(FAMILIES[name], "trace", opset=11, seed=3))
 

@@ -33,6 +33,7 @@ def test_a_packed_layer_and_its_last_state(kind, options, exporter_route):
 
 
 @pytest.mark.parametrize("options", ["padding_value=-9.0", "total_length=x.size(1)", "total_length=12"])
+@pytest.mark.slow_with(exporter_route="dynamo", options="total_length=12")
 def test_the_padding_of_an_unpacked_sequence(options, exporter_route):
     model = model_of(PACKED.format(is_sorted=True, options=options), "x, lengths", rnn=torch.nn.GRU(5, 4))
     check(model, padded_batches([5, 3], [7, 4, 1], spare=2), exporter_route)

@@ -88,6 +88,8 @@ def test_matches_eager(name, route):
 @pytest.mark.smoke
 @pytest.mark.parametrize("name", ROWS)
 def test_matches_eager_at_opset_11(name):
+    if name == "baddbmm" and TORCH < (2, 1):
+        pytest.skip("with beta=0, this torch's eager kernel reads memory that it has not set")
     check(ROWS[name][0], tensors(*ROWS_OF), "trace", opset=11)
 
 
