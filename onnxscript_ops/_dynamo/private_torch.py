@@ -495,16 +495,25 @@ def literals_in(expression: Expression) -> set[int]:
 
 def evaluator(expression: Expression) -> Callable[[Mapping[Any, int]], Any]:
     """A function from the values of its symbols, which is much faster than substituting them."""
+    symbols = tuple(expression.free_symbols)
+    value_at = _remembering_evaluator(expression, symbols)
+    return lambda values: value_at(*[values[symbol] for symbol in symbols])
+
+
+@functools.lru_cache(maxsize=256)  # each run of a model asks much the same, and is searched at the same sizes
+def _remembering_evaluator(expression: Expression, symbols: tuple[Expression, ...]) -> Callable[..., Any]:
     interpret = importlib.import_module("torch.utils._sympy.interp").sympy_interp
     analysis = importlib.import_module("torch.utils._sympy.reference").PythonReferenceAnalysis
 
-    def evaluate(values: Mapping[Any, int]) -> Any:
+    @functools.lru_cache(maxsize=2**13)
+    def value_at(*numbers: int) -> Any:
+        values = dict(zip(symbols, numbers))
         try:
             return interpret(analysis, values, expression)
         except (AttributeError, NotImplementedError):  # torch's interpreter lacks a function of torch's own
             return expression.subs(values)
 
-    return evaluate
+    return value_at
 
 
 def symbol_of(number: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -40,6 +40,7 @@ class Axes:
 
     def __init__(self, axes: Sequence[Axis], runs_on_stand_ins: bool) -> None:
         self._axes = axes
+        self._shapes = {id(axis.tensor): axis.tensor.shape for axis in axes}  # a tracer would follow a later read
         self._affordable = _AFFORDABLE_ON_STAND_INS if runs_on_stand_ins else _AFFORDABLE
         self.example: Sizes = {axis.name: axis.size for axis in axes}
 
@@ -53,20 +54,54 @@ class Axes:
 
     def find(self, wanted: Answer, earlier: Sequence[Answer], current: Sizes) -> OtherSide:
         """Look for sizes that give the `wanted` answer, and keep the `earlier` ones."""
-        formulas = [answer for answer in (wanted, *earlier) if answer.condition.is_formula]
-        slow = [answer for answer in (wanted, *earlier) if not answer.condition.is_formula]
+        answers = [wanted, *earlier]
+        examples = self._among(self._candidates(wanted, earlier, current), answers)
+        if examples:
+            return OtherSide(examples, is_reachable=True)
+        starts = self._first_candidates(wanted, earlier, current)
+        mended = (self._mended(sizes, set(wanted.condition.axes), _formulas(answers)) for sizes in starts)
+        examples = self._among(mended, answers)
+        # Only a search of the condition's own axes is thorough enough to show that no size leads there.
+        is_reachable = bool(starts) or not wanted.condition.is_formula
+        return OtherSide(examples, is_reachable or self._may_be_a_rare_equality(wanted, current))
+
+    def _among(self, groups: Iterable[Iterator[Sizes]], answers: Sequence[Answer]) -> list[Sizes]:
+        """The first few sizes that give all the answers, and on which the model can be run."""
+        slow = [answer for answer in answers if not answer.condition.is_formula]
+        enough = 1 if slow else _MOST_EXAMPLES
         examples: list[Sizes] = []
-        is_reachable = not wanted.condition.is_formula
-        for candidates in self._candidates(wanted, earlier, current):
-            fitting = (sizes for sizes in candidates if all(answer.fits(sizes) for answer in formulas))
+        for candidates in groups:
+            fitting = filter(_fitting_all(_formulas(answers)), candidates)
             for sizes in itertools.islice(fitting, _MOST_SLOW_TRIES):
-                is_reachable = True
                 if sizes not in examples and self._is_affordable(sizes) and all(each.fits(sizes) for each in slow):
                     examples.append(sizes)
-                enough = 1 if slow else _MOST_EXAMPLES
                 if len(examples) == enough:
-                    return OtherSide(examples, is_reachable)
-        return OtherSide(examples, is_reachable or self._may_be_a_rare_equality(wanted, current))
+                    return examples
+        return examples
+
+    def _first_candidates(self, wanted: Answer, earlier: Sequence[Answer], current: Sizes) -> list[Sizes]:
+        """Sizes that give the `wanted` answer, and keep those earlier ones that no other axis has a part in."""
+        own = _decided_by(set(wanted.condition.axes), _formulas([wanted, *earlier]))
+        groups = (filter(_fitting_all(own), group) for group in self._candidates(wanted, earlier, current))
+        return [sizes for group in groups for sizes in itertools.islice(group, _MOST_EXAMPLES)]
+
+    def _mended(self, sizes: Sizes, settled: set[str], formulas: Sequence[Answer]) -> Iterator[Sizes]:
+        """`sizes`, with axes other than the `settled` ones changed until every answer fits.
+
+        After a check that `mask == past + new`, the side for `new == 1` needs a shorter mask too.
+        """
+        broken = next((answer for answer in formulas if not answer.fits(sizes)), None)
+        if broken is None:
+            yield sizes
+            return
+        for name in sorted(set(broken.condition.axes) - settled):
+            equals = tuple(other for other in sizes if sizes[other] == sizes[name] and other not in settled)
+            for group in dict.fromkeys([equals, (name,)]):
+                now_settled = settled.union(group)
+                fits = _fitting_all([broken, *_decided_by(now_settled, formulas)])
+                mended = next(filter(fits, self._with_other_size(group, _literals_in(formulas), sizes)), None)
+                if mended:
+                    yield from self._mended(mended, now_settled, formulas)
 
     def find_on_both_sides(self, wanted: Answer, earlier: Sequence[Answer], current: Sizes) -> OtherSide:
         """As `find`, but one example is larger than `current` and one smaller, where there are such."""
@@ -79,12 +114,14 @@ class Axes:
 
     def pinned(self, answers: Sequence[Answer], current: Sizes) -> set[str]:
         """The axes that can have no other size than now."""
-        formulas = [answer for answer in answers if answer.condition.is_formula]
-        literals = {number for answer in formulas for number in answer.condition.literals}
+        formulas = _formulas(answers)
 
         def is_pinned(name: str) -> bool:
-            others = self._with_other_size([name], literals, current)
-            return not any(all(answer.fits(sizes) for answer in formulas) for sizes in others)
+            others = list(self._with_other_size([name], _literals_in(formulas), current))
+            if any(map(_fitting_all(formulas), others)):
+                return False
+            starts = itertools.islice(filter(_fitting_all(_decided_by({name}, formulas)), others), _MOST_EXAMPLES)
+            return not any(any(self._mended(sizes, {name}, formulas)) for sizes in starts)
 
         return {name for answer in formulas for name in answer.condition.axes if is_pinned(name)}
 
@@ -97,7 +134,7 @@ class Axes:
 
     def _candidates(self, wanted: Answer, earlier: Sequence[Answer], current: Sizes) -> Iterator[Iterator[Sizes]]:
         """For each set of axes that may change, its sizes from the likeliest to suit the model."""
-        literals = {number for answer in (wanted, *earlier) for number in answer.condition.literals}
+        literals = _literals_in([wanted, *earlier])
         names = sorted(wanted.condition.axes)
         # Axes of different names must often be equal, so those that are equal now first change together.
         equals = [tuple(other for other in current if current[other] == current[name]) for name in names]
@@ -120,7 +157,7 @@ class Axes:
         return all(axis.low <= sizes[axis.name] <= axis.high for axis in self._axes)
 
     def _is_affordable(self, sizes: Sizes) -> bool:
-        shapes = {id(axis.tensor): list(axis.tensor.shape) for axis in self._axes}
+        shapes = {key: list(shape) for key, shape in self._shapes.items()}
         before = sum(map(math.prod, shapes.values()))
         for axis in self._axes:
             shapes[id(axis.tensor)][axis.dim] = axis.length(sizes[axis.name])
@@ -143,6 +180,19 @@ def _likely_sizes(size: int, literals: set[int]) -> list[int]:
 
 def _smaller_sizes(size: int) -> list[int]:
     return [each for each in dict.fromkeys((size // 4, size // 2, size - 1, 2, 1)) if 0 < each < size]
+
+
+def _formulas(answers: Sequence[Answer]) -> list[Answer]:
+    """Those that are quick to test."""
+    return [answer for answer in answers if answer.condition.is_formula]
+
+
+def _decided_by(names: set[str], answers: Sequence[Answer]) -> list[Answer]:
+    return [answer for answer in answers if names.issuperset(answer.condition.axes)]
+
+
+def _literals_in(answers: Sequence[Answer]) -> set[int]:
+    return {number for answer in answers for number in answer.condition.literals}
 
 
 def _fitting_all(answers: Sequence[Answer]) -> Callable[[Sizes], bool]:
