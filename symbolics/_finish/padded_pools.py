@@ -7,11 +7,10 @@ none of them, so the file changes only where that version is the installed one.
 
 from __future__ import annotations
 
-import functools
-import importlib.metadata
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from .installed_runtime import is_older_than
 from .protos import Survey
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ def find(survey: Survey) -> set[str]:
     for node in (each for each in survey.nodes if each.op_type == "AveragePool"):
         settings = {each.name: each.i or any(each.ints) for each in node.attribute}
         is_plain = not any(settings.get(name) for name in ("pads", "ceil_mode", "count_include_pad"))
-        if is_plain and _may_be_padded(survey, node.input[0]) and _runtime_fuses_wrongly():
+        if is_plain and _may_be_padded(survey, node.input[0]) and is_older_than((1, 20)):
             found.add(node.output[0])
     return found
 
@@ -45,10 +44,3 @@ def count_the_padding(file: File, names: Collection[str]) -> None:
     for node in file.nodes_that_make(names):
         node.attributes["count_include_pad"] = ir.AttrInt64("count_include_pad", 1)
         file.has_changed = True
-
-
-@functools.cache
-def _runtime_fuses_wrongly() -> bool:
-    names = ("onnxruntime", "onnxruntime-gpu")
-    installed = (each for name in names for each in importlib.metadata.distributions(name=name))
-    return any(each.version.startswith("1.19.") for each in installed)

@@ -3,6 +3,7 @@
 import importlib.util
 
 import numpy as np
+import onnx.inliner
 import onnxruntime
 import pytest
 import torch
@@ -11,6 +12,7 @@ from harness import TORCH, assert_close, draws_in, eager, export, model_of, requ
 from scipy import stats
 
 import symbolics
+from symbolics._finish.philox import wide
 
 needs_opset_18 = pytest.mark.skipif(TORCH < (2, 1), reason="this torch has no opset 18")
 MODES = [pytest.param("seed", marks=needs_opset_18), "inputs"]
@@ -125,6 +127,16 @@ def test_draws_in_local_functions(noise):
     layer = model_of("x + torch.randn_like(x)")
     model = model_of("self.layer(self.layer(x))", layer=layer)
     check_replay(model, chances(*SIZES), "trace", noise, export_modules_as_functions={type(layer)})
+
+
+@needs_opset_18
+def test_a_seed_needs_no_unsigned_arithmetic_where_the_runtime_has_none(monkeypatch):
+    monkeypatch.setattr(wide, "is_older_than", lambda version: True)
+    proto = check_replay("torch.randn_like(x), torch.rand_like(x)", chances(*SIZES), "trace", "seed")
+    graph = onnx.shape_inference.infer_shapes(onnx.inliner.inline_local_functions(proto)).graph
+    types = {each.name: each.type.tensor_type.elem_type for each in graph.value_info}
+    arithmetic = {types[node.output[0]] for node in graph.node if node.op_type in ("Add", "Mul")}
+    assert arithmetic == {onnx.TensorProto.INT64, onnx.TensorProto.FLOAT}
 
 
 def test_the_stream_is_pinned():

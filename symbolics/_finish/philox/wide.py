@@ -1,10 +1,12 @@
 """Philox4x32-10 with 64-bit products and bitwise operators, which need opset 18.
 
-ONNX shifts only unsigned integers, and ONNX Runtime before 1.21 adds and multiplies only signed ones. So arithmetic is
-in int64, where it wraps around, and the bits are moved in uint64 and uint32.
+Each round multiplies one word of each half of the state. The other half's next word is the high part of that product,
+XOR the low part of the product before it, XOR the round's key. So two successive words of one half are known before
+the other half needs them, and the halves can take turns to advance by two rounds, with both words in one uint64.
+That saves a third of the XORs, which are ONNX Runtime's slowest operator here.
 
 The counters form a grid, whose rows begin at multiples of the row's length. The upper word of a counter is then the
-same along a row, and part of the first two rounds is computed only once for each row.
+same along a row, and part of the first rounds is computed only once for each row.
 """
 
 from __future__ import annotations
@@ -19,20 +21,23 @@ import torch
 from onnxscript_ops._interface import Builder, Facts, Int, Value
 
 from ..._replay.stream import KEY_STEPS, MULTIPLIERS, ROUNDS
+from ..installed_runtime import is_older_than
 from .numbers import BLOCKS_IN_A_ROW, WORDS_IN_A_BLOCK, WORDS_IN_A_ROW, Blocks
 
 FIRST_OPSET = 18
+_FIRST_RUNTIME_WITH_UNSIGNED_ARITHMETIC = (1, 21)
+_TO_THE_HIGH_HALF = 2**32  # as a factor
 
 
 class _Bits:
-    """The unsigned types, which torch and so the builder may lack."""
+    """The unsigned types, which torch and so the builder may lack. A value is a uint64 unless it says otherwise."""
 
     def __init__(self, b: Builder) -> None:
         self.b = b
-        self._half = self._constant(32, np.uint64)
+        self._half = self.constant(32)
 
-    def _constant(self, number: int, dtype: type) -> Value:
-        return self.b.op("Constant", value=ir.tensor(np.array(number, dtype)))
+    def constant(self, numbers: int | Sequence[int], dtype: type = np.uint64) -> Value:
+        return self.b.op("Constant", value=ir.tensor(np.array(numbers, dtype)))
 
     def _cast(self, x: Value, dtype: ir.DataType) -> Value:
         return Value(self.b, self.b.op("Cast", x, to=int(dtype)).raw, Facts())
@@ -40,30 +45,34 @@ class _Bits:
     def unsigned(self, x: Value) -> Value:
         return self._cast(x, ir.DataType.UINT64)
 
+    def signed(self, x: Value) -> Value:
+        return self.b.cast(x, torch.int64)
+
     def low_half(self, x: Value) -> Value:
-        """As a uint32."""
-        return self._cast(x, ir.DataType.UINT32)
+        """Two casts are faster than a mask."""
+        return self.unsigned(self._cast(x, ir.DataType.UINT32))
 
     def high_half(self, x: Value) -> Value:
-        """Of a uint64, and as one."""
         return self.b.op("BitShift", x, self._half, direction="RIGHT")
 
     def xor(self, first: Value, second: Value) -> Value:
         return self.b.op("BitwiseXor", first, second)
 
-    def signed(self, x: Value) -> Value:
-        return self.b.cast(x, torch.int64)
+    def times(self, x: Value, factor: int) -> Value:
+        return self._arithmetic("Mul", x, self.constant(factor))
+
+    def plus(self, first: Value, second: Value) -> Value:
+        return self._arithmetic("Add", first, second)
+
+    def _arithmetic(self, op_type: str, first: Value, second: Value) -> Value:
+        """int64 wraps around to the same bits."""
+        if is_older_than(_FIRST_RUNTIME_WITH_UNSIGNED_ARITHMETIC):
+            return self.unsigned(self.b.op(op_type, self.signed(first), self.signed(second)))
+        return self.b.op(op_type, first, second)
 
     def word(self, x: Value) -> _Word:
-        return _Word(self, x)
-
-    def masked(self, x: Value, mask: int) -> Value:
-        """Of a uint32."""
-        return self.b.op("BitwiseAnd", x, self._constant(mask, np.uint32))
-
-    def shifted_right(self, x: Value, places: int) -> Value:
-        """Of a uint32."""
-        return self.b.op("BitShift", x, self._constant(places, np.uint32), direction="RIGHT")
+        """Its low half."""
+        return _Word(self, self._cast(x, ir.DataType.UINT32))
 
 
 @dataclass(frozen=True)
@@ -75,10 +84,14 @@ class _Word:
         return self.bits.b.cast(self.value, dtype)
 
     def low_24_bits(self, dtype: torch.dtype) -> Value:
-        return self.bits.b.cast(self.bits.masked(self.value, 2**24 - 1), dtype)
+        b = self.bits.b
+        masked = b.op("BitwiseAnd", self.value, self.bits.constant(2**24 - 1, np.uint32))
+        return b.cast(masked, dtype)
 
     def top_byte(self, dtype: torch.dtype) -> Value:
-        return self.bits.b.cast(self.bits.shifted_right(self.value, 24), dtype)
+        b = self.bits.b
+        shifted = b.op("BitShift", self.value, self.bits.constant(24, np.uint32), direction="RIGHT")
+        return b.cast(shifted, dtype)
 
 
 class WideGenerator:
@@ -90,52 +103,61 @@ class WideGenerator:
     def blocks(self, b: Builder, number: Int, count: Int) -> Blocks:
         """The random words for `count` elements of draw `number`, in whole rows of blocks."""
         bits = _Bits(b)
-        seed = Value(b, self._seed, Facts(torch.int64, ()))
-        seed_words = [seed, bits.signed(bits.high_half(bits.unsigned(seed)))]
-        folded_words = _philox(bits, b.cast(number, torch.int64), None, seed_words)
-        folded = [b.squeeze(bits.signed(word), [0]) for word in folded_words]
-        key = folded[:2]
-        offset = folded[2] + folded[3] * 2**32
+        seed = bits.unsigned(Value(b, self._seed, Facts(torch.int64, ())))
+        counter = bits.unsigned(b.cast(number, torch.int64))
+        *key, offset_low, offset_high = _philox(bits, counter, bits.constant(0), [seed, bits.high_half(seed)])
+        offsets = bits.plus(bits.times(offset_high, _TO_THE_HIGH_HALF), bits.low_half(offset_low))
+        offset = b.squeeze(bits.signed(offsets), [0])
 
         skipped_blocks = b.op("BitwiseAnd", offset, BLOCKS_IN_A_ROW - 1)
         first = skipped_blocks * WORDS_IN_A_BLOCK
         rows = (first + count) // WORDS_IN_A_ROW + 1
-        row_starts = b.unsqueeze(b.arange(rows) * BLOCKS_IN_A_ROW + (offset - skipped_blocks), [1])
-        low = b.op("BitwiseAnd", row_starts, 2**32 - 1) + b.arange(BLOCKS_IN_A_ROW)
-        high = bits.high_half(bits.unsigned(row_starts))
-        return Blocks([bits.word(word) for word in _philox(bits, low, high, key)], first)
+        row_starts = bits.unsigned(b.unsqueeze(b.arange(rows) * BLOCKS_IN_A_ROW + (offset - skipped_blocks), [1]))
+        low = bits.plus(bits.low_half(row_starts), bits.unsigned(b.arange(BLOCKS_IN_A_ROW)))
+        words = _philox(bits, low, bits.high_half(row_starts), key)
+        return Blocks([bits.word(word) for word in words], first)
 
 
-def _philox(bits: _Bits, low: Value, high: Value | None, key: Sequence[Value]) -> list[Value]:
-    """The four words, as uint32. `low` and the two words of `key` are int64, and `high` is a uint64 or None for 0."""
-    keys = [_keys_in_pairs(bits, word, step) for word, step in zip(key, KEY_STEPS)]
-    factors = [low, bits.b.const(0)]
-    carried = [high, None]
-    mixed: list[Value] = []
-    for done in range(ROUNDS):
-        if mixed:
-            factors = [bits.signed(each) for each in mixed]
-        products = [bits.unsigned(factor * multiplier) for factor, multiplier in zip(factors, MULTIPLIERS)]
-        products.reverse()  # each product goes to the other half of the state
-        # A product's high half is mixed in this round and its low half in the next, so one XOR gives both their keys.
-        if done % 2 == 0:
-            products = [bits.xor(product, own[done // 2]) for product, own in zip(products, keys)]
-        mixed = [_mixed(bits, product, earlier) for product, earlier in zip(products, carried)]
-        carried = list(products)
-    return [mixed[0], bits.low_half(products[0]), mixed[1], bits.low_half(products[1])]
+class _Keys:
+    """What one word of the key is in each round."""
+
+    def __init__(self, bits: _Bits, word: Value, step: int) -> None:
+        b = bits.b
+        steps = [step * done for done in range(ROUNDS + 1)]
+        keys = bits.low_half(bits.plus(word, bits.constant(steps[:-1])))
+        next_keys = bits.low_half(bits.plus(word, bits.constant(steps[1:])))
+        self.alone = b.split(keys, 0, ROUNDS)
+        self.above_the_next = b.split(bits.plus(bits.times(keys, _TO_THE_HIGH_HALF), next_keys), 0, ROUNDS)
 
 
-def _keys_in_pairs(bits: _Bits, word: Value, step: int) -> list[Value]:
-    """For every other round, a uint64 with its key in the high half and the next round's in the low half."""
-    b = bits.b
-    even_rounds = b.const([step * done for done in range(0, ROUNDS, 2)]) + word
-    odd_rounds = bits.signed(bits.low_half(even_rounds + step))
-    return b.split(bits.unsigned(even_rounds * 2**32 + odd_rounds), 0, ROUNDS // 2)
+def _philox(bits: _Bits, low: Value, high: Value, key: Sequence[Value]) -> list[Value]:
+    """From the counter's two words to a block's four. Only the low halves of the key and of the results count."""
+    keys = [_Keys(bits, word, step) for word, step in zip(key, KEY_STEPS)]
+    # The second half of the state starts at 0, so its first product drops out.
+    of_the_second_half = bits.xor(bits.high_half(bits.times(low, MULTIPLIERS[0])), keys[1].alone[0])
+    older = bits.xor(high, keys[0].alone[0])
+    newer = bits.xor(bits.high_half(bits.times(of_the_second_half, MULTIPLIERS[1])), keys[0].alone[1])
+
+    last_used = [low, of_the_second_half]  # of each half
+    for done in range(1, ROUNDS - 1):
+        written = done % 2
+        read = 1 - written
+        words = [last_used[read], older, newer]
+        pair = _two_rounds(bits, words, MULTIPLIERS[read], keys[written].above_the_next[done])
+        last_used[read] = newer
+        older = bits.high_half(pair)
+        newer = bits.low_half(pair)
+
+    # The first half is done, and the second has one round to go.
+    product = bits.times(older, MULTIPLIERS[0])
+    mixed = bits.xor(bits.high_half(product), bits.times(last_used[0], MULTIPLIERS[0]))
+    return [newer, bits.times(last_used[1], MULTIPLIERS[1]), bits.xor(mixed, keys[1].alone[-1]), product]
 
 
-def _mixed(bits: _Bits, product: Value, carried: Value | None) -> Value:
-    """The product's high half ^ the low half of `carried`, as a uint32."""
-    result = bits.high_half(product)
-    if carried is not None:
-        result = bits.xor(result, carried)
-    return bits.low_half(result)
+def _two_rounds(bits: _Bits, words: Sequence[Value], multiplier: int, keys: Value) -> Value:
+    """From three successive words of one half to the other's next two, the older of them in the high half."""
+    before, older, newer = words
+    with_keys = bits.xor(bits.times(older, multiplier), keys)
+    low_part_before = bits.times(before, multiplier * _TO_THE_HIGH_HALF)
+    high_part_after = bits.high_half(bits.times(newer, multiplier))
+    return bits.xor(with_keys, bits.plus(low_part_before, high_part_after))
