@@ -26,6 +26,7 @@ from ._core.questions import (
     Axis,
     Capture,
     Captured,
+    CapturedAxes,
     Condition,
     OnData,
     OnSizes,

@@ -338,6 +338,13 @@ def has_value(expression: Expression, value: float) -> Expression:
     return sympy.Eq(expression, value, evaluate=False)
 
 
+def has_its_example_size(size: torch.SymInt) -> Expression:
+    """An axis of 1 may also be empty, since no graph of torch.export's is made for empty inputs."""
+    if example_value(size) == 1:
+        return symbol_of(size) < 2
+    return has_value(symbol_of(size), example_value(size))
+
+
 def fixes_a_size(number: Any) -> bool:
     """Whether only one size of an axis gives the example's value."""
     if type(number.expr).__name__ == "ToFloat":

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from onnxscript_ops._interface import Assumption, Captured, Condition, OnData, OnSizes, RolledLoops, Sizes
+from onnxscript_ops._interface import Assumption, Captured, CapturedAxes, Condition, OnData, OnSizes, RolledLoops, Sizes
 
 from .links import Links, Restart
 from .signs import Signs
@@ -33,8 +33,12 @@ class Question:
     answer: bool
     is_open: bool = False  # whether some input gets the other answer, after the same ones so far
     is_on_data: bool = False
-    is_on_sizes: bool = False
+    on_sizes: OnSizes | None = None
     other_sizes: Sequence[Sizes] = ()  # that do
+
+    @property
+    def is_on_sizes(self) -> bool:
+        return self.on_sizes is not None
 
     @property
     def needs_an_empty_input(self) -> bool:
@@ -106,6 +110,7 @@ class Run:
         self.lost_numbers: dict[int, LostNumber] = {}
         self.assumptions: dict[int, Assumed] = {}
         self.loops: RolledLoops | None = None
+        self.axes = CapturedAxes({}, {})
         self._assumed: set[Hashable] = set()
         self.has_changed_a_number = self.has_strayed = self.has_returned = self.has_failed_in_the_model = False
         self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
@@ -121,6 +126,7 @@ class Run:
                 with self.signs.marking_the_seed():
                     captured = capture(self)
                 self.has_returned = True
+                self._skip_unasked()
                 return captured
             except Restart:
                 self._states[0].restore()
@@ -139,7 +145,11 @@ class Run:
             return self.plan.refill(resized.detach())
         return resized
 
+    def note_axes(self, axes: CapturedAxes) -> None:
+        self.axes = axes
+
     def pinned_axes(self) -> set[str]:
+        self._skip_unasked()
         self._read_planned()
         return self._axes.pinned(self._size_answers, self.plan.sizes)
 
@@ -212,6 +222,8 @@ class Run:
 
     def ask(self, condition: Condition) -> bool:
         """Answer a truth value that Python wants: by the plan while that lasts, and then as the example would."""
+        if not self.has_followed_the_plan:
+            self._skip_unasked(until=_stack())
         number = len(self.questions)
         if self.has_followed_the_plan:
             question = self._new(condition)
@@ -221,6 +233,19 @@ class Run:
         if question.is_open:
             condition.keep(number)
         return question.answer
+
+    def _skip_unasked(self, until: Stack | None = None) -> None:
+        """A slice may make a size of 1 a plain number. Python then gives itself the planned answers about it."""
+        if self.plan.forces_sizes:
+            return
+        for question in self.plan.questions[len(self.questions) :]:
+            if until and until.lines == question.stack.lines:
+                return
+            if question.on_sizes is None or any(self.plan.sizes[name] != 1 for name in question.on_sizes.axes):
+                return
+            self.questions.append(question)
+            if question.is_open:
+                self._size_answers.append(Answer(question.on_sizes, question.answer))
 
     def _planned(self, condition: Condition, number: int) -> Question:
         question = self.plan.questions[number]
@@ -248,7 +273,9 @@ class Run:
         stack = _stack()
         kind = condition.read()
         if kind is not None and kind.identity in self._answers:
-            return Question(stack, self._answers[kind.identity], is_on_data=isinstance(kind, OnData))
+            if isinstance(kind, OnData):
+                return Question(stack, self._answers[kind.identity], is_on_data=True)
+            return Question(stack, self._answers[kind.identity], on_sizes=kind)
         answer = condition.answer_for_example()
         if kind is None and answer is not None:
             return Question(stack, answer)
@@ -268,7 +295,7 @@ class Run:
         other = self._axes.find(Answer(answer.condition, not answer.value), self._size_answers, self.plan.sizes)
         if other.is_reachable:
             self._size_answers.append(answer)
-        return Question(stack, answer.value, other.is_reachable, is_on_sizes=True, other_sizes=other.examples)
+        return Question(stack, answer.value, other.is_reachable, on_sizes=answer.condition, other_sizes=other.examples)
 
     def _guess(self, stack: Stack) -> bool:
         """Any answer gives a right path. One that ends a loop gives it sooner."""

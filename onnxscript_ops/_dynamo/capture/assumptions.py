@@ -19,6 +19,7 @@ from ..private_torch import Expression
 from .predictions import Miss, Predictions, Values
 
 STATIC = "Make that axis static"
+FIXED_SIZE = "torch.export fixes a size that changes with the input"
 PINNED_ARGUMENT = "torch.export takes an argument that is computed from a dynamic size as a plain number"
 _BY_PYTHON = "torch.export gives Python the example's answer about a dynamic size"
 
@@ -35,7 +36,7 @@ class Finding:
 _CAUSES = {
     Miss.COUNT: ("Python gets a number of pieces that changes with the input", "Work on the whole tensor"),
     Miss.RANK: ("a tensor's rank changes with the input", "In place of squeeze, index the axis with 0 or leave it"),
-    Miss.SIZE: ("torch.export fixes a size that changes with the input", "Give that axis a minimum"),
+    Miss.SIZE: (FIXED_SIZE, "Give that axis a minimum"),
 }
 
 

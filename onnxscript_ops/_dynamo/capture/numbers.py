@@ -15,7 +15,7 @@ from ..._core.questions import Condition, Run
 from .. import private_torch, programs
 from ..loops.roller import Roller
 from . import callers
-from .assumptions import PINNED_ARGUMENT, Finding
+from .assumptions import FIXED_SIZE, PINNED_ARGUMENT, Finding
 from .conditions import ExportedCondition, SizeFormula, Surroundings
 from .example_values import UNKNOWN, ExampleValues
 from .habits import Habits, Pin
@@ -45,14 +45,15 @@ class Numbers:
         self._run = run
         self._habits = habits
         self._widest_float = widest_float
-        self.taken_by_torch: list[Finding] = []
+        self.assumed_by_torch: list[Finding] = []
+        self.fixed_at: dict[str, str] = {}  # where each axis was made static, by its name
         self.untold: list[tuple[torch.SymBool, bool]] = []  # answers that torch.export gets only if it needs them
         self.failure: Exception | None = None  # that stands if the model returns
 
     def value_of(self, number: Any, tell_torch: Callable[[], _Plain]) -> _Plain:
         """`tell_torch` is torch's own way, which assumes the example's value."""
         is_size = number.pytype is not bool and number.hint is not None and number.expr.free_symbols
-        if is_size and self._run.is_example and private_torch.fixes_a_size(number):
+        if is_size and private_torch.fixes_a_size(number):
             self._note_a_pin(number)
         if is_size and self._watched.is_watching:
             return self._of_sizes(number, tell_torch)
@@ -99,12 +100,14 @@ class Numbers:
             return tell_torch()
         taker = callers.taking_code()
         if not is_the_users(taker.co_filename):
-            self.taken_by_torch.append(Finding(expression, callers.where(), PINNED_ARGUMENT))
+            self.assumed_by_torch.append(Finding(expression, callers.where(), PINNED_ARGUMENT))
             return tell_torch()
         self._run.link_builtins("math")
         self._link_loops(taker)
         if private_torch.fixes_a_size(number) and not self._habits.guards_every_number:
+            # That fails the capture for most axes. A Dim.AUTO, and one of size 1, may stay dynamic in the file.
             self._habits.lost_number_at = callers.where()
+            self.assumed_by_torch.append(Finding(expression, callers.where(), FIXED_SIZE))
             return tell_torch()
         taken, keep = self._take(number.pytype(number.hint), is_from_data=False)
         keep(SizeFormula(expression, self._watched.axes, self._watched.formulas))
@@ -118,6 +121,8 @@ class Numbers:
         (symbol,) = number.expr.free_symbols
         axis = self._watched.axes.get(symbol.name)
         if axis:
+            self.fixed_at.setdefault(axis.name, callers.where())
+        if axis and self._run.is_example:
             is_a_loop = callers.is_in_a_loop_over_a_tensor()
             self._habits.pins.append(Pin(callers.where(), axis.tensor, axis.dim, is_a_loop))
 
