@@ -26,7 +26,6 @@ from ._core.questions import (
     Axis,
     Capture,
     Captured,
-    CapturedAxes,
     Condition,
     OnData,
     OnSizes,

@@ -82,14 +82,6 @@ class Assumption:
 
 
 @dataclass(frozen=True)
-class CapturedAxes:
-    """What has become of the dynamic axes in one run's graph, by their names."""
-
-    dynamic: Mapping[str, Hashable]  # one value for those that it takes for equal
-    fixed: Mapping[str, Assumption]  # that each has its size of this run
-
-
-@dataclass(frozen=True)
 class RolledLoops:
     """The Python loops of one run that become ONNX Loops."""
 
@@ -127,8 +119,6 @@ class Run(Protocol):
     def ask(self, condition: Condition) -> bool: ...
 
     def assume(self, assumption: Assumption) -> None: ...
-
-    def note_axes(self, axes: CapturedAxes) -> None: ...
 
     def pinned_axes(self) -> set[str]:
         """Those that the answers so far leave only one size."""

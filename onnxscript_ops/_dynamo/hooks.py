@@ -73,6 +73,8 @@ class DynamoHooks:
             patches.hook(private_torch.DECOMPOSITIONS, self._decompositions)
             patches.hook(private_torch.TRANSLATION, self._translate)
             patches.hook(private_torch.CAPTURE, self._capture)
+            if private_torch.can_fall_back_on_a_trace():
+                patches.hook(private_torch.FALLBACK_TRACE, self._fallback_trace)
             patches.hook(private_torch.RUN, objects.run_with_lists)
             if hasattr(private_torch.NAME_AXES.owner(), private_torch.NAME_AXES.name):
                 patches.hook(private_torch.NAME_AXES, self._name_axes)
@@ -229,6 +231,12 @@ class DynamoHooks:
             conditions.drop_markers(found.example.exported, found.conditions_of(found.example))
         attempt.paths = found if found.must_be_joined else None
         return found.example.exported
+
+    def _fallback_trace(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """It would keep the example's value of a number that Python takes. After a failure, that gets a guard."""
+        if self._attempt and self._attempt.habits.lost_number_at:
+            raise RuntimeError(f"A trace would lose the number in {self._attempt.habits.lost_number_at}")
+        return original(*args, **kwargs)
 
     def _name_axes(self, original: Callable[..., Any], program: Any, dynamic_shapes: object) -> Any:
         call = self._attempt.call if self._attempt else None

@@ -101,6 +101,12 @@ CAPTURE = Hook(
     "self model args kwargs dynamic_shapes",
     "torch.export stops at a Python branch on the input, and keeps the example's side of one on a size",
 )
+FALLBACK_TRACE = Hook(  # before torch 2.8
+    _in(f"{_DYNAMO}._capture_strategies", "JitTraceConvertStrategy"),
+    CAPTURE.name,
+    "self model args kwargs dynamic_shapes",
+    "the exporter falls back on a trace, which keeps the example's value of a number that Python takes",
+)
 SYMBOLIC_TRUTH = Hook(lambda: torch.SymBool, "__bool__", "self", CAPTURE.failure)
 COMPARISONS = {
     name: Hook(lambda: torch.SymInt, f"__{name}__", "...", "torch.export takes a dynamic size never to be 0")
@@ -257,7 +263,7 @@ class InputSize(NamedTuple):
     input: str
     dim: int
     example: int
-    is_dynamic: bool  # in the end
+    is_fixed: bool  # in the end
 
 
 def _fed_sizes(program: Any) -> Iterator[tuple[str, int, Any]]:
@@ -275,7 +281,7 @@ def _fed_sizes(program: Any) -> Iterator[tuple[str, int, Any]]:
 def input_sizes(program: Any) -> dict[Expression, InputSize]:
     """By their symbols. torch may have put another axis' symbol in the place of a size's own."""
     return {
-        symbol: InputSize(name, dim, inside.hint, not inside.expr.is_number)
+        symbol: InputSize(name, dim, inside.hint, bool(inside.expr.is_number))
         for name, dim, inside in _fed_sizes(program)
         for symbol in (inside._expr, inside.expr)
         if symbol.is_Symbol
@@ -336,13 +342,6 @@ def has_value(expression: Expression, value: float) -> Expression:
             return expression
         return sympy.Not(expression)
     return sympy.Eq(expression, value, evaluate=False)
-
-
-def has_its_example_size(size: torch.SymInt) -> Expression:
-    """An axis of 1 may also be empty, since no graph of torch.export's is made for empty inputs."""
-    if example_value(size) == 1:
-        return symbol_of(size) < 2
-    return has_value(symbol_of(size), example_value(size))
 
 
 def fixes_a_size(number: Any) -> bool:
@@ -644,6 +643,10 @@ def map_dynamic_shapes(function: Callable[[Any, Any], Any], model: Any, args: An
 
 
 # The dynamo exporter
+
+
+def can_fall_back_on_a_trace() -> bool:
+    return hasattr(importlib.import_module(f"{_DYNAMO}._capture_strategies"), "JitTraceConvertStrategy")
 
 
 def prepare(program: Any, registry: Any) -> Any:

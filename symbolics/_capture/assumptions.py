@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from onnxscript_ops._interface import Sizes
 
-from .run import Assumed, Run
+from .run import Assumed
 from .runner import Runner
 from .tree import Gap, Guard, Path
 
@@ -20,7 +20,6 @@ def guard_assumptions(paths: Sequence[Path], runner: Runner) -> None:
     """Give a path a guard for each assumption that a trial has shown to be wrong, or that cannot be tried."""
     trials = _Trials(runner)
     for path in paths:
-        _assume_fixed_axes(path.run, paths)
         for key, assumed in path.run.assumptions.items():
             is_wrong = any(trials.is_wrong(path, assumed, sizes) for sizes in assumed.other_sizes)
             if is_wrong or not assumed.other_sizes:
@@ -28,18 +27,6 @@ def guard_assumptions(paths: Sequence[Path], runner: Runner) -> None:
                 is_quiet = assumed.is_on_sizes and all(0 in sizes.values() for sizes in assumed.other_sizes)
                 gap = Gap(about.cause, about.way_out, is_quiet, is_about_a_number=True)
                 path.guards.append(Guard(key, about.where, True, gap))
-
-
-def _assume_fixed_axes(run: Run, paths: Sequence[Path]) -> None:
-    """The file's axis is dynamic if any path leaves it so. A path that has fixed it then serves only one size."""
-    asked = {name for question in run.questions if question.on_sizes for name in question.on_sizes.axes}
-    covered: set[str] = set()
-    # The answers may leave an axis no other size, and then its equals have none either.
-    for name in sorted(run.axes.fixed, key=lambda name: name not in asked):
-        dynamic = next((path.run.axes.dynamic for path in paths if name in path.run.axes.dynamic), None)
-        if dynamic and name not in covered:
-            run.assume(run.axes.fixed[name])
-            covered.update(other for other in dynamic if dynamic[other] == dynamic[name])
 
 
 class _Trials:

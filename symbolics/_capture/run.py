@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from onnxscript_ops._interface import Assumption, Captured, CapturedAxes, Condition, OnData, OnSizes, RolledLoops, Sizes
+from onnxscript_ops._interface import Assumption, Captured, Condition, OnData, OnSizes, RolledLoops, Sizes
 
 from .links import Links, Restart
 from .signs import Signs
@@ -110,7 +110,6 @@ class Run:
         self.lost_numbers: dict[int, LostNumber] = {}
         self.assumptions: dict[int, Assumed] = {}
         self.loops: RolledLoops | None = None
-        self.axes = CapturedAxes({}, {})
         self._assumed: set[Hashable] = set()
         self.has_changed_a_number = self.has_strayed = self.has_returned = self.has_failed_in_the_model = False
         self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
@@ -144,9 +143,6 @@ class Run:
         if self.plan.refill and tensor.is_floating_point():
             return self.plan.refill(resized.detach())
         return resized
-
-    def note_axes(self, axes: CapturedAxes) -> None:
-        self.axes = axes
 
     def pinned_axes(self) -> set[str]:
         self._skip_unasked()

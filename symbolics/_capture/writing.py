@@ -101,11 +101,14 @@ class Writer:
         captured = inputs[len(source.inputs) :]
         made = self._copy(source, own_inputs, dict(zip(node.operator.captured, captured)))
         graph.append(made)
+        is_on_a_side = len(values.maps) > 1
+        varying = [values[term] for term in node.terms if not term.node.is_constant]
         for term, value, old in zip(node.outputs, made.outputs, source.outputs):
+            values[term] = value
             if old.name:
-                values[term] = self._described(value, term.form)
-            else:
-                values[term] = value
+                self._described(value, term.form)
+            if is_on_a_side:
+                _forget_sizes_of_this_side(value, varying)
 
     def _value(self, term: Term, graph: ir.Graph, values: Values) -> ir.Value:
         """Shape inference and OpenVINO do not look outside a body for axes, so a body gets its own small constants."""
@@ -163,3 +166,21 @@ class Writer:
             kept = [size if isinstance(size, int) or size in self._axis_names else None for size in form.shape]
             value.shape = ir.Shape(kept)
         return value
+
+
+def _forget_sizes_of_this_side(result: ir.Value, inputs: Iterable[ir.Value]) -> None:
+    """Behind `if n == 1`, torch declares that `x * 1` has one row.
+
+    onnxscript's optimizer drops that product, and would then declare the same of `x`, on every side.
+    """
+    if result.shape is None:
+        return
+    sizes = list(result.shape)
+    for each in inputs:
+        if each.shape is not None and len(each.shape) != len(sizes):
+            continue
+        for axis, size in enumerate(sizes):
+            is_free = each.shape is None or not isinstance(each.shape[axis], int)
+            if is_free and isinstance(size, int):
+                sizes[axis] = ir.SymbolicDim(None)
+    result.shape = ir.Shape(sizes)

@@ -79,6 +79,49 @@ def test_an_argument_that_torch_export_pins():
     assert_guarded(model_with("x = x.diagonal(x.size(0) // 4 - 1)"), "dynamo", batches(8, 11), *batches(12))
 
 
+def auto_batch(model, example):
+    """The file and the warnings, for an axis that torch.export may fix without failing."""
+    require("dynamo")
+    with symbolics.installed(), export_warnings() as messages:
+        program = torch.onnx.export(
+            model, example, dynamo=True, verbose=False, input_names=["in0"], dynamic_shapes=[{0: torch.export.Dim.AUTO}]
+        )
+    return runner(program.model_proto), messages
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("source", ["x = x * float(x.size(0))", "x = x * list(range(9))[x.size(0)]"])
+def test_dynamo_guards_a_number_taken_from_an_auto_axis(source):
+    model, (example, other) = model_with(source), batches(5, 3)
+    run, (message,) = auto_batch(model, example)
+    assert place_of(model, 1) in message
+    assert_close(run(*example), eager(model, example))
+    assert_stops(run, other, model)
+
+
+def test_an_auto_axis_that_only_the_other_side_fixes():
+    model = model_with("if x.size(0) <= 4:\n    x = x * float(x.size(0))")
+    example, larger, smaller = batches(5, 9, 3)
+    run, (message,) = auto_batch(model, example)
+    assert place_of(model, 2) in message
+    assert_close(run(*larger), eager(model, larger))
+    assert_stops(run, smaller, model, 2)
+
+
+def test_an_auto_axis_that_the_weights_fix_has_no_guard():
+    model, (example,) = model_with("x = self.a(x.T)"), batches(4)
+    run, messages = auto_batch(model, example)
+    assert not messages
+    assert_close(run(*example), eager(model, example))
+
+
+@needs_size_one
+def test_a_side_that_torch_export_takes_only_at_a_size_of_one():
+    require("dynamo")
+    model = model_with("if x.size(0) <= 4:\n    x = x * list(range(9))[x.size(0)]")
+    assert_guarded(model, "dynamo", batches(5, 9, 1), *batches(3), line=2)
+
+
 def test_an_argument_that_is_pinned_in_a_body():
     require("dynamo")
     source = "pool = lambda t: t.diagonal(t.size(0) // 4 - 2).sum()\nx = torch.cond(x.sum() > 0, pool, lambda t: -pool(t), (x,))"

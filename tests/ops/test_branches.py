@@ -68,6 +68,10 @@ ON_SIZES = {
 ON_SMALL_SIZES = {
     "one": ("if x.size(0) == 1:\n    x = x.squeeze(0).softmax(0).unsqueeze(0)", batches(3, 1, 2)),
     "one_in_the_example": ("if x.size(0) == 1:\n    x = x.squeeze(0).softmax(0).unsqueeze(0)", batches(1, 3, 2)),
+    "one_after_a_slice": (
+        "y = F.conv1d(x.T[None], torch.ones(4, 4, 3), padding=2)[..., : x.size(0)]\nx = y * 2 if y.size(2) == 1 else y",
+        batches(3, 1, 2),
+    ),
     "empty": ("if x.numel() == 0:\n    return x.new_ones(4)\nx = x.amax(0)", batches(3, 0, 2)),
 }
 CHECKS = {
@@ -121,6 +125,16 @@ def test_a_branch_on_a_small_size(name, exporter_route):
 
 
 @pytest.mark.skipif(TORCH < (2, 9), reason="an older exporter has other fallbacks")
+@pytest.mark.parametrize("check_of_the_mask", ["mask.size(0) == total", "total <= mask.size(0) <= total"])
+def test_a_side_that_needs_another_axis_to_change_too(check_of_the_mask, exporter_route):
+    if exporter_route == "dynamo" and TORCH < (2, 9):
+        pytest.skip("this torch.export makes such an axis static")
+    source = f"total = past.size(0) + new.size(0)\nassert {check_of_the_mask}\nx = torch.cat([past, new]) * mask\n"
+    model = model_with(source + "x = x + 1 if new.size(0) > 1 else x - 1", "past, new, mask")
+    inputs = [(torch.randn(past), torch.randn(new), torch.randn(past + new)) for past, new in ((5, 2), (5, 1), (3, 6))]
+    assert op_counts(check(model, inputs, exporter_route))["If"] == 1
+
+
 def test_a_fallback_that_would_drop_the_branch_is_refused():
     source = "if x.size(0) > 2:\n    x = x * 2\nif not torch.compiler.is_dynamo_compiling():\n    raise ValueError"
     with pytest.raises(Exception, match="fallback keeps only the example's side"):

@@ -7,7 +7,7 @@ break it, gives another rank, size or number of results than the program says.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -30,7 +30,7 @@ class Finding:
     where: str
     cause: str
     way_out: str = STATIC
-    is_about_rank: bool = False
+    is_in_the_translation: bool = False  # as in `Assumption`
 
 
 _CAUSES = {
@@ -52,14 +52,21 @@ class Record:
         self._noted = [(expression, asker) for expression, asker in noted if self.is_open(expression)]
 
     def is_open(self, expression: Expression) -> bool:
-        """Whether it is about the inputs' sizes alone, and some of those have stayed dynamic."""
+        """Whether it is only about sizes that the file's inputs leave free, which torch may have fixed for itself."""
         symbols = expression.free_symbols
-        return symbols <= self._sizes.keys() and any(self._sizes[each].is_dynamic for each in symbols)
+        return bool(symbols) and symbols <= self._sizes.keys()
 
     def is_false_nearby(self, expression: Expression) -> bool:
         """At twice or four times some size of the example, and so not only for small or odd ones."""
         larger = ({**self._example, each: self._example[each] * n} for each in expression.free_symbols for n in (2, 4))
         return any(_is_false(expression, values) for values in larger)
+
+    def fixed_sizes(self, places: Mapping[Expression, str]) -> Iterator[Finding]:
+        """Older versions put a number in the place of a Dim.AUTO, yet the file's input takes any size."""
+        for symbol, size in self._sizes.items():
+            if size.is_fixed:
+                expression = private_torch.has_value(symbol, size.example)
+                yield Finding(expression, places.get(symbol, "the model"), FIXED_SIZE, is_in_the_translation=True)
 
     def mispredictions(self) -> list[Finding]:
         """torch also takes each size to be more than 1, without noting that."""

@@ -46,7 +46,7 @@ class Numbers:
         self._habits = habits
         self._widest_float = widest_float
         self.assumed_by_torch: list[Finding] = []
-        self.fixed_at: dict[str, str] = {}  # where each axis was made static, by its name
+        self.fixed_at: dict[private_torch.Expression, str] = {}  # where the value of each size was first needed
         self.untold: list[tuple[torch.SymBool, bool]] = []  # answers that torch.export gets only if it needs them
         self.failure: Exception | None = None  # that stands if the model returns
 
@@ -120,8 +120,7 @@ class Numbers:
     def _note_a_pin(self, number: Any) -> None:
         (symbol,) = number.expr.free_symbols
         axis = self._watched.axes.get(symbol.name)
-        if axis:
-            self.fixed_at.setdefault(axis.name, callers.where())
+        self.fixed_at.setdefault(symbol, callers.where())
         if axis and self._run.is_example:
             is_a_loop = callers.is_in_a_loop_over_a_tensor()
             self._habits.pins.append(Pin(callers.where(), axis.tensor, axis.dim, is_a_loop))

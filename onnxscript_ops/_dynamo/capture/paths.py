@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import ChainMap
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -72,7 +71,7 @@ def find_paths(
         narrowed = {each.number: each for each in watcher.kept if each.number is not None and each.is_narrowed}
         # One on sizes can still be tested on the file's inputs.
         as_asked = {number: each.expression for number, each in narrowed.items() if each.can_be_a_formula}
-        formulas = ChainMap(watcher.formulas, as_asked)  # the search may add to the first
+        formulas = {**as_asked, **watcher.formulas}
         return Program(exported, watcher.form, watcher.identity, bool(watcher.kept), set(narrowed), formulas)
 
     def capture_path(run: Run) -> Program:

@@ -16,7 +16,7 @@ from ..._core.export import Export
 from ..._core.generators import without_generator
 from ..._core.locations import is_the_users
 from ..._core.patching import Patches
-from ..._core.questions import Assumption, Axis, CapturedAxes, RolledLoops, Run
+from ..._core.questions import Assumption, Axis, RolledLoops, Run
 from ..._core.truths import TRUTHS, as_a_number
 from ..._formulas.checks import failure_in_a_formula
 from ..._formulas.library import packed
@@ -26,7 +26,7 @@ from ..loops import iterables
 from ..loops.roller import Roller
 from . import callers
 from .addresses import Address
-from .assumptions import FIXED_SIZE, STATIC, Record
+from .assumptions import Record
 from .conditions import ExportedCondition, SettledComparison, SizeFormula, marker
 from .example_values import UNKNOWN, ExampleValues
 from .gradients import Differentiates, Gradients
@@ -67,7 +67,6 @@ class Watcher:
         self._depth = 0
         self._calls = 0
         self.axes: dict[str, Axis] = {}
-        self._sizes: dict[str, torch.SymInt] = {}  # by the names of their axes
         self.kept: list[ExportedCondition | SettledComparison] = []
         self.formulas: dict[int, private_torch.Expression] = {}  # the conditions that are kept without a marker
         self._last_comparison: tuple[object, callers.Place] | None = None
@@ -147,7 +146,6 @@ class Watcher:
         sizes = {axis: stand_ins[position].shape[dim] for (position, dim), axis in self._input_axes.items()}
         symbols = ((private_torch.symbol_of(size), axis) for axis, size in sizes.items())
         self.axes = {symbol.name: axis for symbol, axis in symbols if symbol is not None}
-        self._sizes = {axis.name: size for axis, size in sizes.items() if private_torch.symbol_of(size) is not None}
         self._run.signs.before_forward()
 
     def _leave(self, _: object, args: object, results: object) -> None:
@@ -379,19 +377,11 @@ class Watcher:
         if self._run.is_trial or not self.axes:
             return
         record = Record(program)
-        for each in (*self._numbers.assumed_by_torch, *record.mispredictions(), *record.findings_in_bodies()):
+        fixed = record.fixed_sizes(self._numbers.fixed_at)
+        for each in (*fixed, *self._numbers.assumed_by_torch, *record.mispredictions(), *record.findings_in_bodies()):
             if record.is_open(each.expression):
                 formula = SizeFormula(each.expression, self.axes, self.formulas)
-                self._run.assume(Assumption(formula, each.where, each.cause, each.way_out, each.is_about_rank))
-        static = {name for name, size in self._sizes.items() if private_torch.is_constant(size)}
-        dynamic = {name: private_torch.expression_of(size) for name, size in self._sizes.items() if name not in static}
-        fixed = {name: self._keeping_its_size(name) for name in self._sizes if name in static}
-        self._run.note_axes(CapturedAxes(dynamic, fixed))
-
-    def _keeping_its_size(self, name: str) -> Assumption:
-        formula = SizeFormula(private_torch.has_its_example_size(self._sizes[name]), self.axes, self.formulas)
-        where = self._numbers.fixed_at.get(name, self._export.open_question)
-        return Assumption(formula, where, FIXED_SIZE, STATIC, is_in_the_translation=True)
+                self._run.assume(Assumption(formula, each.where, each.cause, each.way_out, each.is_in_the_translation))
 
 
 def _stored_tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:
