@@ -11,7 +11,7 @@ import torch
 from branching import batches, lengths, levels, model_with, place_of
 from distribution_checks import assert_fits
 from harness import (
-    OLD_RUNTIME,
+    RUNTIME,
     TORCH,
     assert_close,
     check,
@@ -183,7 +183,7 @@ def inside_ifs(proto):
 
 
 @pytest.mark.smoke
-@pytest.mark.skipif(OLD_RUNTIME, reason="its optimizer aborts on a Conv in an If")
+@pytest.mark.skipif(RUNTIME < (1, 23), reason="its optimizer aborts on a Conv in an If")
 def test_work_before_and_after_a_branch_is_outside_it_and_each_side_inside(exporter_route):
     layers = {name: nn.Sequential(nn.Conv1d(4, 4, 1), nn.BatchNorm1d(4)) for name in ("stem", "left", "right", "head")}
     model = model_of(

@@ -32,7 +32,8 @@ needs_cpu_half = pytest.mark.skipif(TORCH < (2, 2), reason="eager has no float16
 DTYPES = [pytest.param(torch.float16, marks=needs_cpu_half), torch.float32, torch.float64]
 # The last release for Python 3.9. docs/limits.md lists its faults.
 needs_a_recent_torch = pytest.mark.skipif(TORCH < (2, 13), reason="fails with an error on torch 2.6")
-OLD_RUNTIME = onnxruntime.__version__.startswith("1.19.")
+RUNTIME = tuple(int(part) for part in onnxruntime.__version__.split(".")[:2])
+OLD_RUNTIME = RUNTIME < (1, 20)
 
 
 def available(route):
