@@ -79,6 +79,7 @@ class Assumption:
     cause: str
     way_out: str
     is_in_the_translation: bool = False  # so that the file is wrong beyond it, even if torch's graph is the same
+    keeps_a_one: bool = False  # whether it is made only because the example has a size of 1
 
 
 @dataclass(frozen=True)

@@ -73,8 +73,22 @@ class Runner(Generic[Captured]):
         except BaseException:
             self._states[0].restore()
             raise
-        self._remember(self.example)
         self._states[0].replace_stand_ins()
+        while larger := self._larger_example():
+            self.example = larger
+        self._remember(self.example)
+
+    def _larger_example(self) -> Path[Captured] | None:
+        """Where torch.export has taken an axis of 1 to be always 1, a size of 2 gives it a graph for every size."""
+        run = self.example.run
+        if not any(each.assumption.keeps_a_one for each in run.assumptions.values()):
+            return None
+        with self.restoring():
+            for sizes in self._axes.with_fewer_ones(run.plan.sizes):
+                self._states[0].restore()
+                with contextlib.suppress(Exception), unheard():
+                    return self._run_example(dataclasses.replace(run.plan, sizes=sizes))
+        return None
 
     def check_repeats(self, paths: Sequence[Path]) -> None:
         if not self._signs.of_state and not self._signs.of_seeding:

@@ -40,6 +40,7 @@ class Axes:
 
     def __init__(self, axes: Sequence[Axis], runs_on_stand_ins: bool) -> None:
         self._axes = axes
+        self._runs_on_stand_ins = runs_on_stand_ins
         self._shapes = {id(axis.tensor): axis.tensor.shape for axis in axes}  # a tracer would follow a later read
         self._affordable = _AFFORDABLE_ON_STAND_INS if runs_on_stand_ins else _AFFORDABLE
         self.example: Sizes = {axis.name: axis.size for axis in axes}
@@ -57,13 +58,19 @@ class Axes:
         answers = [wanted, *earlier]
         examples = self._among(self._candidates(wanted, earlier, current), answers)
         if examples:
-            return OtherSide(examples, is_reachable=True)
+            return OtherSide(self._best_first(examples), is_reachable=True)
         starts = self._first_candidates(wanted, earlier, current)
         mended = (self._mended(sizes, set(wanted.condition.axes), _formulas(answers)) for sizes in starts)
-        examples = self._among(mended, answers)
+        examples = self._among((itertools.islice(each, 1) for each in mended), answers)
         # Only a search of the condition's own axes is thorough enough to show that no size leads there.
         is_reachable = bool(starts) or not wanted.condition.is_formula
-        return OtherSide(examples, is_reachable or self._may_be_a_rare_equality(wanted, current))
+        return OtherSide(self._best_first(examples), is_reachable or self._may_be_a_rare_equality(wanted, current))
+
+    def _best_first(self, examples: list[Sizes]) -> list[Sizes]:
+        """torch.export may take an axis of 1 to be always 1, so a side for one token had better keep its batch."""
+        if not self._runs_on_stand_ins:
+            return examples
+        return sorted(examples, key=lambda sizes: list(sizes.values()).count(1))
 
     def _among(self, groups: Iterable[Iterator[Sizes]], answers: Sequence[Answer]) -> list[Sizes]:
         """The first few sizes that give all the answers, and on which the model can be run."""
@@ -111,6 +118,13 @@ class Axes:
         fitting = (each for each in smaller if self._is_allowed(each) and wanted.fits(each))
         examples = [*found.examples[:1], *itertools.islice(filter(_fitting_all(earlier), fitting), 1)]
         return OtherSide([each for at, each in enumerate(examples) if each not in examples[:at]], found.is_reachable)
+
+    def with_fewer_ones(self, current: Sizes) -> Iterator[Sizes]:
+        """First with 2 for every 1, then only for those in one position, since a single channel may have to stay."""
+        ones = [axis for axis in self._axes if current[axis.name] == 1 and axis.high > 1]
+        by_position = [[axis for axis in ones if axis.dim == dim] for dim in sorted({axis.dim for axis in ones})]
+        for group in filter(None, [ones, *by_position]):
+            yield {**current, **{axis.name: 2 for axis in group}}
 
     def pinned(self, answers: Sequence[Answer], current: Sizes) -> set[str]:
         """The axes that can have no other size than now."""

@@ -122,6 +122,21 @@ def test_a_side_that_torch_export_takes_only_at_a_size_of_one():
     assert_guarded(model, "dynamo", batches(5, 9, 1), *batches(3), line=2)
 
 
+@needs_size_one
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x @ y.transpose(1, 2)\nx = x * 2 + y * 2",
+        "x = x.transpose(0, 1).contiguous().transpose(0, 1) * 2 + x * y",
+        "x = F.scaled_dot_product_attention(x[:, None], y[:, None], y[:, None])[:, 0] + x",
+    ],
+)
+def test_dynamo_does_not_keep_the_examples_sizes_of_one(source):
+    require("dynamo")
+    model = model_with(f"{source}\nx = x.reshape(-1, 4)\nx = x * torch.arange(x.size(0))[:, None]", "x, y")
+    check(model, [(torch.randn(*sizes, 4), torch.randn(*sizes, 4)) for sizes in ((1, 1), (3, 1), (2, 5))], "dynamo")
+
+
 def test_an_argument_that_is_pinned_in_a_body():
     require("dynamo")
     source = "pool = lambda t: t.diagonal(t.size(0) // 4 - 2).sum()\nx = torch.cond(x.sum() > 0, pool, lambda t: -pool(t), (x,))"

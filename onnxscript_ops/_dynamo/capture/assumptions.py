@@ -30,7 +30,8 @@ class Finding:
     where: str
     cause: str
     way_out: str = STATIC
-    is_in_the_translation: bool = False  # as in `Assumption`
+    is_in_the_translation: bool = False  # this and the next are as in `Assumption`
+    keeps_a_one: bool = False
 
 
 _CAUSES = {
@@ -90,7 +91,10 @@ class Record:
                     widest = max(blamed, key=lambda each: len(breaking[each]))
                     cause, way_out = _CAUSES[miss]
                     way_out = f"{way_out}, or make that axis static"
-                    findings[widest] = Finding(widest, programs.where(node), cause, way_out, miss is Miss.RANK)
+                    # Translations, and the optimizer, compute with a rank or a size of 1 that torch declares.
+                    keeps_a_one = miss is Miss.SIZE and _pinned_number(widest) == 1
+                    is_declared = keeps_a_one or miss is Miss.RANK
+                    findings[widest] = Finding(widest, programs.where(node), cause, way_out, is_declared, keeps_a_one)
         return list(findings.values())
 
     def _breaking(self, expression: Expression) -> list[Values]:

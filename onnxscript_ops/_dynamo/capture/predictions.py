@@ -51,13 +51,28 @@ class Predictions:
 
 
 def _may_miss(node: torch.fx.Node) -> bool:
-    if not programs.is_operator(node) or _is_pointwise(node):
+    if not programs.is_operator(node):
         return False
+    if _is_pointwise(node):
+        return _loses_a_dynamic_size(node)
     # Without axes, ONNX's Squeeze finds them at run time too.
     if node.target in (torch.ops.aten.squeeze.default, torch.ops.aten.squeeze_copy.default) and _ends_pointwise(node):
         return False
     fakes = (each.meta.get("val") for each in node.all_input_nodes)
     return any(isinstance(fake, torch.Tensor) and any(map(aten.is_symbolic, fake.shape)) for fake in fakes)
+
+
+def _loses_a_dynamic_size(pointwise: torch.fx.Node) -> bool:
+    """Once torch has assumed that a dynamic size is 1, it broadcasts that to a plain 1."""
+    result = pointwise.meta.get("val")
+    operands = (each.meta.get("val") for each in pointwise.all_input_nodes)
+    if not isinstance(result, torch.Tensor):
+        return False
+    for operand in (each for each in operands if isinstance(each, torch.Tensor)):
+        for given, made in zip(reversed(operand.shape), reversed(result.shape)):
+            if aten.is_symbolic(given) and not aten.is_symbolic(made) and made == 1:
+                return True
+    return False
 
 
 def _is_pointwise(node: torch.fx.Node) -> bool:

@@ -381,7 +381,8 @@ class Watcher:
         for each in (*fixed, *self._numbers.assumed_by_torch, *record.mispredictions(), *record.findings_in_bodies()):
             if record.is_open(each.expression):
                 formula = SizeFormula(each.expression, self.axes, self.formulas)
-                self._run.assume(Assumption(formula, each.where, each.cause, each.way_out, each.is_in_the_translation))
+                message = each.where, each.cause, each.way_out
+                self._run.assume(Assumption(formula, *message, each.is_in_the_translation, each.keeps_a_one))
 
 
 def _stored_tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:
