@@ -460,8 +460,8 @@ def is_settled(truth: Any) -> bool:
     return not isinstance(truth, torch.SymBool) or not truth.node.expr.free_symbols
 
 
-def symbols_in(truth: torch.SymBool) -> set[Any]:
-    return set(truth.node.expr.free_symbols)
+def symbols_in(number: Any) -> set[Any]:
+    return set(number.node.expr.free_symbols)
 
 
 def example_truth(truth: Any) -> bool:

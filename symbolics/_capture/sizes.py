@@ -70,7 +70,7 @@ class Axes:
         """torch.export may take an axis of 1 to be always 1, so a side for one token had better keep its batch."""
         if not self._runs_on_stand_ins:
             return examples
-        return sorted(examples, key=lambda sizes: list(sizes.values()).count(1))
+        return sorted(examples, key=lambda sizes: (0 in sizes.values(), list(sizes.values()).count(1)))
 
     def _among(self, groups: Iterable[Iterator[Sizes]], answers: Sequence[Answer]) -> list[Sizes]:
         """The first few sizes that give all the answers, and on which the model can be run."""

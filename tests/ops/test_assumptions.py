@@ -11,6 +11,7 @@ from harness import (
     assert_close,
     check,
     eager,
+    export,
     export_as_is,
     export_warnings,
     model_of,
@@ -135,6 +136,21 @@ def test_dynamo_does_not_keep_the_examples_sizes_of_one(source):
     require("dynamo")
     model = model_with(f"{source}\nx = x.reshape(-1, 4)\nx = x * torch.arange(x.size(0))[:, None]", "x, y")
     check(model, [(torch.randn(*sizes, 4), torch.randn(*sizes, 4)) for sizes in ((1, 1), (3, 1), (2, 5))], "dynamo")
+
+
+@pytest.mark.smoke
+def test_dynamo_reads_the_size_of_a_slice_that_may_end_early():
+    """Older versions take the slice to reach its end, and then the file has a guard."""
+    require("dynamo")
+    model = model_with("x = x[: y.size(0)].sin()\nx = x.sum(0) / x.size(0)", "x, y")
+    example, shorter = [tuple(each for (each,) in batches(*sizes)) for sizes in ((7, 3), (4, 6))]
+    with export_warnings() as messages:
+        run = runner(export(model, [example, shorter], "dynamo"))
+    assert_close(run(*example), eager(model, example))
+    if messages:
+        assert_stops(run, shorter, model)
+    else:
+        assert_close(run(*shorter), eager(model, shorter))
 
 
 def test_an_argument_that_is_pinned_in_a_body():

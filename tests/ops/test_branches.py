@@ -135,6 +135,12 @@ def test_a_side_that_needs_another_axis_to_change_too(check_of_the_mask, exporte
     assert op_counts(check(model, inputs, exporter_route))["If"] == 1
 
 
+def test_a_side_for_one_row_that_changes_nothing_has_no_if():
+    require("dynamo")
+    model = model_with("several = x.size(0) > 1 and self.training\nx = x.view(x.size(0), -1) * (2 if several else 3)")
+    assert not op_counts(check(model, batches(3, 1, 2), "dynamo"))["If"]
+
+
 def test_a_fallback_that_would_drop_the_branch_is_refused():
     source = "if x.size(0) > 2:\n    x = x * 2\nif not torch.compiler.is_dynamo_compiling():\n    raise ValueError"
     with pytest.raises(Exception, match="fallback keeps only the example's side"):

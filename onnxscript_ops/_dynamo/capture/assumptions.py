@@ -7,7 +7,7 @@ break it, gives another rank, size or number of results than the program says.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import torch
@@ -69,8 +69,11 @@ class Record:
                 expression = private_torch.has_value(symbol, size.example)
                 yield Finding(expression, places.get(symbol, "the model"), FIXED_SIZE, is_in_the_translation=True)
 
-    def mispredictions(self) -> list[Finding]:
-        """torch also takes each size to be more than 1, without noting that."""
+    def mispredictions(self, read: Set[Expression] = frozenset()) -> list[Finding]:
+        """torch also takes each size to be more than 1, without noting that.
+
+        `read` are the symbols in the sizes that the model has read from tensors of its own making.
+        """
         predictions = Predictions(self._program)
         sizes = (size for size in predictions.sizes() if size.free_symbols <= self._example.keys())
         implied = [private_torch.is_not_one(size) for size in sizes]
@@ -91,9 +94,10 @@ class Record:
                     widest = max(blamed, key=lambda each: len(breaking[each]))
                     cause, way_out = _CAUSES[miss]
                     way_out = f"{way_out}, or make that axis static"
-                    # Translations, and the optimizer, compute with a rank or a size of 1 that torch declares.
+                    # The file computes with a declared rank, a declared 1, and torch's formula for a size that is read.
                     keeps_a_one = miss is Miss.SIZE and _pinned_number(widest) == 1
-                    is_declared = keeps_a_one or miss is Miss.RANK
+                    is_read = miss is Miss.SIZE and not read.isdisjoint(widest.free_symbols)
+                    is_declared = keeps_a_one or is_read or miss is Miss.RANK
                     findings[widest] = Finding(widest, programs.where(node), cause, way_out, is_declared, keeps_a_one)
         return list(findings.values())
 

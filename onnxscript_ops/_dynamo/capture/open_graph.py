@@ -31,6 +31,12 @@ class OpenGraph:
     def nodes(self) -> list[torch.fx.Node]:
         return list(self.tracer.graph.nodes)
 
+    def symbols_in_inner_sizes(self) -> set[private_torch.Expression]:
+        """Of the sizes that are read from tensors other than the inputs."""
+        reads = [node for node in self.nodes() if programs.name_of(node) == "aten::sym_size"]
+        sizes = [node.meta.get("val") for node in reads if node.all_input_nodes[0].op != "placeholder"]
+        return {symbol for size in filter(aten.is_symbolic, sizes) for symbol in private_torch.symbols_in(size)}
+
     def attribute(self, node: torch.fx.Node) -> object:
         return functools.reduce(getattr, str(node.target).split("."), self.tracer.root)
 

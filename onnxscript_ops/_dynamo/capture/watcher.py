@@ -77,6 +77,7 @@ class Watcher:
         self._start_a_call()
         self.form: Hashable = None
         self.identity: Hashable = None
+        self._read_symbols: set[private_torch.Expression] = set()
 
     def _start_a_call(self) -> None:
         self.kept = []
@@ -160,6 +161,7 @@ class Watcher:
             leaves, nesting = private_torch.flat_results(results)
             self.form = nesting, tuple(each.dtype if isinstance(each, torch.Tensor) else None for each in leaves)
             self.identity = tuple(map(self._identity_of, leaves))
+            self._read_symbols = self.graph.symbols_in_inner_sizes()
         if self._depth == 1:
             self._finish_loops(results)
         self._depth -= 1
@@ -378,7 +380,8 @@ class Watcher:
             return
         record = Record(program)
         fixed = record.fixed_sizes(self._numbers.fixed_at)
-        for each in (*fixed, *self._numbers.assumed_by_torch, *record.mispredictions(), *record.findings_in_bodies()):
+        mispredicted = record.mispredictions(self._read_symbols)
+        for each in (*fixed, *self._numbers.assumed_by_torch, *mispredicted, *record.findings_in_bodies()):
             if record.is_open(each.expression):
                 formula = SizeFormula(each.expression, self.axes, self.formulas)
                 message = each.where, each.cause, each.way_out
