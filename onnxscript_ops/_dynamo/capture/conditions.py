@@ -163,7 +163,7 @@ def marker() -> Callable[[torch.Tensor, int], torch.Tensor]:
     library.define("condition(Tensor condition, int number) -> Tensor")
     library.impl("condition", lambda condition, number: condition.clone(), "CompositeExplicitAutograd")
     overload = torch.ops.symbolics.condition.default
-    overload.library = library  # whose end would be the operator's
+    vars(overload)["library"] = library  # whose end would be the operator's
     torch.fx.node.has_side_effect(overload)
     return overload
 

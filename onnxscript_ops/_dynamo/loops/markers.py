@@ -48,7 +48,7 @@ def operator() -> Callable[..., torch.Tensor]:
     library.define("loop_value(Tensor x, str role, int loop, int slot, SymInt? count, int? open_axis) -> Tensor")
     torch.library.register_fake("symbolics::loop_value", _stand_in, lib=library)
     overload = torch.ops.symbolics.loop_value.default
-    overload.library = library  # whose end would be the operator's
+    vars(overload)["library"] = library  # whose end would be the operator's
     torch.fx.node.has_side_effect(overload)
     return overload
 
