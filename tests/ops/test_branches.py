@@ -124,7 +124,6 @@ def test_a_branch_on_a_small_size(name, exporter_route):
     check(model_with(source), inputs, exporter_route)
 
 
-@pytest.mark.skipif(TORCH < (2, 9), reason="an older exporter has other fallbacks")
 @pytest.mark.parametrize("check_of_the_mask", ["mask.size(0) == total", "total <= mask.size(0) <= total"])
 def test_a_side_that_needs_another_axis_to_change_too(check_of_the_mask, exporter_route):
     if exporter_route == "dynamo" and TORCH < (2, 9):
@@ -141,6 +140,7 @@ def test_a_side_for_one_row_that_changes_nothing_has_no_if():
     assert not op_counts(check(model, batches(3, 1, 2), "dynamo"))["If"]
 
 
+@pytest.mark.skipif(TORCH < (2, 9), reason="an older exporter has other fallbacks")
 def test_a_fallback_that_would_drop_the_branch_is_refused():
     source = "if x.size(0) > 2:\n    x = x * 2\nif not torch.compiler.is_dynamo_compiling():\n    raise ValueError"
     with pytest.raises(Exception, match="fallback keeps only the example's side"):
