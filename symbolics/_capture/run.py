@@ -218,13 +218,13 @@ class Run:
 
     def ask(self, condition: Condition) -> bool:
         """Answer a truth value that Python wants: by the plan while that lasts, and then as the example would."""
-        if not self.has_followed_the_plan:
-            self._skip_unasked(until=_stack())
+        stack = _stack()
+        self._skip_unasked(until=stack)
         number = len(self.questions)
         if self.has_followed_the_plan:
-            question = self._new(condition)
+            question = self._new(condition, stack)
         else:
-            question = self._planned(condition, number)
+            question = self._planned(condition, number, stack)
         self.questions.append(question)
         if question.is_open:
             condition.keep(number)
@@ -243,9 +243,9 @@ class Run:
             if question.is_open:
                 self._size_answers.append(Answer(question.on_sizes, question.answer))
 
-    def _planned(self, condition: Condition, number: int) -> Question:
+    def _planned(self, condition: Condition, number: int, stack: Stack) -> Question:
         question = self.plan.questions[number]
-        if question.stack.lines != _stack().lines:
+        if question.stack.lines != stack.lines:
             self.has_strayed = True
             raise Abandoned("the model takes another way there each time that it runs")
         if question.is_open:
@@ -261,12 +261,11 @@ class Run:
                 self._size_answers.append(Answer(kind, answer))
         self._unread.clear()
 
-    def _new(self, condition: Condition) -> Question:
+    def _new(self, condition: Condition, stack: Stack) -> Question:
         """A question beyond the plan. It is open if its answer can vary, and does not follow from earlier ones."""
         if self._example and len(self.questions) > len(self._example.questions) + _MOST_EXTRA_QUESTIONS:
             raise Abandoned("a loop on that side does not end for the example")
         self._read_planned()
-        stack = _stack()
         kind = condition.read()
         if kind is not None and kind.identity in self._answers:
             if isinstance(kind, OnData):

@@ -121,9 +121,10 @@ class Axes:
 
     def with_fewer_ones(self, current: Sizes) -> Iterator[Sizes]:
         """First with 2 for every 1, then only for those in one position, since a single channel may have to stay."""
-        ones = [axis for axis in self._axes if current[axis.name] == 1 and axis.high > 1]
-        by_position = [[axis for axis in ones if axis.dim == dim] for dim in sorted({axis.dim for axis in ones})]
-        for group in filter(None, [ones, *by_position]):
+        ones = tuple(axis for axis in self._axes if current[axis.name] == 1 and axis.high > 1)
+        positions = sorted({axis.dim for axis in ones})
+        by_position = [tuple(axis for axis in ones if axis.dim == dim) for dim in positions]
+        for group in filter(None, dict.fromkeys([ones, *by_position])):
             yield {**current, **{axis.name: 2 for axis in group}}
 
     def pinned(self, answers: Sequence[Answer], current: Sizes) -> set[str]:

@@ -120,10 +120,11 @@ class Numbers:
     def _note_a_pin(self, number: Any) -> None:
         (symbol,) = number.expr.free_symbols
         axis = self._watched.axes.get(symbol.name)
-        self.fixed_at.setdefault(symbol, callers.where())
+        where = callers.where()
+        self.fixed_at.setdefault(symbol, where)
         if axis and self._run.is_example:
             is_a_loop = callers.is_in_a_loop_over_a_tensor()
-            self._habits.pins.append(Pin(callers.where(), axis.tensor, axis.dim, is_a_loop))
+            self._habits.pins.append(Pin(where, axis.tensor, axis.dim, is_a_loop))
 
     def _of_data(self, number: Any) -> _Plain | None:
         """None where it is not to be had."""
