@@ -119,6 +119,25 @@ def _bilinear(multiply: Function) -> Function:
     return lambda input, other: product(multiply, [input, other])
 
 
+def _layer(
+    apply: Function, input: Operand, weight: Operand, bias: Operand | None = None, *args: Any, **kwargs: Any
+) -> Pair:
+    """`linear` or a convolution. The bias of the second is for the axis before those of the window."""
+    result = product(lambda x, w: apply(x, w, None, *args, **kwargs), [input, weight])
+    if not isinstance(bias, (Pair, Tensor)):
+        return result
+    window_axes = in_real_terms(weight).dim() - 2
+    aligned = as_pair(bias).each(lambda part: part.reshape(-1, *[1] * window_axes))
+    return _sum(operator.add, result, aligned)
+
+
+def _as_tensor(data: Pair | Tensor, dtype: torch.dtype | None = None, device: torch.device | None = None) -> Operand:
+    if not isinstance(data, (Pair, Tensor)):
+        raise NotImplementedError
+    return _to(data, dtype=dtype, device=device)
+
+
+_LAYERS = "linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d".split()
 RULES: dict[str, Function] = {
     **TRANSFORMS,
     "complex": of_parts,
@@ -136,6 +155,7 @@ RULES: dict[str, Function] = {
     "mul": _bilinear(operator.mul),
     **{name: _bilinear(getattr(torch, name)) for name in ("matmul", "mm", "bmm", "outer")},
     "einsum": _einsum,
+    **{name: functools.partial(_layer, getattr(torch.nn.functional, name)) for name in _LAYERS},
     **dict.fromkeys(("div", "true_divide"), _quotient),
     "__rdiv__": lambda input, other: _quotient(other, input),
     "reciprocal": reciprocal,
@@ -151,6 +171,7 @@ RULES: dict[str, Function] = {
     "__setitem__": _set_item,
     "copy": lambda input, src: as_pair(src),
     **dict.fromkeys(("to", "type", "type_as"), _to),
+    "as_tensor": _as_tensor,
     "cfloat": lambda input: _to(input, torch.complex64),
     "cdouble": lambda input: _to(input, torch.complex128),
     **dict.fromkeys(("view_as", "reshape_as"), functools.partial(_like, torch.reshape)),

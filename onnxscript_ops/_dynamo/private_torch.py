@@ -8,6 +8,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import importlib
+import math
+import operator
 import os
 import sys
 import traceback
@@ -516,10 +518,41 @@ def _remembering_evaluator(expression: Expression, symbols: tuple[Expression, ..
         values = dict(zip(symbols, numbers))
         try:
             return interpret(analysis, values, expression)
-        except (AttributeError, NotImplementedError):  # torch's interpreter lacks a function of torch's own
+        except (AssertionError, AttributeError, NotImplementedError):  # the interpreter lacks one of torch's functions
             return expression.subs(values)
 
     return value_at
+
+
+def complete_the_interpreter() -> Callable[[], None]:
+    """It evaluates sizes and writes a program's assertions, but fails on `/`, `int` and `round`. Returns the undo."""
+    analysis = importlib.import_module("torch.utils._sympy.reference").PythonReferenceAnalysis
+    functions = {"int_truediv": operator.truediv, "trunc_to_int": _truncated, "round_to_int": _rounded}
+    own = {name: each for name, each in vars(analysis).items() if name in functions}
+    for name, function in functions.items():
+        setattr(analysis, name, staticmethod(function))
+
+    def undo() -> None:
+        for name in functions:
+            delattr(analysis, name)
+        for name, original in own.items():
+            setattr(analysis, name, original)
+
+    return undo
+
+
+def _truncated(number: Any, dtype: torch.dtype) -> Any:
+    return _applied(math.trunc, number)
+
+
+def _rounded(number: Any, dtype: torch.dtype) -> Any:
+    return _applied(round, number)
+
+
+def _applied(function: Callable[[Any], Any], number: Any) -> Any:
+    if isinstance(number, torch.fx.Proxy):
+        return number.tracer.create_proxy("call_function", function, (number,), {})
+    return function(number)
 
 
 def symbol_of(number: Any) -> Any:

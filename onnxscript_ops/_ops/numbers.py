@@ -25,4 +25,5 @@ def rounded(b: Builder, a: Value, b_: int | None) -> Value:
     """ONNX rounds a half to the even side, as Python does."""
     if b_ is not None:
         raise b.refuse("it rounds a size to some digits", "Multiply it by a power of ten first")
-    return b.op("Cast", b.op("Round", as_float(b, a)), to=torch.int64)
+    number = a if a.dtype == torch.float64 else as_float(b, a)
+    return b.op("Cast", b.op("Round", number), to=torch.int64)

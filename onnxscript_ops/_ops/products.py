@@ -1,20 +1,41 @@
-"""Matrix products that add to a tensor, which with beta=0 is often uninitialized."""
+"""Matrix products that add to a tensor."""
 
 from __future__ import annotations
 
 from .._core.builder import Builder, work_dtype
-from .._core.registry import lowers
+from .._core.registry import TORCHSCRIPT, lowers
 from .._core.value import Operand, Value
 
 
 def _fault(b: Builder, beta: Operand) -> str | None:
+    """The tensor is then often uninitialized."""
     return "stock multiplies by a beta of 0, which keeps NaN" if beta == 0 else None
 
 
 @lowers("baddbmm", fault=_fault)
 def baddbmm(b: Builder, self: Value, batch1: Value, batch2: Value, beta: Operand, alpha: Operand) -> Value:
-    dtype = batch1.dtype or work_dtype(None)
-    product = b.op("MatMul", batch1, batch2) * b.cast_operand(alpha, dtype)
+    return _added_product(b, self, batch1, batch2, beta, alpha)
+
+
+def _broadcast_fault(b: Builder, self: Value, mat1: Value, mat2: Value) -> str | None:
+    """The exporter makes one Gemm of `x + torch.mm(h, w)`, also where `h` is one row that serves a whole batch."""
+    if self.shape is None or mat1.shape is None or mat2.shape is None:
+        return None
+    product_sizes = mat1.shape[0], mat2.shape[-1]
+    for own, products in zip(reversed(self.shape), reversed(product_sizes)):
+        if products == 1 and own != 1:
+            return "stock's Gemm cannot broadcast its product"
+    return None
+
+
+@lowers("addmm", fault=_broadcast_fault, only=TORCHSCRIPT)
+def addmm(b: Builder, self: Value, mat1: Value, mat2: Value, beta: Operand, alpha: Operand) -> Value:
+    return _added_product(b, self, mat1, mat2, beta, alpha)
+
+
+def _added_product(b: Builder, self: Value, left: Value, right: Value, beta: Operand, alpha: Operand) -> Value:
+    dtype = left.dtype or work_dtype(None)
+    product = b.op("MatMul", left, right) * b.cast_operand(alpha, dtype)
     if beta == 0:
         return product
     return product + self * b.cast_operand(beta, dtype)

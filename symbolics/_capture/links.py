@@ -8,7 +8,7 @@ import math
 import operator
 import sys
 import traceback
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from types import FrameType, SimpleNamespace
 from typing import Any
 
@@ -17,9 +17,12 @@ import torch
 
 from onnxscript_ops._interface import StandIn, is_ours, is_the_users, iterables
 
+from . import conversions
+
 _DISPATCHERS = (
     "__len__",
     "__index__",
+    "__int__",
     "__float__",
     "int_",
     "handle_torch_function",
@@ -38,12 +41,16 @@ class Links:
         self.are_allowed = True
         self.are_used = False
         self._undo = contextlib.ExitStack()
+        self._converting: dict[int, dict[str, object]] = {}  # the modules in which `int` or `float` has lost a number
 
     def link_builtins(self, wanted: Sequence[str]) -> None:
         """In the module whose code is asking about a tensor."""
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
         asker = next(frame for frame in frames if not is_ours(frame.f_code.co_filename) and not _dispatches(frame))
         namespace = asker.f_globals
+        has_pythons_conversions = namespace.keys().isdisjoint(conversions.STAND_INS)
+        if "int" in wanted and has_pythons_conversions and is_the_users(asker.f_code.co_filename):
+            self._converting[id(namespace)] = namespace
         links = {name: _LINKED[name] for name in wanted if name in _LINKED and name not in namespace}
         if "math" in wanted:
             links.update(_math_in(asker))
@@ -57,6 +64,19 @@ class Links:
             namespace[name] = linked
         self.are_used = True
         raise Restart
+
+    @property
+    def can_link_conversions(self) -> bool:
+        return self.are_allowed and bool(self._converting)
+
+    def link_conversions(self) -> Callable[[], None]:
+        """Those go in only after a whole run, with which the next can be compared. Gives what takes them out again."""
+        undo = self._undo.enter_context(contextlib.ExitStack())
+        for namespace in self._converting.values():
+            namespace.update(conversions.STAND_INS)
+            for name in conversions.STAND_INS:
+                undo.callback(namespace.pop, name)
+        return undo.close
 
     def undo(self) -> None:
         self._undo.close()
@@ -123,7 +143,9 @@ def _math_function(name: str, number: Any, *others: Any) -> object:
     if isinstance(number, torch.Tensor) and torch.jit.is_tracing():
         number = number.item()
     plain = getattr(math, name)
-    if type(number).__name__ in ("SymInt", "SymFloat") and not others and name != "sqrt":  # which torch.export follows
+    if conversions.is_symbolic(number) and not others:
+        if name == "sqrt":
+            return torch.sym_sqrt(number)
         return getattr(torch, name)(torch.scalar_tensor(number, dtype=torch.float64)).item()
     if others or not issubclass(type(number), StandIn):
         return plain(number, *others)

@@ -13,7 +13,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 
 import torch
 
-from .run import Change
+from .run import Change, LostNumber
 from .runner import Runner
 from .stack import Stack
 from .tree import Gap, Guard, Path
@@ -22,7 +22,7 @@ _MOST_LITERALS = 8
 _LARGE = (2**12, 2**20)  # in this order, since the number may count the rounds of a loop
 _CAUSE = "a number that changes with the input leaves the graph as a plain Python value"
 _FOR_SIZES = (
-    "Use the size itself (n // 2 for int(n / 2), torch.full((), n).atan() for math.atan(n), torch.empty for a legacy "
+    "Use the size itself (torch.full((), n).atan() for math.atan(n), n // 2 for int(n / 2), torch.empty for a legacy "
     "constructor), or make that axis static"
 )
 _FOR_DATA = "Keep it a tensor (t.long() for int(t)), or loop over every case and choose with `if` or torch.where"
@@ -59,10 +59,17 @@ def _guard_path(path: Path, runner: Runner) -> bool:
         mattering = []
     for stack in mattering or stacks:
         for key in (key for key, each in lost.items() if each.stack.lines == stack.lines):
-            way_out = _FOR_DATA if lost[key].is_from_data else _FOR_SIZES
-            gap = Gap(_CAUSE, way_out, is_about_a_number=True)
-            path.guards.append(Guard(key, stack.where, True, gap))
+            path.guards.append(Guard(key, stack.where, True, _gap_for(lost[key])))
     return True
+
+
+def _gap_for(lost: LostNumber) -> Gap:
+    if not lost.looped_axes:
+        way_out = _FOR_DATA if lost.is_from_data else _FOR_SIZES
+        return Gap(_CAUSE, way_out, is_about_a_number=True)
+    axes = ", ".join(sorted(lost.looped_axes))
+    cause = f"the count of a Python loop changes with a dynamic axis ({axes})"
+    return Gap(cause, "Use dynamo=True, which can write an ONNX Loop, or make that axis static", is_about_a_number=True)
 
 
 def _matter(path: Path, stacks: Collection[Stack], runner: Runner) -> bool:

@@ -8,14 +8,17 @@ A file keeps nothing from one run to the next, and draws afresh on each. So the 
 
 If `other` draws from a generator in the same state as `first`, the model seeds itself. If `again` differs from `first`,
 it keeps state. Writing the same values again does not show, and nor does a table that is filled on first use.
+A model that takes Python's random numbers is also called with the lowest and the highest of those.
 """
 
 from __future__ import annotations
 
 import contextlib
+import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from onnxscript_ops._interface import (
@@ -37,6 +40,8 @@ from .stack import current_stack
 from .state import State
 
 _NAMES_SHOWN = 3
+_TWISTER_WORDS = 624
+_EXTREME_WORDS = 1, 0x12DD9BB3  # for which `random.random()` gives 0.001, and nearly 1
 _ROUNDING = 1e-5  # of the largest element. Normalizing a weight once more may change its last bits.
 
 
@@ -67,6 +72,14 @@ class Repeats:
         with unheard(), torch.no_grad():
             return not _Eager(self._states, State(())).runs(call)
 
+    def results(self) -> list[torch.Tensor] | None:
+        """Of an eager call on the example, from the model's first state. None if it fails."""
+        self._states[0].restore()
+        eager = _Eager(self._states, State(self._subject.arguments))
+        call = self._subject.call_on(lambda tensor: tensor.detach().clone())
+        with unheard(), torch.no_grad():
+            return eager.results if eager.runs(call) else None
+
     def _refusal(self, eager: _Eager, input_for: Change) -> str:
         """Why the model cannot be exported, if it repeats its noise or remembers an earlier call. Otherwise empty."""
         call = self._first_that_runs(eager, input_for, (like_an_image, torch.clone))
@@ -80,10 +93,20 @@ class Repeats:
         repeated = [where for state, where in eager.draws.items() if state in first_draws]
         if repeated:
             return seeding_refusal(repeated[0])
-        eager.rewind()
-        if not self._signs.of_state or (eager.runs(call()) and are_close(first, eager.results)):
+        if not self._signs.of_state:
             return ""
-        return self._describe_state(eager, call)
+        eager.rewind()
+        generators_before = pythons_generators()
+        if not (eager.runs(call()) and are_close(first, eager.results)):
+            return self._describe_state(eager, call)
+        if generators_before == pythons_generators():
+            return ""
+        for word in _EXTREME_WORDS:  # `if random.random() < p` may have gone the same way by chance
+            eager.rewind()
+            _fill_pythons_generators(word)
+            if eager.runs(call()) and not are_close(first, eager.results):
+                return self._pythons_numbers_refusal()
+        return ""
 
     def _first_that_runs(
         self, eager: _Eager, input_for: Change, refills: Iterable[Change]
@@ -107,10 +130,7 @@ class Repeats:
         eager.runs(call())
         changes = snapshot.changes()
         if not changes and generators_before != pythons_generators():
-            return (
-                f"{type(self._subject.model).__name__} cannot be exported: its result hangs on Python's or NumPy's "
-                "random numbers, of which a file would hold only the example's. Draw with torch.rand or its like."
-            )
+            return self._pythons_numbers_refusal()
         self._states[0].restore()
         if changes:
             where = snapshot.line_that_changes(changes[0].path, lambda: eager.runs(call()))
@@ -120,6 +140,20 @@ class Repeats:
         if len(changes) > _NAMES_SHOWN:
             names.append("more")
         return state_refusal(", ".join(names) or "its own state", where or type(self._subject.model).__name__)
+
+    def _pythons_numbers_refusal(self) -> str:
+        return (
+            f"{type(self._subject.model).__name__} cannot be exported: its result hangs on Python's or NumPy's "
+            "random numbers, of which a file would hold only the example's. Draw with torch.rand or its like."
+        )
+
+
+def _fill_pythons_generators(word: int) -> None:
+    """Both are Mersenne Twisters, whose next few hundred numbers are then all the same."""
+    words = (word,) * _TWISTER_WORDS
+    position = 0
+    random.setstate((random.Random.VERSION, (*words, position), None))
+    np.random.set_state(("MT19937", np.array(words, np.uint32), position, 0, 0.0))  # with no normal in store
 
 
 def results_of_a_rehearsal(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -62,6 +62,7 @@ def answers_by_place(questions: Iterable[Question]) -> dict[Stack, list[bool]]:
 class LostNumber:
     stack: Stack
     is_from_data: bool
+    looped_axes: Collection[str] = ()  # if it is a size that counts the rounds of a `for` in a trace
 
 
 @dataclass(frozen=True)
@@ -179,7 +180,11 @@ class Run:
 
         def keep(condition: Condition) -> None:
             key = self._new_key()
-            self.lost_numbers[key] = LostNumber(stack, is_from_data)
+            kind = None
+            if torch.jit.is_tracing() and stack.is_before_a_for:
+                kind = condition.read()
+            looped_axes = kind.axes if isinstance(kind, OnSizes) else ()
+            self.lost_numbers[key] = LostNumber(stack, is_from_data, looped_axes)
             condition.keep(key)
 
         return taken, keep
@@ -206,6 +211,10 @@ class Run:
         key = self._new_key()
         self.assumptions[key] = assumed
         assumption.condition.keep(key)
+
+    def kept_ones(self) -> list[Assumed]:
+        """The assumptions that are made only because some size is 1 in this run."""
+        return [each for each in self.assumptions.values() if each.assumption.keeps_a_one]
 
     def note_unknown_number(self) -> None:
         self.has_an_unknown_number |= self.has_followed_the_plan

@@ -24,7 +24,7 @@ from onnxscript_ops._interface import (
 from .links import Links
 from .quiet import unheard
 from .rehearsal import Rehearsal
-from .repeats import Repeats
+from .repeats import Repeats, are_close
 from .run import Abandoned, Plan, Question, Run, answers_by_place
 from .signs import Signs
 from .sizes import Axes
@@ -74,20 +74,50 @@ class Runner(Generic[Captured]):
             self._states[0].restore()
             raise
         self._states[0].replace_stand_ins()
+        self.example = self._with_conversions_linked() or self.example
         while larger := self._larger_example():
             self.example = larger
         self._remember(self.example)
 
+    def _with_conversions_linked(self) -> Path[Captured] | None:
+        """The example with our `int` and `float`, if it then loses fewer numbers and still gives the same results."""
+        if not self._links.can_link_conversions:
+            return None
+        with self.restoring():
+            expected = self._repeats.results()
+            unlink = self._links.link_conversions()
+            results = self._repeats.results()
+            if expected is not None and results is not None and are_close(expected, results):
+                run = Run(self.example.run.plan, self._axes, self._states, self._links, self._signs)
+                self._states[0].restore()
+                with contextlib.suppress(Exception), unheard():
+                    linked = Path(run, run.call(self._capture))
+                    if len(run.lost_numbers) < len(self.example.run.lost_numbers):
+                        return linked
+        unlink()
+        return None
+
     def _larger_example(self) -> Path[Captured] | None:
-        """Where torch.export has taken an axis of 1 to be always 1, a size of 2 gives it a graph for every size."""
+        """Where torch.export has taken a size of 1 to be always 1, a larger one gives it a graph for every size."""
         run = self.example.run
-        if not any(each.assumption.keeps_a_one for each in run.assumptions.values()):
+        kept_ones = run.kept_ones()
+        if not kept_ones:
             return None
         with self.restoring():
             for sizes in self._axes.with_fewer_ones(run.plan.sizes):
-                self._states[0].restore()
-                with contextlib.suppress(Exception), unheard():
-                    return self._run_example(dataclasses.replace(run.plan, sizes=sizes))
+                if larger := self._example_at(sizes):
+                    return larger
+            # The size is a computed one, such as the number of chunks of a short input.
+            for sizes in kept_ones[0].other_sizes:
+                larger = self._example_at(sizes)
+                if larger and len(larger.run.kept_ones()) < len(kept_ones):
+                    return larger
+        return None
+
+    def _example_at(self, sizes: Sizes) -> Path[Captured] | None:
+        self._states[0].restore()
+        with contextlib.suppress(Exception), unheard():
+            return self._run_example(dataclasses.replace(self.example.run.plan, sizes=sizes))
         return None
 
     def check_repeats(self, paths: Sequence[Path]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import opcode
 import sys
 import traceback
@@ -37,6 +38,14 @@ class Stack:
     def line(self) -> Line:
         """The user's innermost, unless the model is all torch's."""
         return (self.users_lines or self.lines)[0]
+
+    @property
+    def is_before_a_for(self) -> bool:
+        """As in the `range` of `for step in range(n)`. This only picks the words of a message."""
+        code, _ = self.line
+        later = (each for each in dis.get_instructions(code) if each.offset > self.instruction)
+        following = next((each for each in later if each.opname != "CALL"), None)
+        return following is not None and following.opname == "GET_ITER"
 
     @property
     def where(self) -> str:

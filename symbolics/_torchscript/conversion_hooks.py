@@ -79,6 +79,10 @@ class ConversionHooks:
             self._conversion = self._capture.traced_inputs = None
             conversion.announce()
         attempt.muting.close()
+        # The exporter cannot inline a Function that calls a script, and would fail on it when it writes the file.
+        may_inline = conversion.is_traced and attempt is self._current.attempt and attempt.export.is_standard_onnx
+        if may_inline and attempt.fallbacks.inline_the_last_function(converted):
+            raise NeedsFormulas
         _remove_dead_loops(converted)
         _note_for_finish(converted, conversion, attempt)
         return converted

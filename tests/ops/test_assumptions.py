@@ -33,7 +33,7 @@ GUARDED = {
     "chunks": ("x = torch.cat([each * at for at, each in enumerate(x.chunk(3))])", 16, 4),
     "sections": ("x = torch.cat(x.tensor_split(x.size(0) // 4)[::-1])", 8, 12),
     "rounded": ("x = x * sum(range(math.ceil(x.size(0) / 4)))", 5, 9),
-    "truncated": ("x = x * int(x.size(0) / 4)", 11, 12),
+    "counted": ("x = x * len([0] * (x.size(0) // 4))", 11, 12),
     "layer": ("x = self.layers[x.size(0) % 2](x)", 4, 7),
 }
 
@@ -67,7 +67,7 @@ def test_a_file_runs_as_far_as_it_is_right(name, exporter_route):
         "x = torch.stack([self.a(row) for row in x])",
         "x = F.layer_norm(x, [4], eps=x.size(0) / 4)",
         "x = torch.FloatTensor(x.size(0), 8).fill_(1.0)",
-        "x = x * int(x.size(0))",
+        "x = x * math.atan(x.size(0))",
     ],
 )
 def test_a_trace_that_holds_one_size(source):
@@ -77,7 +77,9 @@ def test_a_trace_that_holds_one_size(source):
 @pytest.mark.smoke
 def test_an_argument_that_torch_export_pins():
     require("dynamo")
-    assert_guarded(model_with("x = x.diagonal(x.size(0) // 4 - 1)"), "dynamo", batches(8, 11), *batches(12))
+    assert_guarded(
+        model_with("x = torch.ops.aten.diagonal(x, x.size(0) // 4 - 1)"), "dynamo", batches(8, 11), *batches(12)
+    )
 
 
 def auto_batch(model, example):
@@ -155,7 +157,7 @@ def test_dynamo_reads_the_size_of_a_slice_that_may_end_early():
 
 def test_an_argument_that_is_pinned_in_a_body():
     require("dynamo")
-    source = "pool = lambda t: t.diagonal(t.size(0) // 4 - 2).sum()\nx = torch.cond(x.sum() > 0, pool, lambda t: -pool(t), (x,))"
+    source = "pool = lambda t: t.diag_embed(t.size(0) // 4 - 2).cos().sum()\nx = torch.cond(x.sum() > 0, pool, lambda t: -pool(t), (x,))"
     model, inputs = model_with(source), batches(12, 18)
     run = runner(guarded(model, inputs, "dynamo")[0])
     assert_close(run(*inputs[0]), eager(model, inputs[0]))
@@ -260,7 +262,7 @@ def unwatched(model, inputs, way):
     [
         GUARDED["last_piece"],
         GUARDED["layer"],
-        ("x = x.diagonal(x.size(0) // 4 - 1)", 11, 12),
+        ("x = torch.ops.aten.diagonal(x, x.size(0) // 4 - 1)", 11, 12),
         ("x = x * 2 if x.size(0) < 10 else x", 9, 10),
         ("x = x.squeeze(0)", 16, 1),
     ],
@@ -331,7 +333,7 @@ def test_torchs_own_errors_name_the_users_line():
 def test_a_size_times_a_float_is_rounded_as_python_rounds_it():
     """In float32, 0.7 * 90 is 63 and 0.1 * 3 * 10 is 3."""
     check("x * math.floor(0.7 * x.size(0)) + math.ceil(0.1 * 3 * x.size(0))", batches(4, 90, 10), "trace")
-    assert_guarded(model_with("x = x * int(0.7 * x.size(0))"), "trace", batches(90, 89), *batches(91))
+    check("x * int(0.7 * x.size(0))", batches(4, 90, 10), "trace")
 
 
 @pytest.mark.parametrize("sizes", [(5, 1), (1, 5)], ids=str)

@@ -120,10 +120,10 @@ def test_the_guard_speaks_before_the_examples_path_fails(exporter_route):
 
 
 LOST_NUMBERS = [
-    "self.kept.copy_(x[0, :2]); x = x + int(self.kept[0])",
+    "self.kept.copy_(x[0, :2]); x = x + self.kept[0].long().tolist()",
     "x = x / math.pow(x.size(0), 0.5)",
     "x = sum(x[i] for i in range(len(x)))",
-    "x = x * 2 if int(x.min()) == -1 or float(x.min()) < -0.5 else x",
+    "x = x * 2 if x.min().long().tolist() == -1 or x.min().tolist() < -0.5 else x",
     "x = x * x[0].sign().tolist()[0]",
     "x = {'0': self.a, '1': self.b}[str((x.mean() > 0).long().item())](x)",
 ]
@@ -149,7 +149,7 @@ def test_a_loop_over_chunks_keeps_running_at_the_sizes_that_it_serves(exporter_r
 
 
 def test_a_number_is_guarded_only_on_the_path_that_uses_it():
-    model = model_with("peak = float(x.max())\nif x.mean() < 0:\n    x = x * peak")
+    model = model_with("peak = x.max().tolist()\nif x.mean() < 0:\n    x = x * peak")
     inputs = levels(1, 2, -1)
     run = runner(guarded(model, inputs, "trace")[0])
     assert_close(run(*inputs[1]), eager(model, inputs[1]))
@@ -224,7 +224,7 @@ def test_a_branch_inside_an_autograd_function_is_kept():
 
 
 def test_a_number_that_leaves_the_graph_inside_an_autograd_function_gets_a_guard():
-    model = model_of("self.custom.apply(x) + 1", custom=function_of(lambda x: x * float(x.max())))
+    model = model_of("self.custom.apply(x) + 1", custom=function_of(lambda x: x * x.max().tolist()))
     with export_warnings() as messages:
         run = runner(export(model, [(torch.ones(3),)], "trace"))
     assert len(messages) == 1

@@ -6,6 +6,7 @@ import torch
 from harness import (
     TORCH,
     assert_close,
+    available,
     check,
     eager,
     export,
@@ -212,3 +213,50 @@ def test_a_traced_gradient_that_holds_no_size_needs_no_guard():
             return x + torch.autograd.grad((w * w).sum(), w)[0]
     """
     check(source, tensors((3, 4), (5, 4)), "trace")
+
+
+def test_a_weight_that_is_replaced_through_data_is_followed(exporter_route):
+    source = "self.fused.weight.data = self.first.weight @ self.second.weight\nreturn self.fused(x)"
+    layers = {name: nn.Linear(4, 4) for name in ("first", "second", "fused")}
+    check(model_of(source, **layers), tensors(*ROWS), exporter_route)
+
+
+def test_a_stored_tensor_as_a_result(exporter_route):
+    model = model_of("x + 1, self.zero, self.ones", ones=torch.ones(2))
+    model.register_buffer("zero", torch.tensor(0.0), persistent=False)
+    check(model, tensors(*ROWS), exporter_route)
+
+
+def test_one_row_of_state_serves_a_whole_batch():
+    model = model_of("x + torch.mm(self.state * x.mean(), self.weight)", state=torch.randn(1, 4), weight=torch.eye(4))
+    assert "addmm" in fixed_operators(model, tensors(*ROWS), "trace")
+
+
+@pytest.mark.skipif(not available("script"), reason="this torch has no scripts")
+def test_a_function_whose_forward_calls_a_script():
+    @torch.jit.script
+    def script(x):
+        return x * x.exp().log1p().tanh()
+
+    class Mish(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return script(x)
+
+    check(model_of("self.mish(self.mish(x) + 1)", mish=Mish.apply), tensors(*ROWS), "trace")
+
+
+@needs_a_recent_torch
+def test_a_computed_size_of_one_is_broadcast():
+    model = model_of("x + self.table[max(0, 1 - x.size(0)) :]", table=torch.randn(1, 4))
+    check(model, tensors(*ROWS), "dynamo")
+
+
+@needs_a_recent_torch
+def test_an_example_of_one_chunk_serves_more():
+    source = """
+        chunks = F.pad(x, [0, 8 - x.size(1) % 8]).view(x.size(0), -1, 8)
+        mixed = self.layer(chunks)[0].transpose(1, 2).contiguous()
+        return mixed - mixed.mean((1, 2), keepdim=True)
+    """
+    check(model_of(source, layer=nn.LSTM(8, 4, batch_first=True)), tensors((2, 5), (3, 20)), "dynamo")

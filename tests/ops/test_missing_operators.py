@@ -63,6 +63,10 @@ ROWS = {
     "linalg_slogdet": (SQUARE + "torch.linalg.slogdet(a * 1e9), torch.linalg.slogdet(a * 0)", TORCHSCRIPT),
     "linalg_det": (SQUARE + "torch.linalg.det(a.double() / 5)", TORCHSCRIPT),
     "diag": ("x.diag(), x.diag(2), x.diag(-1), x[0].diag(), (x[0] / 0).diag(-2), (x[0] > 0).diag(1)", TORCHSCRIPT),
+    "eye": (
+        "x.masked_fill(torch.eye(x.size(0), x.size(1), dtype=torch.bool), 0), torch.eye(x.size(0), dtype=torch.uint8)",
+        ROUTES[:1],
+    ),
     "diag_embed": ("x.diag_embed(), x.diag_embed(1, 2, 0), x.diagflat(-1), x.trace(), x.int().trace()", TORCHSCRIPT),
     "col2im": (
         IMAGE

@@ -135,6 +135,15 @@ def test_a_result_that_hangs_on_pythons_random_numbers_is_refused(exporter_route
         export(with_state("x * self.random.random()"), ZEROS, exporter_route)
 
 
+@pytest.mark.parametrize("test", ["self.random.random() < 0.01", "self.np.random.rand() > 0.99"])
+def test_a_rare_random_choice_in_python_is_refused(test, exporter_route):
+    model = model_of(f"-x if {test} else x + 1", random=random, np=np)
+    random.seed(0)
+    np.random.seed(0)
+    with pytest.raises(symbolics.UnsupportedError, match="Python's or NumPy's random numbers"):
+        export(model, ZEROS, exporter_route)
+
+
 @pytest.mark.smoke
 def test_dropout_left_in_training_mode_stays_live(route):
     model = model_of("self.off(self.live(x))", live=nn.Dropout(0.25), off=nn.Dropout(0.5))

@@ -109,6 +109,7 @@ class Numbers:
             self._habits.lost_number_at = callers.where()
             self.assumed_by_torch.append(Finding(expression, callers.where(), FIXED_SIZE))
             return tell_torch()
+        self._run.link_builtins("int", "float")
         taken, keep = self._take(number.pytype(number.hint), is_from_data=False)
         keep(SizeFormula(expression, self._watched.axes, self._watched.formulas))
         return taken

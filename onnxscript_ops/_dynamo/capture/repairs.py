@@ -14,7 +14,7 @@ from ..._core.locations import our_files
 from ..._core.patching import Patches, SharedPatches
 from ..._formulas import sized_operators
 from ..._formulas.formula import Call
-from .. import formulas, private_torch, program_repairs, program_state, size_guards, window_writes
+from .. import formulas, private_torch, program_repairs, program_state, size_arithmetic, size_guards, window_writes
 from . import sized_calls
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def kernel_repairs(patches: Patches) -> None:
 @SharedPatches
 def export_repairs(patches: Patches) -> None:
     """Apart from the others, because these import torch.export, which a TorchScript export should not wait for."""
+    patches.on_undo(private_torch.complete_the_interpreter())
     patches.hook(private_torch.CAPTURED_CALL, _captured_call)
     patches.hook(private_torch.COMPILED_CALL, _compiled_call)
     patches.hook(private_torch.SKIPPED_FILES, _skip_our_files)
@@ -102,6 +103,9 @@ def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
         program_state.refuse_state(prepared, export)
     program_repairs.follow_final_casts(prepared)
     program_repairs.drop_unused_negations(prepared)
+    size_arithmetic.spell_out_strides(prepared.graph)
+    if export.settings.widest_float == torch.float64:
+        size_arithmetic.round_in_float64(prepared.graph)
     if findings:
         prepared.graph_module.meta[_GUARDS] = functools.partial(size_guards.add_guards, findings, program, export)
     return prepared

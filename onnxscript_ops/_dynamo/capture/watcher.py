@@ -24,7 +24,7 @@ from ..._objects.packed_call import holds_objects
 from .. import formulas, private_torch
 from ..loops import iterables
 from ..loops.roller import Roller
-from . import callers
+from . import broadcasts, callers
 from .addresses import Address
 from .assumptions import Record
 from .conditions import ExportedCondition, SettledComparison, SizeFormula, marker
@@ -257,6 +257,8 @@ class Watcher:
         record = functools.partial(original, mode, overload, pre_dispatch, args, kwargs)
         if self._depth == 0 or mode.tracer is not self.graph.tracer:
             return record()
+        if torch.Tag.pointwise in overload.tags:
+            broadcasts.assume_ones(args)
         if self._habits.differentiates:
             record = functools.partial(self._gradients.record, record, mode, overload, args, kwargs)
         return self.size_tensors.record(record, mode, overload, args, kwargs)
@@ -271,7 +273,7 @@ class Watcher:
         """torch.export would go on reading the old value."""
         self._run.signs.note_write()
         node = private_torch.node_of(self.graph.tracer, data)
-        if node is not None and self.graph.varies(node):
+        if node is not None:
             private_torch.trace_as(self.graph.tracer, tensor, data)
 
     def _format(self, original: Callable[..., str], number: object, spec: str) -> str:

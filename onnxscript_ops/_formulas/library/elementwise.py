@@ -42,6 +42,14 @@ def signbit(self: Tensor) -> Tensor:
     return self.long() < 0
 
 
+@formula("angle", only=TORCHSCRIPT)
+@in_floats
+def angle(self: Tensor) -> Tensor:
+    """Of a real number."""
+    turned = (self < 0).to(self.dtype) * math.pi
+    return torch.where(self != self, self, turned)
+
+
 @formula("copysign")
 @in_floats
 def copysign(self: Tensor, other: Tensor | float) -> Tensor:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -160,6 +160,17 @@ def new_tensor(input: Tensor, data: Any, dtype: torch.dtype | None = None, devic
     return as_tensor(data, dtype or input.dtype, device or input.device)
 
 
+def _has_sizes_for_elements(arguments: calls.Arguments) -> bool:
+    """`x.new([h, w])` has two elements, and `x.new(h, w)` and `x.new(y.shape)` have those sizes."""
+    contents = arguments.get("contents", ())
+    return len(contents) == 1 and type(contents[0]) in (list, tuple) and has_a_dynamic_size(contents[0])
+
+
+@formula_for_calls(Tensor.new, is_needed=_has_sizes_for_elements)
+def new(input: Tensor, contents: tuple[Sequence[object]], device: torch.device | None = None) -> Tensor:
+    return new_tensor(input, contents[0], device=device)
+
+
 @formula_for_calls(torch.linspace)
 def linspace(start: Any, end: Any, steps: Any, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
     dtype = dtype or torch.get_default_dtype()
@@ -180,6 +191,25 @@ def istft(input: Tensor, n_fft: int, length: Any = None, **given: Any) -> Tensor
         return torch.istft(input, n_fft, **given)
     whole = torch.istft(input, n_fft, **{**given, "center": False})
     return functional.pad(whole, [0, length]).narrow(-1, start, length)
+
+
+@formula_for_calls(torch.diagonal, Tensor.diagonal)
+def _diagonal(input: Tensor, offset: Any, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """It stays a view."""
+    above = torch.sym_max(offset, 0)
+    below = torch.sym_max(-offset, 0)
+    corner = torch.ops.aten.slice(input, dim1, below)
+    corner = torch.ops.aten.slice(corner, dim2, above)
+    return corner.diagonal(0, dim1, dim2)
+
+
+def _reads_a_dynamic_diagonal(arguments: calls.Arguments) -> bool:
+    return arguments["input"].dim() == 2 and has_a_dynamic_size(arguments.get("diagonal"))
+
+
+@formula_for_calls(torch.diag, Tensor.diag, is_needed=_reads_a_dynamic_diagonal)
+def diag(input: Tensor, diagonal: Any) -> Tensor:
+    return _diagonal(input, diagonal).clone()
 
 
 @formula_for_calls(Tensor.unfold)

@@ -30,6 +30,7 @@ class Fallbacks:
     # The autograd.Functions whose `forward` is traced as ordinary code.
     inlined: set[type[torch.autograd.Function]] = field(default_factory=set)
     splits_complex: bool = False
+    packs_sizes: bool = False  # see `numbers.packing_sizes`
     _given_up: set[str] = field(default_factory=set)
 
     def learn_from_failure(self, failed: str, untranslated: Iterable[str]) -> bool:
@@ -46,7 +47,17 @@ class Fallbacks:
 
     def learn_from_a_failed_trace(self, error: Exception, graph: torch.Graph) -> bool:
         """The tracer fails to look up a tensor that a Function has used beside its arguments, as a checkpoint does."""
-        if not str(error).endswith(("unordered_map::at", "_Map_base::at")) or not formulas_are_available():
+        return str(error).endswith(("unordered_map::at", "_Map_base::at")) and self.inline_the_last_function(graph)
+
+    def learn_from_a_rejected_number(self, error: Exception) -> bool:
+        """In a trace that has given Python a linked number."""
+        is_new = isinstance(error, TypeError) and not self.packs_sizes
+        self.packs_sizes |= is_new
+        return is_new
+
+    def inline_the_last_function(self, graph: torch.Graph) -> bool:
+        """Of the autograd.Functions in the graph. Returns whether there is one to try that with."""
+        if not formulas_are_available():
             return False
         nodes = [node for node in facts.all_nodes(graph) if node.kind() == "prim::PythonOp"]
         functions = [private_torch.formula_target_of(node) for node in nodes]

@@ -21,6 +21,8 @@ from .. import private_torch
 
 _Plain = Union[int, float]
 _Nested = TypeVar("_Nested")
+_FUNCTIONS_OF_SIZES = ("zeros", "ones", "empty", "rand", "randn")
+_METHODS_OF_SIZES = ("expand", "new_zeros", "new_ones", "new_empty")
 
 
 class Tracer(Protocol):
@@ -125,6 +127,9 @@ class Number(StandIn):
     def __floor__(self) -> object:
         return self._rounded(math.floor, torch.floor)
 
+    def __trunc__(self) -> object:
+        return self._rounded(math.trunc, torch.Tensor.long)
+
     def __round__(self, digits: int | None = None) -> object:
         if digits is None:
             return self._rounded(round, torch.round)
@@ -207,6 +212,31 @@ def _rounded_item(tensor: torch.Tensor, tracer: Tracer, rounded: Callable[[torch
     if tensor.is_floating_point():
         tensor = rounded(tensor)
     return tensor.long().item()
+
+
+@contextlib.contextmanager
+def packing_sizes() -> Iterator[None]:
+    """In `torch.zeros(len(x), 3)`, torch takes a leading `Number` for the whole shape, and rejects the rest."""
+    with contextlib.ExitStack() as undo:
+        for name in _FUNCTIONS_OF_SIZES:
+            function = getattr(torch, name)
+            setattr(torch, name, _with_sizes_packed(function, first=0))
+            undo.callback(setattr, torch, name, function)
+        for name in (each for each in _METHODS_OF_SIZES if each not in vars(torch.Tensor)):
+            setattr(torch.Tensor, name, _with_sizes_packed(getattr(torch.Tensor, name), first=1))
+            undo.callback(delattr, torch.Tensor, name)
+        yield
+
+
+def _with_sizes_packed(function: Callable[..., object], first: int) -> Callable[..., object]:
+    @functools.wraps(function)
+    def call(*args: object, **kwargs: object) -> object:
+        sizes = args[first:]
+        if sizes and type(sizes[0]) is Number:
+            return function(*args[:first], sizes, **kwargs)
+        return function(*args, **kwargs)
+
+    return call
 
 
 def replace_numbers(given: _Nested, replacement: Callable[[Number], object]) -> _Nested:

@@ -71,6 +71,20 @@ def _is_made_of_sizes(value: torch.Value) -> bool:
     return bool(seen)
 
 
+def strides_as_products(tensor: torch.Tensor) -> dict[int, torch.Tensor]:
+    """By their axes, those strides that step over all of the faster axes, as traced numbers."""
+    strides = tensor.stride()
+    fastest_first = sorted(range(tensor.dim()), key=lambda axis: (strides[axis], -axis))
+    products: dict[int, torch.Tensor] = {}
+    product: Any = 1
+    for faster, axis in zip(fastest_first, fastest_first[1:]):
+        product = product * tensor.size(faster)
+        with private_torch.not_tracing():
+            if int(product) == strides[axis]:
+                products[axis] = product
+    return products
+
+
 @dataclass(frozen=True)
 class TorchCall:
     called: Callable[..., object]  # the torch function
@@ -117,12 +131,15 @@ class SizedCalls:
         return self._watched(call)
 
     def _new(self, call: TorchCall) -> object:
-        """`x.new(n, 3)` is traced with constant sizes, and `new_empty` is not."""
+        """`x.new(n, 3)` is traced with constant sizes, and `new_empty` is not. `x.new([n, 3])` has two elements."""
         named = call.named()
         sizes = _sizes_for_new(named)
-        if sizes is None:
-            return self._watched(call)
-        return named["input"].new_empty(sizes, device=named.get("device"))
+        if sizes is not None:
+            return named["input"].new_empty(sizes, device=named.get("device"))
+        elements = next(iter(named.get("contents", ())), None)
+        if isinstance(elements, (list, tuple)):
+            return _stacked(elements, like=call.run())
+        return self._watched(call)
 
     def _from_a_list(self, call: TorchCall) -> object:
         """`torch.tensor([h, w])` is traced as a constant, and a stack of the two is not."""

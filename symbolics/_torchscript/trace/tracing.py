@@ -18,17 +18,19 @@ from onnxscript_ops._interface import (
     Run,
     UnsupportedError,
     aten,
+    held,
     is_the_users,
+    structure,
 )
 
 from .. import private_torch
-from ..graph import draw_order, facts, probe, python_floats
+from ..graph import bool_scalars, draw_order, facts, probe, python_floats
 from . import callers
 from .conditions import TracedCondition, has_the_value
 from .fallbacks import Fallbacks, NeedsFormulas
 from .formulas import TracedFormulas
 from .losses import Loss
-from .numbers import rounding_as_items
+from .numbers import packing_sizes, rounding_as_items
 from .open_trace import OpenTrace
 from .watcher import Watcher, reads_mode
 
@@ -76,9 +78,11 @@ def watched(
             results = real_parts.as_results(results)
         results = watcher.with_plain_numbers(results)
         watcher.close()
+        _trace_stored_results(results, model)
         run.signs.after_forward()
         draw_order.count_traced(watcher.trace.graph)
         with watcher.unseen():
+            bool_scalars.respell(watcher.trace.graph)
             _mend_losses(watcher, run)
         watcher.functions.remove_nodes()
         for raw in watcher.conditions.values():
@@ -98,6 +102,8 @@ def watched(
             if aten.torch_version() < (2, 2):
                 patches.hook(private_torch.NEW_TENSOR, watcher.new_tensor)
         stack.enter_context(rounding_as_items(watcher))
+        if options.fallbacks.packs_sizes:
+            stack.enter_context(packing_sizes())
         stack.enter_context(TracedFormulas(watcher, run, options.fallbacks, options.used_formulas).in_force())
         stack.enter_context(watcher)
         if options.fallbacks.splits_complex:
@@ -107,7 +113,17 @@ def watched(
         except Exception as error:
             if watcher.is_open and options.fallbacks.learn_from_a_failed_trace(error, watcher.trace.graph):
                 raise NeedsFormulas from None
+            if watcher.has_linked and options.fallbacks.learn_from_a_rejected_number(error):
+                raise NeedsFormulas from None
             raise
+
+
+def _trace_stored_results(results: object, model: torch.nn.Module) -> None:
+    """The tracer rejects a result that it has not seen yet, such as a loss of zero that the model keeps at hand."""
+    returned = {id(each.item) for each in structure.tensors_in(results)}
+    for item in held(model):
+        if id(item) in returned and isinstance(item, torch.Tensor):
+            private_torch.traced_value(item)  # which enters it as a constant
 
 
 def describe_inputs(model: object, args: Sequence[object], names: Sequence[str], dynamic: DynamicAxes) -> probe.Inputs:

@@ -32,7 +32,7 @@ from .functions import ReplacedFunctions
 from .losses import Losses
 from .numbers import Number, as_argument, replace_numbers
 from .open_trace import OpenTrace
-from .traced_sizes import SizedCalls, TorchCall, is_size, numbers_in
+from .traced_sizes import SizedCalls, TorchCall, is_size, numbers_in, strides_as_products
 
 _CONVERSIONS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__"}
 _GRADIENTS = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
@@ -48,7 +48,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         settings = export.settings
         self._generators = export.generators
         self._run = run
-        self._has_linked = False
+        self.has_linked = False
         self._arguments: list[torch.Tensor] = []  # the model's
         self.widest_float = settings.widest_float
         self.is_open = False  # while the model runs
@@ -134,7 +134,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
 
     def with_plain_numbers(self, results: object) -> object:
         """The tracer takes nothing else for a number that the model returns."""
-        if not self._has_linked:
+        if not self.has_linked:
             return results
         return replace_numbers(results, lambda number: number.leave("item"))
 
@@ -145,6 +145,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return tensor
         if name in ("float", "__float__"):
             self._run.link_builtins("math")
+        if name.strip("_") in ("int", "float"):
+            self._run.link_builtins("int", "float")
         if name != "str" and DATA in self.trace.sources(tensor):
             self._run.note_unknown_number()
         if name in ("__int__", "int") and tensor.is_floating_point():  # many values give this number
@@ -173,7 +175,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
                 return func(*args, **kwargs)
             self._run.signs.before_call(kwargs)
             kwargs = without_generator(kwargs, self._generators)
-            if self._has_linked:
+            if self.has_linked:
                 args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
             try:
                 wrapper = self.wrappers.get(getattr(func, "__name__", "").partition(".")[0])
@@ -209,6 +211,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return None
         if name == "__len__" and args[0].dim():
             return self._length(args[0])
+        if name == "stride" and is_the_users(callers.caller().f_code.co_filename):
+            return self._strides(*args, *kwargs.values())
         if name in _CONVERSIONS:
             return self._convert(func, self.as_in_python(args[0]), args[1:], kwargs)
         return self._compute(TorchCall(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model))
@@ -316,7 +320,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return self._ask(tensor)
         if not self._run.links_numbers or tensor.is_complex() or not self.changes(tensor):
             return None
-        self._has_linked = True
+        self.has_linked = True
         self._run.note_linked_number()
         with private_torch.not_tracing():
             plain = tensor.item()
@@ -334,6 +338,16 @@ class Watcher(torch.overrides.TorchFunctionMode):
         size = self.lose(size, "len")
         with private_torch.not_tracing():
             return int(size)
+
+    def _strides(self, tensor: torch.Tensor, dim: int | None = None) -> object:
+        """The tracer takes them for constants. Each that is a product of dynamic sizes is linked to those."""
+        strides: list[object] = list(tensor.stride())
+        for axis, product in strides_as_products(tensor).items():
+            if dim is None or dim % tensor.dim() == axis:
+                strides[axis] = self._convert(torch.Tensor.item, product, (), {})
+        if dim is None:
+            return tuple(strides)
+        return strides[dim]
 
     def changes(self, tensor: torch.Tensor) -> bool:
         """Whether its value may be another for another input."""

@@ -1,0 +1,62 @@
+"""A dynamic size as an operand, as in `index % x.size(1)`. The dynamo exporter's translations want a plain number."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ..._core import aten
+from ..._core.registry import DYNAMO
+from ..registry import formula
+
+_FAULT = "stock takes only a constant for that number"
+_ON_WHOLE_NUMBERS = {
+    "remainder.Scalar": torch.remainder,
+    "bitwise_and.Scalar": torch.bitwise_and,
+    "bitwise_or.Scalar": torch.bitwise_or,
+    "bitwise_xor.Scalar": torch.bitwise_xor,
+    "bitwise_left_shift.Tensor_Scalar": torch.bitwise_left_shift,
+    "bitwise_right_shift.Tensor_Scalar": torch.bitwise_right_shift,
+    "__lshift__.Scalar": torch.bitwise_left_shift,
+    "__rshift__.Scalar": torch.bitwise_right_shift,
+}
+
+
+def _as_tensor(number: float, beside: Tensor) -> Tensor:
+    """In the dtype that the two are computed in."""
+    literal = 1.0 if isinstance(number, torch.SymFloat) else 1
+    dtype = torch.result_type(beside, literal)
+    return torch.scalar_tensor(number, dtype=dtype, device=beside.device)
+
+
+def _whole_number_fault(self: Tensor, other: float) -> str | None:
+    return _FAULT if aten.is_symbolic(other) and not self.is_floating_point() else None
+
+
+def _declare(overload: str) -> None:
+    @formula(overload, fault=_whole_number_fault, only=DYNAMO)
+    def with_a_tensor(self: Tensor, other: float) -> Tensor:
+        return _ON_WHOLE_NUMBERS[overload](self, _as_tensor(other, self))
+
+
+for _overload in _ON_WHOLE_NUMBERS:
+    _declare(_overload)
+
+
+def _exponent_fault(exponent: float) -> str | None:
+    return _FAULT if aten.is_symbolic(exponent) else None
+
+
+@formula("pow.Tensor_Scalar", fault=_exponent_fault, only=DYNAMO)
+def power(self: Tensor, exponent: float) -> Tensor:
+    return torch.pow(self, _as_tensor(exponent, self))
+
+
+def _value_fault(value: float) -> str | None:
+    return _FAULT if aten.is_symbolic(value) else None
+
+
+@formula("scatter.value", fault=_value_fault, only=DYNAMO)
+def scatter(self: Tensor, dim: int, index: Tensor, value: float) -> Tensor:
+    filler = torch.scalar_tensor(value, dtype=self.dtype, device=self.device)
+    return self.scatter(dim, index, filler.expand(index.shape))

@@ -1,0 +1,78 @@
+"""Stand-ins for `int` and `float`, with which `int(n / 2)` and `loss / float(n)` stay linked to the graph.
+
+Python's own can only give a plain number. These take their place in one module, and pass for them in every other use.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from onnxscript_ops._interface import StandIn
+
+
+class _PassesForItsBase(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, cls.__mro__[1])
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(subclass, cls.__mro__[1])
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.__mro__[1]
+
+    def __hash__(cls) -> int:
+        return hash(cls.__mro__[1])
+
+
+def _linked_number(args: tuple[Any, ...]) -> Any:
+    """The argument of a conversion as a number that the exporter follows, or None."""
+    if len(args) != 1:
+        return None
+    (given,) = args
+    if torch.jit.is_tracing() and isinstance(given, torch.Tensor) and given.dtype != torch.bool:
+        given = given.item()
+    is_linked = issubclass(type(given), StandIn) or is_symbolic(given)
+    return given if is_linked else None
+
+
+def is_symbolic(number: object) -> bool:
+    return type(number).__name__ in ("SymInt", "SymFloat")  # which torch 1.13 lacks
+
+
+class _Int(int, metaclass=_PassesForItsBase):
+    dtype = np.dtype(int)  # for `dtype=int`
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        number = _linked_number(args)
+        if number is None:
+            return int(*args, **kwargs)
+        if is_symbolic(number):
+            return torch.sym_int(number)
+        return math.trunc(number)
+
+
+class _Float(float, metaclass=_PassesForItsBase):
+    dtype = np.dtype(float)
+
+    def __new__(cls, *args: Any) -> Any:
+        number = _linked_number(args)
+        if number is None:
+            return float(*args)
+        if is_symbolic(number):
+            return torch.sym_float(number)
+        return number * 1.0
+
+
+class _Type(type, metaclass=_PassesForItsBase):
+    """So that `type(n) is int` still holds."""
+
+    def __new__(cls, *args: Any) -> Any:
+        found = type(*args)
+        return {int: _Int, float: _Float}.get(found, found)
+
+
+STAND_INS: dict[str, object] = {"int": _Int, "float": _Float, "type": _Type}

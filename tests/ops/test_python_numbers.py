@@ -1,0 +1,147 @@
+"""Python's own numbers in a model: `int` and `float` of a size, sizes as operands, strides, and True and False."""
+
+import numpy as np
+import pytest
+from branching import assert_stops, guarded
+from harness import TORCH, check, fixed_operators, model_of, needs_a_recent_torch, runner, tensors
+
+SHAPES = (3, 8), (4, 13), (7, 6)
+
+
+def with_sizes(expression, **attributes):
+    return model_of(f"n, m = x.shape\nreturn {expression}", **attributes)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x[: int(n / 2)]",
+        "x[:, : int(m**0.5)]",
+        "x[:, : int(math.sqrt(m))]",
+        "x * (1.0 / float(n * m))",
+        "x / math.sqrt(math.sqrt(m // 2))",
+        "x.split(int(m / 2), 1)[0]",
+        "F.interpolate(x[None], size=int(m * 1.5))",
+    ],
+)
+@needs_a_recent_torch
+def test_int_and_float_of_a_size_follow_the_input(expression, exporter_route):
+    model = with_sizes(expression)
+    check(model, tensors(*SHAPES), exporter_route)
+    assert model.forward.__globals__.keys().isdisjoint(["int", "float", "type"])
+
+
+def test_int_and_float_of_a_value_follow_the_input_in_a_trace():
+    check("x * float(x.max()) + int(x.min())", tensors(*SHAPES), "trace")
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "type(2) is int and type(2.0) is float and type(x) is not int",
+        "isinstance(2, int) and isinstance(2.0, (str, float)) and not isinstance(2, float) and issubclass(bool, int)",
+        "isinstance(torch.Tensor, type) and self.kind == int and {int: True}[self.kind]",
+        "int('11', 2) == 3 and float('inf') > 1 and int() == 0",
+        "self.np.ones(1, dtype=float).dtype == self.np.float64",
+    ],
+)
+@needs_a_recent_torch
+def test_other_uses_of_int_and_float_stay_as_they_are(use, exporter_route):
+    model = with_sizes(f"x[: int(n / 2)] * (2 if {use} else 3)", kind=int, np=np)
+    check(model, tensors(*SHAPES), exporter_route)
+
+
+@pytest.mark.parametrize("use", ["(2 if self.kind is int else 3)", "torch.ones(1, dtype=float).float()"])
+@needs_a_recent_torch
+def test_a_model_that_tells_our_int_from_pythons_gets_a_guard(use, exporter_route):
+    model = with_sizes(f"x[: int(n / 2)] * {use}", kind=int)
+    inputs = tensors(*SHAPES)
+    run = runner(guarded(model, inputs, exporter_route)[0])
+    np.testing.assert_allclose(run(*inputs[0])[0], model(*inputs[0]))
+    assert_stops(run, inputs[2], model, line=2)
+
+
+@pytest.mark.parametrize("count", ["math.floor(m * 0.29)", "math.ceil(m * 0.07)", "int(m * 0.58)", "round(m * 0.545)"])
+@needs_a_recent_torch
+def test_a_product_with_a_size_is_rounded_as_in_python(count, exporter_route):
+    check(with_sizes(f"x[:, : {count}]"), tensors((2, 40), (3, 100), (2, 50)), exporter_route)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "F.pad(x, [0, max((math.ceil(m / 2) - 1) * 2 + 3 - m, 0)]).sum(1) if math.ceil(m / 3) > 3 else x[:, 0]",
+        "x[:, : max(1, round(min(n, m) / 2))].view(n, -1, 1)",
+    ],
+)
+@needs_a_recent_torch
+def test_a_rounded_quotient_inside_max(expression):
+    check(with_sizes(expression), tensors(*SHAPES), "dynamo")
+
+
+@pytest.mark.parametrize(
+    ("expression", "operator"),
+    [
+        ("x.long() % (2 * n - 2)", "remainder"),
+        ("x.long() & n", "bitwise_and"),
+        ("x.int() | n", "bitwise_or"),
+        ("x.long() ^ n", "bitwise_xor"),
+        ("x.abs().long() << n", "__lshift__"),
+        ("(x.abs() * 99).long() >> n", "__rshift__"),
+        ("(x / 4) ** n", "pow"),
+        ("x.scatter(1, torch.zeros_like(x[:, :1]).long(), n)", "scatter"),
+    ],
+)
+@needs_a_recent_torch
+def test_a_size_as_an_operand(expression, operator):
+    assert operator in fixed_operators(with_sizes(expression), tensors(*SHAPES), "dynamo")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x.new([n, 2, m])",
+        "torch.diag(x, n - 2)",
+        "x.t().diagonal(1 - n) * 2",
+        "torch.zeros(len(x), 3) + x[:, :1]",
+        "x.new_ones(len(x), 2) * x[:1, :1].expand(len(x), -1)",
+        "x * x.stride(0) + x.t().stride()[1]",
+        "x + 1 if x.stride()[0] == 13 else x",
+    ],
+)
+@needs_a_recent_torch
+def test_sizes_and_strides_as_arguments(expression, exporter_route):
+    check(with_sizes(expression), tensors(*SHAPES), exporter_route)
+
+
+@pytest.mark.skipif(TORCH < (2, 6), reason="formulas need torch 2.6")
+def test_windows_by_dynamic_strides_in_a_trace():
+    model = with_sizes("x.as_strided((n, m - 2, 3), (x.stride(0), 1, 1))")
+    assert "as_strided" in fixed_operators(model, tensors(*SHAPES), "trace")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "(x > 1) == True",
+        "x.long() != False",
+        "(x > 1) & True, (x > 1) | False",
+        "(x > 1).masked_fill(x > 2, False), (x > 1).fill_(True)",
+        "torch.full(x.shape, True), torch.full_like(x, True), x.new_full((2,), False)",
+        "torch.where(x > 1, True, False), torch.where(x > 1, x > 2, True)",
+        "(x > 1).index_fill(1, torch.tensor([0]), True)",
+        "x * True, x.long() + True, x / True, x * False",
+        "(x > 1) * True, (x > 1) * False, (x > 1) + True",
+        "x * 2 if ((x > 3) == True).sum() > 5 else -x",
+    ],
+)
+@needs_a_recent_torch
+def test_true_and_false_as_numbers_in_a_trace(expression):
+    check(expression, tensors(*SHAPES), "trace")
+
+
+def test_a_loop_in_a_trace_is_named_with_its_axis():
+    model = model_of("for t in range(x.size(1)):\n    x = x.sin()\nreturn x")
+    _, message = guarded(model, tensors((2, 3), (2, 5)), "trace")
+    assert "the count of a Python loop changes with a dynamic axis (" in message and "=3)" in message
+    assert "dynamo=True" in message
