@@ -21,7 +21,7 @@ BY_PARTS = frozenset(
     """__getitem__ view reshape flatten unflatten squeeze unsqueeze permute transpose swapaxes movedim t T mT expand
     broadcast_to repeat tile repeat_interleave narrow select index_select gather flip roll split chunk unbind unfold
     sum mean cumsum neg clone contiguous detach cpu cuda tril triu diagonal zero_ new_zeros new_empty zeros_like
-    empty_like""".split()
+    empty_like fft_fftshift fft_ifftshift""".split()
 )
 OF_THE_REAL_PART = frozenset("size shape numel __len__ float double half real".split())
 OF_THE_EXAMPLE = frozenset(

@@ -562,6 +562,11 @@ def symbol_of(number: Any) -> Any:
     return next(iter(number.node._expr.free_symbols), None)
 
 
+def is_in_a_constructor() -> bool:
+    """While `torch.Tensor([n])` reads its elements, no call is captured."""
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python)
+
+
 def current_tracer() -> Any:
     mode = importlib.import_module("torch.fx.experimental.proxy_tensor").get_proxy_mode()
     return mode and mode.tracer

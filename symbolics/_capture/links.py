@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import operator
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence, Sized
-from types import FrameType, SimpleNamespace
+from types import FrameType
 from typing import Any
 
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import StandIn, is_ours, is_the_users, iterables
+from onnxscript_ops._interface import is_ours, is_the_users, iterables
 
 from . import conversions
+from .functions_of_sizes import stand_ins_for
 
 _DISPATCHERS = (
     "__len__",
     "__index__",
+    "__array__",
     "__int__",
     "__float__",
     "int_",
@@ -53,7 +54,7 @@ class Links:
             self._converting[id(namespace)] = namespace
         links = {name: _LINKED[name] for name in wanted if name in _LINKED and name not in namespace}
         if "math" in wanted:
-            links.update(_math_in(asker))
+            links.update(stand_ins_for(asker))
         if not links or not self.are_allowed or not is_the_users(asker.f_code.co_filename):
             return
         for name, linked in links.items():
@@ -84,7 +85,8 @@ class Links:
 
 def _dispatches(frame: FrameType) -> bool:
     is_torchs = not is_the_users(frame.f_code.co_filename)
-    return is_torchs and frame.f_code.co_name in _DISPATCHERS
+    is_numpys = frame.f_globals.get("__name__", "").startswith("numpy.")
+    return is_numpys or (is_torchs and frame.f_code.co_name in _DISPATCHERS)
 
 
 def _len(sized: Sized) -> int:
@@ -138,34 +140,6 @@ def _plain_range(*bounds: Any) -> range:
     return range(start, start + operator.index((stop - start + (step - 1)) // step) * step, step)
 
 
-def _math_function(name: str, number: Any, *others: Any) -> object:
-    """`math.<name>`, with a result that the exporter can still follow where the number changes with the input."""
-    if isinstance(number, torch.Tensor) and torch.jit.is_tracing():
-        number = number.item()
-    plain = getattr(math, name)
-    if conversions.is_symbolic(number) and not others:
-        if name == "sqrt":
-            return torch.sym_sqrt(number)
-        return getattr(torch, name)(torch.scalar_tensor(number, dtype=torch.float64)).item()
-    if others or not issubclass(type(number), StandIn):
-        return plain(number, *others)
-    return number.mapped(plain, getattr(torch, name))
-
-
-def _math_in(frame: FrameType) -> dict[str, object]:
-    """For the global names under which its code reaches the module, or one of its functions."""
-    used = {name: frame.f_globals.get(name) for name in frame.f_code.co_names}
-    links: dict[str, object] = {}
-    for name, value in used.items():
-        if value is math and not used.keys().isdisjoint(_MATH):
-            links[name] = SimpleNamespace(**{**vars(math), **_MATH})
-        for own, linked in _MATH.items():
-            if value is getattr(math, own):
-                links[name] = linked
-    return links
-
-
-_MATH = {name: functools.partial(_math_function, name) for name in ("sqrt", "exp", "log", "log2", "log10")}
 _LINKED: dict[str, object] = {
     "len": _len,
     "max": _max,

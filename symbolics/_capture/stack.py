@@ -43,8 +43,8 @@ class Stack:
     def is_before_a_for(self) -> bool:
         """As in the `range` of `for step in range(n)`. This only picks the words of a message."""
         code, _ = self.line
-        later = (each for each in dis.get_instructions(code) if each.offset > self.instruction)
-        following = next((each for each in later if each.opname != "CALL"), None)
+        later = (each for each in dis.get_instructions(code) if each.offset >= self.instruction)
+        following = next((each for each in later if "CALL" not in each.opname), None)
         return following is not None and following.opname == "GET_ITER"
 
     @property

@@ -93,6 +93,7 @@ CONVERT_NODE = Hook(
 NEW_TENSOR = Hook(
     lambda: torch.Tensor, "__new__", "...", "before torch 2.2, torch.Tensor(...) fails under a dispatch mode"
 )
+CHECK = Hook(lambda: torch, "_check_with", "error_type cond message", "torch._check on a size, in a trace")
 NAME_VALUES = Hook(
     lambda: importlib.import_module("torch.jit._trace"),
     "_create_interpreter_name_lookup_fn",
@@ -421,11 +422,26 @@ def without_graph_dumps() -> Iterator[None]:
 @contextlib.contextmanager
 def not_tracing() -> Iterator[None]:
     state = torch._C._get_tracing_state()
-    module("_C")._set_tracing_state(None)
+    with tracing_inside_a_constructor():
+        module("_C")._set_tracing_state(None)
+        try:
+            yield
+        finally:
+            module("_C")._set_tracing_state(state)
+
+
+@contextlib.contextmanager
+def tracing_inside_a_constructor() -> Iterator[None]:
+    """While `torch.Tensor([n])` reads its elements the tracer is shut out, and it is an error to switch it."""
+    native = module("_C")
+    if not native._dispatch_tls_is_dispatch_key_excluded("Tracer"):
+        yield
+        return
+    native._dispatch_tls_set_dispatch_key_excluded("Tracer", False)
     try:
         yield
     finally:
-        module("_C")._set_tracing_state(state)
+        native._dispatch_tls_set_dispatch_key_excluded("Tracer", True)
 
 
 @contextlib.contextmanager

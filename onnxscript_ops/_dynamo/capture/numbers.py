@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 from collections.abc import Callable
 from types import CodeType
 from typing import Any, Protocol, Union
@@ -35,6 +37,21 @@ class Watched(Surroundings, Protocol):
     def is_watching(self) -> bool: ...
 
     def note(self, condition: ExportedCondition) -> None: ...
+
+
+def listen_for_numpy(run: Run) -> Callable[[], None]:
+    """`np.sqrt(n)` looks for a method of that name, which is our cue to link it. Returns the undo."""
+
+    def method(number: object) -> None:
+        run.link_builtins("math")
+        raise TypeError(f"NumPy cannot compute with the dynamic size {number}")
+
+    undo = contextlib.ExitStack()
+    for owner, name in itertools.product((torch.SymInt, torch.SymFloat), ("sqrt", "exp", "log", "log2", "log10")):
+        if not hasattr(owner, name):
+            setattr(owner, name, method)
+            undo.callback(delattr, owner, name)
+    return undo.close
 
 
 class Numbers:
@@ -130,7 +147,7 @@ class Numbers:
     def _of_data(self, number: Any) -> _Plain | None:
         """None where it is not to be had."""
         self._habits.lost_number_at = callers.where()
-        if not self._habits.guards_every_number:
+        if not self._habits.guards_every_number or private_torch.is_in_a_constructor():
             return None
         dtype = self._widest_float if number.pytype is float else torch.int64
         tensor = torch.scalar_tensor(private_torch.outside_of(number), dtype=dtype)

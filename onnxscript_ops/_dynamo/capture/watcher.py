@@ -31,7 +31,7 @@ from .conditions import ExportedCondition, SettledComparison, SizeFormula, marke
 from .example_values import UNKNOWN, ExampleValues
 from .gradients import Differentiates, Gradients
 from .habits import Habits
-from .numbers import FIXED, Numbers
+from .numbers import FIXED, Numbers, listen_for_numpy
 from .open_graph import OpenGraph, describe_constant
 from .size_tensors import SizeTensors
 from .squeezes import SQUEEZES, Squeezes
@@ -106,6 +106,7 @@ class Watcher:
                 patches.hook(hook, functools.partial(self._compare, name))
             for hook in private_torch.FORMATS:
                 patches.hook(hook, self._format)
+            patches.on_undo(listen_for_numpy(self._run))
             in_force = formulas.current()
             if in_force:
                 patches.on_undo(functools.partial(setattr, in_force, "on_fix", in_force.on_fix))
@@ -214,6 +215,7 @@ class Watcher:
         if isinstance(generator, torch.Generator):  # which the exporter cannot take
             self._export.warn_of_a_generator(f"aten::{function.__name__}")
             kwargs = without_generator(kwargs, [generator])
+        args = iterables.with_indices_as_tensors(function, args)
         for_a_loop = self.loops.in_place_of(function, args, kwargs)
         if for_a_loop is not None:
             return for_a_loop
@@ -229,6 +231,8 @@ class Watcher:
             return Address(private_torch.storage_of(args[0]), args[0].storage_offset() * args[0].element_size())
         if function == torch.Tensor.data.__get__ and private_torch.is_stand_in(args[0]):  # type: ignore[attr-defined]
             function = torch.Tensor.detach  # which, unlike `data`, gets a node
+        if function is torch.Tensor.__deepcopy__ and private_torch.is_stand_in(args[0]) and self.is_watching:
+            return args[0].detach().clone()
         if function is torch.Tensor.__format__ and private_torch.is_stand_in(args[0]):
             args = args[0], ""  # a stand-in takes no precision
         elif function is torch.Tensor.__len__ and args[0].dim() and aten.is_symbolic(args[0].shape[0]):

@@ -9,13 +9,16 @@ import opcode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, Union
 
+import numpy as np
 import torch
 
 from ..._core import aten
+from ..._core.questions import StandIn
 from ..capture import callers
 
 Index = Union[int, "torch.SymInt"]  # which torch 1.13 lacks
 ItemAt = Callable[[Index], object]
+_TAKE_AN_INDEX = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
 _STARTS_A_FOR = opcode.opmap["GET_ITER"]
 
 
@@ -94,8 +97,45 @@ class CountedRange(_Counted, Sequence):
         return _CountedIterator(self.length, lambda index: self.item_at(last - index), lambda: reversed(self.plain()))
 
 
+class _Indices(CountedRange):
+    """`range(n)` or `np.arange(n)`, which need not become plain numbers to index a tensor."""
+
+    def __array__(self, *args: Any, **kwargs: Any) -> object:
+        return np.asarray(self.plain(), *args, **kwargs)
+
+
+def indices_up_to(count: Any, plain: Callable[[], Any]) -> Any:
+    """`count` may be a size in a trace, too."""
+    is_traced = isinstance(count, torch.Tensor) and count.dtype == torch.int64 and count.dim() == 0
+    is_a_linked_int = issubclass(type(count), StandIn) and isinstance(count, int)
+    if is_traced or is_a_linked_int or _is_rolled(count):
+        return _Indices(count, lambda index: index, plain)
+    return plain()
+
+
+def with_indices_as_tensors(function: object, args: Sequence[object]) -> Sequence[object]:
+    """The arguments of a torch function, as for `scores[range(n), labels]`."""
+    if function in _TAKE_AN_INDEX:
+        tensor, index, *value = args
+        parts = index if type(index) is tuple else (index,)
+        if any(type(each) is _Indices for each in parts):
+            return tensor, tuple(map(_as_tensor, parts)), *value
+    return args
+
+
+def _as_tensor(part: object) -> object:
+    if type(part) is not _Indices:
+        return part
+    count: Any = part.length
+    if issubclass(type(count), StandIn):
+        count = count.tensor
+    return torch.arange(count)
+
+
 def range_of(bounds: Sequence[Any], plain: Callable[[], range]) -> range | CountedRange:
     """`range(*bounds)`."""
+    if len(bounds) == 1:
+        return indices_up_to(bounds[0], plain)
     if _roller.get() is None or not 1 <= len(bounds) <= 3:
         return plain()
     if not all(isinstance(each, (int, torch.SymInt)) for each in bounds):

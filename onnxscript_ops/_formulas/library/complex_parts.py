@@ -52,6 +52,11 @@ def flip(self: Tensor, dims: list[int]) -> Tensor:
     return _by_parts(_aten.flip, self, dims)
 
 
+@_for_complex("roll.default")
+def roll(self: Tensor, shifts: list[int], dims: list[int]) -> Tensor:
+    return _by_parts(_aten.roll, self, shifts, dims)
+
+
 @_for_complex("sum.dim_IntList")
 def sum_along(self: Tensor, dim: list[int] | None, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
     return _by_parts(_aten.sum.dim_IntList, self.to(dtype or self.dtype), dim, keepdim)

@@ -5,13 +5,16 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ..._core import aten
 from ..registry import formula
 from .common import cast
 
 _NONE, _MEAN = 0, 1  # aten's codes for `reduction`
 
 
-def _fault(self: Tensor, target: Tensor, label_smoothing: float) -> str | None:
+def _fault(self: Tensor, target: Tensor, reduction: int, label_smoothing: float) -> str | None:
+    if reduction == _NONE and self.dim() == 2 and aten.is_symbolic(self.shape[0]):
+        return "stock takes the losses of a dynamic batch for one number"
     if target.is_floating_point():
         return "ONNX's loss takes no probabilities for a target"
     if label_smoothing:

@@ -194,3 +194,14 @@ def as_strided(self: Tensor, size: list[int], stride: list[int], storage_offset:
     if storage_offset is not None:
         places = places + storage_offset
     return self.reshape(-1)[places]
+
+
+def _diagonal_fault(self: Tensor, wrap: bool) -> str | None:
+    return "stock has no translation, or fixes the sizes" if self.dim() == 2 and not wrap else None
+
+
+@formula("fill_diagonal_", fault=_diagonal_fault)
+def fill_diagonal(self: Tensor, fill_value: float) -> Tensor:
+    rows = torch.arange(self.size(0), device=self.device)
+    columns = torch.arange(self.size(1), device=self.device)
+    return self.masked_fill(rows.unsqueeze(1) == columns, fill_value)

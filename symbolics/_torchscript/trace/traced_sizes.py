@@ -151,7 +151,13 @@ class SizedCalls:
         stacked = _stacked(data, result)
         old = private_torch.value_of(result)
         new = private_torch.value_of(stacked)
-        self._losses.found.append(Loss(values, "aten::tensor", call.place(), lambda: old.replaceAllUsesWith(new)))
+
+        def relink() -> None:
+            old.replaceAllUsesWith(new)
+            if private_torch.value_of(result) is old:  # the model may return it
+                private_torch.set_traced_value(result, new)
+
+        self._losses.found.append(Loss(values, "aten::tensor", call.place(), relink))
         return result
 
     def _lp_pool(self, call: TorchCall) -> object:

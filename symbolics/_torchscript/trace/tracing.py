@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Union
 
@@ -32,6 +32,7 @@ from .formulas import TracedFormulas
 from .losses import Loss
 from .numbers import packing_sizes, rounding_as_items
 from .open_trace import OpenTrace
+from .traced_sizes import is_size
 from .watcher import Watcher, reads_mode
 
 DynamicAxes = Mapping[str, Union[Mapping[int, str], Sequence[int]]]  # as the exporter takes them
@@ -97,6 +98,8 @@ def watched(
         patches = Patches()
         stack.callback(patches.undo)
         patches.hook(private_torch.NAME_VALUES, lambda original: callers.variable_name)
+        if hasattr(torch, private_torch.CHECK.name):
+            patches.hook(private_torch.CHECK, _check_a_tensor)
         if any(inputs.fed.values()):
             watcher.reads = stack.enter_context(reads_mode()(watcher))
             if aten.torch_version() < (2, 2):
@@ -116,6 +119,11 @@ def watched(
             if watcher.has_linked and options.fallbacks.learn_from_a_rejected_number(error):
                 raise NeedsFormulas from None
             raise
+
+
+def _check_a_tensor(original: Callable[..., None], error_type: type, cond: object, message: object) -> None:
+    """`torch._check` takes only a bool, and in a trace a comparison of sizes is a tensor."""
+    original(error_type, bool(cond) if is_size(cond) else cond, message)
 
 
 def _trace_stored_results(results: object, model: torch.nn.Module) -> None:

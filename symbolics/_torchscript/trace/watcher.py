@@ -20,6 +20,7 @@ from onnxscript_ops._interface import (
     calls,
     failure_in_a_formula,
     is_the_users,
+    iterables,
     structure,
     without_generator,
     written_tensors,
@@ -143,25 +144,32 @@ class Watcher(torch.overrides.TorchFunctionMode):
         place = callers.place()
         if not is_the_users(place.file) or not self.changes(tensor):
             return tensor
-        if name in ("float", "__float__"):
-            self._run.link_builtins("math")
-        if name.strip("_") in ("int", "float"):
-            self._run.link_builtins("int", "float")
+        self._link_the_taker(name.strip("_"))
         if name != "str" and DATA in self.trace.sources(tensor):
             self._run.note_unknown_number()
-        if name in ("__int__", "int") and tensor.is_floating_point():  # many values give this number
-            tensor = tensor.long()
+        with private_torch.tracing_inside_a_constructor():
+            if name in ("__int__", "int") and tensor.is_floating_point():  # many values give this number
+                tensor = tensor.long()
+            traced = tensor.clone()  # whatever is written to it later
         is_from_data = self._hangs_on_data(tensor)
         with private_torch.not_tracing():
             example = tensor.detach().clone()
             taken, keep = self._run.take_number(example, is_from_data)
-        traced = tensor.clone()  # whatever is written to it later
 
         def guard() -> None:
             keep(TracedCondition(self.trace, has_the_value(traced, example), self.conditions))
 
         self.losses.converted(tensor, name, place, guard)
         return tensor if taken is example else taken
+
+    def _link_the_taker(self, conversion: str) -> None:
+        """With a stand-in for the function that has asked for a number, the next run may not lose it."""
+        if conversion in ("float", "array"):
+            self._run.link_builtins("math")
+        if conversion in ("int", "float"):
+            self._run.link_builtins("int", "float")
+        if conversion == "index" and callers.may_be_in("range"):
+            self._run.link_builtins("range")
 
     def __torch_function__(
         self, func: Callable[..., object], types: object, args: tuple = (), kwargs: dict | None = None
@@ -175,6 +183,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
                 return func(*args, **kwargs)
             self._run.signs.before_call(kwargs)
             kwargs = without_generator(kwargs, self._generators)
+            args = tuple(iterables.with_indices_as_tensors(func, args))
             if self.has_linked:
                 args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
             try:
@@ -209,6 +218,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if is_about_data and name == "__set__":
             self._set_data(*args)
             return None
+        if name == "__deepcopy__" and self.changes(args[0]):
+            return args[0].detach().clone()
         if name == "__len__" and args[0].dim():
             return self._length(args[0])
         if name == "stride" and is_the_users(callers.caller().f_code.co_filename):
@@ -226,8 +237,6 @@ class Watcher(torch.overrides.TorchFunctionMode):
             linked = self._linked_item(tensor)
             if linked is not None:
                 return linked
-        if name == "__index__" and callers.may_be_in("range") and self.changes(tensor):
-            self._run.link_builtins("range")
         taken = self.lose(tensor, name)
         with private_torch.not_tracing():
             return func(taken, *args, **kwargs)

@@ -1,0 +1,111 @@
+"""Stand-ins for the functions of `math` and NumPy that models call on sizes, whose results stay linked to the graph."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from types import FrameType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from onnxscript_ops._interface import StandIn, iterables
+
+from .conversions import is_symbolic
+
+_OF_FLOATS = ("sqrt", "exp", "log", "log2", "log10")
+
+
+def _is_linked(number: object) -> bool:
+    is_traced = isinstance(number, torch.Tensor) and torch.jit.is_tracing() and number.dim() == 0
+    return is_traced or is_symbolic(number) or issubclass(type(number), StandIn)
+
+
+def _plain_or_linked(number: Any) -> Any:
+    if isinstance(number, torch.Tensor):
+        return number.item()
+    return number
+
+
+def _of_a_float(name: str, number: Any) -> object:
+    number = _plain_or_linked(number)
+    if issubclass(type(number), StandIn):
+        return number.mapped(getattr(math, name), getattr(torch, name))
+    if not is_symbolic(number):
+        return getattr(math, name)(number)
+    if name == "sqrt":
+        return torch.sym_sqrt(number)
+    return getattr(torch, name)(torch.scalar_tensor(number, dtype=torch.float64)).item()
+
+
+def _as_float(rounding: Callable[[Any], Any], number: Any) -> object:
+    """NumPy's `ceil` and `floor` give floats."""
+    return rounding(_plain_or_linked(number)) * 1.0
+
+
+def _in_place_of(plain: Callable[..., object], linked: Callable[[Any], object]) -> Callable[..., object]:
+    """`linked` serves a call with one number that changes with the input, and `plain` all others."""
+
+    def call(*args: object, **kwargs: object) -> object:
+        if len(args) == 1 and not kwargs and _is_linked(args[0]):
+            return linked(args[0])
+        return plain(*args, **kwargs)
+
+    return _Proxy(plain, {}, call)
+
+
+def _product(sizes: Any, *args: Any, **kwargs: Any) -> object:
+    is_a_shape = isinstance(sizes, (list, tuple)) and any(map(_is_linked, sizes))
+    if is_a_shape and not args and not kwargs:
+        return math.prod(sizes)
+    return np.prod(sizes, *args, **kwargs)
+
+
+def _arange(count: Any) -> object:
+    return iterables.indices_up_to(count, lambda: np.arange(int(count)))
+
+
+class _Proxy:
+    """A module or a function, with some attributes or the call replaced."""
+
+    def __init__(
+        self, original: object, replaced: dict[str, object], call: Callable[..., object] | None = None
+    ) -> None:
+        vars(self).update(replaced, _original=original, _call=call)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._original, name)
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        return vars(self)["_call"](*args, **kwargs)
+
+
+def _stand_ins(module: ModuleType) -> dict[str, object]:
+    linked: dict[str, Callable[[Any], object]] = {name: functools.partial(_of_a_float, name) for name in _OF_FLOATS}
+    if module is np:
+        linked["ceil"] = functools.partial(_as_float, math.ceil)
+        linked["floor"] = functools.partial(_as_float, math.floor)
+        linked["arange"] = _arange
+    stand_ins: dict[str, object] = {name: _in_place_of(getattr(module, name), each) for name, each in linked.items()}
+    if module is np:
+        stand_ins["prod"] = _product
+    return stand_ins
+
+
+_STAND_INS = {module: _stand_ins(module) for module in (math, np)}
+
+
+def stand_ins_for(frame: FrameType) -> dict[str, object]:
+    """By the global names under which its code reaches one of those modules, or one of their functions."""
+    used = {name: frame.f_globals.get(name) for name in frame.f_code.co_names}
+    links: dict[str, object] = {}
+    for module, stand_ins in _STAND_INS.items():
+        for name, value in used.items():
+            if value is module and not used.keys().isdisjoint(stand_ins):
+                links[name] = _Proxy(module, stand_ins)
+            for own, stand_in in stand_ins.items():
+                if value is getattr(module, own):
+                    links[name] = stand_in
+    return links
