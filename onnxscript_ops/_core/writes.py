@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
+
+RESIZES = (torch.Tensor.resize_, torch.Tensor.resize_as_)
 
 _OPERATORS = {
     "__setitem__",
@@ -24,3 +28,16 @@ def written_tensors(name: str, args: Sequence[object], kwargs: Mapping[str, obje
     else:
         targets = [written]
     return [each for each in targets if isinstance(each, torch.Tensor)]
+
+
+def resized_copy(function: object, args: Sequence[Any]) -> torch.Tensor:
+    """What one of the `RESIZES` leaves in a tensor, as a new one."""
+    if function is torch.Tensor.resize_as_:
+        sizes = args[1].shape
+    elif isinstance(args[1], (list, tuple)):
+        sizes = args[1]
+    else:
+        sizes = args[1:]
+    count = math.prod(sizes)
+    elements = torch.cat([args[0].reshape(-1), args[0].new_zeros([count])])
+    return elements.narrow(0, 0, count).reshape(sizes)

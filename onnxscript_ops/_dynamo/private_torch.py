@@ -330,7 +330,8 @@ def runs_python(asker: traceback.FrameSummary) -> bool:
 
 def calls_operators(asker: traceback.FrameSummary) -> bool:
     """The generated code of a body does, too."""
-    return asker.name in ("__torch_function__", "check", "run_node") or asker.filename.startswith("<")
+    is_by_name = os.path.basename(asker.filename) == "_ops.py"  # as in `torch.ops.aten.diagonal(x, n)`
+    return is_by_name or asker.name in ("__torch_function__", "check", "run_node") or asker.filename.startswith("<")
 
 
 def is_not_one(size: Expression) -> Expression:

@@ -1,11 +1,11 @@
-"""arange in the dtypes that ONNX's Range lacks."""
+"""arange in the dtypes that ONNX's Range lacks, or that the exporter loses."""
 
 from __future__ import annotations
 
 import torch
 
 from .._core.builder import Builder
-from .._core.registry import TORCHSCRIPT, Harmless, lowers
+from .._core.registry import DYNAMO, TORCHSCRIPT, Harmless, lowers
 from .._core.value import Operand, Value
 
 _WIDER = {
@@ -14,7 +14,11 @@ _WIDER = {
 }
 
 
-def _fault(b: Builder, dtype: torch.dtype | None) -> str | None:
+def _fault(b: Builder, end: Operand, dtype: torch.dtype | None, start: Operand = 0, step: Operand = 1) -> str | None:
+    bounds = start, end, step
+    mixes_types = isinstance(end, Value) and any(isinstance(each, float) for each in bounds)
+    if b.exporter == DYNAMO and dtype is None and mixes_types:
+        return "stock gives whole numbers for a float range up to a size"
     if dtype in (torch.int16, torch.int32):
         return "the constant folder turns the range into int64" if b.exporter == TORCHSCRIPT else None
     if dtype not in _WIDER:

@@ -23,14 +23,15 @@ def _is_linked(number: object) -> bool:
     return is_traced or is_symbolic(number) or issubclass(type(number), StandIn)
 
 
-def _plain_or_linked(number: Any) -> Any:
+def as_a_number(number: Any) -> Any:
+    """In a trace, `item` gives a linked number for a tensor that changes with the input."""
     if isinstance(number, torch.Tensor):
         return number.item()
     return number
 
 
 def _of_a_float(name: str, number: Any) -> object:
-    number = _plain_or_linked(number)
+    number = as_a_number(number)
     if issubclass(type(number), StandIn):
         return number.mapped(getattr(math, name), getattr(torch, name))
     if not is_symbolic(number):
@@ -42,7 +43,7 @@ def _of_a_float(name: str, number: Any) -> object:
 
 def _as_float(rounding: Callable[[Any], Any], number: Any) -> object:
     """NumPy's `ceil` and `floor` give floats."""
-    return rounding(_plain_or_linked(number)) * 1.0
+    return rounding(as_a_number(number)) * 1.0
 
 
 def _in_place_of(plain: Callable[..., object], linked: Callable[[Any], object]) -> Callable[..., object]:
@@ -64,7 +65,9 @@ def _product(sizes: Any, *args: Any, **kwargs: Any) -> object:
 
 
 def _arange(count: Any) -> object:
-    return iterables.indices_up_to(count, lambda: np.arange(int(count)))
+    count = as_a_number(count)
+    plain_type = float if isinstance(count, float) or type(count).__name__ == "SymFloat" else int
+    return iterables.indices_up_to(count, lambda: np.arange(plain_type(count)))
 
 
 class _Proxy:

@@ -93,6 +93,7 @@ CONVERT_NODE = Hook(
 NEW_TENSOR = Hook(
     lambda: torch.Tensor, "__new__", "...", "before torch 2.2, torch.Tensor(...) fails under a dispatch mode"
 )
+HASH = Hook(lambda: torch.Tensor, "__hash__", "self", "a size as the key of a dict or a set, in a trace")
 CHECK = Hook(lambda: torch, "_check_with", "error_type cond message", "torch._check on a size, in a trace")
 NAME_VALUES = Hook(
     lambda: importlib.import_module("torch.jit._trace"),

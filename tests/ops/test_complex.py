@@ -27,6 +27,7 @@ def with_z(expression):
         "self.table[torch.arange(x.size(1)) // 2]",
         "self.table.index_select(0, torch.arange(x.size(1)))",
         "z.flip(1)",
+        "torch.fft.fftshift(z, 2)",
         "z.sum(1)",
         "torch.view_as_complex(x.unflatten(-1, (-1, 2))) * 2",
     ],

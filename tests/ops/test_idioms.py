@@ -1,5 +1,7 @@
 """Ways of writing that research code has: experts, gradients, checkpoints, `.data`, and sizes kept in tensors."""
 
+import copy
+
 import onnx
 import pytest
 import torch
@@ -260,3 +262,27 @@ def test_an_example_of_one_chunk_serves_more():
         return mixed - mixed.mean((1, 2), keepdim=True)
     """
     check(model_of(source, layer=nn.LSTM(8, 4, batch_first=True)), tensors((2, 5), (3, 20)), "dynamo")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x.new().resize_(x.size(0), 4).fill_(1) + x",
+        "y = x.new()\ny.resize_as_(x)\ny.zero_()\nreturn y + x",
+        "y = x * 2\ny.resize_(x.size(0) * 2)\nreturn y + 1",
+        "y = torch.empty(x.shape)\ntorch.mul(x, 2, out=y)\nreturn y + 1",
+        "y = torch.empty(0)\ntorch.add(x, 2, out=y)\nreturn y + 1",
+        "loss = torch.tensor(0.0)\nloss += x.sum()\nloss += x.max()\nreturn loss",
+        "sums = torch.FloatTensor([1, 2])\nsums[0] += x.sum()\nsums *= 2\nreturn sums",
+        "torch.arange(0.0, x.size(0))[:, None] + x",
+        "torch.tensor(1.0, requires_grad=True) + x",
+        "self.deepcopy(x.detach()) + 1",
+        "pairs = x @ x.t()\npairs.fill_diagonal_(-1)\nreturn pairs",
+        "F.cross_entropy(x, x.argmin(1), reduction='none').sum(0)",
+        "F.nll_loss(x, x.argmax(1), torch.arange(4.0), ignore_index=2, reduction='none').cumsum(0)",
+        "F.max_unpool1d(*F.max_pool1d(x[:, None], 2, return_indices=True), 2)",
+    ],
+)
+@needs_a_recent_torch
+def test_writes_copies_and_losses_of_older_code(source, exporter_route):
+    check(model_of(source, deepcopy=copy.deepcopy), tensors(*ROWS), exporter_route)

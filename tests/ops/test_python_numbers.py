@@ -145,3 +145,47 @@ def test_a_loop_in_a_trace_is_named_with_its_axis():
     _, message = guarded(model, tensors((2, 3), (2, 5)), "trace")
     assert "the count of a Python loop changes with a dynamic axis (" in message and "=3)" in message
     assert "dynamo=True" in message
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x / np.sqrt(n) + np.log(m)",
+        "x * np.prod(x.shape)",
+        "x[: int(np.ceil(n / 2))]",
+        "x[np.arange(n), x.argmax(1)]",
+        "x[range(n), x.argmax(1)], x[range(len(x))]",
+    ],
+)
+@needs_a_recent_torch
+def test_numpy_and_ranges_of_a_size(expression, exporter_route):
+    model = with_sizes(expression)
+    model.forward.__globals__["np"] = np
+    check(model, tensors(*SHAPES), exporter_route)
+    assert model.forward.__globals__["np"] is np
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "rows = n = x.size(0)\nrows *= 2\nrows //= 3\nreturn x.reshape(n, -1) * rows",
+        "half = n = x.size(0)\nhalf /= 2\nreturn x.reshape(n, -1) * half",
+        "count = torch.tensor(0)\nsame = count\ncount += 2\nreturn x * same",
+        "x * 2 if x.size(1) in {4, 5} else x",
+        "x * {4: 2.0}[x.size(1)] * {'4': 3.0}[str(x.size(1))]",
+        "x * torch.Tensor([x.size(1)]) + torch.LongTensor([x.size(1), 1, 2, 3])",
+        "torch.tensor([x.mean(), x.max()])",
+    ],
+)
+@needs_a_recent_torch
+def test_a_traced_size_behaves_as_an_int(source):
+    check(source, tensors((3, 4), (5, 4)), "trace")
+
+
+@pytest.mark.parametrize("use", ["torch.Tensor([n])", "(2 if n in {3, 5} else 1)", "len(str(n * 3))"])
+@needs_a_recent_torch
+def test_a_dynamic_size_that_is_stored_hashed_or_spelled_gets_a_guard(use):
+    model, inputs = with_sizes(f"x * {use}"), tensors((3, 4), (4, 4))
+    run = runner(guarded(model, inputs, "trace")[0])
+    np.testing.assert_allclose(run(*inputs[0])[0], model(*inputs[0]))
+    assert_stops(run, inputs[1], model, line=2)

@@ -18,6 +18,7 @@ from ..._core.locations import is_the_users
 from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, RolledLoops, Run
 from ..._core.truths import TRUTHS, as_a_number
+from ..._core.writes import RESIZES, resized_copy
 from ..._formulas.checks import failure_in_a_formula
 from ..._formulas.library import packed
 from ..._objects.packed_call import holds_objects
@@ -231,6 +232,8 @@ class Watcher:
             return Address(private_torch.storage_of(args[0]), args[0].storage_offset() * args[0].element_size())
         if function == torch.Tensor.data.__get__ and private_torch.is_stand_in(args[0]):  # type: ignore[attr-defined]
             function = torch.Tensor.detach  # which, unlike `data`, gets a node
+        if function in RESIZES and private_torch.is_stand_in(args[0]) and self.is_watching:
+            return self._resize(function, args)
         if function is torch.Tensor.__deepcopy__ and private_torch.is_stand_in(args[0]) and self.is_watching:
             return args[0].detach().clone()
         if function is torch.Tensor.__format__ and private_torch.is_stand_in(args[0]):
@@ -273,6 +276,14 @@ class Watcher:
             return original(layer, input, *args, **kwargs)
         return packed.run_on_packed(layer, input, *args, **kwargs)
 
+    def _resize(self, function: object, args: Sequence[Any]) -> torch.Tensor:
+        """The exporter cannot take the operator itself."""
+        tensor = args[0]
+        contents = resized_copy(function, args)
+        tensor.data = contents
+        self._follow_new_data(tensor, contents)
+        return tensor
+
     def _follow_new_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
         """torch.export would go on reading the old value."""
         self._run.signs.note_write()
@@ -310,7 +321,9 @@ class Watcher:
     def note(self, condition: ExportedCondition | SettledComparison) -> None:
         if condition.number is not None:
             self.kept.append(condition)
-            self._export.open_question = self._export.open_question or callers.where()
+            # The exporter's strict capture notes a condition on sizes, which then gets a guard. A trace would not.
+            if not condition.is_on_sizes or private_torch.can_fall_back_on_a_trace():
+                self._export.open_question = self._export.open_question or callers.where()
 
     def _symbolic_truth(self, original: Callable[..., bool], truth: torch.SymBool) -> bool:
         """Around `bool` of a symbolic condition, which is a question if the model itself asks."""

@@ -105,10 +105,9 @@ class _Indices(CountedRange):
 
 
 def indices_up_to(count: Any, plain: Callable[[], Any]) -> Any:
-    """`count` may be a size in a trace, too."""
-    is_traced = isinstance(count, torch.Tensor) and count.dtype == torch.int64 and count.dim() == 0
+    """`count` may be a linked number of a trace, too."""
     is_a_linked_int = issubclass(type(count), StandIn) and isinstance(count, int)
-    if is_traced or is_a_linked_int or _is_rolled(count):
+    if is_a_linked_int or (type(count).__name__ == "SymInt" and _is_rolled(count)):
         return _Indices(count, lambda index: index, plain)
     return plain()
 

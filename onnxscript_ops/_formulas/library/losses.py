@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..._core import aten
+from ..._core.registry import DYNAMO
 from ..registry import formula
 from .common import cast
 
@@ -13,13 +14,27 @@ _NONE, _MEAN = 0, 1  # aten's codes for `reduction`
 
 
 def _fault(self: Tensor, target: Tensor, reduction: int, label_smoothing: float) -> str | None:
-    if reduction == _NONE and self.dim() == 2 and aten.is_symbolic(self.shape[0]):
-        return "stock takes the losses of a dynamic batch for one number"
     if target.is_floating_point():
         return "ONNX's loss takes no probabilities for a target"
     if label_smoothing:
         return "ONNX's loss has no label smoothing"
-    return "ONNX's loss needs a batch axis" if self.dim() == 1 else None
+    return "ONNX's loss needs a batch axis" if self.dim() == 1 else _unreduced_fault(self, reduction)
+
+
+def _unreduced_fault(self: Tensor, reduction: int) -> str | None:
+    if reduction == _NONE and self.dim() == 2 and any(map(aten.is_symbolic, self.shape)):
+        return "stock takes the losses of a dynamic batch for one number"
+    return None
+
+
+@formula("nll_loss", "nll_loss_nd", fault=_unreduced_fault, only=DYNAMO)
+def unreduced_nll_loss(self: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
+    is_ignored = target == ignore_index
+    classes = target.long().masked_fill(is_ignored, 0)
+    losses = -self.gather(1, classes.unsqueeze(1)).squeeze(1)
+    if weight is not None:
+        losses = losses * weight[classes]
+    return losses.masked_fill(is_ignored, 0)
 
 
 @formula("cross_entropy_loss", fault=_fault)

@@ -207,8 +207,12 @@ def rounding_as_items(tracer: Tracer) -> Iterator[None]:
         yield
 
 
-def _rounded_item(tensor: torch.Tensor, tracer: Tracer, rounded: Callable[[torch.Tensor], torch.Tensor]) -> object:
+def _rounded_item(
+    tensor: torch.Tensor, tracer: Tracer, rounded: Callable[[torch.Tensor], torch.Tensor], digits: int | None = None
+) -> object:
     tensor = tracer.as_in_python(tensor)
+    if digits is not None:
+        return round(tensor.item(), digits)
     if tensor.is_floating_point():
         tensor = rounded(tensor)
     return tensor.long().item()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Union
@@ -98,6 +100,7 @@ def watched(
         patches = Patches()
         stack.callback(patches.undo)
         patches.hook(private_torch.NAME_VALUES, lambda original: callers.variable_name)
+        patches.hook(private_torch.HASH, functools.partial(_hash_as_an_int, watcher))
         if hasattr(torch, private_torch.CHECK.name):
             patches.hook(private_torch.CHECK, _check_a_tensor)
         if any(inputs.fed.values()):
@@ -119,6 +122,15 @@ def watched(
             if watcher.has_linked and options.fallbacks.learn_from_a_rejected_number(error):
                 raise NeedsFormulas from None
             raise
+
+
+def _hash_as_an_int(watcher: Watcher, original: Callable[[torch.Tensor], int], tensor: torch.Tensor) -> int:
+    """A tensor's hash is its address, so that `x.size(1) in {3, 4}` would never hold."""
+    if watcher.is_tracing and is_the_users(sys._getframe(2).f_code.co_filename):
+        with aten.without_function_modes(), watcher.unseen():
+            if watcher.is_a_size(tensor):
+                return hash(watcher.plain_size(tensor, "hash"))
+    return original(tensor)
 
 
 def _check_a_tensor(original: Callable[..., None], error_type: type, cond: object, message: object) -> None:
@@ -179,7 +191,7 @@ def _mend_losses(watcher: Watcher, run: Run) -> None:
             run.on_fix(loss.operator, "the tracer fixes this size at the example's", loss.place.where)
         else:
             _assume_the_examples_numbers(loss, watcher, run)
-    watcher.fix_stored_data()
+    watcher.writes.fix_constants(watcher.trace.graph)
 
 
 def _assume_the_examples_numbers(loss: Loss, watcher: Watcher, run: Run) -> None:

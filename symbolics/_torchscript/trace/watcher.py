@@ -11,6 +11,7 @@ import torch
 
 from onnxscript_ops._interface import (
     DATA,
+    RESIZES,
     TRUTHS,
     Assumption,
     Export,
@@ -21,19 +22,21 @@ from onnxscript_ops._interface import (
     failure_in_a_formula,
     is_the_users,
     iterables,
+    resized_copy,
     structure,
     without_generator,
     written_tensors,
 )
 
 from .. import private_torch
-from . import callers, packed, pieces, ranks, size_conditions
+from . import callers, packed, pieces, plain_sizes, ranks, size_conditions
 from .conditions import TracedCondition, has_the_value
 from .functions import ReplacedFunctions
 from .losses import Losses
 from .numbers import Number, as_argument, replace_numbers
 from .open_trace import OpenTrace
-from .traced_sizes import SizedCalls, TorchCall, is_size, numbers_in, strides_as_products
+from .traced_sizes import SizedCalls, TorchCall, is_number, is_size, numbers_in, strides_as_products
+from .writes import Writes
 
 _CONVERSIONS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__"}
 _GRADIENTS = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
@@ -61,7 +64,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self.conditions: dict[int, torch.Value] = {}
         self._may_branch_on_ranks = settings.runtime is None
         self._squeezes: dict[int, tuple[torch.Tensor, calls.Arguments]] = {}  # by the id of their result, with that
-        self._data_reads: list[tuple[torch.Tensor, torch.Value]] = []  # of stored tensors, each with its `detach`
+        self.writes = Writes(run, self.changes)
 
     def open(self, trace: OpenTrace, arguments: object, has_float64: bool) -> None:
         self._arguments = [each.item for each in structure.tensors_in(arguments)]
@@ -76,13 +79,6 @@ class Watcher(torch.overrides.TorchFunctionMode):
     @property
     def is_tracing(self) -> bool:
         return self.is_open and bool(private_torch.graph_being_traced())
-
-    def fix_stored_data(self) -> None:
-        """`weight.data` is a constant, as the tracer would have it, unless the input has been written to it."""
-        for tensor, detached in self._data_reads:
-            if not self.changes(tensor):
-                with private_torch.not_tracing():
-                    private_torch.replace_by_constant(self.trace.graph, detached, tensor.detach())
 
     def unseen(self) -> contextlib.AbstractContextManager[Any]:
         """Operators pick other kernels under a dispatch mode, so that one is on only between the model's calls."""
@@ -214,12 +210,13 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return truth_to_number(self._ask(args[0]))
         is_about_data = getattr(func, "__self__", None) is torch.Tensor.data
         if is_about_data and name == "__get__":
-            return self._get_data(args[0])
+            return self.writes.get_data(args[0])
         if is_about_data and name == "__set__":
-            self._set_data(*args)
+            self.writes.set_data(*args)
             return None
-        if name == "__deepcopy__" and self.changes(args[0]):
-            return args[0].detach().clone()
+        replaced = self._in_place_of(func, args, kwargs)
+        if replaced is not None:
+            return replaced
         if name == "__len__" and args[0].dim():
             return self._length(args[0])
         if name == "stride" and is_the_users(callers.caller().f_code.co_filename):
@@ -227,6 +224,25 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if name in _CONVERSIONS:
             return self._convert(func, self.as_in_python(args[0]), args[1:], kwargs)
         return self._compute(TorchCall(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model))
+
+    def _in_place_of(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, object]) -> object:
+        """The result of a call that the tracer would get wrong, by other calls. None for all the rest."""
+        name = getattr(func, "__name__", "")
+        arithmetic = plain_sizes.assigned_arithmetic(name)
+        if arithmetic and self.is_a_size(args[0]):
+            with self.watching_again():
+                return arithmetic(*args)
+        if name == "__repr__" and self.is_a_size(args[0]):
+            return repr(self.plain_size(args[0], "str"))
+        out = kwargs.get("out")
+        if isinstance(out, torch.Tensor):
+            others = {key: each for key, each in kwargs.items() if key != "out"}
+            return self.writes.into_out(out, cast(torch.Tensor, self._call(func, args, others)))
+        if func in RESIZES:
+            return self.writes.resize(args[0], resized_copy(func, args))
+        if name == "__deepcopy__" and self.changes(args[0]):
+            return args[0].detach().clone()
+        return None
 
     def _convert(
         self, func: Callable[..., object], tensor: torch.Tensor, args: Sequence[object], kwargs: Mapping[str, object]
@@ -244,8 +260,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def _compute(self, call: TorchCall) -> object:
         """Make one of the model's calls, and note its writes, and any rank or count of pieces that can vary."""
         for target in written_tensors(call.name, call.args, call.kwargs):
-            with private_torch.not_tracing():
-                self._run.before_write(target)
+            self.writes.before(target)
         if numbers_in([*call.args, *call.kwargs.values()]):
             self.losses.forget_type_checks(callers.place)
             result: Any = self.sized_calls.make(call)
@@ -344,9 +359,18 @@ class Watcher(torch.overrides.TorchFunctionMode):
             if linked is not None:
                 self._run.link_builtins("len", "max", "min")
                 return linked
-        size = self.lose(size, "len")
+        return self.plain_size(size, "len")
+
+    def is_a_size(self, given: object) -> bool:
+        """Whether it is made of sizes, and not of constants alone, as a model's own counter may be."""
+        if not is_number(given) or given.dtype != torch.int64 or not is_size(given):
+            return False
+        return bool(self.trace.sources(given))
+
+    def plain_size(self, size: torch.Tensor, taker: str) -> int:
+        taken = self.lose(size, taker)
         with private_torch.not_tracing():
-            return int(size)
+            return int(taken)
 
     def _strides(self, tensor: torch.Tensor, dim: int | None = None) -> object:
         """The tracer takes them for constants. Each that is a product of dynamic sizes is linked to those."""
@@ -374,23 +398,6 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if DATA in sources:
             return True
         return any(probe.number_at(cast(torch.Value, size), probe.sizes) is None for size in sources)
-
-    def _get_data(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The tracer would take it for a constant, whatever is written to it."""
-        data = tensor.detach()
-        raw = private_torch.traced_value(tensor)
-        if raw is not None and raw.node().kind() == "prim::Param" and not self.changes(tensor):
-            self._data_reads.append((tensor, private_torch.value_of(data)))
-        return data
-
-    def _set_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
-        """The tracer would go on reading the old value."""
-        changes = self.changes(data)
-        with private_torch.not_tracing():
-            self._run.before_write(tensor)
-        tensor.data = data
-        if changes:
-            private_torch.set_traced_value(tensor, private_torch.traced_value(data))
 
 
 @functools.cache

@@ -1,0 +1,38 @@
+"""Where a size, which in a trace is a tensor, has to behave as the int that it is in eager mode."""
+
+from __future__ import annotations
+
+import opcode
+import operator
+from collections.abc import Callable
+
+from . import callers
+
+_BY_ASSIGNMENT: dict[str, Callable[[object, object], object]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "truediv": operator.truediv,
+    "floordiv": operator.floordiv,
+    "floor_divide": operator.floordiv,
+    "mod": operator.mod,
+    "remainder": operator.mod,
+    "pow": operator.pow,
+}
+
+
+def assigned_arithmetic(name: str) -> Callable[[object, object], object] | None:
+    """For the call that `n //= 2` makes, the same without the write, which would reach other names of that size."""
+    if name.startswith("__i"):
+        return _BY_ASSIGNMENT.get(name.strip("_")[1:])
+    if name.endswith("_") and name[:-1] in _BY_ASSIGNMENT and _is_in_an_assignment():
+        return _BY_ASSIGNMENT[name[:-1]]
+    return None
+
+
+def _is_in_an_assignment() -> bool:
+    """`n += 1` and `n.add_(1)` reach the watcher as the same call."""
+    frame = callers.caller()
+    instruction = opcode.opname[frame.f_code.co_code[frame.f_lasti]]
+    return instruction == "BINARY_OP" or instruction.startswith("INPLACE_")

@@ -1,0 +1,100 @@
+"""The writes that the tracer loses or gets wrong: to a constant, through `.data` or `out=`, and by resizing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+
+from onnxscript_ops._interface import Run
+
+from .. import private_torch
+from ..graph import facts
+
+
+class Writes:
+    """`changes` tells whether a tensor's value may be another for another input."""
+
+    def __init__(self, run: Run, changes: Callable[[torch.Tensor], bool]) -> None:
+        self._run = run
+        self._changes = changes
+        self._data_reads: list[tuple[torch.Tensor, torch.Value]] = []  # of stored tensors, each with its `detach`
+
+    def before(self, tensor: torch.Tensor) -> None:
+        _keep_the_constant_behind(tensor)
+        with private_torch.not_tracing():
+            self._run.before_write(tensor)
+
+    def get_data(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The tracer would take it for a constant, whatever is written to it."""
+        data = tensor.detach()
+        raw = private_torch.traced_value(tensor)
+        if raw is not None and raw.node().kind() == "prim::Param" and not self._changes(tensor):
+            self._data_reads.append((tensor, private_torch.value_of(data)))
+        return data
+
+    def set_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
+        """The tracer would go on reading the old value."""
+        changes = self._changes(data)
+        with private_torch.not_tracing():
+            self._run.before_write(tensor)
+        tensor.data = data
+        if changes:
+            private_torch.set_traced_value(tensor, private_torch.traced_value(data))
+
+    def resize(self, tensor: torch.Tensor, contents: torch.Tensor) -> torch.Tensor:
+        """The tracer would take a tensor that is resized for a constant from then on."""
+        self.set_data(tensor, contents)
+        private_torch.set_traced_value(tensor, private_torch.traced_value(contents))
+        return tensor
+
+    def into_out(self, out: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+        """The exporter takes no `out=`."""
+        with private_torch.not_tracing():
+            is_resized = out.shape != result.shape
+        if is_resized:
+            return self.resize(out, result.to(out.dtype))
+        self.before(out)
+        return out.copy_(result)
+
+    def fix_constants(self, graph: torch.Graph) -> None:
+        """`weight.data` is a constant, as the tracer would have it, unless the input has been written to it."""
+        for tensor, detached in self._data_reads:
+            if not self._changes(tensor):
+                with private_torch.not_tracing():
+                    private_torch.replace_by_constant(graph, detached, tensor.detach())
+        for node in filter(_is_a_tensor_constant, facts.all_nodes(graph)):
+            if node.t("value").requires_grad:  # which the exporter rejects
+                _give_its_own_copy(node)
+
+
+def _keep_the_constant_behind(tensor: torch.Tensor) -> None:
+    """A constant shares its memory with the tensor that it stands for.
+
+    After `loss = torch.tensor(0.0)` and `loss += term`, it would hold the example's sum, and the file would add to that.
+    """
+    value = private_torch.traced_value(tensor)
+    if value is None:
+        return
+    node = value.node()
+    while _passes_on_its_memory(node):
+        node = node.inputsAt(0).node()
+    if _is_a_tensor_constant(node):
+        _give_its_own_copy(node)
+
+
+def _passes_on_its_memory(node: torch.Node) -> bool:
+    """An earlier write has seen to the constant already."""
+    if node.kind() == "prim::ListUnpack":
+        return True
+    is_a_write = node.kind().endswith("_")
+    return node.kind().startswith("aten::") and not is_a_write and private_torch.returns_a_view(node)
+
+
+def _is_a_tensor_constant(node: torch.Node) -> bool:
+    return node.kind() == "prim::Constant" and node.hasAttribute("value") and node.kindOf("value") == "t"
+
+
+def _give_its_own_copy(constant: torch.Node) -> None:
+    with private_torch.not_tracing():
+        constant.t_("value", constant.t("value").detach().clone())
