@@ -22,8 +22,8 @@ _MOST_LITERALS = 8
 _LARGE = (2**12, 2**20)  # in this order, since the number may count the rounds of a loop
 _CAUSE = "a number that changes with the input leaves the graph as a plain Python value"
 _FOR_SIZES = (
-    "Use the size itself (torch.full((), n).atan() for math.atan(n), n // 2 for int(n / 2), torch.empty for a legacy "
-    "constructor), or make that axis static"
+    "Use the size itself (torch.full((), n).atan() for math.atan(n), torch.tensor([n]) or torch.empty(n) for a "
+    "legacy constructor), or make that axis static"
 )
 _FOR_DATA = "Keep it a tensor (t.long() for int(t)), or loop over every case and choose with `if` or torch.where"
 

@@ -34,7 +34,13 @@ ROWS = {
         {},
         [{"source": "x * torch.full((), x.size(0)).atan()"}, STATIC],
     ),
-    "int": warned("x * int(x.size(0) / 2)", BOTH, "n // 2", {}, [{"source": "x * (x.size(0) // 2)"}]),
+    "stored": warned(
+        "x * torch.Tensor([x.size(0) // 2])",
+        BOTH,
+        r"torch.tensor\(\[n",
+        {},
+        [{"source": "x * torch.tensor([x.size(0) // 2])"}],
+    ),
     "data": warned(
         "sum(x * each for each in x.sign().unique())",
         BOTH,
@@ -48,7 +54,7 @@ ROWS = {
     "pieces": warned(
         "torch.cat([each * 2 for each in x.split(3)])", BOTH, "whole tensor.*static", {}, [{"source": "x * 2"}, STATIC]
     ),
-    "diagonal": warned("x.diagonal(x.size(0) // 2)", ("dynamo",), "static", {}, [STATIC]),
+    "diagonal": warned("x.diag_embed(x.size(0) // 2)", ("dynamo",), "static", {}, [STATIC]),
     "constructor": warned(
         "torch.FloatTensor(x.size(0), 8).fill_(1.0)",
         ("trace",),

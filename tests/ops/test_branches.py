@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from branching import batches, lengths, levels, model_with, place_of
+from branching import batches, guarded, lengths, levels, model_with, place_of
 from distribution_checks import assert_fits
 from harness import (
     RUNTIME,
@@ -141,10 +141,13 @@ def test_a_side_for_one_row_that_changes_nothing_has_no_if():
 
 
 @pytest.mark.skipif(TORCH < (2, 9), reason="an older exporter has other fallbacks")
-def test_a_fallback_that_would_drop_the_branch_is_refused():
+def test_a_branch_on_a_size_that_the_fallback_drops_gets_a_guard():
     source = "if x.size(0) > 2:\n    x = x * 2\nif not torch.compiler.is_dynamo_compiling():\n    raise ValueError"
-    with pytest.raises(Exception, match="fallback keeps only the example's side"):
-        export(model_with(source), levels(1, 1), "dynamo")
+    inputs = levels(1, 1)
+    run = runner(guarded(model_with(source), inputs, "dynamo")[0])
+    assert_close(run(*inputs[0]), [inputs[0][0].tanh()])
+    with pytest.raises(Exception, match="symbolics guard"):
+        run(*inputs[1])
 
 
 def test_a_side_that_needs_other_data_than_the_example(exporter_route):

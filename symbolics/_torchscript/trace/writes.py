@@ -71,7 +71,7 @@ class Writes:
 def _keep_the_constant_behind(tensor: torch.Tensor) -> None:
     """A constant shares its memory with the tensor that it stands for.
 
-    After `loss = torch.tensor(0.0)` and `loss += term`, it would hold the example's sum, and the file would add to that.
+    After `loss = torch.tensor(0.0)` and `loss += term`, it would hold the example's sum, and the file would add to it.
     """
     value = private_torch.traced_value(tensor)
     if value is None:
