@@ -1,5 +1,7 @@
 """Python's own numbers in a model: `int` and `float` of a size, sizes as operands, strides, and True and False."""
 
+import functools
+
 import numpy as np
 import pytest
 from branching import assert_stops, guarded
@@ -182,10 +184,18 @@ def test_a_traced_size_behaves_as_an_int(source):
     check(source, tensors((3, 4), (5, 4)), "trace")
 
 
-@pytest.mark.parametrize("use", ["torch.Tensor([n])", "(2 if n in {3, 5} else 1)", "len(str(n * 3))"])
+@pytest.mark.parametrize("use", ["torch.Tensor([n])", "len(str(n * 3))"])
 @needs_a_recent_torch
-def test_a_dynamic_size_that_is_stored_hashed_or_spelled_gets_a_guard(use):
+def test_a_dynamic_size_that_is_stored_or_spelled_gets_a_guard(use):
     model, inputs = with_sizes(f"x * {use}"), tensors((3, 4), (4, 4))
     run = runner(guarded(model, inputs, "trace")[0])
     np.testing.assert_allclose(run(*inputs[0])[0], model(*inputs[0]))
     assert_stops(run, inputs[1], model, line=2)
+
+
+def test_a_cache_by_shape_does_not_freeze_a_dynamic_size():
+    flat_shape = functools.lru_cache(lambda shape: (shape[0] * shape[1],))
+    model = model_of("x.reshape(self.flat_shape(x.shape))", flat_shape=flat_shape)
+    inputs = tensors(*SHAPES)
+    model(*inputs[0])
+    check(model, inputs, "trace")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Union
@@ -27,7 +26,7 @@ from onnxscript_ops._interface import (
 
 from .. import private_torch
 from ..graph import bool_scalars, draw_order, facts, probe, python_floats
-from . import callers
+from . import callers, plain_sizes
 from .conditions import TracedCondition, has_the_value
 from .fallbacks import Fallbacks, NeedsFormulas
 from .formulas import TracedFormulas
@@ -125,10 +124,13 @@ def watched(
 
 
 def _hash_as_an_int(watcher: Watcher, original: Callable[[torch.Tensor], int], tensor: torch.Tensor) -> int:
-    """A tensor's hash is its address, so that `x.size(1) in {3, 4}` would never hold."""
-    if watcher.is_tracing and is_the_users(sys._getframe(2).f_code.co_filename):
+    """A tensor's hash is its address, so that `x.size(1) in {3, 4}` would never hold.
+
+    A dynamic size keeps that hash, with which it misses every cache and stays in the graph.
+    """
+    if watcher.is_tracing and plain_sizes.is_in_a_lookup():
         with aten.without_function_modes(), watcher.unseen():
-            if watcher.is_a_size(tensor):
+            if watcher.is_a_size(tensor) and not watcher.changes(tensor):
                 return hash(watcher.plain_size(tensor, "hash"))
     return original(tensor)
 
