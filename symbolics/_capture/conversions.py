@@ -13,10 +13,12 @@ import torch
 
 from onnxscript_ops._interface import StandIn
 
+_SYMBOLIC: dict[str, type] = {"SymInt": int, "SymFloat": float}  # by name, since torch 1.13 lacks them
+
 
 class _PassesForItsBase(type):
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, cls.__mro__[1])
+        return isinstance(instance, cls.__mro__[1]) or _type_in_eager_mode(instance) is cls.__mro__[1]
 
     def __subclasscheck__(cls, subclass: type) -> bool:
         return issubclass(subclass, cls.__mro__[1])
@@ -40,7 +42,13 @@ def _linked_number(args: tuple[Any, ...]) -> Any:
 
 
 def is_symbolic(number: object) -> bool:
-    return type(number).__name__ in ("SymInt", "SymFloat")  # which torch 1.13 lacks
+    return type(number).__name__ in _SYMBOLIC
+
+
+def _type_in_eager_mode(given: Any) -> type:
+    if issubclass(type(given), StandIn):
+        return type(given.plain)
+    return _SYMBOLIC.get(type(given).__name__, type(given))
 
 
 class _Int(int, metaclass=_PassesForItsBase):
@@ -71,7 +79,7 @@ class _Type(type, metaclass=_PassesForItsBase):
     """So that `type(n) is int` still holds."""
 
     def __new__(cls, *args: Any) -> Any:
-        found = type(*args)
+        found = _type_in_eager_mode(args[0]) if len(args) == 1 else type(*args)
         return {int: _Int, float: _Float}.get(found, found)
 
 

@@ -43,6 +43,7 @@ def test_int_and_float_of_a_value_follow_the_input_in_a_trace():
         "type(2) is int and type(2.0) is float and type(x) is not int",
         "isinstance(2, int) and isinstance(2.0, (str, float)) and not isinstance(2, float) and issubclass(bool, int)",
         "isinstance(torch.Tensor, type) and self.kind == int and {int: True}[self.kind]",
+        "isinstance(int(n / 2), int) and type(int(n / 2)) is int and type(float(n + m)) is float",
         "int('11', 2) == 3 and float('inf') > 1 and int() == 0",
         "self.np.ones(1, dtype=float).dtype == self.np.float64",
     ],

@@ -232,7 +232,7 @@ class Watcher:
             return Address(private_torch.storage_of(args[0]), args[0].storage_offset() * args[0].element_size())
         if function == torch.Tensor.data.__get__ and private_torch.is_stand_in(args[0]):  # type: ignore[attr-defined]
             function = torch.Tensor.detach  # which, unlike `data`, gets a node
-        if function in RESIZES and private_torch.is_stand_in(args[0]) and self.is_watching:
+        if function in RESIZES and len(args) > 1 and private_torch.is_stand_in(args[0]) and self.is_watching:
             return self._resize(function, args)
         if function is torch.Tensor.__deepcopy__ and private_torch.is_stand_in(args[0]) and self.is_watching:
             return args[0].detach().clone()

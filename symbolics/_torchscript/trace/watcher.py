@@ -238,7 +238,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if isinstance(out, torch.Tensor):
             others = {key: each for key, each in kwargs.items() if key != "out"}
             return self.writes.into_out(out, cast(torch.Tensor, self._call(func, args, others)))
-        if func in RESIZES:
+        if func in RESIZES and len(args) > 1:
             return self.writes.resize(args[0], resized_copy(func, args))
         if name == "__deepcopy__" and self.changes(args[0]):
             return args[0].detach().clone()
