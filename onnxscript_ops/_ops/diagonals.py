@@ -32,18 +32,17 @@ def _diagonal(b: Builder, x: Value, offset: Int) -> Value:
     return b.gather(flat, steps * (columns + 1) + (below * columns + above), -1)
 
 
-def _eye_fault(b: Builder) -> str | None:
-    dtype = b.results[0].dtype
+def _eye_fault(b: Builder, dtype: torch.dtype | None) -> str | None:
     if dtype in (None, torch.float32, torch.float64, torch.int32, torch.int64):
         return None
     return "ONNX Runtime has no EyeLike for that dtype"
 
 
 @lowers("eye", "eye.m", fault=_eye_fault, only=TORCHSCRIPT)
-def eye(b: Builder, n: Int, m: Int | None = None) -> Value:
+def eye(b: Builder, n: Int, dtype: torch.dtype | None, m: Int | None = None) -> Value:
     rows = b.unsqueeze(b.arange(n), [1])
     columns = b.arange(n if m is None else m)
-    return b.cast(b.op("Equal", rows, columns), b.results[0].dtype or torch.float32)
+    return b.cast(b.op("Equal", rows, columns), dtype or torch.get_default_dtype())
 
 
 @lowers("diag", only=TORCHSCRIPT)

@@ -65,7 +65,7 @@ ROWS = {
     "diag": ("x.diag(), x.diag(2), x.diag(-1), x[0].diag(), (x[0] / 0).diag(-2), (x[0] > 0).diag(1)", TORCHSCRIPT),
     "eye": (
         "x.masked_fill(torch.eye(x.size(0), x.size(1), dtype=torch.bool), 0), torch.eye(x.size(0), dtype=torch.uint8)",
-        ROUTES[:1],
+        TORCHSCRIPT,
     ),
     "diag_embed": ("x.diag_embed(), x.diag_embed(1, 2, 0), x.diagflat(-1), x.trace(), x.int().trace()", TORCHSCRIPT),
     "col2im": (
