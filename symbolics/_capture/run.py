@@ -203,6 +203,8 @@ class Run:
         self._assumed.add(kind.identity)
         assumed = Assumed(assumption, is_on_sizes=False)
         if isinstance(kind, OnSizes):
+            if assumption.keeps_a_one:  # `forward` has returned, and this path may be the one for that size
+                self._skip_unasked()
             self._read_planned()
             other = self._axes.find_on_both_sides(Answer(kind, False), self._size_answers, self.plan.sizes)
             if not other.is_reachable:
