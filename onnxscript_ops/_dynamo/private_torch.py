@@ -528,7 +528,11 @@ def _remembering_evaluator(expression: Expression, symbols: tuple[Expression, ..
 def complete_the_interpreter() -> Callable[[], None]:
     """It evaluates sizes and writes a program's assertions, but fails on `/`, `int` and `round`. Returns the undo."""
     analysis = importlib.import_module("torch.utils._sympy.reference").PythonReferenceAnalysis
-    functions = {"int_truediv": operator.truediv, "trunc_to_int": _truncated, "round_to_int": _rounded}
+    functions: dict[str, Callable[..., Any]] = {
+        "int_truediv": operator.truediv,
+        "trunc_to_int": functools.partial(_rounded_by, math.trunc),
+        "round_to_int": functools.partial(_rounded_by, round),
+    }
     own = {name: each for name, each in vars(analysis).items() if name in functions}
     for name, function in functions.items():
         setattr(analysis, name, staticmethod(function))
@@ -542,15 +546,7 @@ def complete_the_interpreter() -> Callable[[], None]:
     return undo
 
 
-def _truncated(number: Any, dtype: torch.dtype) -> Any:
-    return _applied(math.trunc, number)
-
-
-def _rounded(number: Any, dtype: torch.dtype) -> Any:
-    return _applied(round, number)
-
-
-def _applied(function: Callable[[Any], Any], number: Any) -> Any:
+def _rounded_by(function: Callable[[Any], Any], number: Any, dtype: torch.dtype) -> Any:
     if isinstance(number, torch.fx.Proxy):
         return number.tracer.create_proxy("call_function", function, (number,), {})
     return function(number)

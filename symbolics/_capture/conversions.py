@@ -18,7 +18,7 @@ _SYMBOLIC: dict[str, type] = {"SymInt": int, "SymFloat": float}  # by name, sinc
 
 class _PassesForItsBase(type):
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, cls.__mro__[1]) or _type_in_eager_mode(instance) is cls.__mro__[1]
+        return isinstance(instance, cls.__mro__[1]) or type_in_eager_mode(instance) is cls.__mro__[1]
 
     def __subclasscheck__(cls, subclass: type) -> bool:
         return issubclass(subclass, cls.__mro__[1])
@@ -45,7 +45,7 @@ def is_symbolic(number: object) -> bool:
     return type(number).__name__ in _SYMBOLIC
 
 
-def _type_in_eager_mode(given: Any) -> type:
+def type_in_eager_mode(given: Any) -> type:
     if issubclass(type(given), StandIn):
         return type(given.plain)
     return _SYMBOLIC.get(type(given).__name__, type(given))
@@ -79,7 +79,7 @@ class _Type(type, metaclass=_PassesForItsBase):
     """So that `type(n) is int` still holds."""
 
     def __new__(cls, *args: Any) -> Any:
-        found = _type_in_eager_mode(args[0]) if len(args) == 1 else type(*args)
+        found = type_in_eager_mode(args[0]) if len(args) == 1 else type(*args)
         return {int: _Int, float: _Float}.get(found, found)
 
 

@@ -13,7 +13,7 @@ import torch
 
 from onnxscript_ops._interface import StandIn, iterables
 
-from .conversions import is_symbolic
+from .conversions import is_symbolic, type_in_eager_mode
 
 _OF_FLOATS = ("sqrt", "exp", "log", "log2", "log10")
 
@@ -23,7 +23,7 @@ def _is_linked(number: object) -> bool:
     return is_traced or is_symbolic(number) or issubclass(type(number), StandIn)
 
 
-def as_a_number(number: Any) -> Any:
+def item_of(number: Any) -> Any:
     """In a trace, `item` gives a linked number for a tensor that changes with the input."""
     if isinstance(number, torch.Tensor):
         return number.item()
@@ -31,7 +31,7 @@ def as_a_number(number: Any) -> Any:
 
 
 def _of_a_float(name: str, number: Any) -> object:
-    number = as_a_number(number)
+    number = item_of(number)
     if issubclass(type(number), StandIn):
         return number.mapped(getattr(math, name), getattr(torch, name))
     if not is_symbolic(number):
@@ -43,7 +43,7 @@ def _of_a_float(name: str, number: Any) -> object:
 
 def _as_float(rounding: Callable[[Any], Any], number: Any) -> object:
     """NumPy's `ceil` and `floor` give floats."""
-    return rounding(as_a_number(number)) * 1.0
+    return rounding(item_of(number)) * 1.0
 
 
 def _in_place_of(plain: Callable[..., object], linked: Callable[[Any], object]) -> Callable[..., object]:
@@ -65,8 +65,8 @@ def _product(sizes: Any, *args: Any, **kwargs: Any) -> object:
 
 
 def _arange(count: Any) -> object:
-    count = as_a_number(count)
-    plain_type = float if isinstance(count, float) or type(count).__name__ == "SymFloat" else int
+    count = item_of(count)
+    plain_type = float if issubclass(type_in_eager_mode(count), float) else int
     return iterables.indices_up_to(count, lambda: np.arange(plain_type(count)))
 
 

@@ -17,7 +17,7 @@ import torch
 from onnxscript_ops._interface import is_ours, is_the_users, iterables
 
 from . import conversions
-from .functions_of_sizes import as_a_number, stand_ins_for
+from .functions_of_sizes import item_of, stand_ins_for
 
 _DISPATCHERS = (
     "__len__",
@@ -128,7 +128,7 @@ class _RangeType(type):
 
     def __call__(cls, *bounds: Any) -> Sequence[int]:
         if len(bounds) == 1 and torch.jit.is_tracing() and _is_whole_number(bounds[0]):
-            bounds = (as_a_number(bounds[0]),)  # whose later use is seen, even inside a torch function
+            bounds = (item_of(bounds[0]),)  # whose later use is seen, even inside a torch function
         return iterables.range_of(bounds, functools.partial(_plain_range, *bounds))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import opcode
 import operator
 from collections.abc import Callable
+from types import FrameType
 
 from onnxscript_ops._interface import is_the_users
 
@@ -35,16 +36,19 @@ def assigned_arithmetic(name: str) -> Callable[[object, object], object] | None:
 
 def _is_in_an_assignment() -> bool:
     """`n += 1` and `n.add_(1)` reach the watcher as the same call."""
-    instruction = _instruction()
+    instruction = _instruction_of(callers.caller())
     return instruction == "BINARY_OP" or instruction.startswith("INPLACE_")
 
 
 def is_in_a_lookup() -> bool:
     """By the model's own `in` or `[]`. The cache of a library would give it plain numbers, and another graph."""
-    is_the_models = is_the_users(callers.caller().f_code.co_filename)
-    return is_the_models and _instruction() in ("CONTAINS_OP", "BINARY_SUBSCR", "BINARY_OP")
-
-
-def _instruction() -> str:
     frame = callers.caller()
+    return is_the_users(frame.f_code.co_filename) and _instruction_of(frame) in (
+        "CONTAINS_OP",
+        "BINARY_SUBSCR",
+        "BINARY_OP",
+    )
+
+
+def _instruction_of(frame: FrameType) -> str:
     return opcode.opname[frame.f_code.co_code[frame.f_lasti]]
