@@ -38,14 +38,13 @@ from ._core.questions import (
     Subject,
 )
 from ._core.registry import TORCHSCRIPT, Harmless, Operator, operators, sampler, sampler_names
-from ._core.rolling import CannotRoll
+from ._core.rolling import CannotRoll, Rolling
 from ._core.runtimes import Runtime
 from ._core.settings import NOISE_MODES, TARGETS, Settings
 from ._core.truths import TRUTHS, as_a_number
 from ._core.value import ONNX_TYPES, TORCH_TYPES, Facts, Int, Ints, Literal, Shape, Value
 from ._core.writes import RESIZES, resized_copy, written_tensors
 from ._dynamo.hooks import DynamoHooks
-from ._dynamo.loops import iterables
 from ._formulas import aliases, decompositions, interception
 from ._formulas.checks import checking_formulas, failure_in_a_formula
 from ._formulas.eager import where_operators_fail, where_operators_fail_or_draw
@@ -55,6 +54,12 @@ from ._formulas.private_torch import Overload, overloads_named
 from ._formulas.registry import are_available as formulas_are_available
 from ._formulas.registry import our_formulas, register, unregister, users_formulas
 from ._formulas.template import lines_to_fill_in
+from ._loops import cut_loops, iterables, labels, obstacles
+from ._loops.cuts import CUTTERS, Cut
+from ._loops.labels import Label
+from ._loops.lists import GrowingList, Pieces, Place
+from ._loops.progress import Progress
+from ._loops.roller import Roller
 from ._objects import structure
 from ._objects.holdings import CONTAINERS, PLAIN, Holding, held, leaves
 from ._objects.packed_call import PackedCall, is_an_output, runs_eagerly

@@ -47,14 +47,14 @@ class Lineage:
             read = [origin for value in inputs if value not in shapes_only for origin in self._current(value)]
         step = _Origin(describe, parents, _joined([frozenset(sources), *(origin.sources for origin in read)]))
         for value in written:
-            self._last_writes[self._owner(value)] = step
+            self._last_writes[self.owner(value)] = step
         for position, output in enumerate(outputs):
             if position:
                 self._origins[output] = _Origin(str(position).__str__, [step], step.sources)
             else:
                 self._origins[output] = step
             if viewed is not None:
-                self._owners[output] = self._owner(viewed)
+                self._owners[output] = self.owner(viewed)
 
     def record_constant(self, describe: Callable[[], str], value: Hashable) -> None:
         self._origins[value] = _Origin(describe, (), _NO_SOURCES)
@@ -62,7 +62,7 @@ class Lineage:
     def record_alias(self, value: Hashable, of: Hashable) -> None:
         """A step that changes no element, and that a graph has at some sizes only."""
         self._origins[value] = self._current(of)[0]
-        self._owners[value] = self._owner(of)
+        self._owners[value] = self.owner(of)
 
     def sources(self, value: Hashable) -> frozenset[Hashable]:
         """Empty for a value that is the same for every input."""
@@ -72,13 +72,14 @@ class Lineage:
         """Equal for values that are computed alike, also in two graphs."""
         return b"".join(map(_digest, self._current(value)))
 
-    def _owner(self, value: Hashable) -> Hashable:
+    def owner(self, value: Hashable) -> Hashable:
+        """Of the memory that it shows."""
         return self._owners.get(value, value)
 
     def _current(self, value: Hashable) -> list[_Origin]:
         if value not in self._origins:  # nothing is known of it, so it is like no other
             self._origins[value] = _Origin(object().__repr__, [], _FROM_DATA)
-        last_write = self._last_writes.get(self._owner(value))
+        last_write = self._last_writes.get(self.owner(value))
         if last_write is None:
             return [self._origins[value]]
         return [self._origins[value], last_write]

@@ -5,14 +5,18 @@ from __future__ import annotations
 import functools
 import os
 import re
+import sys
+import traceback
 from collections.abc import Iterable
 from pathlib import Path
+from types import CodeType, FrameType
 
 import torch
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _SITE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _OURS = tuple(os.path.join(_SITE, package, "") for package in ("onnxscript_ops", "symbolics"))
+_DISPATCHERS = ("__torch_function__", "handle_torch_function", "split")  # the last is written in Python
 _TRACEBACK_LINE = re.compile(r'File "(.+?)", line (\d+)')
 
 
@@ -29,9 +33,25 @@ def is_the_users(file: str) -> bool:
     return not file.startswith(_TORCH) and not is_ours(file)
 
 
-def frames_in(traceback: str) -> list[tuple[str, str]]:
+def calling_frame() -> FrameType:
+    """The innermost that is not ours, and does not merely hand a torch function to a mode."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next(frame for frame in frames if not _passes_on_a_call(frame.f_code))
+
+
+def _passes_on_a_call(code: CodeType) -> bool:
+    return is_ours(code.co_filename) or (code.co_name in _DISPATCHERS and code.co_filename.startswith(_TORCH))
+
+
+def users_line() -> str:
+    """The innermost that is running now."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    return describe("", ((frame.f_code.co_filename, str(line)) for frame, line in frames))
+
+
+def frames_in(printed: str) -> list[tuple[str, str]]:
     """The file and line of each frame in a printed traceback, from the inside out."""
-    return _TRACEBACK_LINE.findall(traceback)[::-1]
+    return _TRACEBACK_LINE.findall(printed)[::-1]
 
 
 def describe(module: str, frames: Iterable[tuple[str, str]]) -> str:

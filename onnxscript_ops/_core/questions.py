@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import torch
 
+from .rolling import CannotRoll
+
 if TYPE_CHECKING:
     import onnx_ir as ir
 
@@ -88,6 +90,7 @@ class RolledLoops:
 
     where: str  # the first
     conditions: Hashable  # of the run, which must not hang on how many rounds Python has run
+    obstacle: CannotRoll | None = None  # which a run with more linked numbers may not meet
 
 
 class Signs(Protocol):

@@ -1,4 +1,4 @@
-"""What the search for paths and the dynamo adapter say to each other about a loop that is to become an ONNX Loop."""
+"""What the search for paths and an adapter say to each other about a loop that is to become an ONNX Loop."""
 
 from __future__ import annotations
 

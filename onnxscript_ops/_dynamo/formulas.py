@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .._core import aten
-from .._core.locations import describe, frames_in
+from .._core.locations import describe, frames_in, users_line
 from .._core.registry import DYNAMO
 from .._formulas import aliases, interception
 from .._formulas.checks import checking_formulas
@@ -25,7 +25,6 @@ from .._formulas.private_torch import Kernel, Overload, prims_in_aten
 from .._formulas.registry import our_formulas, users_formulas
 from .._objects import structure
 from . import private_torch
-from .capture import callers
 
 if TYPE_CHECKING:
     from .translator import Translator
@@ -89,7 +88,7 @@ class ExportedFormulas:
     def for_a_function(self, call: Call) -> Any:
         reason = self._reason_for(call)
         if reason:
-            return self._apply(call, reason, callers.where())
+            return self._apply(call, reason, users_line())
         return call.run()
 
     def before_sizes_are_fixed(self, as_usual: Callable[[], Any], function: object, args: Any, kwargs: Any) -> Any:
@@ -104,7 +103,7 @@ class ExportedFormulas:
         if reason is None:
             return as_usual()
         with private_torch.capturing_calls_again():
-            return self._apply(call, reason, callers.where())
+            return self._apply(call, reason, users_line())
 
     def while_capturing(self, record: Callable[[], Any], mode: Any, call: Call) -> Any:
         """`record` adds the real operator to the graph. torch has switched its modes off for that."""
@@ -117,7 +116,7 @@ class ExportedFormulas:
         if reason is None:
             return record()
         with mode, private_torch.capturing_calls_again():
-            return self._apply(call, reason, callers.where())
+            return self._apply(call, reason, users_line())
 
     @contextlib.contextmanager
     def decomposing(self) -> Iterator[None]:

@@ -22,6 +22,7 @@ from .._core.rolling import CannotRoll, Rolling
 from .._formulas.formula import name_of
 from .._formulas.private_torch import Overload
 from .._formulas.template import lines_to_fill_in
+from .._loops import cut_loops
 from .._objects.packed_call import holds_objects, name_arguments, runs_eagerly
 from . import objects, private_torch, programs
 from .capture import conditions, paths, repairs
@@ -315,9 +316,7 @@ class DynamoHooks:
             has_loops = markers.make_translatable(program)
             translated = original(program, **kwargs)
             if attempt and has_loops:
-                from .loops.cutting import cut_loops  # onnx-ir takes a second to import
-
-                cut_loops(translated.model, attempt.export)
+                cut_loops(translated.model, markers.label_of, attempt.export)
             return translated
         except Exception as error:
             if attempt:

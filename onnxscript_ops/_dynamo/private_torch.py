@@ -136,7 +136,6 @@ REWRITE = Hook(
     "self model graph_or_function node",
     "onnxscript's optimizer gives two of its constants one name",
 )
-ITERATE = Hook(lambda: torch.Tensor, "__iter__", "self", "a loop over a tensor with a dynamic first axis")
 RECURRENT_LAYERS = [
     Hook(_in("torch.nn", name), "forward", "self input", "packed sequences on dynamo")
     for name in ("LSTM", "GRU", "RNN")
@@ -248,10 +247,6 @@ def is_certain(truth: Any) -> bool:
     """Whether it follows from what torch.export knows of the sizes."""
     shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
     return bool(shapes.statically_known_true(truth))
-
-
-def is_constant(number: torch.SymInt) -> bool:
-    return not number.node.expr.free_symbols
 
 
 def are_of_one_form(first: torch.Tensor, second: torch.Tensor) -> bool:

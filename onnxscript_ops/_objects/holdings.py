@@ -6,15 +6,19 @@ import types
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Collection, Hashable, Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
+from .._core.questions import StandIn
 from .structure import SYMBOLIC
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeGuard
 
 CONTAINERS = (dict, list, set, deque)
 _MOST_NESTED_OBJECTS = 2  # further from a module lie trainers, loggers and data sets, which are not the model's
-_OPAQUE = (torch.Tensor, *SYMBOLIC, type, types.ModuleType, types.FunctionType, types.MethodType)
+_OPAQUE = (torch.Tensor, *SYMBOLIC, StandIn, type, types.ModuleType, types.FunctionType, types.MethodType)
 PLAIN = {int, float, bool, str, type(None)}
 _MOSTLY_EMPTY = {OrderedDict, dict, set}  # a module has a dozen, for its hooks
 _REGISTRIES = ("_modules", "_parameters", "_buffers")  # whose entries a module shows as its attributes
@@ -29,11 +33,16 @@ class Holding(NamedTuple):
         return ".".join(str(step) for step in self.path if step not in _REGISTRIES)
 
 
+def _is_a_container(item: object) -> TypeGuard[Collection[object]]:
+    """By its real type, since a proxy may pass for one."""
+    return issubclass(type(item), (*CONTAINERS, tuple))
+
+
 def _parts(item: object, depth: int) -> tuple[Collection[object], int]:
     """What an item holds, and how many plain objects those lie in. An object holds one dict, of its attributes."""
     if type(item) in weakref.ProxyTypes or isinstance(item, _OPAQUE):
         return (), depth
-    if isinstance(item, (*CONTAINERS, tuple)):
+    if _is_a_container(item):
         if isinstance(item, dict):
             return item.values(), depth
         return item, depth
@@ -66,7 +75,7 @@ def leaves(root: object) -> Iterator[Holding]:
         holding, depth = pending.popleft()
         path, item = holding
         parts, depth = _parts(item, depth)
-        is_container = type(item) not in weakref.ProxyTypes and isinstance(item, (*CONTAINERS, tuple))
+        is_container = _is_a_container(item)
         if not parts and not is_container:
             yield holding
         elif id(item) not in seen:

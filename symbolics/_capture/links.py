@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import is_ours, is_the_users, iterables
+from onnxscript_ops._interface import Cut, is_ours, is_the_users, iterables
 
 from . import conversions
 from .functions_of_sizes import item_of, stand_ins_for
@@ -92,6 +92,8 @@ def _dispatches(frame: FrameType) -> bool:
 def _len(sized: Sized) -> int:
     if isinstance(sized, torch.Tensor):
         return sized.__len__()
+    if type(sized) is Cut:
+        return sized.length  # type: ignore[return-value]
     return len(sized)
 
 
@@ -124,11 +126,11 @@ def _is_whole_number(item: object) -> bool:
 
 class _RangeType(type):
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, (range, iterables.CountedRange))
+        return isinstance(instance, (range, iterables.CountedRange)) and type(instance) is not Cut
 
     def __call__(cls, *bounds: Any) -> Sequence[int]:
-        if len(bounds) == 1 and torch.jit.is_tracing() and _is_whole_number(bounds[0]):
-            bounds = (item_of(bounds[0]),)  # whose later use is seen, even inside a torch function
+        if torch.jit.is_tracing():  # the later use of an item is seen, even inside a torch function
+            bounds = tuple(item_of(each) if _is_whole_number(each) else each for each in bounds)
         return iterables.range_of(bounds, functools.partial(_plain_range, *bounds))
 
 

@@ -5,12 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from onnxscript_ops._interface import CannotRoll
+from onnxscript_ops._interface import CannotRoll, obstacles
 
 from .runner import Runner
 from .tree import Path
-
-_DIFFERS = "what the model computes hangs on how many rounds Python has run"
 
 
 def check_loops(paths: Sequence[Path], runner: Runner) -> None:
@@ -20,8 +18,10 @@ def check_loops(paths: Sequence[Path], runner: Runner) -> None:
         loops = path.run.loops
         if loops is None:
             continue
+        if loops.obstacle:
+            raise loops.obstacle
         plan = dataclasses.replace(path.run.plan, questions=path.run.questions, is_trial=True, lengthens_loops=True)
         run, end = runner.run(plan)
         is_the_same_path = len(run.questions) == len(path.run.questions) and run.loops == loops
         if not isinstance(end, Path) or not is_the_same_path or end.capture.identity != path.capture.identity:
-            raise CannotRoll(loops.where, _DIFFERS)
+            raise CannotRoll(loops.where, obstacles.HANGS_ON_THE_ROUNDS)

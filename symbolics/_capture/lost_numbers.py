@@ -69,7 +69,7 @@ def _gap_for(lost: LostNumber) -> Gap:
         return Gap(_CAUSE, way_out, is_about_a_number=True)
     axes = ", ".join(sorted(lost.looped_axes))
     cause = f"the count of a Python loop changes with a dynamic axis ({axes})"
-    return Gap(cause, "Use dynamo=True, which can write an ONNX Loop, or make that axis static", is_about_a_number=True)
+    return Gap(cause, "Work on the whole tensor, or make that axis static", is_about_a_number=True)
 
 
 def _matter(path: Path, stacks: Collection[Stack], runner: Runner) -> bool:

@@ -65,7 +65,8 @@ class Paths(Generic[Captured]):
         self.example = example.capture
         self.has_only_checks = not self._kept.guards and not isinstance(self._kept.end, Branch)
         has_guards = bool(self._kept.guards) and export.settings.strict
-        self.must_be_joined = has_guards or isinstance(self._kept.end, Branch)
+        # On its way through the join, a trace has its Loops cut out.
+        self.must_be_joined = has_guards or isinstance(self._kept.end, Branch) or example.run.loops is not None
         if not self.must_be_joined:
             self._announce()
 

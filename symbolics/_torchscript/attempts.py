@@ -13,7 +13,15 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from onnxscript_ops._interface import TORCHSCRIPT_EXPORTER, UnsupportedError, add_note, explain, runs_eagerly
+from onnxscript_ops._interface import (
+    TORCHSCRIPT_EXPORTER,
+    CannotRoll,
+    Rolling,
+    UnsupportedError,
+    add_note,
+    explain,
+    runs_eagerly,
+)
 
 from .attempt import Attempt, Unsound
 from .script.evaluation import CannotEvaluate
@@ -75,6 +83,10 @@ def _heard_on_success(attempt: Attempt) -> Iterator[None]:
         warnings.showwarning(each.message, each.category, each.filename, each.lineno)
 
 
+class _FailsWithLoops(Exception):
+    """No way is left, but a Python loop has been rolled."""
+
+
 class _Plan(NamedTuple):
     """How one attempt at a trace calls the model."""
 
@@ -83,8 +95,22 @@ class _Plan(NamedTuple):
 
 
 def export_trace(run: RunAttempt, new: NewAttempt, call: UsersCall | None) -> object:
-    """Each failure may add a plan to the list. `call` is None where only the exporter's own way to call is open."""
+    """If the export fails with its Python loops as ONNX Loops, it starts again without.
+
+    `call` is None where only the exporter's own way to call is open.
+    """
     fallbacks = Fallbacks()
+    try:
+        return _export_in_some_way(run, new, call, fallbacks)
+    except CannotRoll as error:
+        obstacle = str(error)
+    except _FailsWithLoops:
+        obstacle = ""
+    return _export_in_some_way(run, new, call, Fallbacks(rolling=Rolling(is_allowed=False, obstacle=obstacle)))
+
+
+def _export_in_some_way(run: RunAttempt, new: NewAttempt, call: UsersCall | None, fallbacks: Fallbacks) -> object:
+    """Each failure may add a plan to the list."""
     first_way = call.first_way() if call else Way.STOCKS
     plans = [_Plan(first_way)]
     while True:
@@ -96,6 +122,8 @@ def export_trace(run: RunAttempt, new: NewAttempt, call: UsersCall | None) -> ob
             plans.append(plan)
         except Exception as error:
             plans += _plans_after(plan, attempt, error)
+            if not plans and fallbacks.rolling.is_tried:
+                raise _FailsWithLoops from error
             if not plans:
                 _give_up(attempt, error)
                 raise
@@ -106,6 +134,7 @@ def export_trace(run: RunAttempt, new: NewAttempt, call: UsersCall | None) -> ob
 
 def _attempt_for(plan: _Plan, attempt: Attempt) -> Attempt:
     attempt.export.returns_objects = plan.returns_objects
+    attempt.export.loop_obstacle = attempt.fallbacks.rolling.obstacle
     if attempt.users_call and plan.way is not Way.STOCKS:
         attempt.call_as(TracedCall(attempt.users_call, plan.way, attempt.export, attempt))
     return attempt

@@ -11,6 +11,7 @@ from onnxscript_ops._interface import PathFile, Paths
 
 from . import private_torch
 from .attempt import Attempt, PathConversion
+from .graph import loop_markers
 from .trace import paths
 from .trace.paths import Trace
 
@@ -30,7 +31,9 @@ def export(found: Paths[Trace], attempt: Attempt, given: Mapping[str, Any], run:
         locators.append(attempt.export.locate)
         if trace is not found.example and attempt.export.is_standard_onnx:
             _require_validity(file.getvalue())
-        return paths.path_file(trace, file.getvalue(), path.weights, path.named_places, stored_names)
+        converted = paths.path_file(trace, file.getvalue(), path.weights, path.named_places, stored_names)
+        loop_markers.cut(converted.model, attempt.export)
+        return converted
 
     model = found.join(convert)
     attempt.export.locate = locators[0]  # the example's values keep their names

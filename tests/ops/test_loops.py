@@ -1,4 +1,4 @@
-"""A Python `for` whose count changes with the input becomes a Loop on dynamo, or gets a guard that says why not."""
+"""A Python `for` whose count changes with the input becomes a Loop, or gets a guard that says why not."""
 
 import re
 import textwrap
@@ -11,6 +11,7 @@ from harness import assert_close, check, eager, model_of, needs_a_recent_torch, 
 import symbolics
 
 pytestmark = needs_a_recent_torch
+on_both_exporters = pytest.mark.parametrize("route", ["trace", "dynamo"])
 
 ROLLED = {
     "recurrence": """
@@ -103,6 +104,46 @@ ROLLED = {
             for row in x:
                 h = F.dropout(self.a(h + row), 0.5, False)
         return h""",
+    "unbind": """
+        h, rows = x[0], x.unbind(0)
+        for i in range(len(rows)):
+            h = self.a(h + rows[i]).tanh() + rows[i - 1]
+        return h""",
+    "split": """
+        blocks = torch.split(x, 3)
+        assert isinstance(blocks, tuple)
+        return torch.cat([block.softmax(0) * number for number, block in enumerate(blocks)])""",
+    "new_data": """
+        h = x[0].clone()
+        for row in x:
+            h.data = h.data * 0.5 + row
+        return h""",
+    "calls_that_return_their_argument": """
+        h = x[0]
+        for t in range(len(x)):
+            h = h * self.gain.to(x.device)[0] + x.contiguous().float()[t]
+        return h + x[0]""",
+    "nested_writes": """
+        out = x.new_zeros(len(x), len(x))
+        for i in range(len(x)):
+            for j in range(len(x)):
+                out[i, j] = x[i] @ x[j] + j
+        return out""",
+}
+
+# On dynamo, torch.export makes the count of `chunk` static, and takes no symbolic index in a power.
+ROLLED_IN_A_TRACE = {
+    "chunk": "return torch.stack([self.a(piece.squeeze(0)) for piece in x.chunk(len(x))])",
+    "python_arithmetic": """
+        h = x[0]
+        for t in range(len(x)):
+            h = h + 0.9**t * x[t] * float(t) + int(t / 2) + x[t].max().item()
+        return h""",
+    "branch_that_holds_in_every_round": """
+        h, is_rising = x[0], x[0].sum() > 0
+        for row in x:
+            h = h + row if is_rising else h - row
+        return h""",
 }
 
 
@@ -112,16 +153,69 @@ def rows(*counts):
 
 @pytest.mark.parametrize("name", ROLLED)
 @pytest.mark.slow_with(name={"comprehension", "state_in_a_list", "no_grad"})
-def test_a_loop_serves_every_count(name):
-    proto = check(model_with(textwrap.dedent(ROLLED[name])), rows(5, 1, 2, 3, 12), "dynamo")
+@on_both_exporters
+def test_a_loop_serves_every_count(name, route):
+    proto = check(model_with(textwrap.dedent(ROLLED[name])), rows(5, 1, 2, 3, 12), route)
     assert op_counts(proto)["Loop"] >= 1
+
+
+@pytest.mark.parametrize("name", ROLLED_IN_A_TRACE)
+def test_a_traced_loop_serves_every_count(name):
+    proto = check(model_with(textwrap.dedent(ROLLED_IN_A_TRACE[name])), rows(5, 1, 2, 3, 12, 12, 12), "trace")
+    assert op_counts(proto)["Loop"] >= 1
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("opset", [11, 18])
+def test_a_short_example_gives_a_traced_loop_too(count, opset):
+    proto = check(model_with(textwrap.dedent(ROLLED["recurrence"])), rows(count, 1, 2, 9), "trace", opset=opset)
+    assert op_counts(proto)["Loop"] == 1
+    assert {each.domain for each in proto.opset_import} == {""}
+
+
+class _Spike(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, level):
+        return (level > 0).float()
+
+
+def test_a_traced_loop_may_call_a_function_and_keep_its_state_in_the_model():
+    source = """
+    self.level, spikes = torch.zeros(4), []
+    for row in x:
+        self.level = self.level * 0.5 + row
+        spikes.append(self.fire(self.level - 0.3))
+        self.level = self.level * (1 - spikes[-1])
+    return torch.stack(spikes)
+    """
+    model = model_of(source, fire=_Spike.apply)
+    assert op_counts(check(model, rows(5, 1, 12), "trace"))["Loop"] == 1
+
+
+def test_a_traced_loop_whose_count_does_not_matter_leaves_the_graph_as_it_is():
+    model = model_with("for t in range(len(x)):\n    pass")
+    assert op_counts(check(model, rows(3, 12), "trace")) == {"Tanh": 1}
+
+
+@on_both_exporters
+def test_pieces_that_go_to_a_torch_function_are_a_tuple_after_all(route):
+    model = model_with("y = torch.stack(x.split(2)[:1])\nfor layer in (self.a, self.b):\n    y = layer(y)\nreturn y")
+    assert not op_counts(check(model, rows(5, 9), route))["Loop"]
 
 
 # Each does the same in its first three rounds, or looks as if it did, and something else later.
 NOT_ROLLED = {
     "counter": ("step += 1\nif step % 8 == 0:\n    h = h * 0", "h", "changes `step`"),
     "counter_in_an_object": ("notes['step'] += 1\nh = h * (notes['step'] < 8)", "h", "changes `notes.step`"),
-    "counter_in_a_tensor": ("count += 1\nh = h * 0 if count.item() == 8 else h", "h", "counts in a tensor|number"),
+    "counter_in_a_tensor": (
+        "count += 1\nh = h * 0 if count.item() == 8 else h",
+        "h",
+        "counts in a tensor|number|either way",
+    ),
+    "counter_in_a_closure": ("h = h * (next_step() < 8)", "h", "changes `next_step.steps.0`"),
+    "counter_that_stops": ("step = min(step + 1, 3)\nh = h * step", "h", "changes `step`"),
+    "short_last_block": ("h = h * [1, 2, 3][len(x[i : i + 2])]", "h", "number"),
+    "write_under_another_name": ("x[i] = other[i - 1] * 2", "x", "another name"),
     "iterator": ("h = h * next(factors)", "h", "changes `factors`"),
     "earlier_index": ("h = h + x[last]\nlast = i", "h", "how many rounds"),
     "branch_on_the_index": ("h = h * 0 if i == 8 else h", "h", "may go either way"),
@@ -131,9 +225,9 @@ NOT_ROLLED = {
     "length_after_it": ("kept.append(h)", "h * 2 if len(kept) > 8 else h", "how many rounds"),
     "window": ("kept.append(h)", "torch.stack(kept[-8:])", "used otherwise"),
     "bounded_list": ("kept.append(h)\ndel kept[:-8]", "torch.stack(kept)", "does not grow"),
-    "second_piece": ("kept.append(h)", "kept[1] + kept[-1]", "used otherwise"),
+    "second_piece": ("kept.append(h)", "kept[1] + kept[-1]", "used otherwise|used after it"),
     "growing_tensor": ("grown = torch.cat([grown, h])", "grown", "changes its shape"),
-    "index_after_it": ("pass", "h * i", "is used after it"),
+    "index_after_it": ("pass", "h * i", "is used after it|how many rounds"),
     "written_piece": ("total += h\nkept.append(total)", "torch.stack(kept)", "another name"),
     "written_after_it": ("row = x[i]", "(x.mul_(2), row * 1, h)[1]", "later written to"),
     "draw": ("h = h + torch.rand(4).floor()", "h", "draws noise"),
@@ -141,6 +235,7 @@ NOT_ROLLED = {
 _BEFORE = """
 x, h, total, grown, kept = x * 1, torch.zeros(4), torch.zeros(4), torch.zeros(1), []
 step, last, count, notes = 0, 0, torch.tensor(0), {"step": 0}
+other, next_step = x[:], (lambda steps: lambda: steps.__setitem__(0, steps[0] + 1) or steps[0])([0])
 """
 
 
@@ -148,12 +243,13 @@ step, last, count, notes = 0, 0, torch.tensor(0), {"step": 0}
 @pytest.mark.slow_with(
     name={"branch_on_the_data", "counter_in_an_object", "second_piece", "bounded_list", "index_into_a_list"}
 )
-def test_a_loop_whose_rounds_may_differ_gets_a_guard_that_says_why(name):
+@on_both_exporters
+def test_a_loop_whose_rounds_may_differ_gets_a_guard_that_says_why(name, route):
     body, result, cause = NOT_ROLLED[name]
     first = "factors = iter([1.0] * 8 + [2.0] * 8)" if name == "iterator" else ""
     loop = "for i in range(x.size(0)):\n" + textwrap.indent(f"h = h * 0.5 + x[i]\n{body}", " " * 4)
     model, inputs = model_with(f"{_BEFORE}{first}\n{loop}\nreturn {result}"), rows(3, 12)
-    proto, message = guarded(model, inputs, "dynamo")
+    proto, message = guarded(model, inputs, route)
     assert re.search(f"cannot become an ONNX Loop: .*({cause})", message)
     run = runner(proto)
     assert_close(run(*inputs[0]), eager(model, inputs[0]))
@@ -165,9 +261,10 @@ def test_a_loop_whose_rounds_may_differ_gets_a_guard_that_says_why(name):
     "rounds",
     ["itertools.islice(range(len(x)), 8)", "(j for j in range(len(x)))", "dict(zip(range(len(x)), 'abcdefgh'))"],
 )
-def test_rounds_that_other_code_counts_are_not_rolled(rounds):
+@on_both_exporters
+def test_rounds_that_other_code_counts_are_not_rolled(rounds, route):
     model = model_with(f"import itertools\nh = x[0]\nfor i in {rounds}:\n    h = h + x[i]\nreturn h")
-    proto, _ = guarded(model, rows(3, 12), "dynamo")
+    proto, _ = guarded(model, rows(3, 12), route)
     assert not op_counts(proto)["Loop"]
 
 

@@ -6,11 +6,10 @@ import inspect
 import os
 import sys
 import traceback
-from types import CodeType, FrameType
+from types import CodeType
 
 import torch
 
-from ..._core.locations import describe, is_ours
 from .. import private_torch
 
 Place = tuple[CodeType, int]  # with the instruction
@@ -22,12 +21,6 @@ def asking_place() -> Place:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
     frame = next(frame for frame in frames if not private_torch.passes_on_a_truth(frame))
     return frame.f_code, frame.f_lasti
-
-
-def calling_frame() -> FrameType:
-    """The innermost that is not ours."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    return next(frame for frame in frames if not is_ours(frame.f_code.co_filename))
 
 
 def asking_file() -> str:
@@ -48,8 +41,3 @@ def is_in_a_loop_over_a_tensor() -> bool:
 
 def is_a_layer(file: str) -> bool:
     return file.startswith(_LAYERS)
-
-
-def where() -> str:
-    frames = traceback.walk_stack(sys._getframe(1))
-    return describe("", ((frame.f_code.co_filename, str(line)) for frame, line in frames))

@@ -12,10 +12,10 @@ import torch
 
 from ..._core import aten
 from ..._core.calls import Arguments
-from ..._core.locations import is_the_users
+from ..._core.locations import is_the_users, users_line
 from ..._core.questions import Condition, Run
 from .. import private_torch, programs
-from ..loops.roller import Roller
+from ..loops.roller import ExportedRoller
 from . import callers
 from .assumptions import FIXED_SIZE, PINNED_ARGUMENT, Finding
 from .conditions import ExportedCondition, SizeFormula, Surroundings
@@ -31,7 +31,7 @@ class Watched(Surroundings, Protocol):
     constants: ExampleValues
     example: ExampleValues
     formulas: dict[int, private_torch.Expression]
-    loops: Roller
+    loops: ExportedRoller
 
     @property
     def is_watching(self) -> bool: ...
@@ -91,15 +91,15 @@ class Numbers:
     def _unknown_to_torch(self, number: Any, error: Exception) -> _Plain | None:
         """A value for a number that hangs on data, or None to let torch.export's error stand."""
         if self._watched.loops.is_in_a_body:
-            self._watched.loops.give_up(f"in {callers.where()}, Python needs a number that changes from round to round")
+            self._watched.loops.give_up(f"in {users_line()}, Python needs a number that changes from round to round")
         if self._watched.is_watching and (value := self._of_stored_tensors(number)) is not None:
-            self._run.on_fix("aten::item", FIXED, callers.where())
+            self._run.on_fix("aten::item", FIXED, users_line())
             private_torch.assume_value(number, value)
             return value
         if number.pytype is bool:
             return None
         if not self._watched.is_watching:  # an operator needs it
-            self._habits.lost_number_at = callers.where()
+            self._habits.lost_number_at = users_line()
             return None
         self._link_loops(callers.taking_code())
         value = self._of_data(number)
@@ -117,14 +117,14 @@ class Numbers:
             return tell_torch()
         taker = callers.taking_code()
         if not is_the_users(taker.co_filename):
-            self.assumed_by_torch.append(Finding(expression, callers.where(), PINNED_ARGUMENT))
+            self.assumed_by_torch.append(Finding(expression, users_line(), PINNED_ARGUMENT))
             return tell_torch()
         self._run.link_builtins("math")
         self._link_loops(taker)
         if private_torch.fixes_a_size(number) and not self._habits.guards_every_number:
             # That fails the capture for most axes. A Dim.AUTO, and one of size 1, may stay dynamic in the file.
-            self._habits.lost_number_at = callers.where()
-            self.assumed_by_torch.append(Finding(expression, callers.where(), FIXED_SIZE))
+            self._habits.lost_number_at = users_line()
+            self.assumed_by_torch.append(Finding(expression, users_line(), FIXED_SIZE))
             return tell_torch()
         self._run.link_builtins("int", "float")
         taken, keep = self._take(number.pytype(number.hint), is_from_data=False)
@@ -138,7 +138,7 @@ class Numbers:
     def _note_a_pin(self, number: Any) -> None:
         (symbol,) = number.expr.free_symbols
         axis = self._watched.axes.get(symbol.name)
-        where = callers.where()
+        where = users_line()
         self.fixed_at.setdefault(symbol, where)
         if axis and self._run.is_example:
             is_a_loop = callers.is_in_a_loop_over_a_tensor()
@@ -146,7 +146,7 @@ class Numbers:
 
     def _of_data(self, number: Any) -> _Plain | None:
         """None where it is not to be had."""
-        self._habits.lost_number_at = callers.where()
+        self._habits.lost_number_at = users_line()
         if not self._habits.guards_every_number or private_torch.is_in_a_constructor():
             return None
         dtype = self._widest_float if number.pytype is float else torch.int64

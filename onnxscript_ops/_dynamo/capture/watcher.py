@@ -14,17 +14,17 @@ from ..._core import aten, calls
 from ..._core.errors import first_line
 from ..._core.export import Export
 from ..._core.generators import without_generator
-from ..._core.locations import is_the_users
+from ..._core.locations import is_the_users, users_line
 from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, RolledLoops, Run
 from ..._core.truths import TRUTHS, as_a_number
 from ..._core.writes import RESIZES, resized_copy
 from ..._formulas.checks import failure_in_a_formula
 from ..._formulas.library import packed
+from ..._loops import iterables
 from ..._objects.packed_call import holds_objects
 from .. import formulas, private_torch
-from ..loops import iterables
-from ..loops.roller import Roller
+from ..loops.roller import ExportedRoller
 from . import broadcasts, callers
 from .addresses import Address
 from .assumptions import Record
@@ -74,7 +74,7 @@ class Watcher:
         self.asked_comparisons: list[callers.Place] = []  # whose truth Python has asked for at once
         # Older versions cannot index with an unknown number, and the target runtimes take few forms of Loop.
         can_roll = aten.torch_version() >= (2, 9) and export.settings.runtime is None
-        self.loops = Roller(self, run, habits.rolling, can_roll)
+        self.loops = ExportedRoller(self, run, habits.rolling, can_roll)
         self._start_a_call()
         self.form: Hashable = None
         self.identity: Hashable = None
@@ -100,7 +100,7 @@ class Watcher:
             for hook in private_torch.RECURRENT_LAYERS:
                 patches.hook(hook, self._recurrent_layer)
             patches.hook(private_torch.SYMBOLIC_TRUTH, self._symbolic_truth)
-            patches.hook(private_torch.ITERATE, self.loops.over_a_tensor)
+            patches.hook(iterables.ITERATE, self.loops.over_a_tensor)
             for hook in private_torch.GUARDS:
                 patches.hook(hook, self._guard)
             for name, hook in private_torch.COMPARISONS.items():
@@ -251,7 +251,7 @@ class Watcher:
             if not failure_in_a_formula(error):  # whose own calls have been watched
                 self._run.note_failed_call()
             if self.loops.is_in_a_body:
-                self.loops.give_up(f"in {callers.where()}, a call fails on its symbolic index ({first_line(error)})")
+                self.loops.give_up(f"in {users_line()}, a call fails on its symbolic index ({first_line(error)})")
             raise
         if function == torch.Tensor.data.__set__ and self.is_watching:  # type: ignore[attr-defined]
             self._follow_new_data(*args)
@@ -323,7 +323,7 @@ class Watcher:
             self.kept.append(condition)
             # The exporter's strict capture notes a condition on sizes, which then gets a guard. A trace would not.
             if not condition.is_on_sizes or private_torch.can_fall_back_on_a_trace():
-                self._export.open_question = self._export.open_question or callers.where()
+                self._export.open_question = self._export.open_question or users_line()
 
     def _symbolic_truth(self, original: Callable[..., bool], truth: torch.SymBool) -> bool:
         """Around `bool` of a symbolic condition, which is a question if the model itself asks."""
@@ -355,7 +355,7 @@ class Watcher:
             self._answers_on_sizes.append((truth, answer))
         self.note(condition)
         if condition.is_fixed:
-            self._run.on_fix("aten::item", FIXED, callers.where())
+            self._run.on_fix("aten::item", FIXED, users_line())
         if isinstance(truth, torch.SymBool):
             self._tell(truth, answer, condition)
         return answer

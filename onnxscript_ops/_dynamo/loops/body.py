@@ -10,11 +10,10 @@ import torch
 from torch.fx import Node
 
 from ..._core.rolling import CannotRoll
+from ..._loops import labels, obstacles
+from ..._loops.labels import Label
 from .. import private_torch, programs
 from . import markers
-from .markers import Label
-
-_SHARED_MEMORY = "it writes in place to a tensor that is also reached by another name"
 
 
 class Carried(NamedTuple):
@@ -35,7 +34,7 @@ class Round:
         self._inside = set(self.nodes)
         self._writes = [node for node in self.nodes if programs.written_by(node)]
         if any(map(programs.may_draw, self.nodes)):
-            raise CannotRoll(where, "it draws noise, or has a torch.cond in it")
+            raise CannotRoll(where, obstacles.DRAWS)
         self._name_writes_by_their_targets()
 
     def _name_writes_by_their_targets(self) -> None:
@@ -63,7 +62,7 @@ class Round:
         written = self._written_among(read_tensors)
         written_memory = set(map(_memory, written))
         if not written_memory.isdisjoint(map(_memory, pieces)):
-            raise CannotRoll(self._where, _SHARED_MEMORY)
+            raise CannotRoll(self._where, obstacles.SHARED_MEMORY)
 
         changing = [each for each in dict.fromkeys(variables) if each.before is not each.after]
         body = Body(self.nodes, loop, self._where, read_tensors, pieces)
@@ -71,7 +70,7 @@ class Round:
         for node in read_tensors:
             carried = self._carried_in(node, changing)
             if carried and not written_memory.isdisjoint(map(_memory, (node, carried.after))):
-                raise CannotRoll(self._where, _SHARED_MEMORY)
+                raise CannotRoll(self._where, obstacles.SHARED_MEMORY)
             if carried and carried.after_the_first_round:
                 results[carried.after] = body.carry(carried.after_the_first_round, node, carried.after)
             elif node in written:
@@ -90,7 +89,7 @@ class Round:
         memory = {_memory(each) for node in self._writes for each in programs.written_by(node)}
         written = [node for node in read if _memory(node) in memory]
         if len(set(map(_memory, written))) < len(written):
-            raise CannotRoll(self._where, _SHARED_MEMORY)
+            raise CannotRoll(self._where, obstacles.SHARED_MEMORY)
         return written
 
     def _carried_in(self, read: Node, changing: Iterable[Carried]) -> Carried | None:
@@ -100,9 +99,9 @@ class Round:
             return None
         first = holders[0].after_the_first_round
         if first is None or len({(each.after_the_first_round, each.after) for each in holders}) > 1:
-            raise CannotRoll(self._where, "its second round differs from the later ones")
+            raise CannotRoll(self._where, obstacles.UNEVEN_ROUNDS)
         if not _are_of_one_form(first, read) or not _are_of_one_form(read, holders[0].after):
-            raise CannotRoll(self._where, "a tensor that one round hands to the next changes its shape or dtype")
+            raise CannotRoll(self._where, obstacles.CHANGING_FORM)
         return holders[0]
 
 
@@ -130,7 +129,7 @@ class Body:
         slot = self.slots
         self.slots += 1
         with self._graph.inserting_before(self._first):
-            entering = markers.insert(start, Label(markers.ENTER, self._loop, slot), like=before)
+            entering = markers.insert(start, Label(labels.ENTER, self._loop, slot), like=before)
         self._entering[before] = entering
         for user in self._round.intersection(before.users):
             user.replace_input_with(before, entering)
@@ -138,8 +137,8 @@ class Body:
         self.carrying.append(self.hand_on(after, slot))
         return self.carrying[-1]
 
-    def hand_on(self, after: Node, slot: int = markers.NO_SLOT) -> Node:
-        leave = markers.insert(self._entering.get(after, after), Label(markers.LEAVE, self._loop, slot), like=after)
+    def hand_on(self, after: Node, slot: int = labels.NO_SLOT) -> Node:
+        leave = markers.insert(self._entering.get(after, after), Label(labels.LEAVE, self._loop, slot), like=after)
         self._round.add(leave)  # `after` may be what another variable has held before
         self.inside.add(leave)
         return leave
@@ -152,12 +151,12 @@ class Body:
     def check_what_follows(self, returned: Collection[Node]) -> None:
         """Once the model has returned these: it must have used the loop, and only through the markers."""
         own = [node for node in self.inside if markers.is_marker(node) and node.args[2] == self._loop]
-        ends = [node for node in own if node.args[1] in (markers.LEAVE, markers.STACK)]
+        ends = [node for node in own if node.args[1] in (labels.LEAVE, labels.STACK)]
         used = [node for node in ends if node.users or node in returned]
         if not used:
-            raise CannotRoll(self._where, "no tensor that it computes is used through a variable or a list")
+            raise CannotRoll(self._where, obstacles.UNUSED)
 
-        varying = [node for node in own if node.args[1] in (markers.INDEX, markers.ENTER)]
+        varying = [node for node in own if node.args[1] in (labels.INDEX, labels.ENTER)]
         seen = {*own}
         for node in varying:
             for user in node.users.keys() - seen:
@@ -166,11 +165,11 @@ class Body:
         # torch.export leaves unused arithmetic on sizes all over the graph.
         escaped = [node for node in varying if node not in self.inside and _is_a_tensor(node)]
         if escaped or not set(varying).isdisjoint(returned):
-            raise CannotRoll(self._where, "its index, or a tensor whose size follows from that, is used after it")
+            raise CannotRoll(self._where, obstacles.ESCAPES)
 
         later_writes = [each for node in nodes_after(self._first) if node not in self.inside for each in _written(node)]
         if not self._shared_memory(used).isdisjoint(later_writes):
-            raise CannotRoll(self._where, "a tensor that it has made is later written to, and has another name too")
+            raise CannotRoll(self._where, obstacles.WRITTEN_LATER)
 
     def _shared_memory(self, used: Collection[Node]) -> set[int]:
         """In the file, each result of the loop is a tensor of its own. In the model it may be a view of another."""

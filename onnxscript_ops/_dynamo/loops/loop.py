@@ -2,37 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import FrameType
 
 import torch
 from torch.fx import Node
 
 from ..._core.rolling import CannotRoll
+from ..._loops import labels
+from ..._loops.labels import Label
+from ..._loops.lists import Pieces, Place
+from ..._loops.progress import Progress
 from .. import private_torch
-from . import lists, markers
-from .body import Body, Carried, Round
-from .markers import Label
-from .variables import Variables
+from . import markers
+from .body import Body, Carried, Round, nodes_after
 
 
 class Loop:
     """Made when the first round has ended. `frame` is that of the `for` statement."""
 
     body: Body
-    pieces: Sequence[lists.Pieces]
 
     def __init__(self, number: int, count: torch.SymInt, frame: FrameType, tracer: torch.fx.Tracer, where: str) -> None:
         self.number = number
         self.where = where
         self.fillers: list[torch.Tensor] = []
+        self.pieces: Sequence[Pieces] = []
         self._count = count
-        self._frame = frame
         self._tracer = tracer
         self._rounds = torch.scalar_tensor(count, dtype=torch.int64)  # type: ignore[arg-type]
-        self._lists = lists.lists_of_tensors(type(self._rounds))
-        self._at_first = Variables(frame, tracer)
-        self._before = self._at_first
+        node_of = functools.partial(private_torch.node_of, tracer)
+        self._progress = Progress[Node](frame, type(self._rounds), node_of, where)
         self._last_before_the_round = self._last_node()
 
     def begin_round(self, role: str) -> torch.SymInt:
@@ -45,47 +47,42 @@ class Loop:
 
     def end_spare_round(self) -> None:
         Round(self._tracer, self._last_before_the_round, self.where).undo_writes()
-        self._lists = [each for each in self._lists if each.notes_one_more()]
-        self._before = self._variables()
-        for each in self._lists:
-            self.fillers.append(markers.mark(each.first, Label(markers.SPARE, self.number)))
+        self._progress.note_lists()
+        self._progress.note_variables()
+        for each in self._progress.lists:
+            self.fillers.append(markers.mark(each.first, Label(labels.SPARE, self.number)))
             each.fill(self.fillers[-1])
 
     def end_body(self) -> None:
         """Put the markers around the round that has just ended, and have its tensors stand for the loop's results."""
-        growing = [each for each in self._lists if each.notes_one_more()]
-        is_a_trial = self._before is not self._at_first
-        if is_a_trial and len(growing) < len(self._lists):
-            raise CannotRoll(self.where, "a list that it adds to does not grow by one tensor in every round")
-        self._lists = growing
+        progress = self._progress
+        before = progress.latest
+        progress.note_lists()
+        growing = progress.lists
         copies = [each.later[-1].clone() for each in growing]
         own = Round(self._tracer, self._last_before_the_round, self.where)
-        after = self._variables()
-        changed = after.first_change_since(self._before) if is_a_trial else ""
-        if changed:
-            raise CannotRoll(self.where, f"it changes `{changed}`, which is no tensor")
+        progress.note_variables()
 
         variables = [
-            Carried(self._at_first.nodes.get(path), self._before.nodes.get(path), node)
-            for path, node in after.nodes.items()
+            Carried(progress.at_first.nodes.get(path), before.nodes.get(path), node)
+            for path, node in progress.latest.nodes.items()
         ]
         last_pieces = [Carried(*self._nodes(each.first, *each.pieces[-2:])) for each in growing]
         pieces = [node for each in growing for node in self._nodes(each.first, each.later[-1])]
         self.body = own.make_body(self.number, [*variables, *last_pieces], pieces)
         self.pieces = [
-            lists.Pieces(each.pieces, each.first.clone(), copy, self.number, self._count)
+            _ExportedPieces(each.pieces, each.first.clone(), copy, self.number, self._count)
             for each, copy in zip(growing, copies)
         ]
         private_torch.redirect(self._tracer, self.body.results)
-        del self._frame
+        del self._progress
 
-    def _variables(self) -> Variables:
-        for each in self._lists:
-            each.show_only_the_first()
-        variables = Variables(self._frame, self._tracer)
-        for each in self._lists:
-            each.show_all()
-        return variables
+    def joined(self, join: Callable[[Place, int, int], torch.Tensor], place: Place, dim: int) -> torch.Tensor:
+        last_before = self._last_node()
+        joined = join(place, dim, self.body.slots)
+        self.body.slots += 1
+        self.body.inside.update(nodes_after(last_before))
+        return joined
 
     def _nodes(self, *tensors: torch.Tensor) -> list[Node]:
         nodes = [private_torch.node_of(self._tracer, each) for each in tensors]
@@ -95,3 +92,24 @@ class Loop:
 
     def _last_node(self) -> Node:
         return next(reversed(self._tracer.graph.nodes))
+
+
+@dataclass(frozen=True, eq=False)
+class _ExportedPieces(Pieces):
+    first: torch.Tensor
+    each_later: torch.Tensor  # a value of the body
+    loop: int
+    count: torch.SymInt
+
+    @property
+    def are_alike(self) -> bool:
+        return private_torch.are_of_one_form(self.first, self.each_later)
+
+    def _stack(self, slot: int) -> torch.Tensor:
+        markers.mark(self.first, Label(labels.FIRST, self.loop, slot))
+        return markers.mark(self.each_later, Label(labels.STACK, self.loop, slot), count=self.count)
+
+    def _carried_along(self, place: Place, dim: int, slot: int) -> torch.Tensor:
+        so_far = markers.mark(self.first, Label(labels.ENTER, self.loop, slot), open_axis=dim)
+        longer = torch.cat(place.in_its_order([so_far, self.each_later]), dim)
+        return markers.mark(longer, Label(labels.LEAVE, self.loop, slot), open_axis=dim)

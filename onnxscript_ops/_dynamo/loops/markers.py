@@ -4,27 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import torch
 from torch.fx import Node
 
-# Each role, with what the marker takes and gives.
-INDEX = "index"  # the count of rounds -> the number of this round, from 1
-ENTER = "enter"  # a carried tensor after the first round -> the same at the start of this round
-LEAVE = "leave"  # a tensor at the end of this round -> the same after the loop
-FIRST = "first"  # what the first round has added to a list -> nothing that is used
-STACK = "stack"  # what this round adds to that list -> all its pieces, stacked
-SPARE = "spare"  # only in a trial: what stands for the rounds that the body does not
-NO_SLOT = -1  # of a tensor that leaves the loop, and that the next round does not read
+from ..._loops.labels import Label
+from .. import private_torch
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 _LABEL = "symbolics_loop"
-
-
-class Label(NamedTuple):
-    role: str
-    loop: int
-    slot: int = NO_SLOT  # pairs an ENTER with a LEAVE, or a FIRST with a STACK
 
 
 def mark(
@@ -78,8 +69,9 @@ def make_translatable(program: torch.export.ExportedProgram) -> bool:
     return bool(nodes)
 
 
-def label_of(node: Node | None) -> Label | None:
-    """Of a translatable marker."""
+def label_of(translated: ir.Node) -> Label | None:
+    """If it has been a marker."""
+    node = private_torch.origin_of(translated)
     if node is None:
         return None
     return node.meta.get(_LABEL)

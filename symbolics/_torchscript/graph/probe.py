@@ -11,7 +11,7 @@ import torch
 from onnxscript_ops._interface import Shape, Sizes
 
 from .. import private_torch
-from . import facts
+from . import facts, loop_markers
 from .shape_run import UNKNOWN, Program, ShapeRun, Step
 
 SIZED_BY_DATA = {
@@ -43,6 +43,7 @@ class Probe:
         self._runs: dict[tuple[int | None, ...], ShapeRun] = {}
         self._from_data = set(fed)  # the values that hang on the elements of an input
         self._has_counts = False  # whether some size comes from the data
+        self._has_rounds = False  # whether a loop's index is among those
 
         self.steps: dict[torch.Node, Step] = {}  # in program order
         self.from_sizes = {value for value, axes in fed.items() if axes}  # the values that hang on a dynamic size
@@ -67,9 +68,12 @@ class Probe:
     def _follow(self, step: Step) -> None:
         """Note what a step's outputs hang on."""
         reads_data = step.kind not in facts.READS_NO_ELEMENTS and not self._from_data.isdisjoint(step.inputs)
-        if reads_data or step.draws:
+        if reads_data or step.draws or step.kind == loop_markers.KIND:
             self._from_data.update(step.outputs)
         step.is_sized_by_data = reads_data and not self._from_data.isdisjoint(_inputs_that_set_sizes(step))
+        if step.kind == loop_markers.KIND:
+            step.is_sized_by_data = loop_markers.is_unknown(step.node)
+            self._has_rounds = True
         self._has_counts |= step.is_sized_by_data
         step.varying_inputs = self.from_sizes.intersection(step.inputs)
         step.varies = step.is_sized_by_data or bool(step.varying_inputs)
@@ -125,9 +129,17 @@ class Probe:
     def _number_for_any_count(self, value: torch.Value, sizes: Sizes) -> object:
         """The width of `boxes[mask]` is the same however many boxes there are."""
         first, *others = [self._run_at(sizes, [value], count).number(value) for count in _COUNTS]
-        if all(other == first for other in others):
-            return first
-        return UNKNOWN
+        if any(other != first for other in others):
+            return UNKNOWN
+        if self._has_rounds and any(self._follows_the_round(value, each) for each in self.samples):
+            return UNKNOWN
+        return first
+
+    def _follows_the_round(self, value: torch.Value, sizes: Sizes) -> bool:
+        """The last block of a loop is shorter than the others only at some sizes."""
+        numbers = [self._run_at(sizes, [value], count).number(value) for count in _COUNTS]
+        known = [each for each in numbers if each is not UNKNOWN]
+        return any(each != known[0] for each in known)
 
     def static_number(self, value: torch.Value) -> float | None:
         """A quick answer for most sizes, from the fewest runs that give one. None if it takes more."""
@@ -164,6 +176,27 @@ class Probe:
         """After this, `static_sizes` does not look at the graph's nodes."""
         for resize in _RESIZES:
             self._run_at(self._all_at_once(resize), self.from_sizes)
+
+    def have_one_shape(self, first: torch.Value, second: torch.Value) -> bool:
+        """Whether they agree at each sample that gives both, and those change every axis."""
+        agreeing = []
+        with private_torch.not_tracing():
+            for sizes in self.samples:
+                verdicts = self._compare_shapes(first, second, sizes, [None])
+                verdicts = verdicts or self._compare_shapes(first, second, sizes, _COUNTS)
+                if not all(verdicts):
+                    return False
+                if verdicts:
+                    agreeing.append(sizes)
+        return self.sizes in agreeing and self._change_every_axis(agreeing)
+
+    def _compare_shapes(
+        self, first: torch.Value, second: torch.Value, sizes: Sizes, counts: Iterable[int | None]
+    ) -> list[bool]:
+        """For each count at which both are known."""
+        runs = (self._run_at(sizes, [first, second], count) for count in counts)
+        pairs = ((run.value(first), run.value(second)) for run in runs)
+        return [one.shape == other.shape for one, other in pairs if one is not UNKNOWN and other is not UNKNOWN]
 
     def static_sizes(self, value: torch.Value, example: Shape) -> Shape:
         """The example's shape, with None for each size that is not seen to stay the same."""

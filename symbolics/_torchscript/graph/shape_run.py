@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Sizes, aten
+from onnxscript_ops._interface import Sizes, aten, labels
 
 from .. import private_torch
-from . import draw_order, facts
+from . import draw_order, facts, loop_markers
 from .shape_rules import rule_for
 
 UNKNOWN = object()
@@ -159,6 +159,10 @@ class ShapeRun:
         values = self._values
         fixed = self._program.fixed
         arguments = [values[raw] if raw in values else fixed(raw) for raw in step.inputs]
+        if step.kind == loop_markers.KIND:
+            return [self._program.shared(_for_a_marker(step, arguments, self._count))]
+        if step.kind == "aten::select" and arguments[2] is UNKNOWN:  # which gives one shape at any place
+            arguments = [_to_meta(arguments[0], least_rank=0), arguments[1], 0]
         if step.is_sized_by_data:
             return self._with_a_count(step, arguments)
         if step.kind in facts.CHANGES_SHAPE and isinstance(arguments[0], torch.Tensor):
@@ -178,6 +182,8 @@ class ShapeRun:
         unknown = [UNKNOWN] * len(step.outputs)
         if self._count is None or any(each is UNKNOWN for each in arguments):
             return unknown
+        if step.kind in _STRUCTURE:  # a number that follows from a loop's index has a value
+            return self._computed(step, arguments) or unknown
         self._counted += 1
         count = self._count * self._counted  # so that no two agree by chance
         if step.kind in _COUNTED_ALONG_THE_FIRST_AXIS:
@@ -206,6 +212,32 @@ class ShapeRun:
         if all(each.is_meta for each in _tensors(made)):  # values may be written to
             self._program.results[key] = made, arguments
         return made
+
+
+def _for_a_marker(step: Step, arguments: list[Any], count: int | None) -> object:
+    """`count` picks the round: the first of the body's, the second, or the last."""
+    source, rounds, _, role, _, _, open_axis = arguments
+    if source is UNKNOWN or (count is None and step.is_sized_by_data):
+        return UNKNOWN
+    if role in (labels.INDEX, labels.SPARE_INDEX):
+        return _index_of_a_round(source, count or 0)
+    shape = list(source.shape)
+    if role == labels.STACK:
+        if rounds is UNKNOWN or rounds.is_meta:
+            return UNKNOWN
+        shape.insert(0, max(int(rounds), 0))
+    if step.is_sized_by_data:
+        shape[open_axis] = count
+    return _blank(step.outputs[0], shape)
+
+
+def _index_of_a_round(rounds: torch.Tensor, count: int) -> object:
+    if rounds.is_meta or rounds < 2:
+        return UNKNOWN
+    last = rounds - 1
+    if count > 1:
+        return last
+    return last.clamp(max=count + 1)
 
 
 def _argument_like(output: torch.Value, step: Step, arguments: list[object]) -> object:

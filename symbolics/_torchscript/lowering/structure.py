@@ -11,7 +11,7 @@ import torch
 
 from onnxscript_ops._interface import Facts
 
-from ..graph import facts
+from ..graph import facts, loop_markers
 from ..private_torch import GraphContext, Made, Symbolic
 from ..recovery import tensor_lists
 from . import arguments
@@ -231,6 +231,10 @@ def _disguise(g: GraphContext, raw: torch.Value, relaxed: Facts) -> torch.Value:
     return hidden
 
 
+def _loop_marker(conversion: Conversion, stock: Symbolic, g: GraphContext, *inputs: torch.Value) -> Made:
+    return loop_markers.converted(g, *inputs)
+
+
 SYMBOLICS: dict[str, Symbolic] = {
     "prim::Constant": _constant,
     "prim::ListConstruct": _list_construct,
@@ -242,4 +246,5 @@ SYMBOLICS: dict[str, Symbolic] = {
     "aten::dim": _rank,
     "aten::repeat_interleave": _repeat_interleave,
     facts.TRUNCATE: _truncate,
+    loop_markers.KIND: _loop_marker,
 }

@@ -25,29 +25,29 @@ class TracedCondition:
             truth = scalar.clone()
         else:
             truth = scalar != 0
-        self._value = private_torch.value_of(truth)
+        self.value = private_torch.value_of(truth)
 
     def answer_for_example(self) -> bool:
         return self._answer
 
     def keep(self, number: int) -> None:
-        self._kept[number] = self._value
+        self._kept[number] = self.value
 
     def read(self) -> OnData | OnSizes | None:
         """What the condition hangs on, or None if it is the same for every input."""
         with private_torch.not_tracing():
-            if size_conditions.is_plainly_static(self._trace, self._value):
+            if size_conditions.is_plainly_static(self._trace, self.value):
                 return None
-            sources = self._trace.lineage.sources(self._value)
+            sources = self._trace.lineage.sources(self.value)
             if DATA not in sources:
                 try:
                     if not sources:
                         return None
-                    return size_conditions.read_condition(self._trace, self._value)
+                    return size_conditions.read_condition(self._trace, self.value)
                 except size_conditions.NoArithmetic:
                     if all(size_conditions.is_static(self._trace, size) for size in sources):
                         return None
-            return OnData(self._trace.lineage.identity(self._value))
+            return OnData(self._trace.lineage.identity(self.value))
 
 
 def has_the_value(tensor: torch.Tensor, value: torch.Tensor) -> torch.Tensor:

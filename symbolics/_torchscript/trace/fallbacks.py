@@ -1,4 +1,4 @@
-"""Which operators of a trace are to be written as formulas, as the attempts at one export find out.
+"""What the attempts at one export find out about its trace, such as which operators are to be written as formulas.
 
 The exporter folds or rewrites many an operator that it has no symbolic for. So only its failure tells that a formula
 is needed, and every file that it can write stays as it is.
@@ -6,12 +6,20 @@ is needed, and every file that it can write stays as it is.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from types import CodeType
 
 import torch
 
-from onnxscript_ops._interface import TORCHSCRIPT, decompositions, formulas_are_available, our_formulas, overloads_named
+from onnxscript_ops._interface import (
+    TORCHSCRIPT,
+    Rolling,
+    decompositions,
+    formulas_are_available,
+    our_formulas,
+    overloads_named,
+)
 
 from .. import private_torch
 from ..graph import facts
@@ -31,6 +39,9 @@ class Fallbacks:
     inlined: set[type[torch.autograd.Function]] = field(default_factory=set)
     splits_complex: bool = False
     packs_sizes: bool = False  # see `numbers.packing_sizes`
+    rolling: Rolling = field(default_factory=Rolling)
+    # For each `for` statement, by its code and instruction, the variables that its rounds have been seen to change.
+    carried: dict[tuple[CodeType, int], list[set[Hashable]]] = field(default_factory=dict)
     _given_up: set[str] = field(default_factory=set)
 
     def learn_from_failure(self, failed: str, untranslated: Iterable[str]) -> bool:

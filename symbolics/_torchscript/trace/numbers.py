@@ -93,12 +93,18 @@ class Number(StandIn):
             return result
         is_float = any(isinstance(each, float) for each in (*plains, result))
         dtype = self._tracer.widest_float if is_float else torch.int64
-        tensors = [each.tensor.to(self.tensor.device, dtype) if type(each) is Number else each for each in operands]
+        tensors = [each.converted(self.tensor.device, dtype) if type(each) is Number else each for each in operands]
         traced = function(*tensors)
         assert isinstance(traced, torch.Tensor)
         if isinstance(result, (int, float)) and not isinstance(result, bool):
             return Number(result, traced, self._tracer)
         return bool(traced)
+
+    def converted(self, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+        """The tracer would record even a `to` that does nothing, and read its result from then on."""
+        if (self.tensor.device, self.tensor.dtype) == (device, dtype):
+            return self.tensor
+        return self.tensor.to(device, dtype)
 
     def _as_text(self) -> _Plain:
         """A whole number's text may pick a layer. That of a float is for people."""
@@ -263,10 +269,14 @@ def _replaced(given: object, replacement: Callable[[Number], object]) -> object:
 def as_argument(number: Number, arguments: Sequence[object]) -> torch.Tensor:
     """A tensor that leads to the dtype which the plain number would lead to."""
     lead = next((each for each in arguments if isinstance(each, torch.Tensor)), None)
-    if isinstance(number.plain, float):
+    return number.converted(number.tensor.device, _dtype_beside(lead, number.plain))
+
+
+def _dtype_beside(lead: torch.Tensor | None, plain: _Plain) -> torch.dtype:
+    if isinstance(plain, float):
         if lead is None:
-            return number.tensor.to(torch.get_default_dtype())
-        return number.tensor.to(torch.result_type(lead, 1.0))
+            return torch.get_default_dtype()
+        return torch.result_type(lead, 1.0)
     if lead is not None and lead.dim() == 0 and not lead.is_floating_point():
-        return number.tensor.to(torch.result_type(lead, 1))
-    return number.tensor.long()
+        return torch.result_type(lead, 1)
+    return torch.int64

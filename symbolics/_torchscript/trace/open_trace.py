@@ -12,7 +12,7 @@ import torch
 from onnxscript_ops._interface import DATA, Lineage, describe_tensor
 
 from .. import private_torch
-from ..graph import facts
+from ..graph import facts, loop_markers
 from ..graph.probe import Inputs, Probe
 from ..graph.shape_run import Step
 
@@ -60,6 +60,9 @@ class OpenTrace:
         self._recorded = len(steps)
         return self._lineage
 
+    def steps_since(self, position: int) -> list[Step]:
+        return list(itertools.islice(self.probe.steps.values(), position, None))
+
     def sources(self, tensor: torch.Tensor) -> frozenset[Hashable]:
         value = private_torch.traced_value(tensor)
         if value is None:
@@ -90,7 +93,7 @@ class OpenTrace:
         draws = kind.startswith(_OPAQUE) or step.draws
         draw_number = next(self._draw_numbers) if draws else None
         describe = functools.partial(_described, node, draw_number)
-        sources: list[Hashable] = [DATA] if draws else []
+        sources: list[Hashable] = [DATA] if draws or kind == loop_markers.KIND else []
         shapes_only = []
         if kind in facts.READS_NO_ELEMENTS or kind.endswith("_like") or kind.startswith("aten::new_"):
             shapes_only = inputs[:1]

@@ -35,17 +35,17 @@ def _divide(a: float, b: float, rounding: str | None = None) -> float:
     return math.trunc(a / b)
 
 
-_POLYNOMIAL: dict[str, Callable[..., float]] = {
+POLYNOMIAL: dict[str, Callable[..., float]] = {
     "add": lambda a, b, alpha: a + alpha * b,
     "sub": lambda a, b, alpha: a - alpha * b,
     "rsub": lambda a, b, alpha: b - alpha * a,
     "mul": operator.mul,
     "neg": operator.neg,
 }
-_COMPARISONS: dict[str, Callable[..., float]] = {name: getattr(operator, name) for name in "eq ne lt le gt ge".split()}
+COMPARISONS: dict[str, Callable[..., float]] = {name: getattr(operator, name) for name in "eq ne lt le gt ge".split()}
 _OPERATORS: dict[str, Callable[..., float]] = {
-    **_POLYNOMIAL,
-    **_COMPARISONS,
+    **POLYNOMIAL,
+    **COMPARISONS,
     "div": _divide,
     "floor_divide": operator.floordiv,
     "remainder": operator.mod,
@@ -62,7 +62,7 @@ _OPERATORS: dict[str, Callable[..., float]] = {
     "logical_not": operator.not_,
 }
 _UNCHANGING = {"Int", "NumToTensor", "ScalarImplicit", "clone", "detach", "reshape"}
-_SAME = "same"  # the operation of a node that leaves a number as it is
+SAME = "same"  # the operation of a node that leaves a number as it is
 _WIDE_TYPES = (torch.int64, torch.float32, torch.float64)
 
 
@@ -147,25 +147,25 @@ def _steps(trace: OpenTrace, condition: torch.Value) -> list[_Step]:
         elif all(is_static(trace, size) for size in sources):
             made[raw] = _literal(probe, raw)
         else:
-            name, operands = _as_arithmetic(node)
+            name, operands = as_arithmetic(node)
             missing = [each for each in operands if each not in made]
-            if name != _SAME and name not in _OPERATORS:  # the probe can still compute it
+            if name != SAME and name not in _OPERATORS:  # the probe can still compute it
                 made[raw] = _probed(probe, raw)
             elif missing:
                 pending += [raw, *missing]
-            elif name == _SAME:
+            elif name == SAME:
                 made[raw] = made[operands[0]]
             else:
                 made[raw] = _operation(name, [made[each] for each in operands])
     return list(dict.fromkeys(made.values()))
 
 
-def _as_arithmetic(node: torch.Node) -> tuple[str, list[torch.Value]]:
+def as_arithmetic(node: torch.Node) -> tuple[str, list[torch.Value]]:
     """What a node does to numbers, and to which."""
     name = node.kind().partition("::")[2].strip("_")
     inputs = facts.inputs_of(node)
     if name in _UNCHANGING or (name == "to" and _is_widening(node)):
-        return _SAME, inputs[:1]
+        return SAME, inputs[:1]
     if name == "to" and facts.read(node.output()).dtype == torch.int64:
         return "trunc", inputs[:1]
     return name, inputs
@@ -275,12 +275,12 @@ def _values(steps: Sequence[_Step], sizes: Sizes) -> dict[_Step, _Number]:
 def _has_a_fixed_gap(steps: Sequence[_Step], samples: Sequence[Sizes]) -> bool:
     """As in `tokens == height * width`. Sums and products that agree at sizes so far apart agree everywhere."""
     *inner, last = steps
-    if last.name not in _COMPARISONS:
+    if last.name not in COMPARISONS:
         return False
     left, right = last.operands
     if left.key == right.key:
         return True
-    if any(step.operands and step.name not in _POLYNOMIAL for step in inner):
+    if any(step.operands and step.name not in POLYNOMIAL for step in inner):
         return False
     pairs = [(values[left], values[right]) for values in (_values(steps, sizes) for sizes in samples)]
     gaps = [first - second for first, second in pairs if first is not None and second is not None]

@@ -21,6 +21,7 @@ from onnxscript_ops._interface import (
     aten,
     held,
     is_the_users,
+    iterables,
     structure,
 )
 
@@ -53,7 +54,7 @@ def watched(
     model: torch.nn.Module, args: Sequence[object], inputs: probe.Inputs, run: Run, options: Options
 ) -> Iterator[Mapping[int, torch.Value]]:
     """Gives the conditions that the run keeps. They become the graph's first outputs."""
-    watcher = Watcher(run, options.export)
+    watcher = Watcher(run, options.export, options.fallbacks)
     depth = 0
     real_parts = RealParts(watcher, private_torch.not_tracing)
 
@@ -86,7 +87,9 @@ def watched(
         with watcher.unseen():
             bool_scalars.respell(watcher.trace.graph)
             _mend_losses(watcher, run)
+            watcher.loops.finish(results, watcher.conditions)
         watcher.functions.remove_nodes()
+        watcher.loops.drop_spare_rounds()
         for raw in watcher.conditions.values():
             watcher.trace.graph.registerOutput(raw)
         return results
@@ -106,6 +109,9 @@ def watched(
             watcher.reads = stack.enter_context(reads_mode()(watcher))
             if aten.torch_version() < (2, 2):
                 patches.hook(private_torch.NEW_TENSOR, watcher.new_tensor)
+        if watcher.loops.is_possible:
+            patches.hook(iterables.ITERATE, watcher.loops.over_a_tensor)
+            stack.enter_context(iterables.rolled_by(watcher.loops))
         stack.enter_context(rounding_as_items(watcher))
         if options.fallbacks.packs_sizes:
             stack.enter_context(packing_sizes())

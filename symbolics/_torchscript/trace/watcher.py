@@ -10,6 +10,7 @@ from typing import Any, cast
 import torch
 
 from onnxscript_ops._interface import (
+    CUTTERS,
     DATA,
     RESIZES,
     TRUTHS,
@@ -31,7 +32,9 @@ from onnxscript_ops._interface import (
 from .. import private_torch
 from . import callers, packed, pieces, plain_sizes, ranks, size_conditions
 from .conditions import TracedCondition, has_the_value
+from .fallbacks import Fallbacks
 from .functions import ReplacedFunctions
+from .loops.roller import TracedRoller
 from .losses import Losses
 from .numbers import Number, as_argument, replace_numbers
 from .open_trace import OpenTrace
@@ -47,7 +50,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
     losses: Losses
     sized_calls: SizedCalls
 
-    def __init__(self, run: Run, export: Export) -> None:
+    def __init__(self, run: Run, export: Export, fallbacks: Fallbacks) -> None:
         super().__init__()
         settings = export.settings
         self._generators = export.generators
@@ -65,6 +68,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._may_branch_on_ranks = settings.runtime is None
         self._squeezes: dict[int, tuple[torch.Tensor, calls.Arguments]] = {}  # by the id of their result, with that
         self.writes = Writes(run, self.changes)
+        self.loops = TracedRoller(self, run, fallbacks, export)
 
     def open(self, trace: OpenTrace, arguments: object, has_float64: bool) -> None:
         self._arguments = [each.item for each in structure.tensors_in(arguments)]
@@ -180,6 +184,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
             self._run.signs.before_call(kwargs)
             kwargs = without_generator(kwargs, self._generators)
             args = tuple(iterables.with_indices_as_tensors(func, args))
+            for_a_loop = self._for_a_loop(func, args, kwargs)
+            if for_a_loop is not None:
+                return for_a_loop
             if self.has_linked:
                 args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
             try:
@@ -193,6 +200,12 @@ class Watcher(torch.overrides.TorchFunctionMode):
                     self._run.note_failed_call()
                 raise
 
+    def _for_a_loop(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, object]) -> object:
+        if func not in CUTTERS:
+            return self.loops.in_place_of(func, args, kwargs)
+        with self.watching_again():  # for the arithmetic on its count
+            return self.loops.in_place_of(func, args, kwargs)
+
     def _call(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, object]) -> object:
         """Most calls only compute. Some hand Python a truth, a number or a rank."""
         name = getattr(func, "__name__", "")
@@ -202,6 +215,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if args and id(args[0]) in self._squeezes and ranks.reads_the_rank(func, args, kwargs):
             self._ask_about_the_rank(args[0])
         if func in _GRADIENTS:
+            self.loops.before_a_gradient()
             self._doubt_the_gradient()
         if func in TRUTHS:
             return TRUTHS[func](self._ask, *args, **kwargs)
@@ -296,7 +310,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             _, arguments = self._squeezes.pop(id(squeezed))
             for size in filter(self.changes, ranks.squeezed_sizes(arguments)):
                 if not self._hangs_on_data(size):  # that side could not be run
-                    self._run.ask(TracedCondition(self.trace, size == 1, self.conditions))
+                    self.loops.answer(TracedCondition(self.trace, size == 1, self.conditions))
 
     def _with_count_watched(self, name: str, cut: pieces.Cut, result: Sequence[torch.Tensor]) -> object:
         """`x.split(4)` gives Python a number of pieces, which the trace takes for fixed."""
@@ -336,7 +350,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
                 return bool(truth)
         if self._run.is_example and callers.may_be_in("max", "min") and is_size(truth) and self.changes(truth):
             self._run.link_builtins("len", "max", "min")
-        return self._run.ask(TracedCondition(self.trace, truth, self.conditions))
+        return self.loops.answer(TracedCondition(self.trace, truth, self.conditions))
 
     def _linked_item(self, tensor: torch.Tensor) -> object:
         """None where the plain number will do."""

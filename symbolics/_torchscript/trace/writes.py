@@ -21,7 +21,7 @@ class Writes:
         self._data_reads: list[tuple[torch.Tensor, torch.Value]] = []  # of stored tensors, each with its `detach`
 
     def before(self, tensor: torch.Tensor) -> None:
-        _keep_the_constant_behind(tensor)
+        keep_the_constant_behind(tensor)
         with private_torch.not_tracing():
             self._run.before_write(tensor)
 
@@ -68,7 +68,7 @@ class Writes:
                 _give_its_own_copy(node)
 
 
-def _keep_the_constant_behind(tensor: torch.Tensor) -> None:
+def keep_the_constant_behind(tensor: torch.Tensor) -> None:
     """A constant shares its memory with the tensor that it stands for.
 
     After `loss = torch.tensor(0.0)` and `loss += term`, it would hold the example's sum, and the file would add to it.

@@ -12,21 +12,33 @@ from typing import Any, Protocol, Union
 import numpy as np
 import torch
 
-from ..._core import aten
-from ..._core.questions import StandIn
-from ..capture import callers
+from .._core.locations import calling_frame
+from .._core.patching import Hook
+from .._core.questions import StandIn
 
-Index = Union[int, "torch.SymInt"]  # which torch 1.13 lacks
+Index = Union[int, "torch.SymInt"]  # torch 1.13 lacks that class, and in a trace a linked number passes for an int
 ItemAt = Callable[[Index], object]
+ITERATE = Hook(lambda: torch.Tensor, "__iter__", "self", "a loop over a tensor with a dynamic first axis")
 _TAKE_AN_INDEX = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
-_STARTS_A_FOR = opcode.opmap["GET_ITER"]
+STARTS_A_FOR = opcode.opmap["GET_ITER"]
 
 
 class Roller(Protocol):
-    def takes(self, count: torch.SymInt) -> bool:
+    @property
+    def may_roll_here(self) -> bool:
+        """In the code that is running."""
+
+    def takes(self, count: Index) -> bool:
         """Whether a loop of this many rounds is to be rolled."""
 
-    def rounds(self, count: torch.SymInt, item_at: ItemAt, plain: Callable[[], Iterable[object]]) -> Iterator[object]:
+    def as_a_number(self, size: object) -> Index:
+        """In a trace, a size is a tensor."""
+
+    def at_least_one(self, count: Any) -> Index: ...
+
+    def shorter(self, first: Any, second: Any) -> Index: ...
+
+    def rounds(self, count: Index, item_at: ItemAt, plain: Callable[[], Iterable[object]]) -> Iterator[object]:
         """The items of those rounds that Python has to run."""
 
 
@@ -44,21 +56,21 @@ def rolled_by(roller: Roller) -> Iterator[None]:
 
 def is_wanted_by_a_for() -> bool:
     """Other takers of an iterator, such as `islice`, may count its items where we cannot see that."""
-    frame = callers.calling_frame()
-    return frame.f_code.co_code[frame.f_lasti] == _STARTS_A_FOR
+    frame = calling_frame()
+    return frame.f_code.co_code[frame.f_lasti] == STARTS_A_FOR
 
 
 class _Counted:
     """`plain` makes the iterable that Python would have, which fixes the count."""
 
-    def __init__(self, length: torch.SymInt, item_at: ItemAt, plain: Callable[[], Any]) -> None:
+    def __init__(self, length: Index, item_at: ItemAt, plain: Callable[[], Any]) -> None:
         self.length = length
         self.item_at = item_at
         self.plain = functools.cache(plain)
 
     def __iter__(self) -> Iterator[object]:
         roller = _roller.get()
-        if roller and is_wanted_by_a_for():
+        if roller and is_wanted_by_a_for() and roller.takes(self.length):
             return roller.rounds(self.length, self.item_at, self.plain)
         return iter(self.plain())
 
@@ -107,7 +119,7 @@ class _Indices(CountedRange):
 def indices_up_to(count: Any, plain: Callable[[], Any]) -> Any:
     """`count` may be a linked number of a trace, too."""
     is_a_linked_int = issubclass(type(count), StandIn) and isinstance(count, int)
-    if is_a_linked_int or (type(count).__name__ == "SymInt" and _is_rolled(count)):
+    if is_a_linked_int or _is_rolled(count):
         return _Indices(count, lambda index: index, plain)
     return plain()
 
@@ -142,7 +154,7 @@ def range_of(bounds: Sequence[Any], plain: Callable[[], range]) -> range | Count
     given = slice(*bounds)
     start = 0 if given.start is None else given.start
     step = 1 if given.step is None else given.step
-    if not isinstance(step, int) or step == 0:
+    if type(step) is not int or step == 0:
         return plain()
     if step > 0:
         count = (given.stop - start + (step - 1)) // step
@@ -155,19 +167,22 @@ def range_of(bounds: Sequence[Any], plain: Callable[[], range]) -> range | Count
 
 def rows_of(tensor: torch.Tensor, plain: Callable[[], Iterator[torch.Tensor]]) -> _Counted | None:
     """None unless a loop over the tensor is to be rolled."""
-    if tensor.dim() == 0 or not _is_rolled(tensor.shape[0]):
+    roller = _roller.get()
+    if roller is None or not roller.may_roll_here or tensor.dim() == 0:
         return None
-    return _Counted(tensor.shape[0], lambda index: tensor.select(0, index), plain)  # type: ignore[arg-type]
+    length = roller.as_a_number(tensor.size(0))
+    if not roller.takes(length):
+        return None
+    return _Counted(length, lambda index: tensor.select(0, index), plain)  # type: ignore[arg-type]
 
 
 def zip_of(*iterables: Any, **options: bool) -> Iterator[object]:
     """`zip`, for a module in which it is linked."""
+    roller = _roller.get()
     parts = [each for each in map(_counted, iterables) if each is not None]
-    if not parts or len(parts) != len(iterables) or any(options.values()):
+    if not roller or not parts or len(parts) != len(iterables) or any(options.values()):
         return zip(*iterables, **options)
-    count = parts[0].length
-    for part in parts[1:]:
-        count = torch.sym_min(count, part.length)  # type: ignore[assignment]
+    count = functools.reduce(roller.shorter, (each.length for each in parts))
     return _CountedIterator(count, lambda index: tuple(each.item_at(index) for each in parts), lambda: zip(*iterables))
 
 
@@ -193,4 +208,4 @@ def _counted(iterable: object) -> _Counted | None:
 
 def _is_rolled(count: Any) -> bool:
     roller = _roller.get()
-    return roller is not None and aten.is_symbolic(count) and roller.takes(count)
+    return roller is not None and roller.takes(count)

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
+import abc
 import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
-
-from .. import private_torch
-from . import markers
-from .markers import Label
 
 # So many pieces stand, in a trial, for the rounds between the first and the last. Code that looks at the list's length,
 # or at a window of it, then does something else than it has for two rounds.
 FILLERS = 2**16 + 1
+_Piece = TypeVar("_Piece")
 
 
 class GrowingList:
     """One of the model's lists, as the first round has left it."""
 
-    def __init__(self, items: list[torch.Tensor]) -> None:
+    def __init__(self, items: list[torch.Tensor], kind: type) -> None:
         self._items = items
+        self._kind = kind
         self._at_first = tuple(items)
         self._grows_at_the_front = False
         self.later: tuple[torch.Tensor, ...] = ()  # what the other rounds have added, in their order
@@ -37,17 +37,17 @@ class GrowingList:
     def pieces(self) -> tuple[torch.Tensor, ...]:
         return (self.first, *self.later)
 
-    def notes_one_more(self) -> bool:
-        """Whether the round that has just ended has added one tensor at an end, and changed nothing else."""
+    def notes_more(self, rounds: int) -> bool:
+        """Whether each of the rounds that have just ended has added one tensor at an end, and changed nothing else."""
         if not self.later:
-            self._grows_at_the_front = not _are_the_same(self._items[:-1], self._at_first)
+            self._grows_at_the_front = not _are_the_same(self._items[:-rounds], self._at_first)
         if self._grows_at_the_front:
-            new = self._items[:1]
+            new = self._items[:rounds][::-1]
         else:
-            new = self._items[-1:]
+            new = self._items[-rounds:]
         self.later += tuple(new)
-        is_a_tensor = private_torch.is_stand_in(self.first) and all(map(private_torch.is_stand_in, new))
-        return bool(new) and is_a_tensor and _are_the_same(self._items, self._whole())
+        are_tensors = all(isinstance(each, self._kind) for each in (self.first, *new))
+        return len(new) == rounds and are_tensors and _are_the_same(self._items, self._whole())
 
     def fill(self, filler: torch.Tensor) -> None:
         self.later = (filler,) * FILLERS + self.later
@@ -56,8 +56,10 @@ class GrowingList:
     def show_all(self) -> None:
         self._items[:] = self._whole()
 
-    def show_only_the_first(self) -> None:
+    def show_only_the_newest(self) -> None:
+        """In the place of the first piece, where it passes for a variable that each round assigns to."""
         self._items[:] = self._at_first
+        self._items[0 if self._grows_at_the_front else -1] = self.later[-1]
 
     def _whole(self) -> tuple[torch.Tensor, ...]:
         if self._grows_at_the_front:
@@ -68,7 +70,7 @@ class GrowingList:
 def lists_of_tensors(kind: type) -> list[GrowingList]:
     """All that have a tensor of this type at an end. That of a comprehension has no name by which to find it."""
     lists = [each for each in gc.get_objects() if type(each) is list]
-    return [GrowingList(each) for each in lists if kind in map(type, each[:1] + each[-1:])]
+    return [GrowingList(each, kind) for each in lists if kind in map(type, each[:1] + each[-1:])]
 
 
 @dataclass(frozen=True)
@@ -79,16 +81,35 @@ class Place:
     after: Sequence[torch.Tensor]
     is_reversed: bool
 
+    def in_its_order(self, pieces: Sequence[_Piece]) -> list[_Piece]:
+        """Those are given in the order of their rounds."""
+        if self.is_reversed:
+            return list(reversed(pieces))
+        return list(pieces)
+
 
 @dataclass(frozen=True, eq=False)
-class Pieces:
+class Pieces(abc.ABC):
     """A growing list after its loop."""
 
     held: tuple[torch.Tensor, ...]  # by Python
-    first: torch.Tensor
-    each_later: torch.Tensor  # a value of the body
-    loop: int
-    count: torch.SymInt
+
+    @property
+    @abc.abstractmethod
+    def are_alike(self) -> bool:
+        """Whether they have one shape and dtype, for every input."""
+
+    @property
+    def can_be_stacked(self) -> bool:
+        return self.are_alike
+
+    @abc.abstractmethod
+    def _stack(self, slot: int) -> torch.Tensor:
+        """Along a new first axis, in the order of their rounds."""
+
+    @abc.abstractmethod
+    def _carried_along(self, place: Place, dim: int, slot: int) -> torch.Tensor:
+        """A Loop stacks only pieces of one shape, so these are joined round by round."""
 
     def place_among(self, tensors: Sequence[torch.Tensor]) -> Place | None:
         for is_reversed, wanted in ((False, self.held), (True, self.held[::-1])):
@@ -97,10 +118,6 @@ class Pieces:
                 if _are_the_same(tensors[start:end], wanted):
                     return Place(tensors[:start], tensors[end:], is_reversed)
         return None
-
-    @property
-    def are_alike(self) -> bool:
-        return private_torch.are_of_one_form(self.first, self.each_later)
 
     def stacked(self, place: Place, dim: int, slot: int) -> torch.Tensor:
         """`torch.stack`. `slot` is one that the loop has not used."""
@@ -113,7 +130,7 @@ class Pieces:
 
     def concatenated(self, place: Place, dim: int, slot: int) -> torch.Tensor:
         """`torch.cat`."""
-        dim %= self.first.dim()
+        dim %= self.held[0].dim()
         if self.are_alike:
             stacked = self._along_a_new_axis(place, slot).movedim(0, dim)
             whole = stacked.contiguous().flatten(dim, dim + 1)
@@ -122,19 +139,10 @@ class Pieces:
         return _joined([*place.before, whole, *place.after], dim)
 
     def _along_a_new_axis(self, place: Place, slot: int) -> torch.Tensor:
-        markers.mark(self.first, Label(markers.FIRST, self.loop, slot))
-        stacked = markers.mark(self.each_later, Label(markers.STACK, self.loop, slot), count=self.count)
+        stacked = self._stack(slot)
         if place.is_reversed:
             return stacked.flip(0)
         return stacked
-
-    def _carried_along(self, place: Place, dim: int, slot: int) -> torch.Tensor:
-        """A Loop stacks only pieces of one shape, so these are joined round by round."""
-        so_far = markers.mark(self.first, Label(markers.ENTER, self.loop, slot), open_axis=dim)
-        parts = [so_far, self.each_later]
-        if place.is_reversed:
-            parts.reverse()
-        return markers.mark(torch.cat(parts, dim), Label(markers.LEAVE, self.loop, slot), open_axis=dim)
 
 
 def _joined(parts: list[torch.Tensor], dim: int) -> torch.Tensor:

@@ -8,25 +8,24 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import onnx_ir as ir
 import torch
 
-from ..._core.errors import UnsupportedError
-from ..._core.export import Export
-from ..._core.file_builder import FileBuilder
-from ..._core.value import Value
-from .. import private_torch
-from .markers import ENTER, FIRST, INDEX, LEAVE, STACK, Label, label_of
+from .._core.errors import UnsupportedError
+from .._core.export import Export
+from .._core.file_builder import FileBuilder
+from .._core.value import Value
+from .labels import ENTER, FIRST, INDEX, LEAVE, STACK, Label
 
 _Markers = Sequence[tuple[Label, ir.Node]]
 
 
-def cut_loops(model: ir.Model, export: Export) -> None:
+def cut_at_markers(model: ir.Model, label_of: Callable[[ir.Node], Label | None], export: Export) -> None:
     markers: dict[int, list[tuple[Label, ir.Node]]] = defaultdict(list)
     for node in model.graph:
-        label = label_of(private_torch.origin_of(node))
+        label = label_of(node)
         if label:
             markers[label.loop].append((label, node))
     for number in sorted(markers, reverse=True):  # an inner loop before the one around it
@@ -53,7 +52,7 @@ class _Cut:
         stacks = self._with_role(STACK)
         body_nodes = self._following([index, *enters.values()])
         if any(value.is_graph_output() for node in body_nodes for value in node.outputs):
-            raise UnsupportedError("torch.export has tied an output to a single round of a loop")
+            raise UnsupportedError("the exporter has tied an output to a single round of a loop")
 
         self._begin_body(index)
         starts = [self._carry(enters.get(slot), leave) for slot, leave in leaves]
@@ -129,7 +128,7 @@ class _Cut:
 
     @staticmethod
     def _source(marker: ir.Node) -> ir.Value:
-        (source,) = marker.inputs
+        source = marker.inputs[0]
         assert source is not None
         return source
 

@@ -1,0 +1,10 @@
+"""The reasons for which a loop cannot be rolled, where both exporters have the same."""
+
+DRAWS = "it draws noise, or has a torch.cond in it"
+SHARED_MEMORY = "it writes in place to a tensor that is also reached by another name"
+WRITTEN_LATER = "a tensor that it has made is later written to, and has another name too"
+UNEVEN_ROUNDS = "its second round differs from the later ones"
+CHANGING_FORM = "a tensor that one round hands to the next changes its shape or dtype"
+UNUSED = "no tensor that it computes is used through a variable or a list"
+ESCAPES = "its index, or a tensor whose size follows from that, is used after it"
+HANGS_ON_THE_ROUNDS = "what the model computes hangs on how many rounds Python has run"

@@ -1,0 +1,94 @@
+"""What the round that becomes a loop's body has read, written and handed to the next."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
+
+import torch
+
+from onnxscript_ops._interface import CannotRoll, Progress, obstacles
+
+from ... import private_torch
+from ...graph import facts
+from ...graph.shape_run import Step
+from ..open_trace import OpenTrace
+from .entries import Entrance, Entry
+
+
+def written_memory(trace: OpenTrace, steps: Sequence[Step]) -> set[Hashable]:
+    """Each is named by the value that owns it."""
+    operators = (step for step in steps if step.kind.startswith("aten::"))
+    written = (step.inputs[place] for step in operators for place in private_torch.written_positions(step.node))
+    return set(map(trace.lineage.owner, written))
+
+
+class Body:
+    """Made when that round has ended."""
+
+    def __init__(
+        self, trace: OpenTrace, steps: Sequence[Step], progress: Progress[torch.Value], entrance: Entrance, where: str
+    ) -> None:
+        self._trace = trace
+        self._steps = steps
+        self._progress = progress
+        self._before = entrance.values
+        self.entrance = entrance
+        self._entering = {each.marker for each in entrance.entries}
+        self._where = where
+        self._owner = trace.lineage.owner
+        self._written = written_memory(trace, steps)
+        self.made = {value for step in steps for value in step.outputs}
+        self.after = progress.latest.nodes
+        self._assigned = {path for path, each in progress.latest.tensors.items() if not entrance.is_still(path, each)}
+
+    def changed_variables(self) -> set[Hashable]:
+        """Those that it has assigned or written to, of the ones that the first round has left a tensor."""
+        written = {path for path, value in self._before.items() if self._owner(value) in self._written}
+        return (self._assigned | written) & self._progress.at_first.nodes.keys()
+
+    def assigned_tensors(self) -> list[torch.Tensor]:
+        return [tensor for path, tensor in self._progress.latest.tensors.items() if path in self._assigned]
+
+    def is_written(self, value: torch.Value) -> bool:
+        """Whether its memory is from before the round, and the round writes to that."""
+        owner = self._owner(value)
+        return owner in self._written and owner in self._entering
+
+    def carried(self) -> list[tuple[Entry, torch.Value]]:
+        """The entries that the round reads, each with what the next round gets in its place."""
+        handed_on = {self.after[path] for path in self._assigned}
+        read = [each for each in self.entrance.entries if each.marker.uses() or each.marker in handed_on]
+        carried = [(each, self._successor_of(each)) for each in read]
+        for entry, successor in carried:
+            self._require_one_form(entry.marker, successor)
+        self._require_sole_names(carried, self._entering - {each.marker for each in read})
+        return carried
+
+    def _successor_of(self, entry: Entry) -> torch.Value:
+        assigned = [path for path in self._assigned if self._before.get(path) is entry.marker]
+        holders = assigned or [entry.path]
+        starts = {self._progress.at_first.nodes.get(path) for path in holders}
+        successors = {self.after.get(path) for path in holders}
+        successor = successors.pop()
+        if starts != {entry.start} or successors or successor is None:
+            raise CannotRoll(self._where, obstacles.UNEVEN_ROUNDS)
+        if assigned and (self.is_written(entry.marker) or self.is_written(successor)):
+            raise CannotRoll(self._where, obstacles.SHARED_MEMORY)
+        return successor
+
+    def _require_one_form(self, first: torch.Value, second: torch.Value) -> None:
+        """All that is known of the sizes in the body is known for the first's."""
+        has_one_dtype = facts.read(first).dtype == facts.read(second).dtype
+        if not has_one_dtype or not self._trace.probe.have_one_shape(first, second):
+            raise CannotRoll(self._where, obstacles.CHANGING_FORM)
+
+    def _require_sole_names(
+        self, carried: Sequence[tuple[Entry, torch.Value]], unread: Collection[torch.Value]
+    ) -> None:
+        """The round writes to a copy, so it must not read the original too."""
+        steps = (step for step in self._steps if not any(each in unread for each in step.outputs))
+        reads = Counter(self._owner(each) for step in steps for each in step.inputs if each not in self.made)
+        for entry, _ in carried:
+            if self.is_written(entry.marker) and reads[self._owner(entry.start)] > 1:
+                raise CannotRoll(self._where, obstacles.SHARED_MEMORY)
