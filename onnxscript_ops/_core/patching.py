@@ -58,14 +58,13 @@ class Patches:
             owner = hook.owner()
             if not _takes(getattr(owner, hook.name), hook.parameters.split()):
                 raise AttributeError(f"{hook.name} has other parameters than expected")
-            self._wrap(owner, hook.name, wrapper)
+            self.wrap(owner, hook.name, wrapper)
             return True
         return False
 
-    def _wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """Send calls of a function or a property through `wrapper`, which gets the original first."""
         original = getattr(owner, name)
-        inherited = name not in vars(owner)
         function: Any = original.fget if isinstance(original, property) else original
 
         @functools.wraps(function)
@@ -77,17 +76,28 @@ class Patches:
         replacement: object = patched
         if isinstance(original, property):
             replacement = original.getter(patched)
+        self.put(owner, name, replacement)
+
+    def add(self, owner: type, name: str, attribute: object) -> None:
+        """Give a class an attribute, unless it has one of that name."""
+        if not hasattr(owner, name):
+            self.put(owner, name, attribute)
+
+    def put(self, owner: object, name: str, attribute: object) -> None:
+        """Set an attribute of a class or a module."""
+        was_its_own = name in vars(owner)
+        original = vars(owner).get(name)
 
         def restore() -> None:
             # If someone has wrapped ours since, theirs stays, and ours only passes calls on.
-            if getattr(owner, name) is not replacement:
+            if vars(owner).get(name) is not attribute:
                 return
-            if inherited:
-                delattr(owner, name)
-            else:
+            if was_its_own:
                 setattr(owner, name, original)
+            else:
+                delattr(owner, name)
 
-        setattr(owner, name, replacement)
+        setattr(owner, name, attribute)
         self.on_undo(restore)
 
     def after_import(self, name: str, callback: Callable[[], None]) -> None:

@@ -22,7 +22,7 @@ import torch
 
 from .._core.aten import eager_mode, schema_of, schemas, without_function_modes
 from .._core.locations import is_ours
-from .._core.patching import Hook
+from .._core.patching import Hook, Patches
 
 _DYNAMO = "torch.onnx._internal.exporter"
 BASE_OPSET = 18
@@ -520,25 +520,16 @@ def _remembering_evaluator(expression: Expression, symbols: tuple[Expression, ..
     return value_at
 
 
-def complete_the_interpreter() -> Callable[[], None]:
-    """It evaluates sizes and writes a program's assertions, but fails on `/`, `int` and `round`. Returns the undo."""
+def complete_the_interpreter(patches: Patches) -> None:
+    """It evaluates sizes and writes a program's assertions, but fails on `/`, `int` and `round`."""
     analysis = importlib.import_module("torch.utils._sympy.reference").PythonReferenceAnalysis
     functions: dict[str, Callable[..., Any]] = {
         "int_truediv": operator.truediv,
         "trunc_to_int": functools.partial(_rounded_by, math.trunc),
         "round_to_int": functools.partial(_rounded_by, round),
     }
-    own = {name: each for name, each in vars(analysis).items() if name in functions}
     for name, function in functions.items():
-        setattr(analysis, name, staticmethod(function))
-
-    def undo() -> None:
-        for name in functions:
-            delattr(analysis, name)
-        for name, original in own.items():
-            setattr(analysis, name, original)
-
-    return undo
+        patches.put(analysis, name, staticmethod(function))
 
 
 def _rounded_by(function: Callable[[Any], Any], number: Any, dtype: torch.dtype) -> Any:

@@ -49,9 +49,8 @@ class Links:
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
         asker = next(frame for frame in frames if not is_ours(frame.f_code.co_filename) and not _dispatches(frame))
         namespace = asker.f_globals
-        has_pythons_conversions = namespace.keys().isdisjoint(conversions.STAND_INS)
-        if "int" in wanted and has_pythons_conversions and is_the_users(asker.f_code.co_filename):
-            self._converting[id(namespace)] = namespace
+        if "int" in wanted:
+            self._note_a_conversion(asker)
         links = {name: _LINKED[name] for name in wanted if name in _LINKED and name not in namespace}
         if "math" in wanted:
             links.update(stand_ins_for(asker))
@@ -66,6 +65,17 @@ class Links:
         self.are_used = True
         raise Restart
 
+    def _note_a_conversion(self, frame: FrameType) -> None:
+        namespace = frame.f_globals
+        if namespace.keys().isdisjoint(conversions.STAND_INS) and is_the_users(frame.f_code.co_filename):
+            self._converting[id(namespace)] = namespace
+
+    def note_failure(self, error: Exception) -> None:
+        """The model may have rejected a dynamic size, which passes for our `int` and not for Python's."""
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if "int" in frame.f_code.co_names:  # which only spares needless runs
+                self._note_a_conversion(frame)
+
     @property
     def can_link_conversions(self) -> bool:
         return self.are_allowed and bool(self._converting)
@@ -77,6 +87,7 @@ class Links:
             namespace.update(conversions.STAND_INS)
             for name in conversions.STAND_INS:
                 undo.callback(namespace.pop, name)
+        self._converting.clear()
         return undo.close
 
     def undo(self) -> None:

@@ -57,6 +57,7 @@ class Runner(Generic[Captured]):
         self._rehearsal: Rehearsal | None = None
         self._known_graphs: set[Hashable] = set()
         self._eager_failures: dict[Hashable, bool] = {}  # by the sizes
+        self._has_tried_our_int = False
         self._signs = Signs(subject.model)
         self._repeats = Repeats(subject, self._states, self._signs, export)
 
@@ -73,6 +74,7 @@ class Runner(Generic[Captured]):
         except BaseException:
             self._states[0].restore()
             raise
+        self._has_tried_our_int = True  # all other runs must be like this one
         self._states[0].replace_stand_ins()
         self.example = self._with_conversions_linked() or self.example
         while larger := self._larger_example():
@@ -84,18 +86,36 @@ class Runner(Generic[Captured]):
         if not self._links.can_link_conversions:
             return None
         with self.restoring():
-            expected = self._repeats.results()
-            unlink = self._links.link_conversions()
-            results = self._repeats.results()
-            if expected is not None and results is not None and are_close(expected, results):
-                run = Run(self.example.run.plan, self._axes, self._states, self._links, self._signs)
-                self._states[0].restore()
-                with contextlib.suppress(Exception), unheard():
-                    linked = Path(run, run.call(self._capture))
-                    if len(run.lost_numbers) < len(self.example.run.lost_numbers):
-                        return linked
+            unlink = self._link_conversions()
+            if unlink is None:
+                return None
+            run = Run(self.example.run.plan, self._axes, self._states, self._links, self._signs)
+            self._states[0].restore()
+            with contextlib.suppress(Exception), unheard():
+                linked = Path(run, run.call(self._capture))
+                if len(run.lost_numbers) < len(self.example.run.lost_numbers):
+                    return linked
         unlink()
         return None
+
+    def _link_conversions(self) -> Callable[[], None] | None:
+        """Unless that changes the eager results. Gives what takes them out again."""
+        expected = self._repeats.results()
+        unlink = self._links.link_conversions()
+        results = self._repeats.results()
+        if expected is not None and results is not None and are_close(expected, results):
+            return unlink
+        unlink()
+        return None
+
+    def _may_need_our_int(self, error: Exception) -> bool:
+        """After a failure of the model's own, such as `assert isinstance(size, int)`. If so, it is linked now."""
+        if not self._runs_on_stand_ins or self._has_tried_our_int or not is_the_users(line_of(error)[0].co_filename):
+            return False
+        self._has_tried_our_int = True
+        self._links.note_failure(error)
+        self._links.are_used |= self._links.can_link_conversions
+        return self._links.can_link_conversions and self._link_conversions() is not None
 
     def _larger_example(self) -> Path[Captured] | None:
         """Where torch.export has taken a size of 1 to be always 1, a larger one gives it a graph for every size."""
@@ -148,11 +168,11 @@ class Runner(Generic[Captured]):
                     turned.add(last)
                     questions = [*run.questions[:last], run.questions[last].answered_otherwise()]
                     plan = dataclasses.replace(plan, later_answers=answers_by_place(questions))
-                elif self._links.are_used and self._links.are_allowed:  # the model may need a real int or float
-                    self._links.are_allowed = False
+                elif not self._may_need_our_int(error):
+                    if not (self._links.are_used and self._links.are_allowed):
+                        raise
+                    self._links.are_allowed = False  # the model may need a real int or float
                     self._links.undo()
-                else:
-                    raise
             self._states[0].restore()
 
     def _has_failed_a_check_of_data(self, run: Run, error: Exception) -> bool:

@@ -25,8 +25,8 @@ from onnxscript_ops._interface import (
 
 from .attempt import Attempt, Unsound
 from .script.evaluation import CannotEvaluate
-from .trace.fallbacks import Fallbacks, NeedsFormulas
-from .trace.ways import TracedCall, UsersCall, Way
+from .trace.fallbacks import Fallbacks, NeedsFormulas, SizesAs
+from .trace.ways import Mistraced, TracedCall, UsersCall, Way
 
 RunAttempt = Callable[[Attempt], object]
 NewAttempt = Callable[[], Attempt]
@@ -83,10 +83,6 @@ def _heard_on_success(attempt: Attempt) -> Iterator[None]:
         warnings.showwarning(each.message, each.category, each.filename, each.lineno)
 
 
-class _FailsWithLoops(Exception):
-    """No way is left, but a Python loop has been rolled."""
-
-
 class _Plan(NamedTuple):
     """How one attempt at a trace calls the model."""
 
@@ -95,21 +91,48 @@ class _Plan(NamedTuple):
 
 
 def export_trace(run: RunAttempt, new: NewAttempt, call: UsersCall | None) -> object:
-    """If the export fails with its Python loops as ONNX Loops, it starts again without.
+    """A model that fails because its sizes are tensors gets them as numbers.
 
     `call` is None where only the exporter's own way to call is open.
     """
-    fallbacks = Fallbacks()
+    attempt_with = functools.partial(_rolled_or_not, run, new, call)
+    outcome = attempt_with(SizesAs.TENSORS_IF_RIGHT)
+    if isinstance(outcome, _Failure) and outcome.attempt.fallbacks.has_given_sizes and _may_be_about_sizes(*outcome):
+        with_numbers = attempt_with(SizesAs.NUMBERS)
+        if not isinstance(with_numbers, _Failure) or not with_numbers.attempt.is_tracing:  # it has got further
+            outcome = with_numbers
+    if isinstance(outcome, _Failure) and isinstance(outcome.error, Mistraced):
+        outcome.attempt.export.refuse_if_strict(
+            f"The model cannot be exported: {outcome.attempt.fallbacks.tests_types_at} may test the type of a size, "
+            "which in a trace is a tensor, and the trace gives other results than the model. Use dynamo=True."
+        )
+        outcome = attempt_with(SizesAs.TENSORS)
+    if isinstance(outcome, _Failure):
+        _give_up(*outcome)
+        raise outcome.error
+    return outcome
+
+
+def _may_be_about_sizes(attempt: Attempt, error: Exception) -> bool:
+    return attempt.is_tracing and not _is_about_the_model(attempt, error)
+
+
+def _rolled_or_not(run: RunAttempt, new: NewAttempt, call: UsersCall | None, sizes: SizesAs) -> object | _Failure:
+    """If the export fails with its Python loops as ONNX Loops, it starts again without."""
+    fallbacks = Fallbacks(sizes=sizes)
+    obstacle = ""
     try:
-        return _export_in_some_way(run, new, call, fallbacks)
+        outcome = _in_some_way(run, new, call, fallbacks)
     except CannotRoll as error:
         obstacle = str(error)
-    except _FailsWithLoops:
-        obstacle = ""
-    return _export_in_some_way(run, new, call, Fallbacks(rolling=Rolling(is_allowed=False, obstacle=obstacle)))
+    else:
+        if not isinstance(outcome, _Failure) or not fallbacks.rolling.is_tried:
+            return outcome
+    without_loops = Fallbacks(sizes=sizes, rolling=Rolling(is_allowed=False, obstacle=obstacle))
+    return _in_some_way(run, new, call, without_loops)
 
 
-def _export_in_some_way(run: RunAttempt, new: NewAttempt, call: UsersCall | None, fallbacks: Fallbacks) -> object:
+def _in_some_way(run: RunAttempt, new: NewAttempt, call: UsersCall | None, fallbacks: Fallbacks) -> object | _Failure:
     """Each failure may add a plan to the list."""
     first_way = call.first_way() if call else Way.STOCKS
     plans = [_Plan(first_way)]
@@ -122,11 +145,8 @@ def _export_in_some_way(run: RunAttempt, new: NewAttempt, call: UsersCall | None
             plans.append(plan)
         except Exception as error:
             plans += _plans_after(plan, attempt, error)
-            if not plans and fallbacks.rolling.is_tried:
-                raise _FailsWithLoops from error
             if not plans:
-                _give_up(attempt, error)
-                raise
+                return _Failure(attempt, error)
         else:
             attempt.announce()
             return results
@@ -163,6 +183,6 @@ def _is_about_the_model(attempt: Attempt, error: Exception) -> bool:
 def _give_up(attempt: Attempt, error: Exception) -> None:
     attempt.announce()
     call = attempt.users_call
-    if call and attempt.is_tracing and not _is_about_the_model(attempt, error):
+    if call and _may_be_about_sizes(attempt, error):
         is_sound = functools.partial(runs_eagerly, call.model, call.args, call.kwargs, attempt.export, attempt)
         explain(error, TORCHSCRIPT_EXPORTER, is_sound)

@@ -64,8 +64,11 @@ class CaptureHooks:
     ) -> Graph:
         """Raises `HasBranches` if the model has more than one."""
         expected = None
-        if attempt.users_call and attempt.call is None:
-            expected = attempt.users_call.expected_results(attempt.export)
+        users = attempt.users_call
+        # `isinstance(n, int)` is false for a tensor, be that a size or a default that the exporter has added.
+        has_added_numbers = users and users.leaves_out_numbers and attempt.call is None
+        if users and (has_added_numbers or attempt.fallbacks.tests_types_at):
+            expected = users.eager_results(attempt.export)
         attempt.is_tracing = True
         found = paths.find_paths(
             capture, model, args, inputs, attempt.fallbacks, attempt.export, self._current.listener

@@ -26,7 +26,7 @@ def test_a_loop_over_a_dynamic_axis_names_the_loop_and_the_axis():
 
 
 def test_a_line_that_fails_only_at_export(exporter_route):
-    model = model_of("y = x * 2\nassert isinstance(x.size(0), int) and not torch.compiler.is_compiling()\nreturn y")
+    model = model_of("y = x * 2\nassert not torch.jit.is_tracing() and not torch.compiler.is_compiling()\nreturn y")
     note = note_on(model, exporter_route)
     assert f"the export failed in {type(model).__name__}.py:4" in note
     assert "fails only at export" in note and "axis static" in note and "opset" not in note

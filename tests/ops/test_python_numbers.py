@@ -4,8 +4,9 @@ import functools
 
 import numpy as np
 import pytest
+import torch
 from branching import assert_stops, guarded
-from harness import TORCH, check, fixed_operators, model_of, needs_a_recent_torch, runner, tensors
+from harness import TORCH, check, fixed_operators, model_of, needs_a_recent_torch, op_counts, runner, tensors
 
 SHAPES = (3, 8), (4, 13), (7, 6)
 
@@ -200,3 +201,30 @@ def test_a_cache_by_shape_does_not_freeze_a_dynamic_size():
     inputs = tensors(*SHAPES)
     model(*inputs[0])
     check(model, inputs, "trace")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x * (2 if isinstance(m, int) else 3)",
+        "x + torch.from_numpy(self.np.where(self.np.arange(8) >= self.table.size(0), 1, 0)).sum() * m",
+        "x.reshape(x.shape[1:] + (n,)) / x.shape.numel() * self.table.size(0).bit_length()",
+        "torch.zeros(n, m) + x[: n - 1].sum() * (self.table.size(0) / 2).is_integer()",
+    ],
+)
+@needs_a_recent_torch
+def test_a_trace_gets_sizes_as_numbers_where_tensors_will_not_do(expression):
+    check(with_sizes(expression, np=np, table=torch.ones(4)), tensors(*SHAPES), "trace")
+
+
+@needs_a_recent_torch
+def test_a_dynamic_size_passes_a_check_that_it_is_an_int(exporter_route):
+    model = model_of("n = x.size(0)\nif not isinstance(n, int):\n    raise TypeError\nreturn x.sum(0) / n")
+    check(model, tensors(*SHAPES), exporter_route)
+    assert model.forward.__globals__.keys().isdisjoint(["int", "float", "type"])
+
+
+@needs_a_recent_torch
+def test_a_model_that_knows_of_traced_sizes_keeps_its_graph():
+    model = with_sizes("x * (torch.tensor(m) if isinstance(m, int) else m)")
+    assert "Shape" in op_counts(check(model, tensors((3, 8), (4, 8)), "trace"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Callable
 from types import CodeType
@@ -13,6 +12,7 @@ import torch
 from ..._core import aten
 from ..._core.calls import Arguments
 from ..._core.locations import is_the_users, users_line
+from ..._core.patching import Patches
 from ..._core.questions import Condition, Run
 from .. import private_torch, programs
 from ..loops.roller import ExportedRoller
@@ -39,19 +39,15 @@ class Watched(Surroundings, Protocol):
     def note(self, condition: ExportedCondition) -> None: ...
 
 
-def listen_for_numpy(run: Run) -> Callable[[], None]:
-    """`np.sqrt(n)` looks for a method of that name, which is our cue to link it. Returns the undo."""
+def listen_for_numpy(run: Run, patches: Patches) -> None:
+    """`np.sqrt(n)` looks for a method of that name, which is our cue to link it."""
 
     def method(number: object) -> None:
         run.link_builtins("math")
         raise TypeError(f"NumPy cannot compute with the dynamic size {number}")
 
-    undo = contextlib.ExitStack()
     for owner, name in itertools.product((torch.SymInt, torch.SymFloat), ("sqrt", "exp", "log", "log2", "log10")):
-        if not hasattr(owner, name):
-            setattr(owner, name, method)
-            undo.callback(delattr, owner, name)
-    return undo.close
+        patches.add(owner, name, method)
 
 
 class Numbers:

@@ -34,7 +34,7 @@ def kernel_repairs(patches: Patches) -> None:
 @SharedPatches
 def export_repairs(patches: Patches) -> None:
     """Apart from the others, because these import torch.export, which a TorchScript export should not wait for."""
-    patches.on_undo(private_torch.complete_the_interpreter())
+    private_torch.complete_the_interpreter(patches)
     patches.hook(private_torch.CAPTURED_CALL, _captured_call)
     patches.hook(private_torch.COMPILED_CALL, _compiled_call)
     patches.hook(private_torch.SKIPPED_FILES, _skip_our_files)

@@ -107,7 +107,7 @@ class Watcher:
                 patches.hook(hook, functools.partial(self._compare, name))
             for hook in private_torch.FORMATS:
                 patches.hook(hook, self._format)
-            patches.on_undo(listen_for_numpy(self._run))
+            listen_for_numpy(self._run, patches)
             in_force = formulas.current()
             if in_force:
                 patches.on_undo(functools.partial(setattr, in_force, "on_fix", in_force.on_fix))

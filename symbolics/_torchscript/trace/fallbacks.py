@@ -6,6 +6,7 @@ is needed, and every file that it can write stays as it is.
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from types import CodeType
@@ -29,6 +30,14 @@ class NeedsFormulas(BaseException):
     """Another attempt may get further. It is no `Exception`, which a side of a branch would turn into a guard."""
 
 
+class SizesAs(enum.Enum):
+    """What the model gets for its sizes."""
+
+    TENSORS_IF_RIGHT = enum.auto()  # as the tracer has it, but where their type may matter the results are checked
+    NUMBERS = enum.auto()
+    TENSORS = enum.auto()
+
+
 @dataclass
 class Fallbacks:
     wanted: set[str] = field(default_factory=set)  # by names such as `aten::hypot`
@@ -38,7 +47,10 @@ class Fallbacks:
     # The autograd.Functions whose `forward` is traced as ordinary code.
     inlined: set[type[torch.autograd.Function]] = field(default_factory=set)
     splits_complex: bool = False
-    packs_sizes: bool = False  # see `numbers.packing_sizes`
+    packs_sizes: bool = False  # see `numbers.pack_sizes`
+    sizes: SizesAs = SizesAs.TENSORS_IF_RIGHT
+    has_given_sizes: bool = False
+    tests_types_at: str = ""  # the place of a size whose type the model may test
     rolling: Rolling = field(default_factory=Rolling)
     # For each `for` statement, by its code and instruction, the variables that its rounds have been seen to change.
     carried: dict[tuple[CodeType, int], list[set[Hashable]]] = field(default_factory=dict)

@@ -5,17 +5,16 @@ A tensor cannot stand in for it: `n += 1` would write to it, and it has no `roun
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol, TypeVar, Union, cast
+from typing import Any, Protocol, TypeVar, Union, cast
 
 import torch
 
-from onnxscript_ops._interface import StandIn
+from onnxscript_ops._interface import Patches, StandIn
 
 from .. import private_torch
 
@@ -202,15 +201,27 @@ class Number(StandIn):
     __hash__ = _conversion(hash, "hash")  # type: ignore[assignment]
 
 
-@contextlib.contextmanager
-def rounding_as_items(tracer: Tracer) -> Iterator[None]:
+class Shape(tuple):
+    """A `torch.Size` cannot hold a `Number`."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return torch.Size
+
+    def __getitem__(self, place: Any) -> Any:
+        if isinstance(place, slice):
+            return Shape(super().__getitem__(place))
+        return super().__getitem__(place)
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+
+def round_as_items(tracer: Tracer, patches: Patches) -> None:
     """A tensor has no `__ceil__`, so `math.ceil(n / 8)` would take a plain float, which few sizes share."""
     methods = {"__ceil__": torch.ceil, "__floor__": torch.floor, "__round__": torch.round}
-    with contextlib.ExitStack() as undo:
-        for name in (each for each in methods if not hasattr(torch.Tensor, each)):
-            setattr(torch.Tensor, name, functools.partialmethod(_rounded_item, tracer, methods[name]))
-            undo.callback(delattr, torch.Tensor, name)
-        yield
+    for name, rounded in methods.items():
+        patches.add(torch.Tensor, name, functools.partialmethod(_rounded_item, tracer, rounded))
 
 
 def _rounded_item(
@@ -224,29 +235,19 @@ def _rounded_item(
     return tensor.long().item()
 
 
-@contextlib.contextmanager
-def packing_sizes() -> Iterator[None]:
+def pack_sizes(patches: Patches) -> None:
     """In `torch.zeros(len(x), 3)`, torch takes a leading `Number` for the whole shape, and rejects the rest."""
-    with contextlib.ExitStack() as undo:
-        for name in _FUNCTIONS_OF_SIZES:
-            function = getattr(torch, name)
-            setattr(torch, name, _with_sizes_packed(function, first=0))
-            undo.callback(setattr, torch, name, function)
-        for name in (each for each in _METHODS_OF_SIZES if each not in vars(torch.Tensor)):
-            setattr(torch.Tensor, name, _with_sizes_packed(getattr(torch.Tensor, name), first=1))
-            undo.callback(delattr, torch.Tensor, name)
-        yield
+    for name in _FUNCTIONS_OF_SIZES:
+        patches.wrap(torch, name, functools.partial(_with_sizes_packed, 0))
+    for name in _METHODS_OF_SIZES:
+        patches.wrap(torch.Tensor, name, functools.partial(_with_sizes_packed, 1))
 
 
-def _with_sizes_packed(function: Callable[..., object], first: int) -> Callable[..., object]:
-    @functools.wraps(function)
-    def call(*args: object, **kwargs: object) -> object:
-        sizes = args[first:]
-        if sizes and type(sizes[0]) is Number:
-            return function(*args[:first], sizes, **kwargs)
-        return function(*args, **kwargs)
-
-    return call
+def _with_sizes_packed(first: int, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    sizes = args[first:]
+    if sizes and type(sizes[0]) is Number:
+        return function(*args[:first], sizes, **kwargs)
+    return function(*args, **kwargs)
 
 
 def replace_numbers(given: _Nested, replacement: Callable[[Number], object]) -> _Nested:
@@ -259,6 +260,8 @@ def _replaced(given: object, replacement: Callable[[Number], object]) -> object:
         return replacement(given)
     if type(given) is list or type(given) is tuple:
         return type(given)(_replaced(each, replacement) for each in given)
+    if type(given) is Shape:
+        return _replaced(tuple(given), replacement)
     if type(given) is dict:
         return {key: _replaced(each, replacement) for key, each in given.items()}
     if type(given) is slice:

@@ -6,10 +6,14 @@ import opcode
 import operator
 from collections.abc import Callable
 from types import FrameType
+from typing import cast
+
+import torch
 
 from onnxscript_ops._interface import is_the_users
 
 from . import callers
+from .numbers import Number, Shape
 
 _BY_ASSIGNMENT: dict[str, Callable[[object, object], object]] = {
     "add": operator.add,
@@ -38,6 +42,29 @@ def _is_in_an_assignment() -> bool:
     """`n += 1` and `n.add_(1)` reach the watcher as the same call."""
     instruction = _instruction_of(callers.caller())
     return instruction == "BINARY_OP" or instruction.startswith("INPLACE_")
+
+
+def reads_sizes(function: object) -> bool:
+    """Whether the model's own code is asking for a tensor's sizes."""
+    is_the_shape = getattr(function, "__self__", None) is torch.Tensor.shape
+    if not is_the_shape and function not in (torch.Tensor.size, torch.Tensor.numel, torch.numel):
+        return False
+    return is_the_users(callers.caller().f_code.co_filename)
+
+
+def may_test_a_type() -> bool:
+    """In the function that reads a size. This only picks the traces that are compared with an eager call."""
+    return callers.may_be_in("isinstance", "type") and callers.may_be_in("int", "Integral", "Number")
+
+
+def as_numbers(sizes: torch.Tensor | torch.Size) -> object:
+    """Plain where they are static, and otherwise linked. The watcher must be on."""
+    if isinstance(sizes, torch.Tensor):
+        return sizes.item()
+    numbers = [cast(torch.Tensor, each).item() for each in sizes]
+    if any(type(each) is Number for each in numbers):
+        return Shape(numbers)
+    return torch.Size(map(int, numbers))
 
 
 def is_in_a_lookup() -> bool:

@@ -32,7 +32,7 @@ from .conditions import TracedCondition, has_the_value
 from .fallbacks import Fallbacks, NeedsFormulas
 from .formulas import TracedFormulas
 from .losses import Loss
-from .numbers import packing_sizes, rounding_as_items
+from .numbers import pack_sizes, round_as_items
 from .open_trace import OpenTrace
 from .traced_sizes import is_size
 from .watcher import Watcher, reads_mode
@@ -112,9 +112,9 @@ def watched(
         if watcher.loops.is_possible:
             patches.hook(iterables.ITERATE, watcher.loops.over_a_tensor)
             stack.enter_context(iterables.rolled_by(watcher.loops))
-        stack.enter_context(rounding_as_items(watcher))
+        round_as_items(watcher, patches)
         if options.fallbacks.packs_sizes:
-            stack.enter_context(packing_sizes())
+            pack_sizes(patches)
         stack.enter_context(TracedFormulas(watcher, run, options.fallbacks, options.used_formulas).in_force())
         stack.enter_context(watcher)
         if options.fallbacks.splits_complex:

@@ -32,7 +32,7 @@ from onnxscript_ops._interface import (
 from .. import private_torch
 from . import callers, packed, pieces, plain_sizes, ranks, size_conditions
 from .conditions import TracedCondition, has_the_value
-from .fallbacks import Fallbacks
+from .fallbacks import Fallbacks, NeedsFormulas, SizesAs
 from .functions import ReplacedFunctions
 from .loops.roller import TracedRoller
 from .losses import Losses
@@ -55,6 +55,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         settings = export.settings
         self._generators = export.generators
         self._run = run
+        self._fallbacks = fallbacks
         self.has_linked = False
         self._arguments: list[torch.Tensor] = []  # the model's
         self.widest_float = settings.widest_float
@@ -237,7 +238,22 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return self._strides(*args, *kwargs.values())
         if name in _CONVERSIONS:
             return self._convert(func, self.as_in_python(args[0]), args[1:], kwargs)
-        return self._compute(TorchCall(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model))
+        result = self._compute(TorchCall(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model))
+        if plain_sizes.reads_sizes(func):
+            return self._given_to_the_model(cast(torch.Size, result))
+        return result
+
+    def _given_to_the_model(self, sizes: torch.Tensor | torch.Size) -> object:
+        fallbacks = self._fallbacks
+        fallbacks.has_given_sizes = True
+        if fallbacks.sizes is SizesAs.NUMBERS:
+            with self.watching_again():
+                return plain_sizes.as_numbers(sizes)
+        is_in_doubt = fallbacks.sizes is SizesAs.TENSORS_IF_RIGHT and not fallbacks.tests_types_at
+        if is_in_doubt and self._run.is_example and plain_sizes.may_test_a_type():
+            fallbacks.tests_types_at = callers.place().where
+            raise NeedsFormulas
+        return sizes
 
     def _in_place_of(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, object]) -> object:
         """The result of a call that the tracer would get wrong, by other calls. None for all the rest."""

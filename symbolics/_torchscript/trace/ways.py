@@ -41,7 +41,7 @@ class UsersCall:
         self.args, self.kwargs = self._split(given["args"])
         later = list(self._signature.parameters.values())[len(self.args) :]
         left_out = [each.default for each in later if each.name not in self.kwargs]
-        self._leaves_out_numbers = bool(_numbers_in(left_out))
+        self.leaves_out_numbers = bool(_numbers_in(left_out))
 
     @staticmethod
     def can_be_made(model: object) -> bool:
@@ -61,7 +61,7 @@ class UsersCall:
         """The next way to pass the arguments that could make a difference, if any."""
         numbers = _numbers_in((self.args, self.kwargs))
         has_flags = any(isinstance(each, bool) for each in numbers)
-        if failed is Way.STOCKS and (has_failed_to_trace or has_flags or self._leaves_out_numbers):
+        if failed is Way.STOCKS and (has_failed_to_trace or has_flags or self.leaves_out_numbers):
             return Way.AS_CALLED
         has_number_inputs = not all(isinstance(each, bool) for each in numbers)
         are_named = len(self.input_names) > len(structure.tensors_in((self.args, self.kwargs)))
@@ -69,10 +69,7 @@ class UsersCall:
             return Way.WITH_CONSTANTS
         return None
 
-    def expected_results(self, export: Export) -> list[torch.Tensor] | None:
-        """Where the exporter's way may go wrong in silence: `isinstance(n, int)` is false for a tensor."""
-        if not self._leaves_out_numbers:
-            return None
+    def eager_results(self, export: Export) -> list[torch.Tensor] | None:
         args, kwargs = structure.map_tensors(lambda tensor: tensor.detach().clone(), (self.args, self.kwargs))
         return results_of_a_rehearsal(self.model, export, lambda: self.model(*args, **kwargs))
 
