@@ -9,7 +9,7 @@ import torch
 from .._core.builder import Builder, work_dtype
 from .._core.registry import DYNAMO, TORCHSCRIPT, always, lowers
 from .._core.value import Int, Operand, Value
-from .axes import constant_axis, constant_flag
+from .axes import constant_axis
 from .doubling import bit_length, power_of_two
 from .windows import with_trailing_axes
 
@@ -97,7 +97,7 @@ def _reduced(b: Builder, self: Value, axis: int, index: Value, source: Value, re
     return b.cast_like(y, self)
 
 
-def _half_fault(b: Builder, self: Value) -> str | None:
+def half_fault(b: Builder, self: Value) -> str | None:
     is_half = self.dtype in (torch.float16, torch.bfloat16)
     return "ONNX Runtime cannot reduce 16-bit floats in a scatter" if is_half else None
 
@@ -105,7 +105,7 @@ def _half_fault(b: Builder, self: Value) -> str | None:
 def _scatter_fault(b: Builder, self: Value, reduce: str = "sum", include_self: Any = True) -> str | None:
     if reduce == "mean":
         return "stock has no mean, and may keep the last update in its place"
-    fault = _half_fault(b, self)
+    fault = half_fault(b, self)
     if not fault and b.opset < _REDUCTIONS[reduce][1]:
         return _REPEATS
     return fault
@@ -123,7 +123,7 @@ def scatter_reduce(
 
 
 @lowers("index_add", "index_reduce", fault=always(_REPEATS), only=TORCHSCRIPT)
-@lowers("index_add", "index_reduce", fault=_half_fault, only=DYNAMO)
+@lowers("index_add", "index_reduce", fault=half_fault, only=DYNAMO)
 def index_reduce(
     b: Builder,
     self: Value,
@@ -157,52 +157,9 @@ def bincount(b: Builder, self: Value, weights: Value | None, minlength: Int) -> 
     return _scatter(b, b.full([length], 0, dtype).with_shape((None,)), 0, places, amounts, "sum")
 
 
-def _accumulation_fault(b: Builder, self: Value, accumulate: Any) -> str | None:
-    if accumulate is False:
-        return None
-    if b.exporter == TORCHSCRIPT:
-        return _REPEATS
-    return _half_fault(b, self)
-
-
-@lowers("index_put", fault=_accumulation_fault)
-def index_put(b: Builder, self: Value, indices: list[Value | None], values: Value, accumulate: Any) -> Value:
-    if not constant_flag(b, accumulate, "accumulate"):
-        raise b.refuse("PyTorch's own translation fails on it", "Use the other exporter")
-    work = _work_type(self)
-    places = _flat_places(b, self, indices)
-    updates = b.expand(b.cast(values, work), b.op("Shape", places))
-    x, index, updates = (b.reshape(each, [-1]).with_shape((None,)) for each in (b.cast(self, work), places, updates))
-    return b.cast_like(b.reshape_exactly(_scatter(b, x, 0, index, updates, "sum"), b.shape(self)), self)
-
-
-def _flat_places(b: Builder, x: Value, indices: list[Value | None]) -> Value:
-    """For each element of `x[indices]`, its place in the flattened `x`."""
-    sizes = b.sizes(x)
-    strides = [b.product(sizes[axis + 1 :]) for axis in range(len(sizes))]
-    by_axis = [each for index in indices for each in _lists_of_places(b, index)]
-    indexed = {axis: index for axis, index in enumerate(by_axis) if index is not None}
-    places = b.const(0)
-    for axis, index in indexed.items():
-        places = places + b.where(index < 0, index + sizes[axis], index) * strides[axis]
-    rank = max(map(b.rank, indexed.values()))
-    # The indexed axes stay where they are if they are neighbours, and otherwise come first.
-    if max(indexed) - min(indexed) < len(indexed):
-        first = min(indexed)
-    else:
-        first = 0
-    for axis in (each for each in range(first, len(sizes)) if each not in indexed):
-        places = with_trailing_axes(b, places, 1) + b.arange(sizes[axis]) * strides[axis]
-        rank += 1
-    for axis in reversed(range(first)):
-        places = places + with_trailing_axes(b, b.arange(sizes[axis]) * strides[axis], rank)
-        rank += 1
-    return places
-
-
-def _lists_of_places(b: Builder, index: Value | None) -> list[Value | None]:
-    """A mask stands for one list for each of its axes."""
-    if index is None or index.dtype not in (torch.bool, torch.uint8):
-        return [index and b.cast(index, torch.int64)]
-    found = b.op("NonZero", index)
-    return [b.gather(found, axis).with_shape((None,)) for axis in range(b.rank(index))]
+def sums_at(b: Builder, x: Value, places: Value, updates: Value) -> Value:
+    """`x` with each update added at its place in the flattened tensor."""
+    work = _work_type(x)
+    operands = b.cast(x, work), places, b.cast(updates, work)
+    flat, index, summands = (b.reshape(each, [-1]).with_shape((None,)) for each in operands)
+    return b.cast_like(b.reshape_exactly(_scatter(b, flat, 0, index, summands, "sum"), b.shape(x)), x)

@@ -21,7 +21,7 @@ from onnxscript_ops._interface import (
 from . import private_torch
 from .attempt import Attempt, Current
 from .capture_hooks import CaptureHooks
-from .graph import draw_order, facts, in_place_operators, locations, views
+from .graph import draw_order, facts, in_place_operators, indexed_writes, locations, views
 from .lowering import new_nodes, rank_zero
 from .lowering.conversion import Conversion
 from .lowering.symbolic import Symbolics
@@ -66,7 +66,7 @@ class ConversionHooks:
         conversion = Conversion(attempt.export, self._current.listener, self._capture.traced_inputs)
         weights = kwargs.get("params_dict")
         if isinstance(weights, Mapping):
-            conversion.weights = weights
+            conversion.weights = conversion.known.weights = weights
         self._conversion = conversion
         if attempt.must_be_sound or conversion.is_traced:  # whose failure, and the graph after it, may be discarded
             attempt.muting.enter_context(private_torch.without_graph_dumps())
@@ -113,6 +113,8 @@ class ConversionHooks:
             original(graph, *args)
             return
         in_place_operators.rename(graph)
+        if conversion.inputs and private_torch.opset() >= LOWEST_OPSET:
+            indexed_writes.take_over(graph, has_dynamic_axes=any(conversion.inputs.fed.values()))
         for write in views.keep_writes(graph, conversion.is_traced, conversion.export):
             conversion.record(write, "stock loses a write through a view")
         with draw_order.kept(graph, conversion.export) as conversion.sites:

@@ -10,8 +10,6 @@ tensor that owns the memory, and every view is taken from that anew where it is 
 
 from __future__ import annotations
 
-import functools
-
 import torch
 
 from onnxscript_ops._interface import Export
@@ -19,6 +17,7 @@ from onnxscript_ops._interface import Export
 from .. import private_torch
 from . import facts, locations
 from .families import UNCHANGING, Family, Member, writes, written_families
+from .snippets import insert
 
 _INDEXING = {"aten::select", "aten::slice"}
 _RESHAPING = {f"aten::{name}" for name in ("view", "view_as", "reshape", "reshape_as", "flatten", "ravel", "unflatten")}
@@ -150,21 +149,12 @@ def _write_to_root(graph: torch.Graph, root: torch.Value, target: Member, write:
     The same view of the numbers 0, 1, 2, ... tells where in the root each element of the clone belongs.
     """
     view = write.inputsAt(0)
-    written = _insert(graph, _CLONE, write, view).setType(view.type())
+    written = insert(graph, _CLONE, write, view).setType(view.type())
     write.replaceInput(0, written)
     after_the_write = private_torch.create(graph, "prim::Constant").insertAfter(write)
     if not _is_made_only_by(target, _RESHAPING | UNCHANGING):
-        all_positions = _insert(graph, _POSITIONS, after_the_write, root)
+        all_positions = insert(graph, _POSITIONS, after_the_write, root)
         positions = _view_again(graph, all_positions, target, after_the_write, is_index=True)
-        written = _insert(graph, _SCATTERED, after_the_write, written, root, positions)
-    _insert(graph, _STORE, after_the_write, root, written)
+        written = insert(graph, _SCATTERED, after_the_write, written, root, positions)
+    insert(graph, _STORE, after_the_write, root, written)
     after_the_write.destroy()
-
-
-def _insert(graph: torch.Graph, text: str, before: torch.Node, *inputs: torch.Value) -> torch.Value:
-    """Put in one of the graphs above, and give its result."""
-    with graph.insert_point_guard(before):
-        return graph.insertGraph(_parsed(text), list(inputs))[0]
-
-
-_parsed = functools.cache(private_torch.parse_graph)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Optional
 
 import torch
@@ -37,10 +37,18 @@ _ARITHMETIC: dict[str, Callable[[int, int], int | None]] = {
 _KEEPS_ELEMENTS = {"onnx::Identity", "onnx::Reshape", "onnx::Squeeze", "onnx::Unsqueeze"}
 _LONGEST_SHAPE = 64
 _DEEPEST_WALK = 100
-# How many leading inputs must be nonnegative for the result to be.
+# Which inputs must be nonnegative for the result to be.
 _SIGN_KEEPING = {
-    **dict.fromkeys(("onnx::Add", "onnx::Mul", "onnx::Div", "onnx::Mod"), 2),
-    **dict.fromkeys(("onnx::Cast", "onnx::Gather", "onnx::Slice", *_KEEPS_ELEMENTS), 1),
+    f"onnx::{name}": deciding
+    for names, deciding in (
+        ("Shape Size Abs Relu ArgMax ArgMin NonZero Multinomial", slice(0)),
+        ("Identity Reshape Squeeze Unsqueeze Flatten Expand Tile Transpose Slice Split Cast Floor Ceil", slice(1)),
+        ("Gather GatherElements GatherND ReduceSum ReduceMax ReduceMin CumSum", slice(1)),
+        ("Add Mul Div Mod Min Concat", slice(None)),
+        ("Where", slice(1, None)),
+        ("Range", slice(0, None, 2)),
+    )
+    for name in names.split()
 }
 
 
@@ -48,6 +56,7 @@ class Knowledge:
     """`depth` counts the steps that a question has gone back through the graph."""
 
     def __init__(self) -> None:
+        self.weights: Mapping[str, torch.Tensor] = {}  # by the names of the graph's inputs
         # Values are shared, so a walk that forgot its answers would take exponential time.
         self._ints: dict[torch.Value, KnownInts] = {}
         self._descent: dict[IsSource, dict[torch.Value, bool]] = {}
@@ -75,14 +84,19 @@ class Knowledge:
 
     def _follow_the_sign(self, value: torch.Value, depth: int) -> bool:
         fixed = self.fixed_ints(value)
-        kind = value.node().kind()
+        node = value.node()
+        kind = node.kind()
         if fixed:
             return min(fixed) >= 0
-        if kind in ("onnx::Shape", "onnx::Size"):
+        if kind in ("onnx::Constant", "onnx::ConstantOfShape"):
+            return _has_no_negative(facts.attribute(node, "value"))
+        if kind == "prim::Param" and value.debugName() in self.weights:
+            return _has_no_negative(self.weights[value.debugName()])
+        if facts.read(value).dtype in (torch.bool, torch.uint8) or (kind == "onnx::TopK" and value.offset() == 1):
             return True
         if kind not in _SIGN_KEEPING or depth >= _DEEPEST_WALK:
             return False
-        operands = facts.inputs_of(value.node())[: _SIGN_KEEPING[kind]]
+        operands = facts.inputs_of(node)[_SIGN_KEEPING[kind]]
         return all(self.is_nonnegative(each, depth + 1) for each in operands)
 
     def descends(self, value: torch.Value, is_source: IsSource) -> bool:
@@ -202,3 +216,7 @@ def _computed(operation: Callable[[int, int], int | None], left: KnownInts, righ
         else:
             results.append(operation(x, y))
     return results
+
+
+def _has_no_negative(constant: object) -> bool:
+    return isinstance(constant, torch.Tensor) and bool((constant >= 0).all())

@@ -238,7 +238,10 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return self._strides(*args, *kwargs.values())
         if name in _CONVERSIONS:
             return self._convert(func, self.as_in_python(args[0]), args[1:], kwargs)
-        result = self._compute(TorchCall(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model))
+        call = TorchCall(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
+        if func is torch.Tensor.__setitem__ and isinstance(args[2], torch.Tensor):
+            return self.writes.assign(self.trace.graph, args[2], functools.partial(self._compute, call))
+        result = self._compute(call)
         if plain_sizes.reads_sizes(func):
             return self._given_to_the_model(cast(torch.Size, result))
         return result

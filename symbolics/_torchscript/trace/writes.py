@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 
 from onnxscript_ops._interface import Run
 
 from .. import private_torch
-from ..graph import facts
+from ..graph import facts, indexed_writes
 
 
 class Writes:
@@ -24,6 +25,23 @@ class Writes:
         keep_the_constant_behind(tensor)
         with private_torch.not_tracing():
             self._run.before_write(tensor)
+
+    def assign(self, graph: torch.Graph, values: torch.Tensor, make_the_call: Callable[[], object]) -> object:
+        """Around `x[index] = values`."""
+        raw = private_torch.traced_value(values)
+        with private_torch.not_tracing():
+            has_a_leading_one = values.shape[:1] == (1,)
+        if (
+            raw is None
+            or not has_a_leading_one
+            or not any(map(self._changes, cast(Sequence[torch.Tensor], values.shape)))
+        ):
+            return make_the_call()
+        earlier = {use.user for use in raw.uses()}
+        result = make_the_call()
+        for node in [use.user for use in raw.uses() if use.user not in earlier and use.user.kind() == "aten::view"]:
+            indexed_writes.bypass_the_view(graph, node)
+        return result
 
     def get_data(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tracer would take it for a constant, whatever is written to it."""

@@ -1,0 +1,100 @@
+"""`x[indices]` and `x[indices] = values`, where some indices are tensors."""
+
+import pytest
+import torch
+from harness import check, export_as_is, fixed_operators, model_of, op_counts, tensors
+
+SHAPES = (3, 4, 5, 6), (5, 4, 3, 6), (2, 4, 7, 6)
+BEFORE = """
+y, rows, column = x * 1, torch.tensor([0, -1]), torch.tensor([[0], [1]])
+last, mask, wide, nothing = torch.tensor([-1]), x[0, :, 0, 0] > 1, x[0, :, :, 0] > 1, x[0, :, 0, 0] > 99
+"""
+
+
+def reading(index):
+    return model_of(f"{BEFORE}return x[{index}]")
+
+
+def writing(statement):
+    return model_of(f"{BEFORE}{statement}\nreturn y")
+
+
+@pytest.mark.parametrize("index", ["column, rows", "rows, :, rows", "0, rows, rows, :", ":, rows, :, rows"])
+def test_a_negative_index_beside_others_counts_from_the_end(index):
+    assert "index" in fixed_operators(reading(index), tensors(*SHAPES), "trace")
+
+
+@pytest.mark.parametrize("index", [":, wide, last", "last, mask, :, 1:", "column, nothing", "column, wide"])
+def test_a_mask_beside_other_indices(index, exporter_route):
+    check(reading(index), tensors(*SHAPES), exporter_route)
+
+
+def test_a_mask_of_two_axes_after_a_slice():
+    check(reading(":, wide"), tensors(*SHAPES), "trace")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "y[:, mask] = x[:, :1]",
+        "y[:, wide] = x[0, 0, 0]",
+        "y[last, wide] = 7.0",
+        "y[:, mask, :, last] = x[:, :1, :, 0].transpose(0, 1)",
+        "y[:, nothing, last] = x[:, :1, 0]",
+    ],
+)
+def test_a_write_under_a_mask_beside_other_indices(statement, exporter_route):
+    check(writing(statement), tensors(*SHAPES), exporter_route)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "y[rows] = x[0]",
+        "y[:, rows] = x[:, :1]",
+        "y[rows, :, rows] = 7.0",
+        "y[1:, rows, 0, rows] += 1",
+        "y[column, rows, :, :] = 7.0",
+        "y[1:, column, rows] = x[1:, :2, :2] * 2",
+        "y = y.index_put((rows, rows), x[0, 0, :1])",
+    ],
+)
+@pytest.mark.parametrize("opset", [11, 17])
+def test_a_traced_write_broadcasts_and_has_its_indices_anywhere(statement, opset):
+    check(writing(statement), tensors(*SHAPES), "trace", opset=opset)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "y[:, 0] = x[:, 1, :1]",
+        "y[0] = x[:1] * 2",
+        "y[torch.arange(x.size(0)), last] = x[:, 1]",
+        "y[torch.arange(x.size(0)), 0, 0, last] = x[:, 1, 1, 1]",
+        "y[torch.arange(x.size(0))] = x[0, 0, 0]",
+        "y[x[:, 0, 0, 0] > -99] = x * 2",
+    ],
+)
+def test_a_traced_write_with_a_batch_of_one_serves_other_batches(statement):
+    check(writing(statement), tensors((1, 4, 5, 6), *SHAPES), "trace")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "return x[torch.arange(x.size(0)), x[:, :, 0, 0].argmax(1)]",
+        "return x[column, torch.arange(2)]",
+        "y[rows, rows] = 7.0\nreturn y",
+        "y[:, rows] = x[:, :2]\nreturn y",
+        "y[x > 1] = x[x > 1] * 2\nreturn y",
+    ],
+)
+def test_what_pytorch_gets_right_keeps_its_graph(source):
+    model, inputs = model_of(BEFORE + source), tensors(*SHAPES)
+    assert op_counts(check(model, inputs, "trace")) == op_counts(export_as_is(model, inputs, "trace"))
+
+
+def test_indices_that_are_inputs_may_be_negative(route):
+    model = model_of("x[first, second]", "x, first, second")
+    inputs = [(torch.randn(3, 4), torch.tensor([0, 2]), torch.tensor(second)) for second in ([1, 3], [-1, -4])]
+    check(model, inputs, route)
