@@ -1,10 +1,12 @@
-"""Antialiased resizing, and the forms of a scripted `interpolate` that stock misreads."""
+"""Antialiased resizing, scale factors that float32 cannot hold, and the scripted `interpolate` that stock misreads."""
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._core.builder import Builder, work_dtype
@@ -14,10 +16,41 @@ from .pooling import average_to
 from .windows import per_axis
 
 _CUBIC = -0.5  # the coefficient of PyTorch's antialiasing cubic
+_UPSAMPLERS = ("nearest1d", "nearest2d", "nearest3d", "linear1d", "bilinear2d", "bicubic2d", "trilinear3d")
+_USUAL_SIZES = 2**14
+
+
+def _rounding_fault(x: Value, factors: Any, mode: str) -> str | None:
+    if factors is None or x.rank is None:
+        return None
+    listed = factors if isinstance(factors, list) else [factors] * (x.rank - 2)
+    constant = [(axis, each) for axis, each in enumerate(listed, 2) if isinstance(each, float)]
+    if any(_is_misrounded(x.static_size(axis), factor, mode == "nearest") for axis, factor in constant):
+        return "the runtime scales in float32, which gives another length or picks another pixel"
+    return None
+
+
+@functools.cache
+def _is_misrounded(size: int | None, factor: float, is_nearest: bool) -> bool:
+    """90 * 0.7 is just below 63 in float64, and not in float32. A dynamic size is tried at all the usual values."""
+    sizes = np.arange(1, _USUAL_SIZES) if size is None else np.array([size])
+    lengths = np.floor(sizes * factor)
+    if (np.floor(sizes.astype(np.float32) * np.float32(factor)) != lengths).any():
+        return True
+    places = np.arange(lengths.max(), dtype=np.float32)
+    return is_nearest and bool(
+        (np.floor(places / np.float32(factor)) != np.floor(places * np.float32(1 / factor))).any()
+    )
 
 
 def _interpolate_fault(
-    b: Builder, size: Ints | None, scale_factor: Any, mode: str, recompute_scale_factor: Any, antialias: Any = False
+    b: Builder,
+    input: Value,
+    size: Ints | None,
+    scale_factor: Any,
+    mode: str,
+    recompute_scale_factor: Any,
+    antialias: Any = False,
 ) -> str | None:
     if isinstance(scale_factor, list):
         factors = scale_factor
@@ -29,7 +62,7 @@ def _interpolate_fault(
         return "stock ignores antialias, and writes a mode that ONNX lacks"
     if isinstance(size, Value) and size.rank != 0:
         return "stock takes a computed size list for one number"
-    return None
+    return _rounding_fault(input, scale_factor, mode)
 
 
 @lowers(
@@ -60,6 +93,9 @@ def interpolate(
         return average_to(b, input, counts)
     if antialias:
         return _antialiased(b, input, counts, scales, align_corners, mode == "bicubic")
+    is_misrounded = scales[0] is not None and _rounding_fault(input, scale_factor, mode)
+    if is_misrounded and mode == "nearest":
+        return _nearest_by_gathering(b, input, counts, scales)
 
     if mode == "nearest":
         options: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
@@ -75,13 +111,47 @@ def interpolate(
     else:
         x = input
     if scales[0] is not None and not align_corners:
+        if is_misrounded:  # then the result is never too short
+            scales = list(map(_rounded_up, scales))
         factors = [b.reshape(b.cast(scale, torch.float32), [1]) for scale in (1.0, 1.0, *scales)]
         y = b.resize(x, scales=b.concat(factors, 0), **options)
+        for axis, count in enumerate(counts if is_misrounded else (), 2):
+            y = b.slice(y, axis, 0, count)
     else:
         y = b.resize(x, sizes=b.vector(b.shape(input, 0, 2), counts), **options)
     if blends_bytes:
         y = _as_bytes(b, y)
     return b.cast_like(y, input)
+
+
+def _rounded_up(scale: Operand) -> Operand:
+    """To a float32, if it is a constant."""
+    if isinstance(scale, Value) or float(np.float32(scale)) >= scale:
+        return scale
+    return float(np.nextafter(np.float32(scale), np.float32(np.inf)))
+
+
+def _nearest_by_gathering(b: Builder, x: Value, counts: list[Int], scales: list[Any]) -> Value:
+    for axis, (count, scale) in enumerate(zip(counts, scales), 2):
+        places = b.cast(b.cast(b.arange(count), torch.float32) * (1 / scale), torch.int64)
+        x = b.gather(x, b.minimum(places, b.size(x, axis) - 1), axis)
+    return x
+
+
+def _mode_of(b: Builder) -> str:
+    """As `interpolate` names that of the operator."""
+    return b.name.rpartition("upsample_")[2].partition(".")[0][:-2]
+
+
+def _scale_fault(b: Builder, input: Value, scale_factors: Any) -> str | None:
+    return _rounding_fault(input, scale_factors, _mode_of(b))
+
+
+@lowers(*(f"upsample_{name}.vec" for name in _UPSAMPLERS), fault=_scale_fault)
+def upsample(
+    b: Builder, input: Value, output_size: Ints | None, scale_factors: Any, align_corners: Any = False
+) -> Value:
+    return interpolate(b, input, output_size, scale_factors, _mode_of(b), align_corners, None)
 
 
 def _antialias_fault(

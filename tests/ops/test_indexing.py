@@ -51,6 +51,11 @@ def test_a_write_under_a_mask_beside_other_indices(statement, exporter_route):
     "statement",
     [
         "y[rows] = x[0]",
+        "y[1:] = x.sum(0)",
+        "y[...] = x[0, 0, 0]",
+        "y[None, rows] = 7.0",
+        "y[x[:, 0, 0, 0] > 1] = x.max()",
+        "y[:, nothing, last] = x[:, nothing, last] * 2",
         "y[:, rows] = x[:, :1]",
         "y[rows, :, rows] = 7.0",
         "y[1:, rows, 0, rows] += 1",

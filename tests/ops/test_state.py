@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from branching import batches, place_of
-from harness import TORCH, check, export, export_as_is, export_warnings, model_of, require, runner
+from harness import TORCH, check, export, export_as_is, export_warnings, model_of, require, runner, tensors
 from torch import nn
 
 import symbolics
@@ -179,3 +179,24 @@ def test_state_is_seen_though_a_first_attempt_has_failed():
     source = "if self.table is None:\n    self.table = x.mean(0)\nreturn F.max_pool1d(x + self.table, 2, ceil_mode=up)"
     with pytest.raises(symbolics.UnsupportedError, match="changes `table`"):
         export(model_of(source, "x, up=True", table=None), ZEROS, "trace")
+
+
+@pytest.mark.parametrize(
+    "write", ["y.numpy()[0] = 3", "y.detach().numpy()[:] *= 2", "y.apply_(lambda each: each * 2 + 1)"]
+)
+@pytest.mark.parametrize("result", ["y", "x + y[0]"])
+def test_a_traced_write_that_goes_around_pytorch_is_refused(write, result):
+    model = model_of(f"y = torch.ones(2, 4)\n{write}\nreturn {result}")
+    with pytest.raises(symbolics.UnsupportedError, match=r"through NumPy or a Python function \(see .*py:4"):
+        export(model, tensors((2, 4)), "trace")
+
+
+def test_a_traced_array_that_is_only_read_or_takes_the_tensors_place_is_fine():
+    source = """
+    y, z = torch.ones(4), torch.ones(4)
+    read, written = y.numpy(), z.numpy()
+    written[0] = read.sum()
+    y += 1
+    return x * y + torch.from_numpy(written)
+    """
+    check(source, tensors((2, 4), (3, 4)), "trace")

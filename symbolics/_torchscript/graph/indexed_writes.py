@@ -33,12 +33,23 @@ graph(%x : Tensor):
 """
 
 
-def bypass_the_view(graph: torch.Graph, view: torch.Node) -> None:
-    """An assignment drops its values' leading axes of size 1, by a view that has the example's sizes as constants."""
-    values = view.inputsAt(0)
+def keeps_its_expansion(view: torch.Node) -> bool:
+    """The exporter drops that only from a write to a slice."""
+    write = _use_of_the_values(view).user
+    return write.kind() == "aten::copy_" and not _views_before(write)
+
+
+def _use_of_the_values(view: torch.Node) -> torch._C.Use:
     (use,) = view.output().uses()
     if use.user.kind() == "aten::expand":
         (use,) = use.user.output().uses()
+    return use
+
+
+def bypass_the_view(graph: torch.Graph, view: torch.Node) -> None:
+    """An assignment takes a view of its values and expands that, both with the example's sizes as constants."""
+    values = view.inputsAt(0)
+    use = _use_of_the_values(view)
     write = use.user
     if write.kind() == "aten::copy_":
         dtype, shape = facts.read(values)
@@ -80,6 +91,8 @@ class _Write:
             not isinstance(axis, int) or first < axis <= last for axis in axes
         ):
             return False
+        if not set(range(first)) <= set(axes):  # a `None` among the indices has hidden those slices
+            return False
         if any(isinstance(axis, int) and axis > last for axis in axes):  # then each index is flattened
             are_alike = all(shape == shapes[0] for shape in shapes) or are_lists
             return are_alike and not self._masks
@@ -93,8 +106,9 @@ class _Write:
     def has_plain_values(self, has_dynamic_axes: bool) -> bool:
         """The exporter broadcasts only a number, and reshapes all else."""
         given = _example_shape(self._values)
-        if not given:
-            return True
+        if not given:  # it would line a lone mask up with the last axes
+            is_a_lone_mask = bool(self._masks) and not self._views
+            return not is_a_lone_mask or facts.read(self._masks[0]).rank == facts.read(self._target).rank
         wanted = self._shape_written()
         if self._masks:  # whose count may be another for the next input
             place = min(self._indices)

@@ -85,6 +85,7 @@ def watched(
         run.signs.after_forward()
         draw_order.count_traced(watcher.trace.graph)
         with watcher.unseen():
+            watcher.unseen_writes.before_a_use(each.item for each in structure.tensors_in(results))
             bool_scalars.respell(watcher.trace.graph)
             _mend_losses(watcher, run)
             watcher.loops.finish(results, watcher.conditions)

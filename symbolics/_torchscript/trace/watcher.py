@@ -39,6 +39,7 @@ from .losses import Losses
 from .numbers import Number, as_argument, replace_numbers
 from .open_trace import OpenTrace
 from .traced_sizes import SizedCalls, TorchCall, is_number, is_size, numbers_in, strides_as_products
+from .unseen_writes import OPENERS, UnseenWrites
 from .writes import Writes
 
 _CONVERSIONS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__"}
@@ -69,6 +70,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._may_branch_on_ranks = settings.runtime is None
         self._squeezes: dict[int, tuple[torch.Tensor, calls.Arguments]] = {}  # by the id of their result, with that
         self.writes = Writes(run, self.changes)
+        self.unseen_writes = UnseenWrites(export)
         self.loops = TracedRoller(self, run, fallbacks, export)
 
     def open(self, trace: OpenTrace, arguments: object, has_float64: bool) -> None:
@@ -191,15 +193,27 @@ class Watcher(torch.overrides.TorchFunctionMode):
             if self.has_linked:
                 args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
             try:
-                wrapper = self.wrappers.get(getattr(func, "__name__", "").partition(".")[0])
-                if wrapper is not None:
-                    return wrapper(lambda: self._call(func, args, kwargs))
-                return self._call(func, args, kwargs)
+                return self._around_a_call(func, args, kwargs)
             except Exception as error:
                 if not failure_in_a_formula(error):  # whose own calls have been watched
                     self.failed_at = callers.place_in_the_model().where
                     self._run.note_failed_call()
                 raise
+
+    def _around_a_call(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, object]) -> object:
+        name = getattr(func, "__name__", "")
+        if name in OPENERS:
+            self.unseen_writes.open(args[0], callers.place_in_the_model().where)
+            return self._call(func, args, kwargs)
+        arguments = (*args, *kwargs.values())
+        self.unseen_writes.before_a_use(arguments)
+        wrapper = self.wrappers.get(name.partition(".")[0])
+        if wrapper is None:
+            result = self._call(func, args, kwargs)
+        else:
+            result = wrapper(lambda: self._call(func, args, kwargs))
+        self.unseen_writes.after_a_use(arguments)
+        return result
 
     def _for_a_loop(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, object]) -> object:
         if func not in CUTTERS:
@@ -240,7 +254,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return self._convert(func, self.as_in_python(args[0]), args[1:], kwargs)
         call = TorchCall(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
         if func is torch.Tensor.__setitem__ and isinstance(args[2], torch.Tensor):
-            return self.writes.assign(self.trace.graph, args[2], functools.partial(self._compute, call))
+            return self.writes.assign(self.trace.graph, args[0], args[2], functools.partial(self._compute, call))
         result = self._compute(call)
         if plain_sizes.reads_sizes(func):
             return self._given_to_the_model(cast(torch.Size, result))

@@ -26,22 +26,24 @@ class Writes:
         with private_torch.not_tracing():
             self._run.before_write(tensor)
 
-    def assign(self, graph: torch.Graph, values: torch.Tensor, make_the_call: Callable[[], object]) -> object:
-        """Around `x[index] = values`."""
+    def assign(
+        self, graph: torch.Graph, target: torch.Tensor, values: torch.Tensor, make_the_call: Callable[[], object]
+    ) -> object:
+        """Around `target[index] = values`."""
         raw = private_torch.traced_value(values)
-        with private_torch.not_tracing():
-            has_a_leading_one = values.shape[:1] == (1,)
-        if (
-            raw is None
-            or not has_a_leading_one
-            or not any(map(self._changes, cast(Sequence[torch.Tensor], values.shape)))
-        ):
+        if raw is None:
             return make_the_call()
         earlier = {use.user for use in raw.uses()}
         result = make_the_call()
-        for node in [use.user for use in raw.uses() if use.user not in earlier and use.user.kind() == "aten::view"]:
-            indexed_writes.bypass_the_view(graph, node)
+        for view in [use.user for use in raw.uses() if use.user not in earlier and use.user.kind() == "aten::view"]:
+            if self._has_dynamic_sizes(values) or (
+                indexed_writes.keeps_its_expansion(view) and self._has_dynamic_sizes(target)
+            ):
+                indexed_writes.bypass_the_view(graph, view)
         return result
+
+    def _has_dynamic_sizes(self, tensor: torch.Tensor) -> bool:
+        return any(map(self._changes, cast(Sequence[torch.Tensor], tensor.shape)))
 
     def get_data(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tracer would take it for a constant, whatever is written to it."""
