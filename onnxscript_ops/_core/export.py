@@ -62,6 +62,7 @@ class Export:
     has_guards: bool = False
     is_watched: bool = False  # whether the model was captured by runs that `symbolics` has planned
     open_question: str = ""  # the place of a Python condition on the input, until the paths are known
+    number_at_risk: str = ""  # where Python takes one that another attempt can link or guard, if this one loses it
     loop_obstacle: str = ""  # a sentence on why a Python loop has not become an ONNX Loop
     returns_objects: bool = False  # as far as is known
     generators: Sequence[object] = ()  # among the arguments, which the exporter does not see

@@ -223,6 +223,8 @@ class DynamoHooks:
                 raise _ReturnsObjects from None
             if attempt.call:  # the other ways cannot follow the hooks that unpack its objects
                 raise _Refused(error) from None
+            if not attempt.habits.guards_every_number:
+                attempt.export.number_at_risk = attempt.habits.lost_number_at
             raise
         if attempt.call:
             attempt.call.name_inputs(found.example.exported)

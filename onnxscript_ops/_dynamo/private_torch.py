@@ -28,6 +28,7 @@ _DYNAMO = "torch.onnx._internal.exporter"
 BASE_OPSET = 18
 _OWN_RECORD = "symbolics_assumptions"  # an attribute that we give torch's shape environment
 _ASKERS_FOR_PYTHON = (("tensor.py", "evaluate_expr"), ("container.py", "_get_abs_string_index"))
+_FORMULAS = ("torch._refs", "torch._decomp", "torch._meta_registrations")
 Expression = Any  # sympy's, which is slow to import
 ENTRY_MODULE = f"{_DYNAMO}._compat"
 
@@ -316,6 +317,16 @@ def noting_the_asker(original: Callable[..., Any], number: Any, *place: Any) -> 
         asker = traceback.FrameSummary(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
         vars(known).setdefault(_OWN_RECORD, []).append((has_value(expression, value), asker))
     return value
+
+
+def without_shortcuts_for_empty_tensors(original: Callable[..., Any], number: Any, *place: Any) -> Any:
+    """Around one of the `GUARDS`. torch's formulas ask whether a tensor is empty, and fail if the data decide that."""
+    if number.hint is None and getattr(number.expr, "rel_op", "") == "==" and number.expr.rhs == 0:
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        asker = next(each for each in frames if not passes_on_a_number(each))
+        if asker.f_globals.get("__name__", "").startswith(_FORMULAS) and "numel" in asker.f_code.co_names:
+            return is_certain(outside_of(number))
+    return original(number, *place)
 
 
 def runs_python(asker: traceback.FrameSummary) -> bool:

@@ -86,7 +86,9 @@ def spell_out_strides(graph: torch.fx.Graph) -> None:
 def _axes_that_multiply_to(stride: torch.SymInt, shape: torch.Size) -> tuple[int, ...]:
     for count in range(1, len(shape)):
         for axes in itertools.combinations(range(len(shape)), count):
-            if private_torch.is_certain(math.prod(shape[axis] for axis in axes) == stride):
+            sizes = [shape[axis] for axis in axes]
+            if_not_empty = [torch.sym_max(size, 1) for size in sizes]  # which is how torch may write a stride
+            if any(private_torch.is_certain(math.prod(each) == stride) for each in (sizes, if_not_empty)):
                 return axes
     return ()
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from harness import check, export_as_is, fixed_operators, model_of, op_counts, tensors
+from harness import check, export_as_is, fixed_operators, model_of, needs_a_recent_torch, op_counts, tensors
 
 SHAPES = (3, 4, 5, 6), (5, 4, 3, 6), (2, 4, 7, 6)
 BEFORE = """
@@ -103,3 +103,16 @@ def test_indices_that_are_inputs_may_be_negative(route):
     model = model_of("x[first, second]", "x, first, second")
     inputs = [(torch.randn(3, 4), torch.tensor([0, 2]), torch.tensor(second)) for second in ([1, 3], [-1, -4])]
     check(model, inputs, route)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "(x @ x.T)[~torch.eye(len(x), dtype=torch.bool)].view(len(x), -1).logsumexp(1)",
+        "x[x[:, 0] > 0].logsumexp(1)",
+        "x[x[:, 0] > 0].logsumexp(0)",
+    ],
+)
+@needs_a_recent_torch
+def test_what_a_mask_picks_goes_through_a_formula_that_asks_whether_it_is_empty(source):
+    check(source, [*tensors((3, 4), (5, 4)), (-torch.ones(2, 4),)], "dynamo")

@@ -228,3 +228,28 @@ def test_a_dynamic_size_passes_a_check_that_it_is_an_int(exporter_route):
 def test_a_model_that_knows_of_traced_sizes_keeps_its_graph():
     model = with_sizes("x * (torch.tensor(m) if isinstance(m, int) else m)")
     assert "Shape" in op_counts(check(model, tensors((3, 8), (4, 8)), "trace"))
+
+
+@pytest.mark.parametrize(
+    "expression", ["x + math.log(float(n))", "x * math.exp(-float(len(x)))", "x * (2 if (n / 3).is_integer() else 3)"]
+)
+@needs_a_recent_torch
+def test_a_float_that_is_made_of_a_size_is_not_frozen(expression, exporter_route):
+    check(with_sizes(expression), tensors(*SHAPES, (6, 5)), exporter_route)
+
+
+@needs_a_recent_torch
+def test_a_float_of_a_size_that_cannot_be_linked_gets_a_guard(exporter_route):
+    model, inputs = with_sizes("x + math.atan(float(n))"), tensors(*SHAPES)
+    proto, _ = guarded(model, inputs, exporter_route)
+    assert_stops(runner(proto), inputs[1], model, line=2)
+
+
+@needs_a_recent_torch
+def test_the_stride_of_a_padded_tensor():
+    source = """
+    frames = math.ceil((max(x.size(1), 4) - 4) / 3) + 1
+    padded = F.pad(x, (0, (frames - 1) * 3 + 4 - x.size(1))).contiguous()
+    return padded.as_strided((x.size(0), frames, 4), (padded.stride(0), 3, 1))
+    """
+    check(source, tensors(*SHAPES), "dynamo")

@@ -65,3 +65,12 @@ def test_attention_with_a_row_that_sees_nothing(mask, opset, exporter_route):
         return F.scaled_dot_product_attention(x, x.cos(), x.sin(), {mask})
     """
     check(source, tensors((2, 2, 4, 8), (3, 2, 6, 8)), exporter_route, opset=opset)
+
+
+@pytest.mark.parametrize(
+    "options", [{"num_layers": 2, "nonlinearity": "relu"}, {"batch_first": True, "bidirectional": True, "bias": False}]
+)
+@needs_a_recent_torch
+def test_a_plain_rnn_takes_any_number_of_steps(options):
+    model = model_of("self.layer(x)", layer=torch.nn.RNN(4, 3, **options))
+    assert op_counts(check(model, tensors((3, 5, 4), (6, 2, 4), (1, 1, 4)), "dynamo"))["RNN"]

@@ -118,6 +118,12 @@ class Record:
                 yield Finding(expression, f"{asker.filename}:{asker.lineno}", _BY_PYTHON)
         yield from self._by_torch_for_python()
         yield from self._pinned_arguments(list(programs.calls(self._program.graph_module)))
+        for expression, _ in self._noted:  # no operator checks a float, so a function such as `math.log` has taken it
+            if expression.is_Equality and any(side.is_Float for side in expression.args):
+                yield Finding(expression, "the model", _BY_PYTHON)
+
+    def pins_a_number(self) -> bool:
+        return any(_pinned_number(expression) is not None for expression, _ in self._noted)
 
     def findings_in_bodies(self) -> Iterator[Finding]:
         """The body of a torch.cond is never watched."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 from types import CodeType
 from typing import Any, Protocol, Union
@@ -48,6 +49,11 @@ def listen_for_numpy(run: Run, patches: Patches) -> None:
 
     for owner, name in itertools.product((torch.SymInt, torch.SymFloat), ("sqrt", "exp", "log", "log2", "log10")):
         patches.add(owner, name, method)
+
+
+def is_integer(number: torch.SymFloat) -> object:
+    """In place of that method of a symbolic float, which torch.export cannot write into a program."""
+    return number == torch.sym_float(math.floor(number))
 
 
 class Numbers:

@@ -16,6 +16,7 @@ from ..._formulas import sized_operators
 from ..._formulas.formula import Call
 from .. import formulas, private_torch, program_repairs, program_state, size_arithmetic, size_guards, window_writes
 from . import sized_calls
+from .assumptions import Record
 
 if TYPE_CHECKING:
     from ..translator import Translator
@@ -40,6 +41,7 @@ def export_repairs(patches: Patches) -> None:
     patches.hook(private_torch.SKIPPED_FILES, _skip_our_files)
     for hook in private_torch.GUARDS:
         patches.hook(hook, private_torch.noting_the_asker)
+        patches.hook(hook, private_torch.without_shortcuts_for_empty_tensors)
     patches.hook(private_torch.BUILD, _build)
     patches.hook(private_torch.RECORD_CALL, _record_call)
     patches.hook(private_torch.DECOMPOSITIONS, _decompositions)
@@ -89,6 +91,8 @@ def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
         return original(program, **kwargs)
     private_torch.register_for_complex_arguments(kwargs["registry"], translator.table_for_complex_arguments())
     export = translator.export()
+    if export.number_at_risk and Record(program).pins_a_number():
+        raise RuntimeError(f"The strict capture has lost the number in {export.number_at_risk}")
     window_writes.refuse_lost_writes(program, export)
     program_repairs.refuse_float64(program, export)
     if export.is_watched:

@@ -32,7 +32,7 @@ from .conditions import ExportedCondition, SettledComparison, SizeFormula, marke
 from .example_values import UNKNOWN, ExampleValues
 from .gradients import Differentiates, Gradients
 from .habits import Habits
-from .numbers import FIXED, Numbers, listen_for_numpy
+from .numbers import FIXED, Numbers, is_integer, listen_for_numpy
 from .open_graph import OpenGraph, describe_constant
 from .size_tensors import SizeTensors
 from .squeezes import SQUEEZES, Squeezes
@@ -108,6 +108,7 @@ class Watcher:
             for hook in private_torch.FORMATS:
                 patches.hook(hook, self._format)
             listen_for_numpy(self._run, patches)
+            patches.put(torch.SymFloat, "is_integer", is_integer)
             in_force = formulas.current()
             if in_force:
                 patches.on_undo(functools.partial(setattr, in_force, "on_fix", in_force.on_fix))

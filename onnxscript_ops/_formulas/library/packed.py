@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from ..._core.aten import as_list
-from ..._core.registry import TORCHSCRIPT
+from ..._core.aten import as_list, is_symbolic
+from ..._core.registry import DYNAMO, TORCHSCRIPT
 from ..registry import formula, formula_for_calls
 from ..sized_operators import RECURRENT, operator
 from .common import places_up_to
@@ -77,6 +77,34 @@ def run_on_packed(
     if others:
         return output, (first, others[0])
     return output, first
+
+
+def _steps_fault(input: Tensor, batch_first: bool, dropout: float, train: bool) -> str | None:
+    has_dynamic_steps = is_symbolic(input.size(1 if batch_first else 0))
+    return "torch.export unrolls this layer" if has_dynamic_steps and not (train and dropout) else None
+
+
+def _declare_plain_rnn(name: str) -> None:
+    @formula(f"{name}.input", fault=_steps_fault, only=DYNAMO)
+    def plain_rnn(
+        input: Tensor,
+        hx: Tensor,
+        params: list[Tensor],
+        has_biases: bool,
+        num_layers: int,
+        bidirectional: bool,
+        batch_first: bool,
+    ) -> tuple[Tensor, Tensor]:
+        time_axis = 1 if batch_first else 0
+        options = name.upper(), has_biases, num_layers, bidirectional
+        steps = input.transpose(0, time_axis)
+        lengths = torch.full((steps.size(1),), steps.size(0))
+        outputs, state = operator(RECURRENT)(steps, lengths, [hx], params, *options)
+        return outputs.transpose(0, time_axis), state
+
+
+_declare_plain_rnn("rnn_tanh")
+_declare_plain_rnn("rnn_relu")
 
 
 def _in_order(state: Tensor, order: Tensor | None) -> Tensor:

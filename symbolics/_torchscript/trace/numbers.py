@@ -153,11 +153,14 @@ class Number(StandIn):
             return plain(self.plain)
         return Number(plain(self.plain), traced(self.tensor).long(), self._tracer)
 
+    def is_integer(self) -> object:
+        return self == math.floor(self)  # type: ignore[call-overload]
+
     def __pos__(self) -> object:
         return self
 
     def __getattr__(self, name: str) -> object:
-        """Such as `is_integer`."""
+        """Such as `bit_length`."""
         getattr(self.plain, name)  # a probe for what no number has takes nothing
         return getattr(self.leave(name), name)
 

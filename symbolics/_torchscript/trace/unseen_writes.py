@@ -37,7 +37,7 @@ class UnseenWrites:
             if _contents_of(tensor) != contents:
                 self._export.refuse_if_strict(
                     "The model cannot be exported: it writes to a tensor through NumPy or a Python function "
-                    f"(see {where}), which a trace does not record, and then uses that tensor. Write to it with PyTorch."
+                    f"(see {where}), which a trace does not record, and then uses it. Write to it with PyTorch."
                 )
 
     def after_a_use(self, arguments: Iterable[object]) -> None:
