@@ -131,9 +131,13 @@ ROLLED = {
         return out""",
 }
 
-# On dynamo, torch.export makes the count of `chunk` static, and takes no symbolic index in a power.
+# On dynamo, torch.export makes the count of `chunk` static, and takes neither a tensor that grows nor this arithmetic.
 ROLLED_IN_A_TRACE = {
     "chunk": "return torch.stack([self.a(piece.squeeze(0)) for piece in x.chunk(len(x))])",
+    "growing_tensor": """
+        for i, row in enumerate(x):
+            grown = row[None] if i == 0 else torch.cat([grown, self.a(grown[-1:] + row)])
+        return F.layer_norm(grown, grown.shape[1:]) + x""",
     "python_arithmetic": """
         h = x[0]
         for t in range(len(x)):
@@ -226,14 +230,14 @@ NOT_ROLLED = {
     "window": ("kept.append(h)", "torch.stack(kept[-8:])", "used otherwise"),
     "bounded_list": ("kept.append(h)\ndel kept[:-8]", "torch.stack(kept)", "does not grow"),
     "second_piece": ("kept.append(h)", "kept[1] + kept[-1]", "used otherwise|used after it"),
-    "growing_tensor": ("grown = torch.cat([grown, h])", "grown", "changes its shape"),
+    "growing_tensor": ("grown = F.pad(grown, (0, 1, 0, 1)) + h[0]", "grown", "changes its shape"),
     "index_after_it": ("pass", "h * i", "is used after it|how many rounds"),
     "written_piece": ("total += h\nkept.append(total)", "torch.stack(kept)", "another name"),
     "written_after_it": ("row = x[i]", "(x.mul_(2), row * 1, h)[1]", "later written to"),
     "draw": ("h = h + torch.rand(4).floor()", "h", "draws noise"),
 }
 _BEFORE = """
-x, h, total, grown, kept = x * 1, torch.zeros(4), torch.zeros(4), torch.zeros(1), []
+x, h, total, grown, kept = x * 1, torch.zeros(4), torch.zeros(4), torch.zeros(1, 1), []
 step, last, count, notes = 0, 0, torch.tensor(0), {"step": 0}
 other, next_step = x[:], (lambda steps: lambda: steps.__setitem__(0, steps[0] + 1) or steps[0])([0])
 """

@@ -27,7 +27,7 @@ class Marker(NamedTuple):
     # These two are only read, so that the marker hangs on them.
     rounds: torch.Value | None = None  # the count of a STACK's pieces
     after: torch.Value | None = None  # another marker, which the exporter must keep as long as this one
-    open_axis: int = _NO_AXIS  # whose size changes from round to round
+    open_axis: int | None = None  # whose size changes from round to round
 
 
 @functools.cache
@@ -44,7 +44,8 @@ def insert(graph: torch.Graph, marker: Marker, example: torch.Tensor) -> torch.V
     _library()
     none = private_torch.constant(graph, None)
     operands = [marker.source, marker.rounds or none, marker.after or none]
-    operands += [private_torch.constant(graph, each) for each in (*marker.label, marker.open_axis)]
+    open_axis = _NO_AXIS if marker.open_axis is None else marker.open_axis
+    operands += [private_torch.constant(graph, each) for each in (*marker.label, open_axis)]
     output = graph.insertNode(private_torch.create(graph, KIND, operands)).output()
     output.inferTypeFrom(example)
     return output

@@ -177,26 +177,25 @@ class Probe:
         for resize in _RESIZES:
             self._run_at(self._all_at_once(resize), self.from_sizes)
 
-    def have_one_shape(self, first: torch.Value, second: torch.Value) -> bool:
+    def have_one_shape(self, first: torch.Value, second: torch.Value, but_for_axis: int | None = None) -> bool:
         """Whether they agree at each sample that gives both, and those change every axis."""
         agreeing = []
-        with private_torch.not_tracing():
-            for sizes in self.samples:
-                verdicts = self._compare_shapes(first, second, sizes, [None])
-                verdicts = verdicts or self._compare_shapes(first, second, sizes, _COUNTS)
-                if not all(verdicts):
-                    return False
-                if verdicts:
-                    agreeing.append(sizes)
+        for sizes in self.samples:
+            pairs = self._shapes_at(first, second, sizes, [None]) or self._shapes_at(first, second, sizes, _COUNTS)
+            if any(_without(one, but_for_axis) != _without(other, but_for_axis) for one, other in pairs):
+                return False
+            if pairs:
+                agreeing.append(sizes)
         return self.sizes in agreeing and self._change_every_axis(agreeing)
 
-    def _compare_shapes(
+    def _shapes_at(
         self, first: torch.Value, second: torch.Value, sizes: Sizes, counts: Iterable[int | None]
-    ) -> list[bool]:
+    ) -> list[tuple[torch.Size, torch.Size]]:
         """For each count at which both are known."""
-        runs = (self._run_at(sizes, [first, second], count) for count in counts)
-        pairs = ((run.value(first), run.value(second)) for run in runs)
-        return [one.shape == other.shape for one, other in pairs if one is not UNKNOWN and other is not UNKNOWN]
+        with private_torch.not_tracing():
+            runs = (self._run_at(sizes, [first, second], count) for count in counts)
+            pairs = ((run.value(first), run.value(second)) for run in runs)
+            return [(one.shape, other.shape) for one, other in pairs if one is not UNKNOWN and other is not UNKNOWN]
 
     def static_sizes(self, value: torch.Value, example: Shape) -> Shape:
         """The example's shape, with None for each size that is not seen to stay the same."""
@@ -239,6 +238,10 @@ def _inputs_that_set_sizes(step: Step) -> list[torch.Value]:
     if kind in SIZED_BY_DATA or is_like_nonzero:
         return inputs
     return []
+
+
+def _without(shape: torch.Size, left_out: int | None) -> list[int]:
+    return [size for axis, size in enumerate(shape) if axis != left_out]
 
 
 def _far_beyond(size: int) -> int:

@@ -7,7 +7,7 @@ is needed, and every file that it can write stays as it is.
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import CodeType
 
@@ -24,6 +24,7 @@ from onnxscript_ops._interface import (
 
 from .. import private_torch
 from ..graph import facts
+from .loops.lessons import Lessons
 
 
 class NeedsFormulas(BaseException):
@@ -52,8 +53,8 @@ class Fallbacks:
     has_given_sizes: bool = False
     tests_types_at: str = ""  # the place of a size whose type the model may test
     rolling: Rolling = field(default_factory=Rolling)
-    # For each `for` statement, by its code and instruction, the variables that its rounds have been seen to change.
-    carried: dict[tuple[CodeType, int], list[set[Hashable]]] = field(default_factory=dict)
+    # For each `for` statement, by its code and instruction.
+    lessons: dict[tuple[CodeType, int], Lessons] = field(default_factory=dict)
     _given_up: set[str] = field(default_factory=set)
 
     def learn_from_failure(self, failed: str, untranslated: Iterable[str]) -> bool:

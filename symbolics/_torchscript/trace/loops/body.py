@@ -47,6 +47,17 @@ class Body:
         written = {path for path, value in self._before.items() if self._owner(value) in self._written}
         return (self._assigned | written) & self._progress.at_first.nodes.keys()
 
+    def growing_variables(self) -> dict[Hashable, int]:
+        """Those whose tensor it has given another size on one axis, with that axis."""
+        growing = {}
+        for path in self._assigned & self._before.keys():
+            before = facts.shape_of(self._before[path]) or ()
+            after = facts.shape_of(self.after[path]) or ()
+            axes = [axis for axis, (old, new) in enumerate(zip(before, after)) if old != new]
+            if len(before) == len(after) and len(axes) == 1:
+                growing[path] = axes[0]
+        return growing
+
     def assigned_tensors(self) -> list[torch.Tensor]:
         return [tensor for path, tensor in self._progress.latest.tensors.items() if path in self._assigned]
 
@@ -61,7 +72,7 @@ class Body:
         read = [each for each in self.entrance.entries if each.marker.uses() or each.marker in handed_on]
         carried = [(each, self._successor_of(each)) for each in read]
         for entry, successor in carried:
-            self._require_one_form(entry.marker, successor)
+            self._require_one_form(entry, successor)
         self._require_sole_names(carried, self._entering - {each.marker for each in read})
         return carried
 
@@ -77,10 +88,10 @@ class Body:
             raise CannotRoll(self._where, obstacles.SHARED_MEMORY)
         return successor
 
-    def _require_one_form(self, first: torch.Value, second: torch.Value) -> None:
-        """All that is known of the sizes in the body is known for the first's."""
-        has_one_dtype = facts.read(first).dtype == facts.read(second).dtype
-        if not has_one_dtype or not self._trace.probe.have_one_shape(first, second):
+    def _require_one_form(self, entry: Entry, successor: torch.Value) -> None:
+        """All that is known of the sizes in the body is known for the entry's, so the next round must get the same."""
+        has_one_dtype = facts.read(entry.marker).dtype == facts.read(successor).dtype
+        if not has_one_dtype or not self._trace.probe.have_one_shape(entry.marker, successor, entry.open_axis):
             raise CannotRoll(self._where, obstacles.CHANGING_FORM)
 
     def _require_sole_names(

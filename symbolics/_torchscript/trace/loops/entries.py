@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import torch
@@ -13,6 +13,7 @@ from ... import private_torch
 from ...graph import loop_markers
 from ...graph.loop_markers import Marker
 from ..writes import keep_the_constant_behind
+from .lessons import Lessons
 
 
 class Entry(NamedTuple):
@@ -23,25 +24,25 @@ class Entry(NamedTuple):
     label: Label
     start: torch.Value  # what that variable has stood for after the first round
     marker: torch.Value
+    open_axis: int | None  # whose size changes from round to round
 
 
 class Entrance:
-    """Marks the tensors of the variables at `paths`, each with a slot of its own."""
+    """Marks the tensors of the variables that are known to change, each with a slot of its own."""
 
-    def __init__(
-        self, graph: torch.Graph, progress: Progress[torch.Value], paths: Collection[Hashable], label: Label
-    ) -> None:
+    def __init__(self, graph: torch.Graph, progress: Progress[torch.Value], lessons: Lessons, label: Label) -> None:
         self.tensors = progress.latest.tensors
         self._unmarked = self._values()
         entries: dict[int, Entry] = {}
         for path, start in progress.at_first.nodes.items():
             tensor = self.tensors.get(path)
-            if path not in paths or tensor is None or id(tensor) in entries:
+            if path not in lessons.changing or tensor is None or id(tensor) in entries:
                 continue
             keep_the_constant_behind(tensor)
             own_label = label._replace(slot=len(entries))
-            loop_markers.trace_as(graph, Marker(own_label, start), tensor)
-            entries[id(tensor)] = Entry(tensor, path, own_label, start, private_torch.value_of(tensor))
+            open_axis = lessons.growing.get(path)
+            loop_markers.trace_as(graph, Marker(own_label, start, open_axis=open_axis), tensor)
+            entries[id(tensor)] = Entry(tensor, path, own_label, start, private_torch.value_of(tensor), open_axis)
         self.entries = list(entries.values())
         self.values = self._values()
         with private_torch.not_tracing():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Protocol
 
@@ -20,7 +20,6 @@ from onnxscript_ops._interface import (
     obstacles,
 )
 
-from ...._capture.links import Restart
 from ... import private_torch
 from ...graph import facts, loop_markers
 from ...graph.loop_markers import Marker
@@ -29,9 +28,8 @@ from ..numbers import Number, Tracer
 from ..open_trace import OpenTrace
 from .body import Body
 from .entries import Entrance, Entry
+from .lessons import Lessons
 from .pieces import TracedPieces
-
-_MOST_LESSONS = 4  # for one `for` statement
 
 
 class Watched(Tracer, Protocol):
@@ -42,14 +40,10 @@ class Watched(Tracer, Protocol):
 
 
 class Loop:
-    """Made when the first round has ended. `frame` is that of the `for` statement.
-
-    The variables that change must be marked before the body is traced. `lessons` are those that earlier runs have seen
-    change at this statement, and a run that finds more begins again.
-    """
+    """Made when the first round has ended. `frame` is that of the `for` statement."""
 
     def __init__(
-        self, number: int, count: Number, frame: FrameType, watched: Watched, lessons: list[set[Hashable]], where: str
+        self, number: int, count: Number, frame: FrameType, watched: Watched, lessons: Lessons, where: str
     ) -> None:
         self.number = number
         self.where = where
@@ -64,10 +58,11 @@ class Loop:
         self._watched = watched
         self._trace = watched.trace
         self._lessons = lessons
-        self._changing = set[Hashable]().union(*lessons)
         self._progress = Progress(frame, torch.Tensor, private_torch.traced_value, where)
         self._first_step = len(self._trace.probe.steps)
         self._slots = 0  # that are in use
+        self._last_marker = self._count_value
+        self._pieces_of_the_body: list[torch.Value] = []  # one for each list that grows
 
     def later_rounds(self, is_a_trial: bool) -> Iterator[Number]:
         place = 1
@@ -133,7 +128,7 @@ class Loop:
     # The body
 
     def _enter(self, role: str) -> Entrance:
-        return Entrance(self._trace.graph, self._progress, self._changing, Label(role, self.number))
+        return Entrance(self._trace.graph, self._progress, self._lessons, Label(role, self.number))
 
     def _ended_body(self, first_step: int, entrance: Entrance) -> Body:
         self._progress.note_lists()
@@ -141,15 +136,11 @@ class Loop:
         steps = self._trace.steps_since(first_step)
         if any(step.draws for step in steps):
             raise CannotRoll(self.where, obstacles.DRAWS)
-        for step in (each for each in steps if each.kind in facts.CHANGES_SHAPE):
-            raise CannotRoll(self.where, f"it changes a tensor in place by {step.kind}")
+        for step in steps:
+            if step.kind in facts.CHANGES_SHAPE:
+                raise CannotRoll(self.where, f"it changes a tensor in place by {step.kind}")
         body = Body(self._trace, steps, self._progress, entrance, self.where)
-        unmarked = body.changed_variables() - self._changing
-        if unmarked and len(self._lessons) == _MOST_LESSONS:
-            raise CannotRoll(self.where, "it changes other variables each time that it runs")
-        if unmarked:
-            self._lessons.append(unmarked)
-            raise Restart
+        self._lessons.learn(body.changed_variables(), body.growing_variables(), self.where)
         return body
 
     def _close(self, body: Body, index: torch.Value) -> list[tuple[Entry, torch.Value]]:

@@ -26,6 +26,7 @@ from ..conditions import TracedCondition
 from ..fallbacks import Fallbacks
 from ..numbers import Number
 from . import aftermath, indices
+from .lessons import Lessons
 from .loop import Loop, Watched
 
 _NEEDS_A_NUMBER = "Python needs a number that changes from one round to the next"
@@ -39,7 +40,7 @@ class TracedRoller(Roller[Loop, Number]):
         self.is_possible = is_ours_to_finish and takes_loops and aten.torch_version() >= (2, 6)
         super().__init__(run, fallbacks.rolling, self.is_possible)
         self._watched = watched
-        self._carried = fallbacks.carried
+        self._lessons = fallbacks.lessons
         self._unread: list[tuple[TracedCondition, bool]] = []  # which only a question in a body needs
         self._answers: dict[Hashable, bool] = {}
         self._has_spare_rounds_to_drop = False
@@ -63,9 +64,9 @@ class TracedRoller(Roller[Loop, Number]):
         return self.as_a_number(torch.minimum(first.tensor, second.tensor))
 
     def _new_loop(self, count: Number, frame: FrameType, where: str) -> Loop:
-        carried = self._carried.setdefault((frame.f_code, frame.f_lasti), [])
+        lessons = self._lessons.setdefault((frame.f_code, frame.f_lasti), Lessons())
         with self._watched.unwatched():
-            return Loop(len(self._loops), count, frame, self._watched, carried, where)
+            return Loop(len(self._loops), count, frame, self._watched, lessons, where)
 
     def _later_rounds(self, loop: Loop) -> Iterator[Any]:
         return loop.later_rounds(self._run.lengthens_loops)
