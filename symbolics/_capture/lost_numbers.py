@@ -112,7 +112,8 @@ def _changes(stacks: Collection[Stack]) -> Iterator[Change]:
     yield from _NEIGHBOURS
     constants = [each for stack in stacks for each in stack.line[0].co_consts if type(each) in (int, float)]
     literals = list(dict.fromkeys(each for each in constants if math.isfinite(each)))
-    for value in dict.fromkeys([0, -1, *literals[: _MOST_LITERALS * len(stacks)], *_LARGE]):
+    large = _LARGE[:1] if any(stack.is_before_a_for for stack in stacks) else _LARGE
+    for value in dict.fromkeys([0, -1, *literals[: _MOST_LITERALS * len(stacks)], *large]):
         yield functools.partial(_filled, value)
 
 

@@ -113,10 +113,10 @@ class ConversionHooks:
             original(graph, *args)
             return
         in_place_operators.rename(graph)
-        if conversion.inputs and private_torch.opset() >= LOWEST_OPSET:
-            indexed_writes.take_over(graph, has_dynamic_axes=any(conversion.inputs.fed.values()))
         for write in views.keep_writes(graph, conversion.is_traced, conversion.export):
             conversion.record(write, "stock loses a write through a view")
+        if private_torch.opset() >= LOWEST_OPSET:
+            indexed_writes.take_over(graph, conversion.inputs)
         with draw_order.kept(graph, conversion.export) as conversion.sites:
             original(graph, *args)
         if conversion.inputs:

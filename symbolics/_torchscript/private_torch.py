@@ -376,9 +376,11 @@ def value_of(x: torch.Tensor) -> torch.Value:
 
 def traced_value(x: torch.Tensor) -> torch.Value | None:
     """The graph's value for a tensor, or None for one that the tracer cannot hold."""
+    state = torch._C._get_tracing_state()
     try:
         return value_of(x)
     except RuntimeError:
+        module("_C")._set_tracing_state(state)  # which that failure has cleared
         return None
 
 

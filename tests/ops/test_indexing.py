@@ -85,12 +85,31 @@ def test_a_traced_write_with_a_batch_of_one_serves_other_batches(statement):
 
 
 @pytest.mark.parametrize(
+    "statement",
+    [
+        "y[:, 0][0] = 7.0",
+        "y[1:][1:] += x[:1]",
+        "y[..., 1][:, 0] = x[:, 1, :, 1]",
+        "first = y[:, 0]\nfirst[:, 1] = x[:, 1, 1]",
+        "y[1:][last] = 7.0",
+        "y.transpose(0, 1)[:, rows] = torch.tensor(7.0)",
+        "y[:, mask, :] = torch.tensor(7.0)",
+        "y[:, 1:][:, rows] = x[:, :2]",
+    ],
+)
+def test_a_write_through_one_index_after_another(statement, torchscript_route):
+    check(writing(statement), tensors(*SHAPES), torchscript_route)
+
+
+@pytest.mark.parametrize(
     "source",
     [
         "return x[torch.arange(x.size(0)), x[:, :, 0, 0].argmax(1)]",
         "return x[column, torch.arange(2)]",
         "y[rows, rows] = 7.0\nreturn y",
         "y[:, rows] = x[:, :2]\nreturn y",
+        "y[0][1] = x[1, 0]\nreturn y",
+        "y[:, 1] = x[0, 0, 0]\nreturn y",
         "y[x > 1] = x[x > 1] * 2\nreturn y",
     ],
 )

@@ -196,6 +196,12 @@ def test_a_traced_loop_may_call_a_function_and_keep_its_state_in_the_model():
     assert op_counts(check(model, rows(5, 1, 12), "trace"))["Loop"] == 1
 
 
+def test_a_traced_loop_passes_over_a_tensor_that_the_tracer_cannot_hold():
+    model = model_with(textwrap.dedent(ROLLED["recurrence"]))
+    model.last_loss = torch.ones(2, requires_grad=True).sum()
+    assert op_counts(check(model, rows(5, 12), "trace"))["Loop"] == 1
+
+
 def test_a_traced_loop_whose_count_does_not_matter_leaves_the_graph_as_it_is():
     model = model_with("for t in range(len(x)):\n    pass")
     assert op_counts(check(model, rows(3, 12), "trace")) == {"Tanh": 1}

@@ -1,7 +1,8 @@
-"""Keeping a trace's `x[indices] = values` from what the tracer and the exporter get wrong in it."""
+"""Keeping `x[indices] = values` from what the tracer and the exporter get wrong in it."""
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import torch
@@ -10,7 +11,9 @@ from onnxscript_ops._interface import Facts
 
 from . import facts
 from .families import writes
+from .probe import Inputs
 from .snippets import insert
+from .views import is_followed
 
 # The exporter leaves this twin of `index_put` alone, and we lower it.
 _PUT = """
@@ -33,97 +36,111 @@ graph(%x : Tensor):
 """
 
 
-def keeps_its_expansion(view: torch.Node) -> bool:
-    """The exporter drops that only from a write to a slice."""
-    write = _use_of_the_values(view).user
-    return write.kind() == "aten::copy_" and not _views_before(write)
-
-
 def _use_of_the_values(view: torch.Node) -> torch._C.Use:
+    """An assignment takes a view of its values and expands that, both with the example's sizes as constants."""
     (use,) = view.output().uses()
     if use.user.kind() == "aten::expand":
         (use,) = use.user.output().uses()
     return use
 
 
+def bypass_the_expansion(view: torch.Node) -> None:
+    use = _use_of_the_values(view)
+    use.user.replaceInput(use.offset, view.output())
+
+
 def bypass_the_view(graph: torch.Graph, view: torch.Node) -> None:
-    """An assignment takes a view of its values and expands that, both with the example's sizes as constants."""
+    """With that expansion. The view only drops leading axes of size 1."""
     values = view.inputsAt(0)
     use = _use_of_the_values(view)
     write = use.user
     if write.kind() == "aten::copy_":
         dtype, shape = facts.read(values)
-        for dropped in range(1, len(_example_shape(values)) - len(_example_shape(write.inputsAt(0))) + 1):
+        for dropped in range(1, len(_sizes_of(values)) - len(_sizes_of(write.inputsAt(0))) + 1):
             values = insert(graph, _FIRST_ROW, write, values)
             facts.write(values, Facts(dtype, shape and shape[dropped:]))
     write.replaceInput(use.offset, values)
 
 
-def take_over(graph: torch.Graph, has_dynamic_axes: bool) -> None:
+def take_over(graph: torch.Graph, traced: Inputs | None) -> None:
     """The writes with tensors for indices that the exporter would misplace, or cannot broadcast."""
     for node in (*facts.nodes_of_kind(graph, "aten::index_put_"), *facts.nodes_of_kind(graph, "aten::index_put")):
-        write = _Write(node)
-        if write.is_known and not (write.has_plain_places() and write.has_plain_values(has_dynamic_axes)):
+        if not _Write(node, traced).suits_the_exporter():
             _replace(graph, node)
 
 
 class _Write:
     """The exporter makes indices of the slices in the same expression too, and lines them all up for one scatter."""
 
-    def __init__(self, node: torch.Node) -> None:
-        self._target, listed, self._values, _ = facts.inputs_of(node)
+    def __init__(self, node: torch.Node, traced: Inputs | None) -> None:
+        self._traced = traced
+        self._target, listed, self._values, *_ = facts.inputs_of(node)
         self._indices: dict[int, torch.Value] = {}  # by their first axes
         if listed.node().kind() == "prim::ListConstruct":
             given = enumerate(facts.inputs_of(listed.node()))
             self._indices = {axis: each for axis, each in given if facts.is_tensor(each)}
         self._masks = [each for each in self._indices.values() if facts.read(each).dtype in (torch.bool, torch.uint8)]
-        self._views = _views_before(node)
-        shapes = [facts.shape_of(each) for each in (self._target, self._values, *self._indices.values())]
-        self.is_known = bool(self._indices) and None not in shapes
+        self._views = _views_before(node, is_traced=traced is not None)
+        axes = (view.inputsAt(1).toIValue() for view in self._views)
+        self._viewed_axes = [axis for axis in axes if isinstance(axis, int)]
 
-    def has_plain_places(self) -> bool:
+    def suits_the_exporter(self) -> bool:
+        """Where too little is known of a script, whether the exporter's file would at worst fail."""
+        if not self._indices or len(self._viewed_axes) < len(self._views):
+            return True
+        if not self._has_one_index_for_each_axis():
+            return False
+        if any(facts.shape_of(each) is None for each in self._indices.values()):
+            return not self._has_later_views() and (len(self._indices) == 1 or not self._views)
+        has_ranks = None not in map(facts.shape_of, (self._target, self._values))
+        return self._lines_up() and (not has_ranks or self._has_plain_values())
+
+    def _has_one_index_for_each_axis(self) -> bool:
+        """Up to the last tensor, and with no slice between two tensors."""
         first = min(self._indices)
         last = max(self._indices)
-        shapes = [_example_shape(each) for each in self._indices.values()]
+        sliced = {axis for view, axis in zip(self._views, self._viewed_axes) if view.kind() == "aten::slice"}
+        has_a_gap = last - first >= len(self._indices) or any(first < axis <= last for axis in self._viewed_axes)
+        return not has_a_gap and first not in sliced and sliced >= set(range(first))
+
+    def _has_later_views(self) -> bool:
+        return any(axis > max(self._indices) for axis in self._viewed_axes)
+
+    def _lines_up(self) -> bool:
+        shapes = [_sizes_of(each) for each in self._indices.values()]
         are_lists = all(len(shape) <= 1 for shape in shapes)
-        axes = [view.inputsAt(1).toIValue() for view in self._views]
-        if last - first >= len(self._indices) or any(
-            not isinstance(axis, int) or first < axis <= last for axis in axes
-        ):
-            return False
-        if not set(range(first)) <= set(axes):  # a `None` among the indices has hidden those slices
-            return False
-        if any(isinstance(axis, int) and axis > last for axis in axes):  # then each index is flattened
-            are_alike = all(shape == shapes[0] for shape in shapes) or are_lists
-            return are_alike and not self._masks
+        if self._has_later_views():  # then each index is flattened
+            return not self._masks and (are_lists or all(shape == shapes[0] for shape in shapes))
         if self._masks and len(shapes) > 1:  # which fails where a mask picks nothing
             return False
-        if are_lists:
-            return True
-        has_slices = first > 0
-        return not has_slices and not (self._masks and self._views)
+        has_slices = min(self._indices) > 0
+        return are_lists or not (has_slices or (self._masks and self._views))
 
-    def has_plain_values(self, has_dynamic_axes: bool) -> bool:
+    def _has_plain_values(self) -> bool:
         """The exporter broadcasts only a number, and reshapes all else."""
-        given = _example_shape(self._values)
+        given = _sizes_of(self._values)
         if not given:  # it would line a lone mask up with the last axes
             is_a_lone_mask = bool(self._masks) and not self._views
             return not is_a_lone_mask or facts.read(self._masks[0]).rank == facts.read(self._target).rank
         wanted = self._shape_written()
+        if self._traced is None:
+            return len(given) == len(wanted) and all(size != 1 or size == other for size, other in zip(given, wanted))
         if self._masks:  # whose count may be another for the next input
             place = min(self._indices)
             count = given[place] if place < len(given) else 1
             return count != 1 and given == [*wanted[:place], count, *wanted[place + 1 :]]
-        if has_dynamic_axes:
+        if any(self._traced.fed.values()):
             return given == wanted
         return math.prod(given) == math.prod(wanted)
 
     def _shape_written(self) -> list[int]:
-        """With 1 for the count of a mask."""
-        sizes = _example_shape(self._target)
+        """With 0 for the count of a mask."""
+        sizes = _sizes_of(self._target)
         lists = [each for each in self._indices.values() if each not in self._masks]
-        places = torch.broadcast_shapes(*map(_example_shape, lists), *([1] for _ in self._masks))
-        taken = len(lists) + sum(len(_example_shape(each)) for each in self._masks)
+        shapes = [*map(_sizes_of, lists), *([0] for _ in self._masks)]
+        from_the_last = itertools.zip_longest(*map(reversed, shapes), fillvalue=0)
+        places = list(map(max, from_the_last))[::-1]
+        taken = len(lists) + sum(len(_sizes_of(each)) for each in self._masks)
         first = min(self._indices)
         return [*sizes[:first], *places, *sizes[first + taken :]]
 
@@ -142,15 +159,16 @@ def _replace(graph: torch.Graph, write: torch.Node) -> None:
     write.destroy()
 
 
-def _example_shape(value: torch.Value) -> list[int]:
+def _sizes_of(value: torch.Value) -> list[int]:
+    """The example's in a trace. In a script, 0 stands for one that is not known."""
     return [size or 0 for size in facts.shape_of(value) or ()]
 
 
-def _views_before(write: torch.Node) -> list[torch.Node]:
-    """The slices and selects in the same expression."""
+def _views_before(write: torch.Node, is_traced: bool) -> list[torch.Node]:
+    """The slices and selects that the exporter takes for part of the write."""
     views = []
     view = write.inputsAt(0).node()
-    while view.kind() in ("aten::slice", "aten::select") and view.sourceRange() == write.sourceRange():
+    while is_followed(view, write, is_traced):
         views.append(view)
         view = view.inputsAt(0).node()
     return views

@@ -10,6 +10,8 @@ tensor that owns the memory, and every view is taken from that anew where it is 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 
 from onnxscript_ops._interface import Export
@@ -90,18 +92,34 @@ def _first_lost_write(family: Family, is_traced: bool) -> torch.Node | None:
             alive.append(unborn.pop())
         alive = [member for member in alive if member.last_read > time]
         indexed = target
-        while indexed.parent and _is_followed(indexed.value.node(), node, is_traced):
+        while indexed.parent and is_followed(indexed.value.node(), node, is_traced):
             indexed = indexed.parent
-        if any(member not in (target, indexed) for member in alive):
+        followed = target.chain()[len(indexed.chain()) :]
+        if any(member not in (target, indexed) for member in alive) or not _is_in_axis_order(followed):
             return node
     return None
 
 
-def _is_followed(view: torch.Node, write: torch.Node, is_traced: bool) -> bool:
+def is_followed(view: torch.Node, write: torch.Node, is_traced: bool) -> bool:
     """Whether the exporter carries a write back through this view, as it does in `x[0] = 1`."""
     if view.kind() not in _INDEXING or view.owningBlock() is not write.owningBlock():
         return False
     return not is_traced or view.sourceRange() == write.sourceRange()
+
+
+def _is_in_axis_order(steps: Sequence[Member]) -> bool:
+    """The exporter takes slices and selects for one index expression, and fails on `x[:, 0][0]` or `x[1:][1:]`."""
+    least = 0
+    for view in (step.value.node() for step in steps):
+        axis = view.inputsAt(1).toIValue() if view.kind() in _INDEXING else None
+        if not isinstance(axis, int):
+            continue
+        if axis < 0:
+            axis += facts.read(view.inputsAt(0)).rank or 0
+        if 0 <= axis < least:
+            return False
+        least = axis + 1 if view.kind() == "aten::slice" else axis
+    return True
 
 
 def _rewrite(graph: torch.Graph, family: Family) -> None:
@@ -115,7 +133,7 @@ def _rewrite(graph: torch.Graph, family: Family) -> None:
             continue
         user.replaceInput(position, _view_again(graph, root, member, before=user))
         is_written = position == 0 and user in write_nodes
-        if is_written and not _is_made_only_by(member, _INDEXING):
+        if is_written and not (_is_made_only_by(member, _INDEXING) and _is_in_axis_order(member.chain())):
             _write_to_root(graph, root, member, user)
     for node in reversed(old_views):
         node.destroy()

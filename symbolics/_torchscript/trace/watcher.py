@@ -254,7 +254,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return self._convert(func, self.as_in_python(args[0]), args[1:], kwargs)
         call = TorchCall(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
         if func is torch.Tensor.__setitem__ and isinstance(args[2], torch.Tensor):
-            return self.writes.assign(self.trace.graph, args[0], args[2], functools.partial(self._compute, call))
+            with self.writes.assigning(self.trace.graph, args[0], args[2]):
+                return self._compute(call)
         result = self._compute(call)
         if plain_sizes.reads_sizes(func):
             return self._given_to_the_model(cast(torch.Size, result))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 import torch
@@ -26,21 +27,16 @@ class Writes:
         with private_torch.not_tracing():
             self._run.before_write(tensor)
 
-    def assign(
-        self, graph: torch.Graph, target: torch.Tensor, values: torch.Tensor, make_the_call: Callable[[], object]
-    ) -> object:
+    @contextlib.contextmanager
+    def assigning(self, graph: torch.Graph, target: torch.Tensor, values: torch.Tensor) -> Iterator[None]:
         """Around `target[index] = values`."""
-        raw = private_torch.traced_value(values)
-        if raw is None:
-            return make_the_call()
-        earlier = {use.user for use in raw.uses()}
-        result = make_the_call()
-        for view in [use.user for use in raw.uses() if use.user not in earlier and use.user.kind() == "aten::view"]:
-            if self._has_dynamic_sizes(values) or (
-                indexed_writes.keeps_its_expansion(view) and self._has_dynamic_sizes(target)
-            ):
+        earlier_views = _views_of(values)
+        yield
+        for view in _views_of(values) - earlier_views:
+            if self._has_dynamic_sizes(values):
                 indexed_writes.bypass_the_view(graph, view)
-        return result
+            elif self._has_dynamic_sizes(target):
+                indexed_writes.bypass_the_expansion(view)
 
     def _has_dynamic_sizes(self, tensor: torch.Tensor) -> bool:
         return any(map(self._changes, cast(Sequence[torch.Tensor], tensor.shape)))
@@ -86,6 +82,13 @@ class Writes:
         for node in filter(_is_a_tensor_constant, facts.all_nodes(graph)):
             if node.t("value").requires_grad:  # which the exporter rejects
                 _give_its_own_copy(node)
+
+
+def _views_of(tensor: torch.Tensor) -> set[torch.Node]:
+    value = private_torch.traced_value(tensor)
+    if value is None:
+        return set()
+    return {use.user for use in value.uses() if use.user.kind() == "aten::view"}
 
 
 def keep_the_constant_behind(tensor: torch.Tensor) -> None:
