@@ -524,7 +524,8 @@ def _remembering_evaluator(expression: Expression, symbols: tuple[Expression, ..
     def value_at(*numbers: int) -> Any:
         values = dict(zip(symbols, numbers))
         try:
-            return interpret(analysis, values, expression)
+            with aten.without_function_modes():  # which would see each `sym_max`, while a model is captured
+                return interpret(analysis, values, expression)
         except (AssertionError, AttributeError, NotImplementedError):  # the interpreter lacks one of torch's functions
             return expression.subs(values)
 

@@ -53,6 +53,7 @@ def test_a_write_under_a_mask_beside_other_indices(statement, exporter_route):
         "y[rows] = x[0]",
         "y[1:] = x.sum(0)",
         "y[...] = x[0, 0, 0]",
+        "y.transpose(0, 1)[0] = x[0, 0, 0]",
         "y[None, rows] = 7.0",
         "y[x[:, 0, 0, 0] > 1] = x.max()",
         "y[:, nothing, last] = x[:, nothing, last] * 2",

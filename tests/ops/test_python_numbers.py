@@ -145,10 +145,10 @@ def test_true_and_false_as_numbers_in_a_trace(expression):
 
 
 def test_a_loop_in_a_trace_is_named_with_its_axis():
-    model = model_of("for t in range(x.size(1)):\n    x = x.sin()\nreturn x")
+    model = model_of("for t in range(x.size(1)):\n    x = x.sin() if t % 3 else x\nreturn x")
     _, message = guarded(model, tensors((2, 3), (2, 5)), "trace")
     assert "the count of a Python loop changes with a dynamic axis (" in message and "=3)" in message
-    assert "dynamo=True" in message
+    assert "make that axis static" in message and "may go either way" in message
 
 
 @pytest.mark.parametrize(

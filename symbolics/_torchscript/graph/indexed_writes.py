@@ -36,23 +36,12 @@ graph(%x : Tensor):
 """
 
 
-def _use_of_the_values(view: torch.Node) -> torch._C.Use:
+def bypass_the_view(graph: torch.Graph, view: torch.Node) -> None:
     """An assignment takes a view of its values and expands that, both with the example's sizes as constants."""
+    values = view.inputsAt(0)
     (use,) = view.output().uses()
     if use.user.kind() == "aten::expand":
         (use,) = use.user.output().uses()
-    return use
-
-
-def bypass_the_expansion(view: torch.Node) -> None:
-    use = _use_of_the_values(view)
-    use.user.replaceInput(use.offset, view.output())
-
-
-def bypass_the_view(graph: torch.Graph, view: torch.Node) -> None:
-    """With that expansion. The view only drops leading axes of size 1."""
-    values = view.inputsAt(0)
-    use = _use_of_the_values(view)
     write = use.user
     if write.kind() == "aten::copy_":
         dtype, shape = facts.read(values)
@@ -60,6 +49,17 @@ def bypass_the_view(graph: torch.Graph, view: torch.Node) -> None:
             values = insert(graph, _FIRST_ROW, write, values)
             facts.write(values, Facts(dtype, shape and shape[dropped:]))
     write.replaceInput(use.offset, values)
+
+
+def bypass_expansions(graph: torch.Graph) -> None:
+    """In a trace with dynamic axes. The exporter mends an assignment's expansion only where it writes to a slice."""
+    for write in facts.nodes_of_kind(graph, "aten::copy_"):
+        expansion = write.inputsAt(1).node()
+        if expansion.kind() != "aten::expand" or _views_before(write, is_traced=True):
+            continue
+        sizes = facts.inputs_of(expansion.inputsAt(1).node())
+        if all(each.node().kind() == "prim::Constant" for each in sizes):
+            write.replaceInput(1, expansion.inputsAt(0))
 
 
 def take_over(graph: torch.Graph, traced: Inputs | None) -> None:

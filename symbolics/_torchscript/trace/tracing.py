@@ -79,7 +79,7 @@ def watched(
         options.export.returns_objects |= not facts.is_traceable(results)
         if options.fallbacks.splits_complex:
             results = real_parts.as_results(results)
-        results = watcher.with_plain_numbers(results)
+        results = watcher.numbers.with_plain_numbers(results)
         watcher.close()
         _trace_stored_results(results, model)
         run.signs.after_forward()
@@ -113,7 +113,7 @@ def watched(
         if watcher.loops.is_possible:
             patches.hook(iterables.ITERATE, watcher.loops.over_a_tensor)
             stack.enter_context(iterables.rolled_by(watcher.loops))
-        round_as_items(watcher, patches)
+        round_as_items(watcher.numbers, patches)
         if options.fallbacks.packs_sizes:
             pack_sizes(patches)
         stack.enter_context(TracedFormulas(watcher, run, options.fallbacks, options.used_formulas).in_force())
@@ -125,7 +125,7 @@ def watched(
         except Exception as error:
             if watcher.is_open and options.fallbacks.learn_from_a_failed_trace(error, watcher.trace.graph):
                 raise NeedsFormulas from None
-            if watcher.has_linked and options.fallbacks.learn_from_a_rejected_number(error):
+            if watcher.numbers.has_linked and options.fallbacks.learn_from_a_rejected_number(error):
                 raise NeedsFormulas from None
             raise
 
@@ -137,8 +137,8 @@ def _hash_as_an_int(watcher: Watcher, original: Callable[[torch.Tensor], int], t
     """
     if watcher.is_tracing and plain_sizes.is_in_a_lookup():
         with aten.without_function_modes(), watcher.unseen():
-            if watcher.is_a_size(tensor) and not watcher.changes(tensor):
-                return hash(watcher.plain_size(tensor, "hash"))
+            if watcher.numbers.is_a_size(tensor) and not watcher.changes(tensor):
+                return hash(watcher.numbers.plain_size(tensor, "hash"))
     return original(tensor)
 
 

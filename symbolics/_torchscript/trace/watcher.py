@@ -31,14 +31,15 @@ from onnxscript_ops._interface import (
 
 from .. import private_torch
 from . import callers, packed, pieces, plain_sizes, ranks, size_conditions
-from .conditions import TracedCondition, has_the_value
-from .fallbacks import Fallbacks, NeedsFormulas, SizesAs
+from .conditions import TracedCondition
+from .fallbacks import Fallbacks
 from .functions import ReplacedFunctions
 from .loops.roller import TracedRoller
 from .losses import Losses
-from .numbers import Number, as_argument, replace_numbers
+from .numbers import as_argument, replace_numbers
 from .open_trace import OpenTrace
-from .traced_sizes import SizedCalls, TorchCall, is_number, is_size, numbers_in, strides_as_products
+from .python_numbers import PythonNumbers
+from .traced_sizes import SizedCalls, TorchCall, is_size, numbers_in
 from .unseen_writes import OPENERS, UnseenWrites
 from .writes import Writes
 
@@ -56,8 +57,6 @@ class Watcher(torch.overrides.TorchFunctionMode):
         settings = export.settings
         self._generators = export.generators
         self._run = run
-        self._fallbacks = fallbacks
-        self.has_linked = False
         self._arguments: list[torch.Tensor] = []  # the model's
         self.widest_float = settings.widest_float
         self.is_open = False  # while the model runs
@@ -71,6 +70,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._squeezes: dict[int, tuple[torch.Tensor, calls.Arguments]] = {}  # by the id of their result, with that
         self.writes = Writes(run, self.changes)
         self.unseen_writes = UnseenWrites(export)
+        self.numbers = PythonNumbers(self, run, fallbacks)
         self.loops = TracedRoller(self, run, fallbacks, export)
 
     def open(self, trace: OpenTrace, arguments: object, has_float64: bool) -> None:
@@ -130,50 +130,6 @@ class Watcher(torch.overrides.TorchFunctionMode):
         with self.unseen():
             return original(cls, *args, **kwargs)
 
-    def as_in_python(self, number: torch.Tensor) -> torch.Tensor:
-        """In float64, if it is arithmetic on sizes and the target has float64."""
-        if not self.is_open or self.widest_float != torch.float64:
-            return number
-        return self.sized_calls.as_in_python(number)
-
-    def with_plain_numbers(self, results: object) -> object:
-        """The tracer takes nothing else for a number that the model returns."""
-        if not self.has_linked:
-            return results
-        return replace_numbers(results, lambda number: number.leave("item"))
-
-    def lose(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
-        """Python takes the plain value of a tensor. Returns the tensor to take it from."""
-        place = callers.place()
-        if not is_the_users(place.file) or not self.changes(tensor):
-            return tensor
-        self._link_the_taker(name.strip("_"))
-        if name != "str" and DATA in self.trace.sources(tensor):
-            self._run.note_unknown_number()
-        with private_torch.tracing_inside_a_constructor():
-            if name in ("__int__", "int") and tensor.is_floating_point():  # many values give this number
-                tensor = tensor.long()
-            traced = tensor.clone()  # whatever is written to it later
-        is_from_data = self._hangs_on_data(tensor)
-        with private_torch.not_tracing():
-            example = tensor.detach().clone()
-            taken, keep = self._run.take_number(example, is_from_data)
-
-        def guard() -> None:
-            keep(TracedCondition(self.trace, has_the_value(traced, example), self.conditions))
-
-        self.losses.converted(tensor, name, place, guard)
-        return tensor if taken is example else taken
-
-    def _link_the_taker(self, conversion: str) -> None:
-        """With a stand-in for the function that has asked for a number, the next run may not lose it."""
-        if conversion in ("float", "array"):
-            self._run.link_builtins("math")
-        if conversion in ("int", "float"):
-            self._run.link_builtins("int", "float")
-        if conversion == "index" and callers.may_be_in("range"):
-            self._run.link_builtins("range")
-
     def __torch_function__(
         self, func: Callable[..., object], types: object, args: tuple = (), kwargs: dict | None = None
     ) -> object:
@@ -190,7 +146,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             for_a_loop = self._for_a_loop(func, args, kwargs)
             if for_a_loop is not None:
                 return for_a_loop
-            if self.has_linked:
+            if self.numbers.has_linked:
                 args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
             try:
                 return self._around_a_call(func, args, kwargs)
@@ -233,10 +189,10 @@ class Watcher(torch.overrides.TorchFunctionMode):
             self.loops.before_a_gradient()
             self._doubt_the_gradient()
         if func in TRUTHS:
-            return TRUTHS[func](self._ask, *args, **kwargs)
+            return TRUTHS[func](self.ask, *args, **kwargs)
         truth_to_number = as_a_number(func, args)
         if truth_to_number is not None:
-            return truth_to_number(self._ask(args[0]))
+            return truth_to_number(self.ask(args[0]))
         is_about_data = getattr(func, "__self__", None) is torch.Tensor.data
         if is_about_data and name == "__get__":
             return self.writes.get_data(args[0])
@@ -247,41 +203,29 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if replaced is not None:
             return replaced
         if name == "__len__" and args[0].dim():
-            return self._length(args[0])
+            return self.numbers.length(args[0])
         if name == "stride" and is_the_users(callers.caller().f_code.co_filename):
-            return self._strides(*args, *kwargs.values())
+            return self.numbers.strides(*args, *kwargs.values())
         if name in _CONVERSIONS:
-            return self._convert(func, self.as_in_python(args[0]), args[1:], kwargs)
+            return self.numbers.convert(func, self.numbers.as_in_python(args[0]), args[1:], kwargs)
         call = TorchCall(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
         if func is torch.Tensor.__setitem__ and isinstance(args[2], torch.Tensor):
-            with self.writes.assigning(self.trace.graph, args[0], args[2]):
+            with self.writes.assigning(self.trace.graph, args[2]):
                 return self._compute(call)
         result = self._compute(call)
         if plain_sizes.reads_sizes(func):
-            return self._given_to_the_model(cast(torch.Size, result))
+            return self.numbers.sizes_for_the_model(cast(torch.Size, result))
         return result
-
-    def _given_to_the_model(self, sizes: torch.Tensor | torch.Size) -> object:
-        fallbacks = self._fallbacks
-        fallbacks.has_given_sizes = True
-        if fallbacks.sizes is SizesAs.NUMBERS:
-            with self.watching_again():
-                return plain_sizes.as_numbers(sizes)
-        is_in_doubt = fallbacks.sizes is SizesAs.TENSORS_IF_RIGHT and not fallbacks.tests_types_at
-        if is_in_doubt and self._run.is_example and plain_sizes.may_test_a_type():
-            fallbacks.tests_types_at = callers.place().where
-            raise NeedsFormulas
-        return sizes
 
     def _in_place_of(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, object]) -> object:
         """The result of a call that the tracer would get wrong, by other calls. None for all the rest."""
         name = getattr(func, "__name__", "")
         arithmetic = plain_sizes.assigned_arithmetic(name)
-        if arithmetic and self.is_a_size(args[0]):
+        if arithmetic and self.numbers.is_a_size(args[0]):
             with self.watching_again():
                 return arithmetic(*args)
-        if name == "__repr__" and self.is_a_size(args[0]):
-            return repr(self.plain_size(args[0], "str"))
+        if name == "__repr__" and self.numbers.is_a_size(args[0]):
+            return repr(self.numbers.plain_size(args[0], "str"))
         out = kwargs.get("out")
         if isinstance(out, torch.Tensor):
             others = {key: each for key, each in kwargs.items() if key != "out"}
@@ -291,19 +235,6 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if name == "__deepcopy__" and self.changes(args[0]):
             return args[0].detach().clone()
         return None
-
-    def _convert(
-        self, func: Callable[..., object], tensor: torch.Tensor, args: Sequence[object], kwargs: Mapping[str, object]
-    ) -> object:
-        """As `int(x)` and `x.item()` do."""
-        name = func.__name__
-        if name == "item":
-            linked = self._linked_item(tensor)
-            if linked is not None:
-                return linked
-        taken = self.lose(tensor, name)
-        with private_torch.not_tracing():
-            return func(taken, *args, **kwargs)
 
     def _compute(self, call: TorchCall) -> object:
         """Make one of the model's calls, and note its writes, and any rank or count of pieces that can vary."""
@@ -343,7 +274,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if is_the_users(callers.caller().f_code.co_filename):
             _, arguments = self._squeezes.pop(id(squeezed))
             for size in filter(self.changes, ranks.squeezed_sizes(arguments)):
-                if not self._hangs_on_data(size):  # that side could not be run
+                if not self.hangs_on_data(size):  # that side could not be run
                     self.loops.answer(TracedCondition(self.trace, size == 1, self.conditions))
 
     def _with_count_watched(self, name: str, cut: pieces.Cut, result: Sequence[torch.Tensor]) -> object:
@@ -351,8 +282,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if not any(map(self.changes, cut.numbers())):
             return result
         count = cut.count()
-        if self._hangs_on_data(count):
-            taken = self.lose(count, name)
+        if self.hangs_on_data(count):
+            taken = self.numbers.lose(count, name)
             with private_torch.not_tracing():
                 other_count = int(taken)
             if taken is count:
@@ -369,7 +300,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._run.assume(assumption)
         return result
 
-    def _ask(self, truth: object) -> bool:
+    def ask(self, truth: object) -> bool:
         """Python wants a truth value, which the run may answer otherwise than the example."""
         if not isinstance(truth, torch.Tensor):
             return bool(truth)
@@ -386,50 +317,6 @@ class Watcher(torch.overrides.TorchFunctionMode):
             self._run.link_builtins("len", "max", "min")
         return self.loops.answer(TracedCondition(self.trace, truth, self.conditions))
 
-    def _linked_item(self, tensor: torch.Tensor) -> object:
-        """None where the plain number will do."""
-        if tensor.dtype == torch.bool:
-            return self._ask(tensor)
-        if not self._run.links_numbers or tensor.is_complex() or not self.changes(tensor):
-            return None
-        self.has_linked = True
-        self._run.note_linked_number()
-        with private_torch.not_tracing():
-            plain = tensor.item()
-        scalar = tensor.reshape(()) if tensor.dim() else tensor
-        return Number(plain, scalar.detach().clone(), self)
-
-    def _length(self, tensor: torch.Tensor) -> object:
-        """`len(tensor)`: linked to the size for the user's code, and otherwise a number that the trace loses."""
-        size = cast(torch.Tensor, tensor.size(0))  # in a trace
-        if is_the_users(callers.caller().f_code.co_filename):
-            linked = self._linked_item(size)
-            if linked is not None:
-                self._run.link_builtins("len", "max", "min")
-                return linked
-        return self.plain_size(size, "len")
-
-    def is_a_size(self, given: object) -> bool:
-        """Whether it is made of sizes, and not of constants alone, as a model's own counter may be."""
-        if not is_number(given) or given.dtype != torch.int64 or not is_size(given):
-            return False
-        return bool(self.trace.sources(given))
-
-    def plain_size(self, size: torch.Tensor, taker: str) -> int:
-        taken = self.lose(size, taker)
-        with private_torch.not_tracing():
-            return int(taken)
-
-    def _strides(self, tensor: torch.Tensor, dim: int | None = None) -> object:
-        """The tracer takes them for constants. Each that is a product of dynamic sizes is linked to those."""
-        strides: list[object] = list(tensor.stride())
-        for axis, product in strides_as_products(tensor).items():
-            if dim is None or dim % tensor.dim() == axis:
-                strides[axis] = self._convert(torch.Tensor.item, product, (), {})
-        if dim is None:
-            return tuple(strides)
-        return strides[dim]
-
     def changes(self, tensor: torch.Tensor) -> bool:
         """Whether its value may be another for another input."""
         raw = private_torch.traced_value(tensor)
@@ -439,7 +326,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             sources = self.trace.lineage.sources(raw)
             return DATA in sources or not all(size_conditions.is_static(self.trace, size) for size in sources)
 
-    def _hangs_on_data(self, tensor: torch.Tensor) -> bool:
+    def hangs_on_data(self, tensor: torch.Tensor) -> bool:
         """Also through a count, such as that of the elements under a mask."""
         sources = self.trace.sources(tensor)
         probe = self.trace.probe

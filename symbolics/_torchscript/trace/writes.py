@@ -28,18 +28,13 @@ class Writes:
             self._run.before_write(tensor)
 
     @contextlib.contextmanager
-    def assigning(self, graph: torch.Graph, target: torch.Tensor, values: torch.Tensor) -> Iterator[None]:
-        """Around `target[index] = values`."""
+    def assigning(self, graph: torch.Graph, values: torch.Tensor) -> Iterator[None]:
+        """Around `x[index] = values`."""
         earlier_views = _views_of(values)
         yield
         for view in _views_of(values) - earlier_views:
-            if self._has_dynamic_sizes(values):
+            if any(map(self._changes, cast(Sequence[torch.Tensor], values.shape))):
                 indexed_writes.bypass_the_view(graph, view)
-            elif self._has_dynamic_sizes(target):
-                indexed_writes.bypass_the_expansion(view)
-
-    def _has_dynamic_sizes(self, tensor: torch.Tensor) -> bool:
-        return any(map(self._changes, cast(Sequence[torch.Tensor], tensor.shape)))
 
     def get_data(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tracer would take it for a constant, whatever is written to it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Protocol
 
@@ -32,8 +33,13 @@ from .lessons import Lessons
 from .pieces import TracedPieces
 
 
-class Watched(Tracer, Protocol):
+class Watched(Protocol):
     trace: OpenTrace
+
+    @property
+    def numbers(self) -> Tracer: ...
+
+    def unwatched(self) -> AbstractContextManager[object]: ...
 
     @property
     def is_tracing(self) -> bool: ...
@@ -95,7 +101,7 @@ class Loop:
             with private_torch.not_tracing():
                 tensor = torch.tensor(place, device="cpu")
             loop_markers.trace_as(self._trace.graph, Marker(Label(role, self.number), self._count_value), tensor)
-        return Number(place, tensor, self._watched)
+        return Number(place, tensor, self._watched.numbers)
 
     def joined(self, join: Callable[[Place, int, int], torch.Tensor], place: Place, dim: int) -> torch.Tensor:
         self._slots += 1

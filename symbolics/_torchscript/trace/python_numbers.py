@@ -1,0 +1,170 @@
+"""Giving Python the numbers that it takes out of traced tensors: linked if that can be, or noted as lost."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol, cast
+
+import torch
+
+from onnxscript_ops._interface import DATA, Run, is_the_users
+
+from .. import private_torch
+from . import callers, plain_sizes
+from .conditions import TracedCondition, has_the_value
+from .fallbacks import Fallbacks, NeedsFormulas, SizesAs
+from .losses import Losses
+from .numbers import Number, replace_numbers
+from .open_trace import OpenTrace
+from .traced_sizes import SizedCalls, is_number, is_size, strides_as_products
+
+
+class Watched(Protocol):
+    is_open: bool
+    widest_float: torch.dtype
+    trace: OpenTrace
+    losses: Losses
+    sized_calls: SizedCalls
+    conditions: dict[int, torch.Value]
+
+    def unwatched(self) -> AbstractContextManager[object]: ...
+
+    def watching_again(self) -> AbstractContextManager[object]: ...
+
+    def ask(self, truth: object) -> bool: ...
+
+    def changes(self, tensor: torch.Tensor) -> bool: ...
+
+    def hangs_on_data(self, tensor: torch.Tensor) -> bool: ...
+
+
+class PythonNumbers:
+    """It is the tracer of each `Number` that it makes."""
+
+    def __init__(self, watched: Watched, run: Run, fallbacks: Fallbacks) -> None:
+        self._watched = watched
+        self._run = run
+        self._fallbacks = fallbacks
+        self.widest_float = watched.widest_float
+        self.has_linked = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._watched.is_open
+
+    def unwatched(self) -> AbstractContextManager[object]:
+        return self._watched.unwatched()
+
+    def as_in_python(self, number: torch.Tensor) -> torch.Tensor:
+        """In float64, if it is arithmetic on sizes and the target has float64."""
+        if not self.is_open or self.widest_float != torch.float64:
+            return number
+        return self._watched.sized_calls.as_in_python(number)
+
+    def with_plain_numbers(self, results: object) -> object:
+        """The tracer takes nothing else for a number that the model returns."""
+        if not self.has_linked:
+            return results
+        return replace_numbers(results, lambda number: number.leave("item"))
+
+    def lose(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
+        """Python takes the plain value of a tensor. Returns the tensor to take it from."""
+        place = callers.place()
+        if not is_the_users(place.file) or not self._watched.changes(tensor):
+            return tensor
+        self._link_the_taker(name.strip("_"))
+        if name != "str" and DATA in self._watched.trace.sources(tensor):
+            self._run.note_unknown_number()
+        with private_torch.tracing_inside_a_constructor():
+            if name in ("__int__", "int") and tensor.is_floating_point():  # many values give this number
+                tensor = tensor.long()
+            traced = tensor.clone()  # whatever is written to it later
+        is_from_data = self._watched.hangs_on_data(tensor)
+        with private_torch.not_tracing():
+            example = tensor.detach().clone()
+            taken, keep = self._run.take_number(example, is_from_data)
+
+        def guard() -> None:
+            keep(TracedCondition(self._watched.trace, has_the_value(traced, example), self._watched.conditions))
+
+        self._watched.losses.converted(tensor, name, place, guard)
+        return tensor if taken is example else taken
+
+    def _link_the_taker(self, conversion: str) -> None:
+        """With a stand-in for the function that has asked for a number, the next run may not lose it."""
+        if conversion in ("float", "array"):
+            self._run.link_builtins("math")
+        if conversion in ("int", "float"):
+            self._run.link_builtins("int", "float")
+        if conversion == "index" and callers.may_be_in("range"):
+            self._run.link_builtins("range")
+
+    def sizes_for_the_model(self, sizes: torch.Tensor | torch.Size) -> object:
+        fallbacks = self._fallbacks
+        fallbacks.has_given_sizes = True
+        if fallbacks.sizes is SizesAs.NUMBERS:
+            with self._watched.watching_again():
+                return plain_sizes.as_numbers(sizes)
+        is_in_doubt = fallbacks.sizes is SizesAs.TENSORS_IF_RIGHT and not fallbacks.tests_types_at
+        if is_in_doubt and self._run.is_example and plain_sizes.may_test_a_type():
+            fallbacks.tests_types_at = callers.place().where
+            raise NeedsFormulas
+        return sizes
+
+    def convert(
+        self, func: Callable[..., object], tensor: torch.Tensor, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> object:
+        """As `int(x)` and `x.item()` do."""
+        name = func.__name__
+        if name == "item":
+            linked = self._linked_item(tensor)
+            if linked is not None:
+                return linked
+        taken = self.lose(tensor, name)
+        with private_torch.not_tracing():
+            return func(taken, *args, **kwargs)
+
+    def _linked_item(self, tensor: torch.Tensor) -> object:
+        """None where the plain number will do."""
+        if tensor.dtype == torch.bool:
+            return self._watched.ask(tensor)
+        if not self._run.links_numbers or tensor.is_complex() or not self._watched.changes(tensor):
+            return None
+        self.has_linked = True
+        self._run.note_linked_number()
+        with private_torch.not_tracing():
+            plain = tensor.item()
+        scalar = tensor.reshape(()) if tensor.dim() else tensor
+        return Number(plain, scalar.detach().clone(), self)
+
+    def length(self, tensor: torch.Tensor) -> object:
+        """`len(tensor)`: linked to the size for the user's code, and otherwise a number that the trace loses."""
+        size = cast(torch.Tensor, tensor.size(0))  # in a trace
+        if is_the_users(callers.caller().f_code.co_filename):
+            linked = self._linked_item(size)
+            if linked is not None:
+                self._run.link_builtins("len", "max", "min")
+                return linked
+        return self.plain_size(size, "len")
+
+    def is_a_size(self, given: object) -> bool:
+        """Whether it is made of sizes, and not of constants alone, as a model's own counter may be."""
+        if not is_number(given) or given.dtype != torch.int64 or not is_size(given):
+            return False
+        return bool(self._watched.trace.sources(given))
+
+    def plain_size(self, size: torch.Tensor, taker: str) -> int:
+        taken = self.lose(size, taker)
+        with private_torch.not_tracing():
+            return int(taken)
+
+    def strides(self, tensor: torch.Tensor, dim: int | None = None) -> object:
+        """The tracer takes them for constants. Each that is a product of dynamic sizes is linked to those."""
+        strides: list[object] = list(tensor.stride())
+        for axis, product in strides_as_products(tensor).items():
+            if dim is None or dim % tensor.dim() == axis:
+                strides[axis] = self.convert(torch.Tensor.item, product, (), {})
+        if dim is None:
+            return tuple(strides)
+        return strides[dim]
