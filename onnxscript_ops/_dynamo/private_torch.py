@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._core import aten
 from .._core.aten import eager_mode, schema_of, schemas, without_function_modes
 from .._core.locations import is_ours
 from .._core.patching import Hook, Patches
