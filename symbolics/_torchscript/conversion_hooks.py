@@ -117,8 +117,6 @@ class ConversionHooks:
             conversion.record(write, "stock loses a write through a view")
         if private_torch.opset() >= LOWEST_OPSET:
             indexed_writes.take_over(graph, conversion.inputs)
-        if conversion.inputs and any(conversion.inputs.fed.values()):
-            indexed_writes.bypass_expansions(graph)
         with draw_order.kept(graph, conversion.export) as conversion.sites:
             original(graph, *args)
         if conversion.inputs:

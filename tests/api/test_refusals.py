@@ -51,9 +51,7 @@ ROWS = {
             {"source": "x + sum(x * each for each in (-1, 1) if (x.sign() == each).any())"},
         ],
     ),
-    "pieces": warned(
-        "torch.cat([each * 2 for each in x.split(3)])", BOTH, "whole tensor.*static", {}, [{"source": "x * 2"}, STATIC]
-    ),
+    "pieces": warned("torch.cat(x.split(3)) * 2", BOTH, "whole tensor.*static", {}, [{"source": "x * 2"}, STATIC]),
     "diagonal": warned("x.diag_embed(x.size(0) // 2)", ("dynamo",), "static", {}, [STATIC]),
     "constructor": warned(
         "torch.FloatTensor(x.size(0), 8).fill_(1.0)",

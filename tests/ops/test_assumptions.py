@@ -29,7 +29,7 @@ needs_size_one = pytest.mark.skipif(TORCH < (2, 9), reason="this exporter cannot
 # With a batch at which the file is right, beside the example's 8, and one at which it stops.
 GUARDED = {
     "last_piece": ("x = x.split(4)[-1]", 7, 16),
-    "fewer_pieces": ("x = torch.cat([each.softmax(0) for each in torch.split(x, split_size_or_sections=4)])", 5, 4),
+    "fewer_pieces": ("x = torch.cat(torch.split(x, split_size_or_sections=4)[::-1])", 5, 4),
     "chunks": ("x = torch.cat([each * at for at, each in enumerate(x.chunk(3))])", 16, 4),
     "sections": ("x = torch.cat(x.tensor_split(x.size(0) // 4)[::-1])", 8, 12),
     "rounded": ("x = x * sum(range(math.ceil(x.size(0) / 4)))", 5, 9),
@@ -64,7 +64,7 @@ def test_a_file_runs_as_far_as_it_is_right(name, exporter_route):
 @pytest.mark.parametrize(
     "source",
     [
-        "x = torch.stack([self.a(row) for row in x])",
+        "x = torch.stack(list(map(self.a, x)))",
         "x = F.layer_norm(x, [4], eps=x.size(0) / 4)",
         "x = torch.FloatTensor(x.size(0), 8).fill_(1.0)",
         "x = x * math.atan(x.size(0))",

@@ -52,6 +52,7 @@ def test_a_write_under_a_mask_beside_other_indices(statement, exporter_route):
     [
         "y[rows] = x[0]",
         "y[1:] = x.sum(0)",
+        "y[:, 1] = x[0, 0, 0]",
         "y[...] = x[0, 0, 0]",
         "y.transpose(0, 1)[0] = x[0, 0, 0]",
         "y[None, rows] = 7.0",
@@ -110,12 +111,13 @@ def test_a_write_through_one_index_after_another(statement, torchscript_route):
         "y[rows, rows] = 7.0\nreturn y",
         "y[:, rows] = x[:, :2]\nreturn y",
         "y[0][1] = x[1, 0]\nreturn y",
-        "y[:, 1] = x[0, 0, 0]\nreturn y",
+        "y[0, :, 0] = x[0, 0, 0]\nreturn y",
+        "y[:, 1] = self.row\nreturn y",
         "y[x > 1] = x[x > 1] * 2\nreturn y",
     ],
 )
 def test_what_pytorch_gets_right_keeps_its_graph(source):
-    model, inputs = model_of(BEFORE + source), tensors(*SHAPES)
+    model, inputs = model_of(BEFORE + source, row=torch.rand(6)), tensors(*SHAPES)
     assert op_counts(check(model, inputs, "trace")) == op_counts(export_as_is(model, inputs, "trace"))
 
 

@@ -11,7 +11,7 @@ from onnxscript_ops._interface import Facts
 
 from . import facts
 from .families import writes
-from .probe import Inputs
+from .probe import Inputs, Probe
 from .snippets import insert
 from .views import is_followed
 
@@ -36,13 +36,16 @@ graph(%x : Tensor):
 """
 
 
-def bypass_the_view(graph: torch.Graph, view: torch.Node) -> None:
+def unfreeze(graph: torch.Graph, view: torch.Node, probe: Probe) -> None:
     """An assignment takes a view of its values and expands that, both with the example's sizes as constants."""
-    values = view.inputsAt(0)
     (use,) = view.output().uses()
-    if use.user.kind() == "aten::expand":
+    is_expanded = use.user.kind() == "aten::expand"
+    if is_expanded:
         (use,) = use.user.output().uses()
+    values = view.inputsAt(0)
     write = use.user
+    if _is_static(values, probe) and (not is_expanded or _is_static(write.inputsAt(0), probe)):
+        return
     if write.kind() == "aten::copy_":
         dtype, shape = facts.read(values)
         for dropped in range(1, len(_sizes_of(values)) - len(_sizes_of(write.inputsAt(0))) + 1):
@@ -51,15 +54,8 @@ def bypass_the_view(graph: torch.Graph, view: torch.Node) -> None:
     write.replaceInput(use.offset, values)
 
 
-def bypass_expansions(graph: torch.Graph) -> None:
-    """In a trace with dynamic axes. The exporter mends an assignment's expansion only where it writes to a slice."""
-    for write in facts.nodes_of_kind(graph, "aten::copy_"):
-        expansion = write.inputsAt(1).node()
-        if expansion.kind() != "aten::expand" or _views_before(write, is_traced=True):
-            continue
-        sizes = facts.inputs_of(expansion.inputsAt(1).node())
-        if all(each.node().kind() == "prim::Constant" for each in sizes):
-            write.replaceInput(1, expansion.inputsAt(0))
+def _is_static(value: torch.Value, probe: Probe) -> bool:
+    return None not in probe.static_sizes(value, facts.shape_of(value) or ())
 
 
 def take_over(graph: torch.Graph, traced: Inputs | None) -> None:

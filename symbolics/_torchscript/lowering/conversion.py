@@ -15,6 +15,8 @@ from ..graph.probe import Inputs
 from ..recovery.example_sizes import ExampleSizes
 from ..recovery.knowledge import Knowledge
 
+_USERS_NAMES = {"aten::_index_put_impl": "aten::index_put"}  # of the nodes that we put in the place of theirs
+
 
 @dataclass
 class Conversion:
@@ -51,7 +53,7 @@ class Conversion:
 
     def record(self, node: torch.Node, reason: str) -> None:
         """Note a fix for the report."""
-        self.fixes.append((node.kind(), reason, locations.of_node(node)))
+        self.fixes.append((_USERS_NAMES.get(node.kind(), node.kind()), reason, locations.of_node(node)))
 
     def record_once(self, node: torch.Node, reason: str) -> None:
         if self.export.claim((node, reason)):

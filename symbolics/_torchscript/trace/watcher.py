@@ -210,7 +210,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return self.numbers.convert(func, self.numbers.as_in_python(args[0]), args[1:], kwargs)
         call = TorchCall(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
         if func is torch.Tensor.__setitem__ and isinstance(args[2], torch.Tensor):
-            with self.writes.assigning(self.trace.graph, args[2]):
+            with self.writes.assigning(self.trace, args[2]):
                 return self._compute(call)
         result = self._compute(call)
         if plain_sizes.reads_sizes(func):

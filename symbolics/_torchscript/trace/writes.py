@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import cast
+from collections.abc import Callable, Iterator
 
 import torch
 
@@ -12,6 +11,7 @@ from onnxscript_ops._interface import Run
 
 from .. import private_torch
 from ..graph import facts, indexed_writes
+from .open_trace import OpenTrace
 
 
 class Writes:
@@ -28,13 +28,13 @@ class Writes:
             self._run.before_write(tensor)
 
     @contextlib.contextmanager
-    def assigning(self, graph: torch.Graph, values: torch.Tensor) -> Iterator[None]:
+    def assigning(self, trace: OpenTrace, values: torch.Tensor) -> Iterator[None]:
         """Around `x[index] = values`."""
         earlier_views = _views_of(values)
         yield
         for view in _views_of(values) - earlier_views:
-            if any(map(self._changes, cast(Sequence[torch.Tensor], values.shape))):
-                indexed_writes.bypass_the_view(graph, view)
+            with private_torch.not_tracing():
+                indexed_writes.unfreeze(trace.graph, view, trace.probe)
 
     def get_data(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tracer would take it for a constant, whatever is written to it."""
