@@ -2,13 +2,15 @@
 
 import pytest
 import torch
-from harness import check, export_as_is, fixed_operators, model_of, needs_a_recent_torch, op_counts, tensors
+from harness import TORCH, check, export_as_is, fixed_operators, model_of, needs_a_recent_torch, op_counts, tensors
 
 SHAPES = (3, 4, 5, 6), (5, 4, 3, 6), (2, 4, 7, 6)
 BEFORE = """
 y, rows, column = x * 1, torch.tensor([0, -1]), torch.tensor([[0], [1]])
 last, mask, wide, nothing = torch.tensor([-1]), x[0, :, 0, 0] > 1, x[0, :, :, 0] > 1, x[0, :, 0, 0] > 99
 """
+
+sees_assignments = pytest.mark.skipif(TORCH < (2, 0), reason="torch 1.13 shows a mode no assignment")
 
 
 def reading(index):
@@ -67,6 +69,7 @@ def test_a_write_under_a_mask_beside_other_indices(statement, exporter_route):
     ],
 )
 @pytest.mark.parametrize("opset", [11, 17])
+@sees_assignments
 def test_a_traced_write_broadcasts_and_has_its_indices_anywhere(statement, opset):
     check(writing(statement), tensors(*SHAPES), "trace", opset=opset)
 
@@ -82,6 +85,7 @@ def test_a_traced_write_broadcasts_and_has_its_indices_anywhere(statement, opset
         "y[x[:, 0, 0, 0] > -99] = x * 2",
     ],
 )
+@sees_assignments
 def test_a_traced_write_with_a_batch_of_one_serves_other_batches(statement):
     check(writing(statement), tensors((1, 4, 5, 6), *SHAPES), "trace")
 
@@ -99,6 +103,7 @@ def test_a_traced_write_with_a_batch_of_one_serves_other_batches(statement):
         "y[:, 1:][:, rows] = x[:, :2]",
     ],
 )
+@sees_assignments
 def test_a_write_through_one_index_after_another(statement, torchscript_route):
     check(writing(statement), tensors(*SHAPES), torchscript_route)
 

@@ -156,7 +156,7 @@ def rows(*counts):
 
 
 @pytest.mark.parametrize("name", ROLLED)
-@pytest.mark.slow_with(name={"comprehension", "state_in_a_list", "no_grad"})
+@pytest.mark.slow_with(name={"comprehension", "state_in_a_list", "no_grad", "nested_writes", "new_data"})
 @on_both_exporters
 def test_a_loop_serves_every_count(name, route):
     proto = check(model_with(textwrap.dedent(ROLLED[name])), rows(5, 1, 2, 3, 12), route)
