@@ -74,11 +74,14 @@ def _gap_for(lost: LostNumber) -> Gap:
 
 def _matter(path: Path, stacks: Collection[Stack], runner: Runner) -> bool:
     """They do, unless some other numbers give the same graph and none give another."""
-    effects = set()
+    effects = []
     for change in _changes(stacks):
-        effects.add(_effect(path, stacks, change, runner))
+        effects.append(_effect(path, stacks, change, runner))
         if _Effect.ANOTHER_GRAPH in effects:
             return True
+    # The bounds of nested loops may cancel out when all are set to one number, so only the neighbours count.
+    if any(stack.is_before_a_for for stack in stacks):
+        return _Effect.NONE not in effects[: len(_NEIGHBOURS)]
     return _Effect.NONE not in effects
 
 

@@ -313,3 +313,17 @@ def test_a_recurrent_layer_that_is_stepped_keeps_its_weights_once_and_the_axis_n
     for shape in ((3, 9, 4), (1, 1, 4)):
         x = torch.randn(shape)
         assert_close(runner(proto)(x), eager(model, (x,)))
+
+
+def test_nested_loops_over_the_pairs_of_two_rows_get_a_guard():
+    source = """
+    pairs = []
+    for i in range(len(x) - 1):
+        for j in range(i + 1, len(x)):
+            pairs.append((i, j))
+    return torch.cat([x[i] * x[j] * 2 for i, j in pairs])
+    """
+    model, inputs = model_of(source), rows(2, 3)
+    proto, _ = guarded(model, inputs, "trace")
+    with pytest.raises(Exception, match="symbolics guard"):
+        runner(proto)(*inputs[1])
