@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._core import aten
 from .._core.aten import eager_mode, schema_of, schemas, without_function_modes
 from .._core.locations import is_ours
 from .._core.patching import Hook, Patches
@@ -525,7 +524,7 @@ def _remembering_evaluator(expression: Expression, symbols: tuple[Expression, ..
     def value_at(*numbers: int) -> Any:
         values = dict(zip(symbols, numbers))
         try:
-            with aten.without_function_modes():  # which would see each `sym_max`, while a model is captured
+            with without_function_modes():  # which would see each `sym_max`, while a model is captured
                 return interpret(analysis, values, expression)
         except (AssertionError, AttributeError, NotImplementedError):  # the interpreter lacks one of torch's functions
             return expression.subs(values)

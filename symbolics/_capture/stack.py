@@ -41,7 +41,7 @@ class Stack:
 
     @property
     def is_before_a_for(self) -> bool:
-        """As in the `range` of `for step in range(n)`. This only picks a message, and spares a huge trial."""
+        """As in the `range` of `for step in range(n)`. This picks a message, and the trials that count."""
         code, _ = self.line
         later = (each for each in dis.get_instructions(code) if each.offset >= self.instruction)
         following = next((each for each in later if "CALL" not in each.opname), None)

@@ -384,10 +384,6 @@ def traced_value(x: torch.Tensor) -> torch.Value | None:
         return None
 
 
-def shares_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return bool(module("_C")._is_alias_of(first, second))
-
-
 def was_written_to(x: torch.Tensor) -> bool:
     return not x.is_inference() and x._version > 0
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from onnxscript_ops._interface import Export, aten, describe_tensor
+from onnxscript_ops._interface import Export, aten, describe_tensor, shares_memory
 
 from .. import private_torch
 
@@ -51,7 +51,7 @@ class UnseenWrites:
         if not self._opened:
             return []
         tensors = [each for given in arguments for each in aten.as_list(given) if isinstance(each, torch.Tensor)]
-        sharing = (any(private_torch.shares_memory(opened.tensor, each) for each in tensors) for opened in self._opened)
+        sharing = (any(shares_memory(opened.tensor, each) for each in tensors) for opened in self._opened)
         return [place for place, does in enumerate(sharing) if does]
 
 
