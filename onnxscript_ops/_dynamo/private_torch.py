@@ -137,6 +137,12 @@ REWRITE = Hook(
     "self model graph_or_function node",
     "onnxscript's optimizer gives two of its constants one name",
 )
+DESCRIBE_TENSOR = Hook(
+    _in("torch.fx.experimental.proxy_tensor"),
+    "_extract_tensor_metadata",
+    "result",
+    "a capture of another path spends time on memory formats that nothing reads",
+)
 RECURRENT_LAYERS = [
     Hook(_in("torch.nn", name), "forward", "self input", "packed sequences on dynamo")
     for name in ("LSTM", "GRU", "RNN")
@@ -227,6 +233,16 @@ def _frames_in(module: str) -> Iterator[Any]:
 def capturing_calls_again() -> AbstractContextManager[object]:
     """torch.export's function mode is off while it deals with a call."""
     return CAPTURED_CALL.owner()()
+
+
+def shape_cache_balance() -> int:
+    """Its hits so far, less its misses."""
+    counts = torch._subclasses.FakeTensorMode.cache_info()
+    return counts.hits - counts.misses
+
+
+def without_the_shape_cache() -> AbstractContextManager[object]:
+    return importlib.import_module("torch._dynamo.config").patch(fake_tensor_cache_enabled=False)
 
 
 def stack_of_the_node_being_decomposed() -> str:

@@ -26,7 +26,7 @@ def guard_assumptions(paths: Sequence[Path], runner: Runner) -> None:
                 about = assumed.assumption
                 is_quiet = assumed.is_on_sizes and all(0 in sizes.values() for sizes in assumed.other_sizes)
                 gap = Gap(about.cause, about.way_out, is_quiet, is_about_a_number=True)
-                path.guards.append(Guard(key, about.where, True, gap))
+                path.guards.append(Guard(key, about.where, True, gap, assumed.test))
 
 
 class _Trials:

@@ -61,7 +61,7 @@ class Paths(Generic[Captured]):
         self._example = example
         self._export = export
         self._host = host
-        self._kept = pruned(tree, example, {})
+        self._kept = pruned(tree, {})
         self.example = example.capture
         self.has_only_checks = not self._kept.guards and not isinstance(self._kept.end, Branch)
         has_guards = bool(self._kept.guards) and export.settings.strict
@@ -95,7 +95,7 @@ class Paths(Generic[Captured]):
             gap = self._add_side(join, path, convert)
             if gap:
                 lost[path] = gap
-                self._kept = pruned(self._tree, self._example, lost)
+                self._kept = pruned(self._tree, lost)
         self._announce()
         return join.model(self._kept)
 

@@ -35,6 +35,7 @@ class Question:
     is_on_data: bool = False
     on_sizes: OnSizes | None = None
     other_sizes: Sequence[Sizes] = ()  # that do
+    test: Hashable = field(default_factory=object)  # equal in two runs that ask the same of the same inputs
 
     @property
     def is_on_sizes(self) -> bool:
@@ -69,6 +70,7 @@ class LostNumber:
 class Assumed:
     assumption: Assumption
     is_on_sizes: bool
+    test: Hashable
     other_sizes: Sequence[Sizes] = ()  # at which it is false
 
 
@@ -201,7 +203,7 @@ class Run:
         if kind is None or kind.identity in self._assumed:
             return
         self._assumed.add(kind.identity)
-        assumed = Assumed(assumption, is_on_sizes=False)
+        assumed = Assumed(assumption, is_on_sizes=False, test=_test_of(kind))
         if isinstance(kind, OnSizes):
             if assumption.keeps_a_one:  # `forward` has returned, and this path may be the one for that size
                 self._skip_unasked()
@@ -209,7 +211,7 @@ class Run:
             other = self._axes.find_on_both_sides(Answer(kind, False), self._size_answers, self.plan.sizes)
             if not other.is_reachable:
                 return
-            assumed = Assumed(assumption, True, other.examples)
+            assumed = dataclasses.replace(assumed, is_on_sizes=True, other_sizes=other.examples)
         key = self._new_key()
         self.assumptions[key] = assumed
         assumption.condition.keep(key)
@@ -295,6 +297,7 @@ class Run:
             question = dataclasses.replace(question, answer=next(self._later_answers.get(stack, iter(())), answer))
         if kind is not None:
             self._answers[kind.identity] = question.answer
+            question = dataclasses.replace(question, test=_test_of(kind))
         return question
 
     def _on_sizes(self, stack: Stack, answer: Answer) -> Question:
@@ -311,6 +314,13 @@ class Run:
         if last:
             return last.answer
         return self._guesses[stack] % _MOST_GUESSED_ROUNDS == 0
+
+
+def _test_of(kind: OnData | OnSizes) -> Hashable:
+    """An exporter may name the axes otherwise in another run."""
+    if isinstance(kind, OnSizes):
+        return kind.identity, frozenset(kind.axes)
+    return kind.identity
 
 
 def _stack() -> Stack:

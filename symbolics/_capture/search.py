@@ -78,7 +78,8 @@ class Search(Generic[Captured]):
         for number in reversed(range(len(run.plan.questions), len(run.questions))):
             question = run.questions[number]
             if question.is_open and question.stack not in self._idle:
-                side = Fork(number, question.stack, {question.answer: side, not question.answer: _TOO_MANY})
+                sides = {question.answer: side, not question.answer: _TOO_MANY}
+                side = Fork(number, question.stack, question.test, sides)
                 added.append(_Pending(side, run, end))
         self._pending += reversed(added)
         return side

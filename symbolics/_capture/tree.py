@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, Union
 
@@ -42,7 +42,8 @@ class Gap:
 class Fork:
     number: int  # of its question in the runs that pass it
     stack: Stack
-    sides: dict[bool, Side]
+    test: Hashable  # as `Question.test`
+    sides: dict[bool, Side]  # the one that was found first comes first
 
 
 Side = Union[Path, Check, Gap, Fork]
@@ -56,12 +57,14 @@ class Guard:
     where: str
     answer: bool
     gap: Gap
+    test: Hashable = field(default_factory=object)  # like no other, unless it is known
 
 
 @dataclass(eq=False)
 class Branch:
     number: int
     stack: Stack
+    test: Hashable
     if_true: Stretch
     if_false: Stretch
 
@@ -92,7 +95,7 @@ def forks_in(root: Side) -> list[Fork]:
     return forks
 
 
-def pruned(root: Side, example: Path, lost: dict[Path, Gap]) -> Stretch:
+def pruned(root: Side, lost: dict[Path, Gap]) -> Stretch:
     """Only the forks with a path on each side stay branches. `lost` are the paths that have no ONNX graph."""
     results: dict[Fork, Stretch | Check | Gap] = {}
 
@@ -104,21 +107,19 @@ def pruned(root: Side, example: Path, lost: dict[Path, Gap]) -> Stretch:
         return results[side]
 
     for fork in reversed(forks_in(root)):
-        results[fork] = _pruned_fork(fork, result(fork.sides[True]), result(fork.sides[False]), example)
+        results[fork] = _pruned_fork(fork, result(fork.sides[True]), result(fork.sides[False]))
     whole = result(root)
     assert isinstance(whole, Stretch)  # the example's path is in it
     return whole
 
 
-def _pruned_fork(
-    fork: Fork, if_true: Stretch | Check | Gap, if_false: Stretch | Check | Gap, example: Path
-) -> Stretch | Check | Gap:
+def _pruned_fork(fork: Fork, if_true: Stretch | Check | Gap, if_false: Stretch | Check | Gap) -> Stretch | Check | Gap:
     """A fork is a branch if both sides are paths and differ. One path alone gets a guard for a gap."""
     if isinstance(if_true, Stretch) and isinstance(if_false, Stretch):
         if _are_alike(if_true, if_false):
-            end = if_true.end if if_true.end is example else if_false.end
-            return Stretch([], list(dict.fromkeys([*if_true.checks, *if_false.checks])), end)
-        return Stretch([], [], Branch(fork.number, fork.stack, if_true, if_false))
+            first = if_true if next(iter(fork.sides)) else if_false  # which holds the example, if either does
+            return Stretch(first.guards, list(dict.fromkeys([*if_true.checks, *if_false.checks])), first.end)
+        return Stretch([], [], Branch(fork.number, fork.stack, fork.test, if_true, if_false))
 
     answer = isinstance(if_true, Stretch)
     if answer:
@@ -131,14 +132,23 @@ def _pruned_fork(
         gaps = [side for side in (kept, other) if isinstance(side, Gap)]
         return min(gaps, key=lambda gap: gap.is_quiet, default=Check())
     if isinstance(other, Gap):
-        kept.guards.insert(0, Guard(fork.number, fork.stack.where, answer, other))
+        kept.guards.insert(0, Guard(fork.number, fork.stack.where, answer, other, fork.test))
     else:
         kept.checks.insert(0, fork.stack.where)
     return kept
 
 
 def _are_alike(first: Stretch, second: Stretch) -> bool:
-    """As where a branch only logs."""
-    if first.guards or second.guards or not isinstance(first.end, Path) or not isinstance(second.end, Path):
+    """Whether they make the same tests, and compute the same after each answer. So it is where a branch only logs."""
+    if list(map(_effect, first.guards)) != list(map(_effect, second.guards)):
         return False
-    return bool(first.end.capture.identity == second.end.capture.identity)
+    one, other = first.end, second.end
+    if isinstance(one, Path) and isinstance(other, Path):
+        return bool(one.capture.identity == other.capture.identity)
+    if isinstance(one, Path) or isinstance(other, Path) or one.test != other.test:
+        return False
+    return _are_alike(one.if_true, other.if_true) and _are_alike(one.if_false, other.if_false)
+
+
+def _effect(guard: Guard) -> Hashable:
+    return guard.test, guard.answer, guard.gap

@@ -191,6 +191,15 @@ def inside_ifs(proto):
     return op_counts(proto) - op_counts(onnx.ModelProto(graph=onnx.GraphProto(node=outer)))
 
 
+@pytest.mark.parametrize(
+    ("later_test", "ifs"), [("x.size(1) > 4", 1), ("x.size(1) > (4 if is_large else 6)", 2)], ids=["same", "another"]
+)
+def test_an_idle_branch_before_another_has_no_if_unless_it_changes_that_ones_test(later_test, ifs, exporter_route):
+    model = model_with(f"is_large = bool(x.size(0) > 3)\nx = x.sin() if {later_test} else x.cos()")
+    inputs = [(torch.randn(batch, length),) for batch in (2, 5) for length in (3, 5, 7)]
+    assert op_counts(check(model, inputs, exporter_route))["If"] == ifs
+
+
 @pytest.mark.smoke
 @pytest.mark.skipif(RUNTIME < (1, 23), reason="its optimizer aborts on a Conv in an If")
 def test_work_before_and_after_a_branch_is_outside_it_and_each_side_inside(exporter_route):

@@ -18,8 +18,9 @@ _LAYERS = tuple(os.path.join(os.path.dirname(torch.__file__), each, "") for each
 
 def asking_place() -> Place:
     """Of the code which compares symbolic numbers, or wants the truth of one."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    frame = next(frame for frame in frames if not private_torch.passes_on_a_truth(frame))
+    frame = sys._getframe(1)
+    while frame.f_back and private_torch.passes_on_a_truth(frame):  # `walk_stack` is too slow for every comparison
+        frame = frame.f_back
     return frame.f_code, frame.f_lasti
 
 

@@ -20,6 +20,7 @@ from . import conditions
 from .axes import DynamicAxes
 from .gradients import Differentiates
 from .habits import Habits
+from .speed import Shortcuts
 from .squeezes import RankIsUsed
 from .watcher import PinsAnAxis, Watcher
 
@@ -49,12 +50,13 @@ def find_paths(
 ) -> Paths[Program]:
     """`capture` takes the last four arguments, and is torch's own."""
     dynamic = DynamicAxes(model, args, kwargs, dynamic_shapes)
+    shortcuts = Shortcuts()
 
     def capture_with(run: Run, pinned: Collection[str]) -> Program:
         own_args, own_kwargs = structure.map_tensors(run.input_for, (args, kwargs))
         watcher = Watcher(model, private_torch.flat_arguments(own_args, own_kwargs), dynamic.axes, run, export, habits)
         try:
-            with watcher.watching():
+            with watcher.watching(), shortcuts.around_a_capture(run.is_example):
                 exported = capture(model, own_args, own_kwargs, dynamic.described(pinned, as_given=run.is_example))
         except CannotRoll as error:
             if run.is_example or run.lengthens_loops:

@@ -15,7 +15,7 @@ from ..._core.patching import Patches, SharedPatches
 from ..._formulas import sized_operators
 from ..._formulas.formula import Call
 from .. import formulas, private_torch, program_repairs, program_state, size_arithmetic, size_guards, window_writes
-from . import sized_calls
+from . import sized_calls, speed
 from .assumptions import Record
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def kernel_repairs(patches: Patches) -> None:
 def export_repairs(patches: Patches) -> None:
     """Apart from the others, because these import torch.export, which a TorchScript export should not wait for."""
     private_torch.complete_the_interpreter(patches)
+    speed.remember_sympys_answers(patches)
     patches.hook(private_torch.CAPTURED_CALL, _captured_call)
     patches.hook(private_torch.COMPILED_CALL, _compiled_call)
     patches.hook(private_torch.SKIPPED_FILES, _skip_our_files)
