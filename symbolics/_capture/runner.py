@@ -22,6 +22,7 @@ from onnxscript_ops._interface import (
 )
 
 from .links import Links
+from .memory import MemoryLimit, TooLarge
 from .quiet import unheard
 from .rehearsal import Rehearsal
 from .repeats import Repeats, are_close
@@ -57,6 +58,7 @@ class Runner(Generic[Captured]):
         self._rehearsal: Rehearsal | None = None
         self._known_graphs: set[Hashable] = set()
         self._eager_failures: dict[Hashable, bool] = {}  # by the sizes
+        self._memory_limit = MemoryLimit()
         self._has_tried_our_int = False
         self._signs = Signs(subject.model)
         self._repeats = Repeats(subject, self._states, self._signs, export)
@@ -148,11 +150,20 @@ class Runner(Generic[Captured]):
             for sizes in {tuple(each.items()): each for each in all_sizes}.values():
                 self._repeats.check(functools.partial(self._axes.resized, sizes=sizes))
 
+    @functools.cached_property
+    def _example_fails_eagerly(self) -> bool:
+        fails = self._fails_eagerly(self._axes.example)
+        self._memory_limit.tighten()
+        return fails
+
     def _fails_eagerly(self, sizes: Sizes) -> bool:
+        """A call that is stopped for its memory has not failed."""
         key = tuple(sizes.items())
         if key not in self._eager_failures:
             self._states[0].restore()
-            self._eager_failures[key] = self._repeats.fails(functools.partial(self._axes.resized, sizes=sizes))
+            self._eager_failures[key] = False
+            with contextlib.suppress(TooLarge), self._memory_limit:
+                self._eager_failures[key] = self._repeats.fails(functools.partial(self._axes.resized, sizes=sizes))
         return self._eager_failures[key]
 
     def _run_example(self, plan: Plan) -> Path[Captured]:
@@ -221,7 +232,7 @@ class Runner(Generic[Captured]):
 
     def rejects(self, sizes: Sizes) -> bool:
         """Whether the model fails eagerly at these sizes, and not at the example's."""
-        return not self._fails_eagerly(self._axes.example) and self._fails_eagerly(sizes)
+        return not self._example_fails_eagerly and self._fails_eagerly(sizes)
 
     def _mostly_fails(self, question: Question) -> bool:
         """Sizes that do not belong together may still run where one happens to be 1, which broadcasts."""

@@ -5,7 +5,19 @@ import pytest
 import torch
 from branching import assert_stops, guarded, lengths, levels, model_with, place_of
 from deployed import build_engine, openvino_runner
-from harness import OLD_RUNTIME, TORCH, assert_close, check, eager, export, export_warnings, model_of, op_counts, runner
+from harness import (
+    OLD_RUNTIME,
+    TORCH,
+    assert_close,
+    check,
+    eager,
+    export,
+    export_warnings,
+    model_of,
+    op_counts,
+    require,
+    runner,
+)
 
 import symbolics
 
@@ -38,6 +50,22 @@ def test_a_side_that_cannot_be_captured(name, exporter_route):
     run = runner(proto)
     assert_close(run(*other), eager(model, other))
     assert_stops(run, bad, model)
+
+
+def test_an_eager_call_at_other_sizes_is_stopped_before_it_takes_much_memory():
+    require("dynamo")
+    lengths_seen = []
+
+    def note(scores):
+        if type(scores) is torch.Tensor:  # and no stand-in
+            lengths_seen.append(scores.size(1))
+
+    source = "self.note(x[:, :, None] * x[:, None])\nif x.size(1) > 5000:\n    first, second = [x]"
+    model = model_with(source)
+    model.note = note
+    proto, message = guarded(model, lengths(3, 7), "dynamo")
+    assert place_of(model, 2) in message and max(lengths_seen) == 3
+    assert_stops(runner(proto), lengths(5001)[0], model, line=2)
 
 
 class SineOfIntegers(torch.autograd.Function):

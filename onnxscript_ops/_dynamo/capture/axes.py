@@ -22,8 +22,10 @@ class DynamicAxes:
         self.axes: dict[tuple[int, int], Axis] = {}
 
         def note(tensor: torch.Tensor, dim: int, description: object) -> object:
-            for position in (position for position, each in enumerate(inputs) if each is tensor):
-                self.axes[position, dim] = _axis(tensor, dim, description, f"{id(tensor)}[{dim}]")
+            positions = [position for position, each in enumerate(inputs) if each is tensor]
+            for position in positions:
+                # The search for other sizes goes by name, so the name must be the same in every export.
+                self.axes[position, dim] = _axis(tensor, dim, description, f"input {positions[0]}[{dim}]")
             return description
 
         self._mapped(note)
