@@ -84,7 +84,7 @@ class Runner(Generic[Captured]):
         self._remember(self.example)
 
     def _with_conversions_linked(self) -> Path[Captured] | None:
-        """The example with our `int` and `float`, if it then loses fewer numbers and still gives the same results."""
+        """The example with our `int` and `float`, if that serves it better and still gives the same results."""
         if not self._links.can_link_conversions:
             return None
         with self.restoring():
@@ -95,10 +95,18 @@ class Runner(Generic[Captured]):
             self._states[0].restore()
             with contextlib.suppress(Exception), unheard():
                 linked = Path(run, run.call(self._capture))
-                if len(run.lost_numbers) < len(self.example.run.lost_numbers):
+                if self._is_better(linked):
                     return linked
         unlink()
         return None
+
+    def _is_better(self, linked: Path[Captured]) -> bool:
+        """It loses fewer numbers, or at no cost goes the way of eager mode, in which a size is an `int`."""
+        example = self.example
+        if len(linked.run.lost_numbers) != len(example.run.lost_numbers):
+            return len(linked.run.lost_numbers) < len(example.run.lost_numbers)
+        goes_another_way = self._runs_on_stand_ins and linked.capture.identity != example.capture.identity
+        return goes_another_way and len(linked.run.assumptions) <= len(example.run.assumptions)
 
     def _link_conversions(self) -> Callable[[], None] | None:
         """Unless that changes the eager results. Gives what takes them out again."""

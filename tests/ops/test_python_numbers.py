@@ -224,6 +224,31 @@ def test_a_dynamic_size_passes_a_check_that_it_is_an_int(exporter_route):
     assert model.forward.__globals__.keys().isdisjoint(["int", "float", "type"])
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x * (2 if isinstance(m, int) else 3)",
+        "x[:, : m - 2] if isinstance(m, (list, int)) else x",
+        "x + (1 if type(n) is int else 2)",
+        "x * (2 if isinstance(m / 2, float) else 3)",
+        "self.cut(x, n - 1)",
+    ],
+)
+@needs_a_recent_torch
+def test_a_test_of_a_dynamic_sizes_type_goes_as_in_eager_mode(expression):
+    cut = model_of("x[:count] if isinstance(count, int) else x[1:3]", "x, count")
+    check(with_sizes(expression, cut=cut), tensors(*SHAPES), "dynamo")
+
+
+@needs_a_recent_torch
+def test_a_model_that_knows_of_symbolic_sizes_keeps_the_side_that_serves_them():
+    check(
+        with_sizes("x * math.atan(m) if isinstance(m, int) else x * torch.full((), m).atan()"),
+        tensors(*SHAPES),
+        "dynamo",
+    )
+
+
 @needs_a_recent_torch
 def test_a_model_that_knows_of_traced_sizes_keeps_its_graph():
     model = with_sizes("x * (torch.tensor(m) if isinstance(m, int) else m)")

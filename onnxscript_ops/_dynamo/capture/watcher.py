@@ -25,7 +25,7 @@ from ..._loops import iterables
 from ..._objects.packed_call import holds_objects
 from .. import formulas, private_torch
 from ..loops.roller import ExportedRoller
-from . import broadcasts, callers
+from . import broadcasts, callers, type_tests
 from .addresses import Address
 from .assumptions import Record
 from .conditions import ExportedCondition, SettledComparison, SizeFormula, marker
@@ -256,6 +256,8 @@ class Watcher:
             raise
         if function == torch.Tensor.data.__set__ and self.is_watching:  # type: ignore[attr-defined]
             self._follow_new_data(*args)
+        if self.axes and type_tests.may_be_at_work(result):
+            self._run.link_builtins("int")
         return result
 
     def _record(
