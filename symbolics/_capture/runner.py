@@ -57,7 +57,7 @@ class Runner(Generic[Captured]):
         self._call_on = subject.call_on
         self._rehearsal: Rehearsal | None = None
         self._known_graphs: set[Hashable] = set()
-        self._eager_failures: dict[Hashable, bool] = {}  # by the sizes
+        self._eager_failures: dict[Hashable, bool | None] = {}  # by the sizes
         self._memory_limit = MemoryLimit()
         self._has_tried_our_int = False
         self._signs = Signs(subject.model)
@@ -162,14 +162,14 @@ class Runner(Generic[Captured]):
     def _example_fails_eagerly(self) -> bool:
         fails = self._fails_eagerly(self._axes.example)
         self._memory_limit.tighten()
-        return fails
+        return bool(fails)
 
-    def _fails_eagerly(self, sizes: Sizes) -> bool:
-        """A call that is stopped for its memory has not failed."""
+    def _fails_eagerly(self, sizes: Sizes) -> bool | None:
+        """None if the call was stopped for its memory."""
         key = tuple(sizes.items())
         if key not in self._eager_failures:
             self._states[0].restore()
-            self._eager_failures[key] = False
+            self._eager_failures[key] = None
             with contextlib.suppress(TooLarge), self._memory_limit:
                 self._eager_failures[key] = self._repeats.fails(functools.partial(self._axes.resized, sizes=sizes))
         return self._eager_failures[key]
@@ -235,17 +235,20 @@ class Runner(Generic[Captured]):
             return self._rehearsal.line_of_raise(number) == line
 
     def rejects_other_side(self, question: Question) -> bool:
-        """Whether the model fails eagerly at all the sizes that lead there. Far quicker than a capture."""
-        return bool(question.other_sizes) and all(map(self.rejects, question.other_sizes))
+        """Whether the model fails eagerly at some sizes that lead there, and runs at none. Quicker than a capture."""
+        if not question.other_sizes or self._example_fails_eagerly:
+            return False
+        runs_at_some = any(self._fails_eagerly(sizes) is False for sizes in question.other_sizes)
+        return not runs_at_some and any(map(self._fails_eagerly, question.other_sizes))
 
     def rejects(self, sizes: Sizes) -> bool:
         """Whether the model fails eagerly at these sizes, and not at the example's."""
-        return not self._example_fails_eagerly and self._fails_eagerly(sizes)
+        return not self._example_fails_eagerly and bool(self._fails_eagerly(sizes))
 
     def _mostly_fails(self, question: Question) -> bool:
         """Sizes that do not belong together may still run where one happens to be 1, which broadcasts."""
-        failures = sum(map(self._fails_eagerly, question.other_sizes))
-        return failures > len(question.other_sizes) / 2
+        verdicts = list(map(self._fails_eagerly, question.other_sizes))
+        return verdicts.count(True) > verdicts.count(False)
 
     def other_side(self, parent: Run, number: int, may_be_alike: bool = True) -> Outcome:
         """`may_be_alike` is false where this place has been seen to change the graph."""

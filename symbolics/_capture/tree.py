@@ -116,8 +116,9 @@ def pruned(root: Side, lost: dict[Path, Gap]) -> Stretch:
 def _pruned_fork(fork: Fork, if_true: Stretch | Check | Gap, if_false: Stretch | Check | Gap) -> Stretch | Check | Gap:
     """A fork is a branch if both sides are paths and differ. One path alone gets a guard for a gap."""
     if isinstance(if_true, Stretch) and isinstance(if_false, Stretch):
-        if _are_alike(if_true, if_false):
-            first = if_true if next(iter(fork.sides)) else if_false  # which holds the example, if either does
+        # The side that was found first holds the example, if either does.
+        first, second = (if_true, if_false) if next(iter(fork.sides)) else (if_false, if_true)
+        if _serves_for(first, second):
             return Stretch(first.guards, list(dict.fromkeys([*if_true.checks, *if_false.checks])), first.end)
         return Stretch([], [], Branch(fork.number, fork.stack, fork.test, if_true, if_false))
 
@@ -138,17 +139,18 @@ def _pruned_fork(fork: Fork, if_true: Stretch | Check | Gap, if_false: Stretch |
     return kept
 
 
-def _are_alike(first: Stretch, second: Stretch) -> bool:
+def _serves_for(first: Stretch, second: Stretch) -> bool:
     """Whether they make the same tests, and compute the same after each answer. So it is where a branch only logs."""
-    if list(map(_effect, first.guards)) != list(map(_effect, second.guards)):
+    if len(first.guards) != len(second.guards) or not all(map(_stops_and_warns_alike, first.guards, second.guards)):
         return False
     one, other = first.end, second.end
     if isinstance(one, Path) and isinstance(other, Path):
         return bool(one.capture.identity == other.capture.identity)
     if isinstance(one, Path) or isinstance(other, Path) or one.test != other.test:
         return False
-    return _are_alike(one.if_true, other.if_true) and _are_alike(one.if_false, other.if_false)
+    return _serves_for(one.if_true, other.if_true) and _serves_for(one.if_false, other.if_false)
 
 
-def _effect(guard: Guard) -> Hashable:
-    return guard.test, guard.answer, guard.gap
+def _stops_and_warns_alike(kept: Guard, dropped: Guard) -> bool:
+    loses_a_warning = kept.gap.is_quiet and not dropped.gap.is_quiet
+    return (kept.test, kept.answer) == (dropped.test, dropped.answer) and not loses_a_warning
