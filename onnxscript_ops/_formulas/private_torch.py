@@ -65,6 +65,15 @@ def shares_memory(tensor: torch.Tensor, other: torch.Tensor) -> bool:
     return bool(torch._C._is_alias_of(tensor, other))  # type: ignore[attr-defined]
 
 
+def typical_value(size: int | torch.SymInt) -> int:
+    """The example's, with 2 for a dynamic size that is unknown or less, where two strides would happen to be equal."""
+    if not isinstance(size, torch.SymInt):
+        return size
+    known = size.node.shape_env
+    examples = getattr(known, "backed_var_to_val", None) or known.var_to_val
+    return int(size.node.expr.subs({symbol: max(examples.get(symbol, 0), 2) for symbol in size.node.expr.free_symbols}))
+
+
 def count_of_writes(tensor: torch.Tensor) -> int:
     """To it, or to any view of its memory."""
     return 0 if tensor.is_inference() else tensor._version

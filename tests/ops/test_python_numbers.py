@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 import torch
 from branching import assert_stops, guarded
-from harness import TORCH, check, fixed_operators, model_of, needs_a_recent_torch, op_counts, runner, tensors
+from harness import check, fixed_operators, model_of, needs_a_recent_torch, op_counts, runner, tensors
+
+import symbolics
 
 SHAPES = (3, 8), (4, 13), (7, 6)
 
@@ -118,10 +120,35 @@ def test_sizes_and_strides_as_arguments(expression, exporter_route):
     check(with_sizes(expression), tensors(*SHAPES), exporter_route)
 
 
-@pytest.mark.skipif(TORCH < (2, 6), reason="formulas need torch 2.6")
-def test_windows_by_dynamic_strides_in_a_trace():
-    model = with_sizes("x.as_strided((n, m - 2, 3), (x.stride(0), 1, 1))")
-    assert "as_strided" in fixed_operators(model, tensors(*SHAPES), "trace")
+@pytest.mark.parametrize(
+    "expression", ["x.as_strided((n, m - 2, 3), (x.stride(0), 1, 1))", "x.as_strided((2, 2), (1, 1), m - 1)"]
+)
+@needs_a_recent_torch
+def test_windows_by_dynamic_strides_in_a_trace(expression):
+    assert "as_strided" in fixed_operators(with_sizes(expression), tensors(*SHAPES), "trace")
+
+
+@pytest.mark.parametrize("view", ["x.t()", "x.t() * 2", "x[1:].t()", "x[:, :, None].repeat(1, 1, 3).permute(2, 0, 1)"])
+@needs_a_recent_torch
+def test_as_strided_reads_the_memory_of_a_transposed_tensor(view, exporter_route):
+    model = model_of(f"y = {view}\nreturn y.as_strided((2, y.size(1)), y.stride()[:2])")
+    assert "as_strided" in fixed_operators(model, tensors(*SHAPES), exporter_route)
+
+
+@pytest.mark.parametrize(("view", "offset"), [("x[:, 1:]", None), ("x[:1].expand(3, -1)", None), ("x[1:]", 1)])
+@needs_a_recent_torch
+def test_as_strided_is_refused_where_a_file_lacks_the_memory(view, offset, exporter_route):
+    source = f"y = {view}{{}}\nreturn y.as_strided((2, 2), (y.stride(0), 2), {offset})"
+    with pytest.raises(symbolics.UnsupportedError, match=r"as_strided.*clone"):
+        check(model_of(source.format("")), tensors(*SHAPES), exporter_route)
+    check(model_of(source.format(".clone(memory_format=torch.contiguous_format)")), tensors(*SHAPES), exporter_route)
+
+
+@pytest.mark.parametrize("rounding", ["trunc", "floor"])
+@needs_a_recent_torch
+def test_a_size_that_torch_div_computes_stays_a_size(rounding, exporter_route):
+    pairs = f"x.t().view(torch.div(m, 2, rounding_mode='{rounding}'), 2, n)"
+    check(with_sizes(f"F.avg_pool2d({pairs}, 2).flatten()"), tensors((3, 8), (4, 14), (7, 6)), exporter_route)
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,14 @@ def _sliced(x: np.ndarray, dim: int = 0, start: int | None = None, end: int | No
     return x.take(range(x.shape[dim])[start:end:step], axis=dim)
 
 
+def _divided(x: np.ndarray, y: np.ndarray | int, rounding_mode: str | None = None) -> np.ndarray:
+    """Rounding toward zero is Python's `//` where neither number is negative."""
+    operands = (*_as_array(x).flat, *_as_array(y).flat)
+    if rounding_mode == "floor" or (rounding_mode == "trunc" and all(map(private_torch.is_nonnegative, operands))):
+        return x // y
+    raise ValueError(rounding_mode)
+
+
 # Each works on arrays of symbolic integers, and takes the operator's positional arguments.
 _RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("scalar_tensor", "to", "detach", "detach_", "clone", "alias"), lambda x, *_: x),
@@ -39,6 +47,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "unbind": lambda x, dim=0: list(np.moveaxis(x, dim, 0)),
     **{name: getattr(operator, name) for name in ("add", "sub", "mul")},
     "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "div": _divided,
 }
 
 
@@ -62,10 +72,11 @@ class SizeTensors:
                 return contents.item()
             return as_usual()
         rule = _RULES.get(name.removeprefix("aten::"))
-        may_be_known = rule and (self._known or name == "aten::scalar_tensor") and kwargs.get("alpha", 1) == 1
+        starts_with_a_number = bool(args) and isinstance(args[0], (int, torch.SymInt))
         results = None
-        if rule and may_be_known:
-            results = self._by_rule(rule, args)
+        if rule and (self._known or starts_with_a_number) and kwargs.get("alpha", 1) == 1:
+            rounding = [kwargs["rounding_mode"]] if "rounding_mode" in kwargs else []
+            results = self._by_rule(rule, [*args, *rounding])
         made = as_usual()
         if results is not None:
             self._note(made, results)

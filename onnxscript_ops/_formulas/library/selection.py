@@ -5,7 +5,6 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ..._core.errors import UnsupportedError
 from ..._core.registry import DYNAMO, TORCHSCRIPT
 from ..registry import formula
 from .common import cast, places_up_to
@@ -178,22 +177,6 @@ def _inverse_fault(self: Tensor, return_inverse: bool) -> str | None:
 def unique(self: Tensor, sorted: bool, return_counts: bool) -> tuple[Tensor, Tensor, Tensor]:
     values, inverse, counts = torch.ops.aten._unique2(self.reshape(-1), sorted, True, return_counts)
     return values, inverse.reshape(self.shape), counts
-
-
-@formula("as_strided", only=TORCHSCRIPT)
-def as_strided(self: Tensor, size: list[int], stride: list[int], storage_offset: int | None) -> Tensor:
-    """For strides that come from dynamic sizes."""
-    if not self.is_contiguous() or self.storage_offset():
-        raise UnsupportedError(
-            "aten::as_strided cannot be exported: its input is a view, and its strides are dynamic. "
-            "Call .contiguous() on the input first."
-        )
-    places = torch.zeros((), dtype=torch.int64, device=self.device)
-    for length, step in zip(size, stride):
-        places = places.unsqueeze(-1) + torch.arange(length, device=self.device) * step
-    if storage_offset is not None:
-        places = places + storage_offset
-    return self.reshape(-1)[places]
 
 
 def _diagonal_fault(self: Tensor, wrap: bool) -> str | None:
