@@ -8,6 +8,9 @@ from typing import Any
 
 import torch
 
+from .errors import UnsupportedError
+from .locations import users_line
+
 RESIZES = (torch.Tensor.resize_, torch.Tensor.resize_as_)
 
 _OPERATORS = {
@@ -32,6 +35,11 @@ def written_tensors(name: str, args: Sequence[object], kwargs: Mapping[str, obje
 
 def resized_copy(function: object, args: Sequence[Any]) -> torch.Tensor:
     """What one of the `RESIZES` leaves in a tensor, as a new one."""
+    if not args[0].is_contiguous():
+        raise UnsupportedError(
+            f"resize_ in {users_line()} cannot be exported: it reads the memory of a tensor that is not contiguous, "
+            "which a file lacks. Use reshape, or call .contiguous() first."
+        )
     if function is torch.Tensor.resize_as_:
         sizes = args[1].shape
     elif isinstance(args[1], (list, tuple)):

@@ -69,7 +69,7 @@ def typical_value(size: int | torch.SymInt) -> int:
     """The example's, with 2 for a dynamic size that is unknown or less, where two strides would happen to be equal."""
     if not isinstance(size, torch.SymInt):
         return size
-    known = size.node.shape_env
+    known: Any = size.node.shape_env
     examples = getattr(known, "backed_var_to_val", None) or known.var_to_val
     return int(size.node.expr.subs({symbol: max(examples.get(symbol, 0), 2) for symbol in size.node.expr.free_symbols}))
 

@@ -144,6 +144,13 @@ def test_as_strided_is_refused_where_a_file_lacks_the_memory(view, offset, expor
     check(model_of(source.format(".clone(memory_format=torch.contiguous_format)")), tensors(*SHAPES), exporter_route)
 
 
+@needs_a_recent_torch
+def test_resize_of_a_transposed_tensor_is_refused(exporter_route):
+    with pytest.raises(symbolics.UnsupportedError, match="not contiguous"):
+        check(model_of("x.t().clone().resize_(x.numel())"), tensors(*SHAPES), exporter_route)
+    check(model_of("x.t().contiguous().resize_(x.numel())"), tensors(*SHAPES), exporter_route)
+
+
 @pytest.mark.parametrize("rounding", ["trunc", "floor"])
 @needs_a_recent_torch
 def test_a_size_that_torch_div_computes_stays_a_size(rounding, exporter_route):
