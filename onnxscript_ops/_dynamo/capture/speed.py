@@ -1,4 +1,4 @@
-"""Sparing torch.export work on dynamic sizes, which takes most of a capture's time. No result changes."""
+"""Sparing torch.export work on dynamic sizes, which takes most of a capture's time."""
 
 from __future__ import annotations
 
