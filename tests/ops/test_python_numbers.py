@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from branching import assert_stops, guarded
-from harness import check, fixed_operators, model_of, needs_a_recent_torch, op_counts, runner, tensors
+from harness import TORCH, check, fixed_operators, model_of, needs_a_recent_torch, op_counts, runner, tensors
 
 import symbolics
 
@@ -123,7 +123,7 @@ def test_sizes_and_strides_as_arguments(expression, exporter_route):
 @pytest.mark.parametrize(
     "expression", ["x.as_strided((n, m - 2, 3), (x.stride(0), 1, 1))", "x.as_strided((2, 2), (1, 1), m - 1)"]
 )
-@needs_a_recent_torch
+@pytest.mark.skipif(TORCH < (2, 6), reason="linked strides need torch 2.6")
 def test_windows_by_dynamic_strides_in_a_trace(expression):
     assert "as_strided" in fixed_operators(with_sizes(expression), tensors(*SHAPES), "trace")
 
