@@ -38,7 +38,7 @@ class _Trials:
         """Whether the path's graph differs from what the model does at these sizes."""
         where = assumed.assumption.where
         # An eager call alone may fail for its values. It is enough to show that the same holds on another path.
-        if where in self._enforced and self._runner.rejects(sizes):
+        if where in self._enforced and self._runner.eager.rejects(sizes):
             return False
         plan = dataclasses.replace(path.run.plan, sizes=sizes, questions=path.run.questions, is_trial=True)
         run, end = self._runner.run(plan)

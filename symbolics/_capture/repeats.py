@@ -67,7 +67,8 @@ class Repeats:
             self._export.refuse_if_strict(refusal)
 
     def fails(self, input_for: Change) -> bool:
-        """Whether the model raises on these inputs."""
+        """Whether the model raises on these inputs, from its first state."""
+        self._states[0].restore()
         call = self._subject.call_on(lambda tensor: input_for(tensor).detach().clone())
         with unheard(), torch.no_grad():
             return not _Eager(self._states, State(())).runs(call)

@@ -22,9 +22,9 @@ from onnxscript_ops._interface import (
 )
 
 from .links import Links
-from .memory import MemoryLimit, TooLarge
 from .quiet import unheard
 from .rehearsal import Rehearsal
+from .rejections import Rejections
 from .repeats import Repeats, are_close
 from .run import Abandoned, Plan, Question, Run, answers_by_place
 from .signs import Signs
@@ -57,11 +57,10 @@ class Runner(Generic[Captured]):
         self._call_on = subject.call_on
         self._rehearsal: Rehearsal | None = None
         self._known_graphs: set[Hashable] = set()
-        self._eager_failures: dict[Hashable, bool | None] = {}  # by the sizes
-        self._memory_limit = MemoryLimit()
         self._has_tried_our_int = False
         self._signs = Signs(subject.model)
         self._repeats = Repeats(subject, self._states, self._signs, export)
+        self.eager = Rejections(self._repeats, self._axes)
 
     def start(self) -> None:
         """With the run on the example."""
@@ -158,22 +157,6 @@ class Runner(Generic[Captured]):
             for sizes in {tuple(each.items()): each for each in all_sizes}.values():
                 self._repeats.check(functools.partial(self._axes.resized, sizes=sizes))
 
-    @functools.cached_property
-    def _example_fails_eagerly(self) -> bool:
-        fails = self._fails_eagerly(self._axes.example)
-        self._memory_limit.tighten()
-        return bool(fails)
-
-    def _fails_eagerly(self, sizes: Sizes) -> bool | None:
-        """None if the call was stopped for its memory."""
-        key = tuple(sizes.items())
-        if key not in self._eager_failures:
-            self._states[0].restore()
-            self._eager_failures[key] = None
-            with contextlib.suppress(TooLarge), self._memory_limit:
-                self._eager_failures[key] = self._repeats.fails(functools.partial(self._axes.resized, sizes=sizes))
-        return self._eager_failures[key]
-
     def _run_example(self, plan: Plan) -> Path[Captured]:
         """Capture the example. After a failure, try the other side of a check of data, or plain Python numbers."""
         turned: set[int] = set()
@@ -234,29 +217,29 @@ class Runner(Generic[Captured]):
         with unheard():
             return self._rehearsal.line_of_raise(number) == line
 
-    def rejects_other_side(self, question: Question) -> bool:
-        """Whether the model fails eagerly at some sizes that lead there, and runs at none. Quicker than a capture."""
-        if not question.other_sizes or self._example_fails_eagerly:
-            return False
-        runs_at_some = any(self._fails_eagerly(sizes) is False for sizes in question.other_sizes)
-        return not runs_at_some and any(map(self._fails_eagerly, question.other_sizes))
-
-    def rejects(self, sizes: Sizes) -> bool:
-        """Whether the model fails eagerly at these sizes, and not at the example's."""
-        return not self._example_fails_eagerly and bool(self._fails_eagerly(sizes))
-
-    def _mostly_fails(self, question: Question) -> bool:
-        """Sizes that do not belong together may still run where one happens to be 1, which broadcasts."""
-        verdicts = list(map(self._fails_eagerly, question.other_sizes))
-        return verdicts.count(True) > verdicts.count(False)
-
     def other_side(self, parent: Run, number: int, may_be_alike: bool = True) -> Outcome:
         """`may_be_alike` is false where this place has been seen to change the graph."""
         *earlier, question = parent.questions[: number + 1]
         plan = dataclasses.replace(parent.plan, questions=[*earlier, question.answered_otherwise()], later_answers={})
         if question.is_on_sizes:
-            return self._on_other_sizes(plan, question, may_be_alike)
-        return self._on_other_data(plan)
+            run, end = self._on_other_sizes(plan, question, may_be_alike)
+        else:
+            run, end = self._on_other_data(plan)
+        while isinstance(end, Path) and (larger := self._larger_side(run)):
+            run = larger.run
+            end = larger
+        return run, end
+
+    def _larger_side(self, run: Run) -> Path[Captured] | None:
+        """As `_larger_example`, at sizes that give the same answers."""
+        kept_ones = run.kept_ones()
+        if not kept_ones or run.plan.forces_sizes:
+            return None
+        for sizes in kept_ones[0].other_sizes:
+            larger, end = self.run(dataclasses.replace(run.plan, sizes=sizes))
+            if isinstance(end, Path) and len(larger.kept_ones()) < len(kept_ones):
+                return end
+        return None
 
     def _on_other_data(self, plan: Plan) -> Outcome:
         """The answer is forced. If the example does not suit that side, as when it has no boxes, other values may."""
@@ -287,7 +270,7 @@ class Runner(Generic[Captured]):
             if not isinstance(end, Gap):
                 return run, end
             failures.append((run, end))
-            if run.has_followed_the_plan and not run.has_returned and self.rejects_other_side(question):
+            if run.has_followed_the_plan and not run.has_returned and self.eager.rejects_other_side(question):
                 return run, LIKELY_A_CHECK
 
         reached = [failure for failure in failures if failure[0].has_followed_the_plan]
@@ -296,7 +279,7 @@ class Runner(Generic[Captured]):
             if question.needs_an_empty_input:
                 return run, _NO_EMPTY_INPUT
             has_failed = not any(each.has_returned for each, _ in reached)
-            if has_failed and self._mostly_fails(question):
+            if has_failed and self.eager.mostly_rejects_other_side(question):
                 return run, LIKELY_A_CHECK
             return run, end
         run, end = self.run(dataclasses.replace(forced, forces_sizes=True))

@@ -113,7 +113,7 @@ class Search(Generic[Captured]):
         # In a file that has a guard or an If already, one more for an empty input costs less than a capture.
         question = pending.run.questions[fork.number]
         is_cheap = bool(self._mattering) and question.needs_an_empty_input
-        if (expects_a_guard or is_cheap) and self._runner.rejects_other_side(question):
+        if (expects_a_guard or is_cheap) and self._runner.eager.rejects_other_side(question):
             fork.sides[answer] = LIKELY_A_CHECK
             return
         raising_line = self._raising_lines.get(stack.line)

@@ -140,6 +140,21 @@ def test_dynamo_does_not_keep_the_examples_sizes_of_one(source):
     check(model, [(torch.randn(*sizes, 4), torch.randn(*sizes, 4)) for sizes in ((1, 1), (3, 1), (2, 5))], "dynamo")
 
 
+@needs_size_one
+@pytest.mark.parametrize("ending", ["", "if length % 8:\n    y = y[:, :, :length]"])
+def test_dynamo_does_not_keep_the_examples_one_chunk(ending):
+    """The einsum tells torch that there is one chunk, after the shape of `y` has been written down rightly."""
+    require("dynamo")
+    lines = [
+        "batch, length = x.shape",
+        "chunks = F.pad(x, (0, -length % 8)).reshape(batch, -1, 4, 2)",
+        "y = (chunks + 1).transpose(1, 2).flatten(2)",
+        ending,
+        "return y, torch.einsum('bclh,bcsh->bcls', chunks, chunks)",
+    ]
+    check("\n".join(lines), tensors((3, 5), (2, 20), (4, 16), (3, 8)), "dynamo")
+
+
 @pytest.mark.smoke
 def test_dynamo_reads_the_size_of_a_slice_that_may_end_early():
     """Older versions take the slice to reach its end, and then the file has a guard."""

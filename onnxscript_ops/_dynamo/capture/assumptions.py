@@ -99,7 +99,26 @@ class Record:
                     is_read = miss is Miss.SIZE and not read.isdisjoint(widest.free_symbols)
                     is_declared = keeps_a_one or is_read or miss is Miss.RANK
                     findings[widest] = Finding(widest, programs.where(node), cause, way_out, is_declared, keeps_a_one)
+        for each in self._computed_ones():
+            findings.setdefault(each.expression, each)
         return list(findings.values())
+
+    def _computed_ones(self) -> Iterator[Finding]:
+        """The sizes, such as a number of chunks, that torch has come to take for 1.
+
+        Every shape may still be right. But decomposition works them all out again, and then puts in a plain 1.
+        """
+        makers: dict[Expression, tuple[torch.SymInt, torch.fx.Node]] = {}
+        for node, _, _ in programs.calls(self._program.graph_module):
+            for size in _dynamic_sizes(node):
+                makers.setdefault(private_torch.expression_of(size), (size, node))
+        for expression, (size, node) in makers.items():
+            is_one = private_torch.has_value(expression, 1)
+            if not self.is_open(is_one) or private_torch.example_value(size) != 1:
+                continue
+            if private_torch.is_certain(size == 1) and self._breaking(is_one):
+                way_out = "Export with a larger example, or make that axis static"
+                yield Finding(is_one, programs.where(node), FIXED_SIZE, way_out, True, keeps_a_one=True)
 
     def _breaking(self, expression: Expression) -> list[Values]:
         """Sizes near the example's at which it is false, from the smallest."""
@@ -145,6 +164,12 @@ class Record:
                 taker = next(takers, None)
                 if taker:
                     yield Finding(expression, programs.where(taker), PINNED_ARGUMENT)
+
+
+def _dynamic_sizes(node: torch.fx.Node) -> list[torch.SymInt]:
+    """Of its results."""
+    tensors = [each for each in aten.as_list(node.meta.get("val")) if isinstance(each, torch.Tensor)]
+    return [size for tensor in tensors for size in tensor.shape if aten.is_symbolic(size)]
 
 
 def _pinned_number(expression: Expression) -> float | None:
