@@ -12,6 +12,21 @@ from .._core.export import Export
 from . import private_torch, programs
 
 
+def spell_out_inferred_ones(program: Any) -> None:
+    """Decomposition works out a `-1` again. Beside a dynamic size of 1 it may get `1 // n`, which `squeeze` keeps."""
+    for node, _, _ in programs.calls(program.graph_module):
+        if programs.name_of(node) not in ("aten::view", "aten::reshape") or not isinstance(node.args[1], (list, tuple)):
+            continue
+        sizes = node.meta["val"].shape
+        if not any(aten.is_symbolic(size) and private_torch.example_value(size) == 1 for size in sizes):
+            continue
+        requested = list(node.args[1])
+        for axis, size in enumerate(sizes):
+            if requested[axis] == -1 and not aten.is_symbolic(size) and size == 1:
+                requested[axis] = 1
+        node.update_arg(1, requested)
+
+
 def follow_final_casts(program: Any) -> None:
     """Type promotion casts a 16-bit sum back, but leaves the program's signature pointing at the uncast one."""
     results = next(node for node in reversed(program.graph.nodes) if node.op == "output").args[0]

@@ -155,6 +155,20 @@ def test_dynamo_does_not_keep_the_examples_one_chunk(ending):
     check("\n".join(lines), tensors((3, 5), (2, 20), (4, 16), (3, 8)), "dynamo")
 
 
+@needs_size_one
+@pytest.mark.parametrize("lengths", [(5, 1), (1, 5)])
+def test_dynamo_squeezes_an_inferred_axis_on_the_side_for_one_token(lengths):
+    require("dynamo")
+    source = """
+    batch, length, _ = x.shape
+    if length < 2:
+        x = x * 2
+    keys = x.sin().split(2, -1)[0].reshape(batch, length, -1, 2).squeeze(2)
+    return torch.cat([keys, x], -1), x.transpose(0, 1) @ x.transpose(0, 1).mT
+    """
+    check(source, tensors((3, lengths[0], 4), (2, lengths[1], 4)), "dynamo")
+
+
 @pytest.mark.smoke
 def test_dynamo_reads_the_size_of_a_slice_that_may_end_early():
     """Older versions take the slice to reach its end, and then the file has a guard."""

@@ -97,6 +97,7 @@ def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
     window_writes.refuse_lost_writes(program, export)
     program_repairs.refuse_float64(program, export)
     if export.is_watched:
+        program_repairs.spell_out_inferred_ones(program)
         findings = []
     else:
         findings = size_guards.announced_findings(program, export)
