@@ -6,7 +6,7 @@ import numpy
 import torch
 
 from .._core.builder import Builder
-from .._core.registry import DYNAMO, lowers
+from .._core.registry import DYNAMO, TORCHSCRIPT, lowers
 from .._core.value import Operand, Value, is_taken_for_zero
 
 _ROUNDED = "stock rounds a float64 constant to float32"
@@ -51,7 +51,29 @@ def add(b: Builder, self: Operand, other: Operand, alpha: Operand) -> Value:
     return b.cast(self, dtype) + b.cast_operand(number(b, other) or other, dtype) * b.cast_operand(alpha, dtype)
 
 
+def _clamped_dtype(b: Builder, self: Value, *bounds: Operand | None) -> torch.dtype | None:
+    if b.results[0].dtype is not None or self.dtype is None:
+        return b.results[0].dtype
+    dtype = self.dtype
+    for bound in bounds:
+        if isinstance(bound, Value) and bound.dtype and bound.rank:
+            dtype = torch.promote_types(dtype, bound.dtype)
+        elif _is_a_float(bound) and not dtype.is_floating_point:
+            dtype = torch.get_default_dtype()
+        elif bound is not None and dtype == torch.bool:
+            dtype = torch.int64
+    return dtype
+
+
+def _is_a_float(x: Operand | None) -> bool:
+    if isinstance(x, Value):
+        return x.dtype is not None and x.dtype.is_floating_point
+    return isinstance(x, float)
+
+
 def _clamp_fault(b: Builder, self: Value, min: Operand | None = None, max: Operand | None = None) -> str | None:
+    if b.exporter != DYNAMO and self.dtype and _clamped_dtype(b, self, min, max) != self.dtype:
+        return "stock casts the bounds to the input's dtype"
     if self.dtype != torch.float64:
         return None
     if b.exporter == DYNAMO:
@@ -61,8 +83,12 @@ def _clamp_fault(b: Builder, self: Value, min: Operand | None = None, max: Opera
     return "ONNX Runtime has no float64 Clip at opset 11" if b.opset < 12 else None
 
 
+@lowers("clamp.Tensor", "clamp_min.Tensor", "clamp_max.Tensor", fault=_clamp_fault, only=TORCHSCRIPT)
 @lowers("clamp", "clamp_min", "clamp_max", fault=_clamp_fault)
 def clamp(b: Builder, self: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
+    dtype = _clamped_dtype(b, self, min, max)
+    if dtype is not None:
+        self = b.cast(self, dtype)
     for bound, extreme in ((min, b.maximum), (max, b.minimum)):
         if bound is not None:
             if isinstance(bound, Value):

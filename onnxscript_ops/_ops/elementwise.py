@@ -1,6 +1,8 @@
-"""Elementwise operators that the TorchScript exporter lacks, or has for some dtypes only."""
+"""Elementwise operators that an exporter lacks, or has for some dtypes only."""
 
 from __future__ import annotations
+
+import math
 
 import torch
 
@@ -26,6 +28,39 @@ def _integer_fault(b: Builder, self: Value) -> str | None:
 def real_function(b: Builder, self: Value) -> Value:
     x = b.cast(self, result_dtype(b, self, is_float=True))
     return b.op(_REAL_FUNCTIONS[b.name.removeprefix("aten::").rstrip("_")], x)
+
+
+def _logarithm_fault(b: Builder, self: Value) -> str | None:
+    if self.dtype == torch.float64:
+        return "stock rounds the base's logarithm to float32"
+    if b.exporter != TORCHSCRIPT:
+        return None
+    if self.rank == 0 and b.name.startswith("aten::log10"):
+        return "stock gives a tensor of rank 0 an axis"
+    return _integer_fault(b, self)
+
+
+@lowers("log2", "log10", fault=_logarithm_fault)
+def logarithm(b: Builder, self: Value) -> Value:
+    base = 2 if b.name.startswith("aten::log2") else 10
+    x = b.cast(self, result_dtype(b, self, is_float=True))
+    return b.log(x) / math.log(base)
+
+
+@lowers("log1p", fault=_integer_fault, only=TORCHSCRIPT)
+def log1p(b: Builder, self: Value) -> Value:
+    x = b.cast(self, result_dtype(b, self, is_float=True))
+    return b.log(x + 1.0)
+
+
+@lowers("bitwise_not", only=TORCHSCRIPT)
+def bitwise_not(b: Builder, self: Value) -> Value:
+    """By arithmetic, which every opset has."""
+    dtype = known_dtype(b, self)
+    if dtype == torch.bool:
+        return ~self
+    all_ones = 255 if dtype == torch.uint8 else -1
+    return b.cast(all_ones - b.cast(self, torch.int64), dtype)
 
 
 @lowers(

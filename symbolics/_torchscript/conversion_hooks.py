@@ -138,6 +138,9 @@ class ConversionHooks:
         outer = conversion.node
         conversion.node = node
         made = original(graph, block, node, *args, **kwargs)
+        context = conversion.context
+        if context is not None and context.original_node is node and isinstance(made, torch.Value):
+            made = rank_zero.without_a_new_axis(conversion, context, made)
         conversion.node = outer  # on an error it stays, for the note
         new_values = made if isinstance(made, Sequence) else [made]
         new_nodes.after_symbolic(conversion, node, new_values)
@@ -157,6 +160,7 @@ class ConversionHooks:
         conversion = self._inside_a_symbolic()
         if conversion is None:
             return original(g, op_type, *inputs, **named)
+        conversion.context = g
         if op_type in rank_zero.PROMOTED:
             return rank_zero.add_node(conversion, original, g, op_type, *inputs, **named)
         if op_type == "Slice" and (conversion.lowering or conversion.fixes):  # stock's own graph stays

@@ -121,6 +121,34 @@ def test_stock_does_not_change_a_negative_axis_for_the_next_operator():
     check(source, tensors((3, 4), (3, 4)), "trace")
 
 
+@pytest.mark.parametrize("source", ["s.log10()", "s.nan_to_num()", "torch.addcmul(s, s, s)"])
+def test_a_tensor_of_rank_0_gets_no_axis(source):
+    assert fixed_operators(f"s = x.mean().abs()\nreturn {source}", tensors(*ROWS_OF), "trace")
+
+
+def test_logarithms_of_integers_and_of_float64(route):
+    source = "n = x.abs().long() + 1\nreturn n.log10(), n.log2(), n.log1p(), n.double().log10(), n.double().log2()"
+    assert {"log10", "log2"} <= fixed_operators(source, tensors(*ROWS_OF), route)
+
+
+@pytest.mark.parametrize(
+    "source", ["x.long().clamp(min=0.5)", "x.long().clamp_max(x)", "(x > 0).clamp(0, 1)", "x.clamp(x.double() / 2)"]
+)
+def test_a_bound_of_a_wider_dtype_widens_the_result(source, torchscript_route):
+    assert fixed_operators(source, tensors(*ROWS_OF), torchscript_route) & {"clamp", "clamp_max"}
+
+
+@pytest.mark.parametrize("source", ["x.clamp(1e-6, 1)", "x.long().clip(0, 1.5)", "x.half().clamp_(0.5, x.size(1))"])
+def test_a_whole_number_and_a_float_for_bounds(source):
+    require("dynamo")
+    assert fixed_operators(source, tensors(*ROWS_OF), "dynamo")
+
+
+@pytest.mark.parametrize("dtype", ["torch.uint8", "torch.int32", "torch.int64"])
+def test_inverting_the_bits_of_integers(dtype, torchscript_route):
+    assert "bitwise_not" in fixed_operators(f"~x.abs().to({dtype})", tensors(*ROWS_OF), torchscript_route)
+
+
 def test_integer_relu_before_opset_14():
     check("(x * 9).int().relu()", tensors(*ROWS_OF), "trace", opset=13)
 

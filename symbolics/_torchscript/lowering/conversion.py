@@ -12,6 +12,7 @@ from onnxscript_ops._interface import Export, Host, Site, Value, streams
 
 from ..graph import facts, locations
 from ..graph.probe import Inputs
+from ..private_torch import GraphContext
 from ..recovery.example_sizes import ExampleSizes
 from ..recovery.knowledge import Knowledge
 
@@ -29,6 +30,7 @@ class Conversion:
     known: Knowledge = field(default_factory=Knowledge)
     fixes: list[tuple[str, str, str]] = field(default_factory=list)
     node: torch.Node | None = None  # the aten node being converted
+    context: GraphContext | None = None  # through which the last ONNX node was added
     lowering: bool = False  # whether new nodes are ours or stock's
     retyped_lists: set[torch.Value] = field(default_factory=set)  # of integers, whose type we have made a tensor's
     sites: dict[torch.Node, Site] = field(default_factory=dict)  # of the aten nodes that draw

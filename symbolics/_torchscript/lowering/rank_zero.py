@@ -1,6 +1,7 @@
-"""Keeping float64 tensors of rank 0 in float64.
+"""Keeping the dtype and the rank of tensors of rank 0.
 
 In `x.mean() * 3` for a float64 `x`, the exporter takes the mean for a Python number, and multiplies in float32.
+In `x.mean().nan_to_num()` it uses constants of shape [1], which give the result an axis.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 import torch
 
-from onnxscript_ops._interface import Facts
+from onnxscript_ops._interface import LOWEST_OPSET, Facts
 
 from ..graph import facts
 from ..private_torch import GraphContext
@@ -52,6 +53,19 @@ def add_node(
     made = plain(g, op_type, *operands, **named)
     if any(each.rank for each in known):  # which has hidden that axis
         return made
+    return b.squeeze(b.wrap(made), [0]).raw
+
+
+def without_a_new_axis(conversion: Conversion, g: GraphContext, made: torch.Value) -> torch.Value:
+    """`made` is the one result of the symbolic that has just run."""
+    node = g.original_node
+    if not node.kind().startswith("aten::") or not facts.is_tensor(made) or facts.shape_of(made) != (1,):
+        return made
+    is_rank_zero = facts.is_tensor(node.output()) and facts.shape_of(node.output()) == ()
+    if not is_rank_zero or g.opset < LOWEST_OPSET:
+        return made
+    conversion.record(node, "stock gives a tensor of rank 0 an axis")
+    b = TorchScriptBuilder(g, conversion)
     return b.squeeze(b.wrap(made), [0]).raw
 
 
