@@ -4,6 +4,7 @@ from ._complex.mode import RealParts
 from ._core import aten, calls, guards
 from ._core.builder import LOWEST_OPSET, Builder
 from ._core.collection import sparing_older_objects
+from ._core.elements import Elements
 from ._core.errors import (
     ExportWarning,
     UnsupportedError,
@@ -62,6 +63,6 @@ from ._loops.progress import Progress
 from ._loops.roller import Roller
 from ._objects import structure
 from ._objects.holdings import CONTAINERS, PLAIN, Holding, held, leaves
-from ._objects.packed_call import PackedCall, is_an_output, runs_eagerly
+from ._objects.packed_call import PackedCall, holds_numbers, is_an_output, runs_eagerly
 from ._objects.step import Step
 from ._ops.sampling import samplers, streams

@@ -1,7 +1,4 @@
-"""Running a model so that a trace sees only real tensors.
-
-The model still gets a complex tensor from each call, but that one is made outside the trace, and stands for a pair.
-"""
+"""Splitting complex tensors in a trace, which can hold none."""
 
 from __future__ import annotations
 
@@ -13,13 +10,12 @@ from typing import Any, Protocol
 
 import torch
 
-from .._core import aten
 from .._core.errors import UnsupportedError
 from .._core.locations import describe
 from .._objects import structure
 from .._objects.structure import Leaf
-from . import rules
-from .pair import Pair, as_pair
+from .pair import Pair
+from .splitter import NO_RULE, Splitter, is_on_complex_numbers, name_of
 
 
 class Tracer(Protocol):
@@ -30,17 +26,15 @@ class Tracer(Protocol):
     def changes(self, tensor: torch.Tensor) -> bool: ...
 
 
-class RealParts(torch.overrides.TorchFunctionMode):
+class RealParts(Splitter, torch.overrides.TorchFunctionMode):
     def __init__(self, tracer: Tracer, not_tracing: Callable[[], AbstractContextManager[object]]) -> None:
         super().__init__()
         self._tracer = tracer
         self._not_tracing = not_tracing
-        self._pairs: dict[int, tuple[torch.Tensor, Pair]] = {}  # by the id of what stands for each
-        self._copies: list[tuple[list[torch.Tensor], list[int]]] = []  # where PyTorch gives a view, with the writes
 
     def as_results(self, results: object) -> object:
         """Each complex one gets a last axis for its two parts, as the dynamo exporter gives it."""
-        if any([each._version for each in tensors] != writes for tensors, writes in self._copies):
+        if self._has_written_to_a_copy:
             raise UnsupportedError(
                 "The model cannot be traced: it writes to a complex tensor and to its view_as_real or conj, which "
                 "become copies. Write to a clone, or use dynamo=True."
@@ -51,67 +45,20 @@ class RealParts(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not self._tracer.is_tracing:
-            return func(*args, **kwargs)
-        name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
-        with aten.without_function_modes():
-            given = [each.item for each in structure.outer_leaves((list(args), kwargs))]
-            is_complex = name in rules.MAKE_COMPLEX or any(map(_is_complex, given))
-        if not is_complex or name in rules.OF_THE_EXAMPLE:
+        if not self._tracer.is_tracing or not is_on_complex_numbers(func, args, kwargs):
             return func(*args, **kwargs)
         args, kwargs = structure.with_outer_leaves((list(args), kwargs), self._as_pair)
         try:
-            made = self._call(func, name, args, kwargs)
-        except (NotImplementedError, TypeError, AttributeError) as error:  # a call in a form that no rule takes
+            made = self._by_its_rule(func, args, kwargs)
+        except NO_RULE as error:
             raise UnsupportedError(
-                f"{name} in {_where()} cannot be exported: a trace cannot make this call on complex "
+                f"{name_of(func)} in {_where()} cannot be exported: a trace cannot make this call on complex "
                 "numbers. Work on the real and imaginary parts, or use dynamo=True."
             ) from error
-        if type(made) is tuple:
-            return tuple(map(self._standing_for, made))
-        return self._standing_for(made)
+        return self._for_the_model(made)
 
-    def _call(self, func: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        """A torch function on pairs, by its rule. Raises NotImplementedError if it has none."""
-        if name in rules.BY_PARTS and args and isinstance(args[0], Pair) and "dtype" not in kwargs:
-            return rules.by_parts(func, *args, **kwargs)
-        if name in rules.FACTORIES:
-            is_made_real = kwargs.get("dtype") is not None and not kwargs["dtype"].is_complex
-            real_kwargs = {key: rules.in_real_terms(each) for key, each in kwargs.items()}
-            real = func(*map(rules.in_real_terms, args), **real_kwargs)
-            if is_made_real:
-                return real
-            return as_pair(real)
-        if name in rules.OF_THE_REAL_PART:
-            return func(args[0].real, *args[1:], **kwargs)
-        if name in rules.RULES:
-            made = rules.RULES[name](*args, **kwargs)
-            if name in ("view_as_real", "conj"):
-                self._note_a_copy(args[0], made)
-            return made
-        if name.removesuffix("_") not in rules.RULES:
-            raise NotImplementedError
-        written = args[0]
-        made = rules.RULES[name.removesuffix("_")](*args, **kwargs)
-        return Pair(written.real.copy_(made.real), written.imag.copy_(made.imag))
-
-    def _note_a_copy(self, source: Pair, copy: Pair | torch.Tensor) -> None:
-        copies = [copy.real, copy.imag] if isinstance(copy, Pair) else [copy]
-        tensors = [source.real, source.imag, *copies]
-        writable = [each for each in tensors if not each.is_inference()]
-        self._copies.append((writable, [each._version for each in writable]))
-
-    def _as_pair(self, leaf: Leaf) -> object:
-        z = leaf.item
-        with aten.without_function_modes():
-            if not isinstance(z, torch.Tensor) or not z.is_complex():
-                return z
-            if id(z) not in self._pairs:
-                self._pairs[id(z)] = z, self._as_constants(z)
-        return self._pairs[id(z)][1]
-
-    def _as_constants(self, z: torch.Tensor) -> Pair:
-        """Split a complex tensor that the model holds. One that changes with the input is refused."""
+    def _split(self, z: torch.Tensor) -> Pair:
+        """One that the model holds becomes two constants. One that changes with the input is refused."""
         if self._tracer.changes(z):
             raise UnsupportedError(
                 f"The model cannot be traced: in {_where() or 'its results'} it has a complex tensor that is an input, "
@@ -127,22 +74,12 @@ class RealParts(torch.overrides.TorchFunctionMode):
             return item
         return torch.stack([item.real, item.imag], -1)
 
-    def _standing_for(self, made: object) -> object:
-        if not isinstance(made, Pair):
-            return made
-        with self._not_tracing(), aten.without_function_modes():
-            z = torch.complex(made.real.detach(), made.imag.detach())
-        self._pairs[id(z)] = z, made
-        return z
+    def _new_stand_in(self, pair: Pair) -> torch.Tensor:
+        with self._not_tracing():
+            return torch.complex(pair.real.detach(), pair.imag.detach())
 
 
 def _where() -> str:
     return describe(
         "", ((frame.f_code.co_filename, str(line)) for frame, line in traceback.walk_stack(sys._getframe()))
     )
-
-
-def _is_complex(item: object) -> bool:
-    if isinstance(item, torch.Tensor):
-        return item.is_complex()
-    return type(item) is complex or (isinstance(item, torch.dtype) and item.is_complex)

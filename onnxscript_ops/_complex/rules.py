@@ -28,6 +28,7 @@ OF_THE_EXAMPLE = frozenset(
     "dtype device dim ndim is_complex is_floating_point is_cuda layout requires_grad is_contiguous __repr__".split()
 )
 FACTORIES = frozenset("zeros ones empty eye zeros_like ones_like empty_like new_zeros new_ones new_empty".split())
+GIVE_COPIES = frozenset("view_as_real conj H mH adjoint".split())  # where PyTorch gives a view
 
 
 def by_parts(function: Function, z: Pair, *args: Any, **kwargs: Any) -> Pair | tuple[Pair, ...]:
@@ -87,6 +88,46 @@ def _set_item(z: Pair, index: Any, value: Operand) -> None:
     z.real[index], z.imag[index] = parts(value)
 
 
+def _masked_fill(input: Pair, mask: Tensor, value: Operand) -> Pair:
+    real, imag = parts(value)
+    return Pair(input.real.masked_fill(mask, real), input.imag.masked_fill(mask, imag))
+
+
+def _placed(place: Function, input: Pair, dim: int, index: Tensor, src: Operand) -> Pair:
+    """By `scatter` or its like."""
+    real, imag = parts(src)
+    return Pair(place(input.real, dim, index, real), place(input.imag, dim, index, imag))
+
+
+def _length(input: Pair) -> Tensor:
+    return input.squared_length().sqrt()
+
+
+def _direction(input: Pair) -> Pair:
+    length = _length(input)
+    divisor = length.masked_fill(length == 0, 1)
+    return input.each(lambda part: part / divisor)
+
+
+def _vector_norm(input: Pair, *args: Any, **kwargs: Any) -> Tensor:
+    return torch.linalg.vector_norm(_length(input), *args, **kwargs)
+
+
+def _norm(input: Pair, ord: float | str | None = None, *args: Any, **kwargs: Any) -> Tensor:
+    """A matrix has other norms, which the lengths of its elements do not decide."""
+    if ord not in (None, "fro"):
+        raise NotImplementedError
+    return torch.linalg.norm(_length(input), ord, *args, **kwargs)
+
+
+def _tanh(input: Pair) -> Pair:
+    decay = torch.exp(-2 * input.real.abs())  # which cannot overflow
+    angle = 2 * input.imag
+    divisor = 1 + decay * decay + 2 * decay * angle.cos()
+    real = input.real.sign() * (1 - decay * decay)
+    return Pair(real / divisor, 2 * decay * angle.sin() / divisor)
+
+
 def _pad(input: Pair, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Pair:
     real = torch.nn.functional.pad(input.real, pad, mode, value)
     return Pair(real, torch.nn.functional.pad(input.imag, pad, mode))
@@ -138,6 +179,7 @@ def _as_tensor(data: Pair | Tensor, dtype: torch.dtype | None = None, device: to
 
 
 _LAYERS = "linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d".split()
+_PLACINGS = "scatter scatter_add index_add index_copy".split()
 RULES: dict[str, Function] = {
     **TRANSFORMS,
     "complex": of_parts,
@@ -145,9 +187,14 @@ RULES: dict[str, Function] = {
     "view_as_complex": lambda input: Pair(input.select(-1, 0), input.select(-1, 1)),
     "view_as_real": lambda input: torch.stack([input.real, input.imag], -1),
     "imag": lambda input: input.imag,
-    "abs": lambda input: input.squared_length().sqrt(),
+    "abs": _length,
+    "sgn": _direction,
+    "linalg_vector_norm": _vector_norm,
+    "linalg_norm": _norm,
+    "tanh": _tanh,
     "angle": _angle,
     **dict.fromkeys(("conj", "conj_physical"), Pair.conjugate),
+    **dict.fromkeys(("H", "mH", "adjoint"), lambda input: input.conjugate().each(lambda part: part.transpose(-1, -2))),
     **dict.fromkeys(("resolve_conj", "resolve_neg"), lambda input: input),
     "add": functools.partial(_sum, operator.add),
     "sub": functools.partial(_sum, operator.sub),
@@ -167,6 +214,8 @@ RULES: dict[str, Function] = {
     **dict.fromkeys(("cat", "concat"), functools.partial(_joined, torch.cat)),
     "stack": functools.partial(_joined, torch.stack),
     "where": _where,
+    "masked_fill": _masked_fill,
+    **{name: functools.partial(_placed, getattr(torch, name)) for name in _PLACINGS},
     "pad": _pad,
     "__setitem__": _set_item,
     "copy": lambda input, src: as_pair(src),

@@ -147,6 +147,12 @@ class Run(Protocol):
         the adapter finds a way to link it.
         """
 
+    def take_elements(self, tensor: torch.Tensor, read: Callable[[torch.Tensor], object]) -> object:
+        """For `tolist()` or `numpy()`, which `read` makes. That is put off where torch is known to undo it."""
+
+    def before_a_layers_tensor(self, contents: object) -> None:
+        """One of torch's own functions makes a tensor of these. This may end the run, and begin it again."""
+
     def note_unknown_number(self) -> None:
         """Python has been given a number that need not be that of an input on this path."""
 

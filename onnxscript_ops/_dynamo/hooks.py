@@ -112,7 +112,7 @@ class DynamoHooks:
         """If the export fails with its Python loops as ONNX Loops, it starts again without."""
         habits = Habits(Rolling())
         try:
-            return self._first_or_guarded(habits, original, args, kwargs), habits
+            return self._whole_or_split(habits, original, args, kwargs), habits
         except CannotRoll as error:
             obstacle = str(error)
         except Exception:
@@ -120,7 +120,21 @@ class DynamoHooks:
                 raise
             obstacle = ""
         habits = Habits(Rolling(is_allowed=False, obstacle=obstacle))
-        return self._first_or_guarded(habits, original, args, kwargs), habits
+        return self._whole_or_split(habits, original, args, kwargs), habits
+
+    def _whole_or_split(
+        self, habits: Habits, original: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """If the export fails with complex tensors, it starts again with their real and imaginary parts."""
+        try:
+            return self._first_or_guarded(habits, original, args, kwargs)
+        except Exception:
+            if not habits.has_complex_numbers:
+                raise
+            habits.splits_complex_numbers = True
+            with contextlib.suppress(Exception):  # the first error is about the calls that the user has made
+                return self._first_or_guarded(habits, original, args, kwargs)
+            raise
 
     def _first_or_guarded(
         self, first: Habits, original: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -132,6 +146,7 @@ class DynamoHooks:
             if not first.lost_number_at or isinstance(error, UnsupportedError):
                 raise
         second = Habits(first.rolling, guards_every_number=True, returns_objects=first.returns_objects)
+        second.splits_complex_numbers = first.splits_complex_numbers
         try:
             return self._attempt_with(second, original, args, kwargs)
         except Exception as error:
@@ -181,8 +196,9 @@ class DynamoHooks:
         except _ReturnsObjects:
             pass
         except Exception as error:
-            self._explain(error, attempt, model, example, kwargs)
-            raise
+            if export.returns_objects or not habits.returns_objects:
+                self._explain(error, attempt, model, example, kwargs)
+                raise
         finally:
             self._thread.attempt = None
             release()

@@ -143,6 +143,13 @@ DESCRIBE_TENSOR = Hook(
     "result",
     "a capture of another path spends time on memory formats that nothing reads",
 )
+TO_LIST = Hook(_in("torch._subclasses", "FakeTensor"), "tolist", "self", "a list of lengths for a packed sequence")
+WATCH_BUFFERS = Hook(
+    _in("torch.export._trace"),
+    "register_buffer_assignment_hook",
+    "mod assigned_buffers",
+    "torch.export fails on a buffer that the model makes or enlarges on first use",
+)
 RECURRENT_LAYERS = [
     Hook(_in("torch.nn", name), "forward", "self input", "packed sequences on dynamo")
     for name in ("LSTM", "GRU", "RNN")

@@ -12,6 +12,7 @@ from typing import Any, Protocol, Union
 import numpy as np
 import torch
 
+from .._core.elements import Elements
 from .._core.locations import calling_frame
 from .._core.patching import Hook
 from .._core.questions import StandIn
@@ -126,6 +127,8 @@ def indices_up_to(count: Any, plain: Callable[[], Any]) -> Any:
 
 def with_indices_as_tensors(function: object, args: Sequence[object]) -> Sequence[object]:
     """The arguments of a torch function, as for `scores[range(n), labels]`."""
+    if function is torch.as_tensor and args and type(args[0]) is Elements:
+        return args[0].as_a_tensor(), *args[1:]
     if function in _TAKE_AN_INDEX:
         tensor, index, *value = args
         parts = index if type(index) is tuple else (index,)

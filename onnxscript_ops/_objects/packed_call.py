@@ -33,6 +33,11 @@ def holds_objects(root: object) -> bool:
     return any(structure.is_object(each.item) for each in structure.outer_leaves(root))
 
 
+def holds_numbers(results: object) -> bool:
+    """As `logits, 0` does, which neither exporter takes."""
+    return any(type(each.item) in structure.NUMBERS for each in structure.outer_leaves(results))
+
+
 def runs_eagerly(
     model: torch.nn.Module, args: Sequence[object], kwargs: Mapping[str, object], export: Export, host: Host
 ) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -15,7 +15,7 @@ from onnxscript_ops._interface import StandIn, iterables
 
 from .conversions import is_symbolic, type_in_eager_mode
 
-_OF_FLOATS = ("sqrt", "exp", "log", "log2", "log10")
+_OF_FLOATS = ("sqrt", "exp", "log", "log2", "log10", "log1p", "sin", "cos", "tanh")
 
 
 def _is_linked(number: object) -> bool:
@@ -30,7 +30,7 @@ def item_of(number: Any) -> Any:
     return number
 
 
-def _of_a_float(name: str, number: Any) -> object:
+def _of_a_float(name: str, number: Any) -> Any:
     number = item_of(number)
     if issubclass(type(number), StandIn):
         return number.mapped(getattr(math, name), getattr(torch, name))
@@ -46,12 +46,20 @@ def _as_float(rounding: Callable[[Any], Any], number: Any) -> object:
     return rounding(item_of(number)) * 1.0
 
 
-def _in_place_of(plain: Callable[..., object], linked: Callable[[Any], object]) -> Callable[..., object]:
-    """`linked` serves a call with one number that changes with the input, and `plain` all others."""
+def _logarithm(number: Any, base: Any) -> object:
+    return _of_a_float("log", number) / _of_a_float("log", base)
+
+
+def _power(number: Any, exponent: Any) -> object:
+    return (item_of(number) * 1.0) ** item_of(exponent)
+
+
+def _in_place_of(plain: Callable[..., object], linked: Callable[..., object], count: int = 1) -> Callable[..., object]:
+    """`linked` serves a call with `count` numbers, of which some change with the input, and `plain` all others."""
 
     def call(*args: object, **kwargs: object) -> object:
-        if len(args) == 1 and not kwargs and _is_linked(args[0]):
-            return linked(args[0])
+        if len(args) == count and not kwargs and any(map(_is_linked, args)):
+            return linked(*args)
         return plain(*args, **kwargs)
 
     return _Proxy(plain, {}, call)
@@ -74,7 +82,7 @@ class _Proxy:
     """A module or a function, with some attributes or the call replaced."""
 
     def __init__(
-        self, original: object, replaced: dict[str, object], call: Callable[..., object] | None = None
+        self, original: object, replaced: Mapping[str, object], call: Callable[..., object] | None = None
     ) -> None:
         vars(self).update(replaced, _original=original, _call=call)
 
@@ -85,15 +93,20 @@ class _Proxy:
         return vars(self)["_call"](*args, **kwargs)
 
 
-def _stand_ins(module: ModuleType) -> dict[str, object]:
+def _stand_ins(module: ModuleType) -> dict[str, Callable[..., object]]:
     linked: dict[str, Callable[[Any], object]] = {name: functools.partial(_of_a_float, name) for name in _OF_FLOATS}
     if module is np:
         linked["ceil"] = functools.partial(_as_float, math.ceil)
         linked["floor"] = functools.partial(_as_float, math.floor)
         linked["arange"] = _arange
-    stand_ins: dict[str, object] = {name: _in_place_of(getattr(module, name), each) for name, each in linked.items()}
+    stand_ins: dict[str, Callable[..., object]] = {
+        name: _in_place_of(getattr(module, name), each) for name, each in linked.items()
+    }
     if module is np:
         stand_ins["prod"] = _product
+    else:
+        stand_ins["log"] = _in_place_of(stand_ins["log"], _logarithm, count=2)
+        stand_ins["pow"] = _in_place_of(math.pow, _power, count=2)
     return stand_ins
 
 

@@ -7,7 +7,7 @@ import functools
 import operator
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Hashable, Mapping, Sequence, Sized
 from types import FrameType
 from typing import Any
 
@@ -41,6 +41,7 @@ class Links:
     def __init__(self) -> None:
         self.are_allowed = True
         self.are_used = False
+        self.round_trips: set[Hashable] = set()  # where Python takes elements of which torch makes a tensor again
         self._undo = contextlib.ExitStack()
         self._converting: dict[int, dict[str, object]] = {}  # the modules in which `int` or `float` has lost a number
 
@@ -64,6 +65,13 @@ class Links:
             namespace[name] = linked
         self.are_used = True
         raise Restart
+
+    def link_a_round_trip(self, place: Hashable) -> None:
+        if self.are_allowed:
+            self.round_trips.add(place)
+            self._undo.callback(self.round_trips.remove, place)
+            self.are_used = True
+            raise Restart
 
     def _note_a_conversion(self, frame: FrameType) -> None:
         namespace = frame.f_globals

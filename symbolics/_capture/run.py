@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from onnxscript_ops._interface import Assumption, Captured, Condition, OnData, OnSizes, RolledLoops, Sizes
+from onnxscript_ops._interface import Assumption, Captured, Condition, Elements, OnData, OnSizes, RolledLoops, Sizes
 
 from .links import Links, Restart
 from .signs import Signs
@@ -113,6 +113,7 @@ class Run:
         self.lost_numbers: dict[int, LostNumber] = {}
         self.assumptions: dict[int, Assumed] = {}
         self.loops: RolledLoops | None = None
+        self._taken_elements: list[tuple[object, tuple[Line, ...]]] = []
         self._assumed: set[Hashable] = set()
         self.has_changed_a_number = self.has_strayed = self.has_returned = self.has_failed_in_the_model = False
         self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
@@ -190,6 +191,20 @@ class Run:
             condition.keep(key)
 
         return taken, keep
+
+    def take_elements(self, tensor: torch.Tensor, read: Callable[[torch.Tensor], object]) -> object:
+        lines = _stack().lines
+        if lines in self._links.round_trips:
+            return Elements(tensor, read)
+        elements = read(tensor)
+        self._taken_elements.append((elements, lines))
+        return elements
+
+    def before_a_layers_tensor(self, contents: object) -> None:
+        """As in `pack_padded_sequence(x, lengths.tolist())`."""
+        for elements, lines in self._taken_elements:
+            if elements is contents and self.is_example:
+                self._links.link_a_round_trip(lines)
 
     def _new_key(self) -> int:
         """For a condition that is no question."""

@@ -226,6 +226,11 @@ def test_a_file_that_is_right_beyond_an_assumption_has_no_guard(source, exporter
     check(model_with(source), batches(*sizes), exporter_route)
 
 
+@pytest.mark.parametrize("count", ["len(x.tolist())", "x.numpy().shape[0]"])
+def test_a_count_of_the_elements_that_leave_a_trace(count):
+    assert_guarded(model_with(f"x = x * {count}"), "trace", batches(3), *batches(5))
+
+
 def test_a_loop_that_only_logs_has_no_guard():
     check(model_with("for place in (x > 0).nonzero():\n    print(place)"), batches(2, 3), "trace")
 

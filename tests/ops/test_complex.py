@@ -1,4 +1,4 @@
-"""Complex numbers, which a trace holds as two real tensors."""
+"""Complex numbers, which a trace holds as two real tensors, and dynamo where it has to."""
 
 import pytest
 import torch
@@ -55,10 +55,13 @@ def test_on_both_exporters(expression, exporter_route):
         "x.to(torch.complex64) + z.real * z.imag",
         "z.chunk(2, -1)[1].mul_(1j)",
         "F.pad(z, [1, 2])",
+        "z.masked_fill(x > 0, 2j) + z.sgn() + (z * 40).tanh()",
+        "z.scatter_add(2, x.argsort(-1), z) / torch.linalg.norm(z, dim=1, keepdim=True)",
+        "z @ z.mH",
     ],
 )
-def test_arithmetic_in_a_trace(expression):
-    check(with_z(expression), tensors(*SIGNALS), "trace", tolerance=1e-3)
+def test_arithmetic(expression, exporter_route):
+    check(with_z(expression), tensors(*SIGNALS), exporter_route, tolerance=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +82,7 @@ def test_transforms_in_a_trace(expression):
     check(with_z(expression), tensors(*SIGNALS), "trace", tolerance=1e-3, opset=17)
 
 
-def test_a_spectral_layer_fills_a_tensor_of_zeros():
+def test_a_spectral_layer_fills_a_tensor_of_zeros(exporter_route):
     source = """
         spectrum = torch.fft.rfft(x, dim=1)
         kept = torch.zeros(x.size(0), x.size(1) // 2 + 1, 8, dtype=torch.cfloat)
@@ -88,7 +91,20 @@ def test_a_spectral_layer_fills_a_tensor_of_zeros():
         return torch.fft.irfft(kept, n=x.size(1), dim=1)
     """
     model = model_of(source, weight=torch.nn.Parameter(torch.randn(3, 8, dtype=torch.cfloat)))
-    check(model, tensors(*SIGNALS), "trace", tolerance=1e-3, opset=17)
+    check(model, tensors(*SIGNALS), exporter_route, tolerance=1e-3, opset=18)
+
+
+@pytest.mark.parametrize("write", ["z[z.abs() < 3] = 0", "z[:, 0] = 1j", "z[:, 1:] *= 2"])
+def test_a_write_to_a_spectrum(write, exporter_route):
+    source = f"z = torch.fft.rfft(x)\nview = z[:1]\n{write}\nreturn torch.fft.irfft(z), view.real"
+    check(source, tensors(*SIGNALS), exporter_route, tolerance=1e-3, opset=18)
+
+
+@pytest.mark.parametrize("write", ["z.real = x", "torch.view_as_real(z).mul_(2)", "z.swapdims(0, 1)[0] = 1"])
+def test_dynamo_does_not_lose_a_write_that_the_parts_would_miss(write):
+    model = model_of(f"z = torch.complex(x, x).masked_fill(x > 0, 0) + 1\n{write}\nreturn z.abs()")
+    with pytest.raises(torch.onnx.OnnxExporterError):
+        export(model, tensors(*SIGNALS), "dynamo")
 
 
 def test_a_complex_result_has_an_axis_for_its_parts(exporter_route):
@@ -100,7 +116,7 @@ def test_a_complex_result_has_an_axis_for_its_parts(exporter_route):
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        ("torch.complex(x, x).tanh().real", r"tanh in Model\d+\.py:3"),
+        ("torch.complex(x, x).asin().real", r"asin in Model\d+\.py:3"),
         ("z = torch.complex(x, x)\ntorch.view_as_real(z).mul_(2)\nreturn z.real", "Write to a clone"),
         ("torch.fft.ihfft(x).real", "cannot split"),
     ],

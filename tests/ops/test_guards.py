@@ -149,7 +149,7 @@ def test_the_guard_speaks_before_the_examples_path_fails(exporter_route):
 
 LOST_NUMBERS = [
     "self.kept.copy_(x[0, :2]); x = x + self.kept[0].long().tolist()",
-    "x = x / math.pow(x.size(0), 0.5)",
+    "x = x / math.hypot(x.size(0), 0.5)",
     "x = sum(x[i] for i in range(len(x)))",
     "x = x * 2 if x.min().long().tolist() == -1 or x.min().tolist() < -0.5 else x",
     "x = x * x[0].sign().tolist()[0]",

@@ -12,7 +12,17 @@ import pytest
 import scipy.stats
 import torch
 from distribution_checks import assert_sound
-from harness import TORCH, assert_close, assert_standard, model_of, needs_a_recent_torch, no_export_warning, require
+from harness import (
+    TORCH,
+    assert_close,
+    assert_standard,
+    export,
+    model_of,
+    needs_a_recent_torch,
+    no_export_warning,
+    require,
+    runner,
+)
 from torch.utils import _pytree as pytree
 
 import symbolics
@@ -141,6 +151,13 @@ def test_only_the_result_is_an_object(exporter_route):
     proto = exported(model, (torch.randn(2, 4),), exporter_route, output_names=["mine"])
     assert names(proto.graph.output) == ["mine", "output.1.a", "output.1.b"]
     assert_right(proto, model, torch.randn(5, 4))
+
+
+def test_python_numbers_among_the_results_are_outputs(exporter_route):
+    model = model_of("{'logits': x + 1, 'loss': 0, 'rate': 0.5, 'cache': None, 'count': len(x)}")
+    proto = export(model, [(torch.zeros(2, 3),), (torch.zeros(4, 3),)], exporter_route)
+    assert [each.name for each in proto.graph.output] == ["logits", "loss", "rate", "count"]
+    assert [each.item() for each in runner(proto)(torch.zeros(4, 3))[1:]] == [0, 0.5, 4]
 
 
 def test_a_changed_argument_comes_out_and_the_callers_stays(exporter_route):

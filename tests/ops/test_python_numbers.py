@@ -312,3 +312,15 @@ def test_the_stride_of_a_padded_tensor():
     return padded.as_strided((x.size(0), frames, 4), (padded.stride(0), 3, 1))
     """
     check(source, tensors(*SHAPES), "dynamo")
+
+
+@pytest.mark.parametrize("number", ["math.log(n, 3)", "math.pow(n, 0.3) * math.pow(2, n)", "math.tanh(math.log1p(n))"])
+@needs_a_recent_torch
+def test_more_functions_of_a_size(number, exporter_route):
+    check(f"n = x.size(1)\nreturn x * {number}", tensors((2, 3), (4, 5)), exporter_route)
+
+
+@needs_a_recent_torch
+def test_the_array_of_a_constant(exporter_route):
+    source = "kind = torch.tensor(0, dtype=x.dtype).numpy().dtype\nreturn x * kind.itemsize"
+    check(source, tensors((2, 3), (4, 5)), exporter_route)

@@ -32,6 +32,13 @@ def test_a_packed_layer_and_its_last_state(kind, options, exporter_route):
     assert op_counts(proto)[kind.__name__] == options.get("num_layers", 1)
 
 
+@pytest.mark.parametrize("lengths", ["lengths.tolist()", "lengths.cpu().numpy()"])
+def test_lengths_that_leave_pytorch_on_their_way_to_the_packing(lengths, exporter_route):
+    source = PACKED.format(is_sorted=False, options="").replace("x, lengths", f"x, {lengths}")
+    model = model_of(source, "x, lengths", rnn=torch.nn.GRU(5, 4))
+    check(model, padded_batches([3, 5], [4, 7, 1]), exporter_route)
+
+
 @pytest.mark.parametrize("options", ["padding_value=-9.0", "total_length=x.size(1)", "total_length=12"])
 @pytest.mark.slow_with(exporter_route="dynamo", options="total_length=12")
 def test_the_padding_of_an_unpacked_sequence(options, exporter_route):

@@ -161,6 +161,27 @@ def test_batch_norm_left_in_training_mode_uses_the_batch(exporter_route):
     check(model, [(torch.randn(size, 4, 5),) for size in (2, 3)], exporter_route)
 
 
+@pytest.mark.parametrize("first", [None, torch.ones(1)])
+def test_a_buffer_that_is_replaced_on_first_use_is_no_state(first):
+    require("dynamo")
+    source = """
+    if self.table is None or self.table.size(0) != x.size(1):
+        self.table = torch.arange(x.size(1)).sin() + torch.tensor(2.0)
+    return x * self.table
+    """
+    model = model_of(source)
+    model.register_buffer("table", first)
+    check(model, tensors((2, 3), (4, 5)), "dynamo")
+
+
+def test_a_buffer_that_is_replaced_with_the_input_is_state():
+    require("dynamo")
+    model = model_of("y = x * self.table.sum()\nself.table = x.sum(0)\nreturn y")
+    model.register_buffer("table", torch.ones(1))
+    with pytest.raises(symbolics.UnsupportedError, match="changes `table`"):
+        export(model, tensors((2, 3)), "dynamo")
+
+
 def test_a_change_to_an_argument_is_no_state():
     """torch.export rejects this object, and that error must stand."""
     require("dynamo")

@@ -169,7 +169,8 @@ class Record:
 def _dynamic_sizes(node: torch.fx.Node) -> list[torch.SymInt]:
     """Of its results."""
     tensors = [each for each in aten.as_list(node.meta.get("val")) if isinstance(each, torch.Tensor)]
-    return [size for tensor in tensors for size in tensor.shape if aten.is_symbolic(size)]
+    sizes: list[object] = [size for tensor in tensors for size in tensor.shape]
+    return [size for size in sizes if isinstance(size, torch.SymInt)]
 
 
 def _pinned_number(expression: Expression) -> float | None:

@@ -50,6 +50,8 @@ class Habits:
     lost_number_at: str = ""
     guards_every_number: bool = False
     returns_objects: bool = False
+    has_complex_numbers: bool = False
+    splits_complex_numbers: bool = False
     differentiates: bool = False
     reads_sizes_from_tensors: bool = False
     axes: list[Axis] = field(default_factory=list)

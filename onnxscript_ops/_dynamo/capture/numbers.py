@@ -47,7 +47,8 @@ def listen_for_numpy(run: Run, patches: Patches) -> None:
         run.link_builtins("math")
         raise TypeError(f"NumPy cannot compute with the dynamic size {number}")
 
-    for owner, name in itertools.product((torch.SymInt, torch.SymFloat), ("sqrt", "exp", "log", "log2", "log10")):
+    names = "sqrt", "exp", "log", "log2", "log10", "log1p", "sin", "cos", "tanh"
+    for owner, name in itertools.product((torch.SymInt, torch.SymFloat), names):
         patches.add(owner, name, method)
 
 

@@ -14,7 +14,7 @@ from ..._core import aten, calls
 from ..._core.errors import first_line
 from ..._core.export import Export
 from ..._core.generators import without_generator
-from ..._core.locations import is_the_users, users_line
+from ..._core.locations import calling_frame, is_the_users, users_line
 from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, RolledLoops, Run
 from ..._core.truths import TRUTHS, as_a_number
@@ -22,12 +22,14 @@ from ..._core.writes import RESIZES, resized_copy
 from ..._formulas.checks import failure_in_a_formula
 from ..._formulas.library import packed
 from ..._loops import iterables
-from ..._objects.packed_call import holds_objects
+from ..._objects.packed_call import holds_numbers, holds_objects
 from .. import formulas, private_torch
 from ..loops.roller import ExportedRoller
-from . import broadcasts, callers, type_tests
+from . import broadcasts, buffers, callers, type_tests
 from .addresses import Address
+from .arrays import Arrays
 from .assumptions import Record
+from .complex_numbers import ExportedParts
 from .conditions import ExportedCondition, SettledComparison, SizeFormula, marker
 from .example_values import UNKNOWN, ExampleValues
 from .gradients import Differentiates, Gradients
@@ -86,6 +88,7 @@ class Watcher:
         self._answers_on_sizes: list[tuple[object, bool]] = []
         self._numbers = Numbers(self, self._run, self._habits, self._export.settings.widest_float)
         self._gradients, self.size_tensors = Gradients(), SizeTensors(self._habits.reads_sizes_from_tensors)
+        self._arrays = Arrays(self, self._run, self._habits)
         self._squeezes = Squeezes(self._ask, self._habits, self._export.settings)
 
     @contextlib.contextmanager
@@ -94,9 +97,13 @@ class Watcher:
         patches = Patches()
         try:
             patches.on_undo(self._model.register_forward_pre_hook(self._enter, prepend=True, with_kwargs=True).remove)
-            patches.on_undo(self._model.register_forward_hook(self._leave).remove)
             patches.hook(private_torch.CAPTURED_CALL, self._call)
+            if self._habits.splits_complex_numbers:
+                ExportedParts(self).apply(self._model, patches)
+            patches.on_undo(self._model.register_forward_hook(self._leave).remove)
             patches.hook(private_torch.RECORD_CALL, self._record)
+            patches.hook(private_torch.TO_LIST, lambda original, x: self._arrays.to_list(original, x))
+            patches.hook(private_torch.WATCH_BUFFERS, buffers.watch_assignments)
             for hook in private_torch.RECURRENT_LAYERS:
                 patches.hook(hook, self._recurrent_layer)
             patches.hook(private_torch.SYMBOLIC_TRUTH, self._symbolic_truth)
@@ -157,9 +164,10 @@ class Watcher:
         if self._depth == 1 and self._numbers.failure:
             raise self._numbers.failure
         if self._depth == 1:
+            self._arrays.refuse_stale_copies()
             self._squeezes.forget()
             self._run.signs.after_forward()
-            self._habits.returns_objects |= holds_objects(results)
+            self._habits.returns_objects |= holds_objects(results) or holds_numbers(results)
         if self._depth == 1 and (self.kept or self.axes):
             leaves, nesting = private_torch.flat_results(results)
             self.form = nesting, tuple(each.dtype if isinstance(each, torch.Tensor) else None for each in leaves)
@@ -217,6 +225,8 @@ class Watcher:
         if isinstance(generator, torch.Generator):  # which the exporter cannot take
             self._export.warn_of_a_generator(f"aten::{function.__name__}")
             kwargs = without_generator(kwargs, [generator])
+        if function is torch.as_tensor and args and callers.is_a_layer(calling_frame().f_code.co_filename):
+            self._run.before_a_layers_tensor(args[0])
         args = iterables.with_indices_as_tensors(function, args)
         for_a_loop = self.loops.in_place_of(function, args, kwargs)
         if for_a_loop is not None:
@@ -227,6 +237,8 @@ class Watcher:
         convert = as_a_number(function, args)
         if convert and self.is_watching and private_torch.is_stand_in(args[0]):
             return convert(self._ask(args[0]))
+        if function is torch.Tensor.numpy and private_torch.is_stand_in(args[0]) and self.is_watching:
+            return self._arrays.to_numpy(args[0])
         if function is torch.autograd.grad and not self._habits.differentiates:
             raise Differentiates
         if function is torch.Tensor.data_ptr and private_torch.is_stand_in(args[0]):
@@ -271,7 +283,9 @@ class Watcher:
             broadcasts.assume_ones(args)
         if self._habits.differentiates:
             record = functools.partial(self._gradients.record, record, mode, overload, args, kwargs)
-        return self.size_tensors.record(record, mode, overload, args, kwargs)
+        result = self.size_tensors.record(record, mode, overload, args, kwargs)
+        self._habits.has_complex_numbers |= isinstance(result, torch.Tensor) and result.dtype.is_complex
+        return result
 
     def _recurrent_layer(self, original: Callable[..., Any], layer: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
         is_packed = isinstance(input, PackedSequence) and private_torch.is_stand_in(input.data)

@@ -19,6 +19,8 @@ from .numbers import Number, replace_numbers
 from .open_trace import OpenTrace
 from .traced_sizes import SizedCalls, is_number, is_size, strides_as_products
 
+_GIVE_ALL_ELEMENTS = ("tolist", "numpy", "__array__")
+
 
 class Watched(Protocol):
     is_open: bool
@@ -122,8 +124,30 @@ class PythonNumbers:
             if linked is not None:
                 return linked
         taken = self.lose(tensor, name)
+        if name in _GIVE_ALL_ELEMENTS:
+            taken = self._with_sizes_lost(tensor, taken, name)
         with private_torch.not_tracing():
             return func(taken, *args, **kwargs)
+
+    def _with_sizes_lost(self, tensor: torch.Tensor, taken: torch.Tensor, name: str) -> torch.Tensor:
+        """Python can count the elements, too. So a trial with other numbers also gives it another count of them."""
+        for axis in range(tensor.dim()):
+            count = self.plain_size(cast(torch.Tensor, tensor.size(axis)), name)
+            with private_torch.not_tracing():
+                length = taken.size(axis)
+                if length and count != length:
+                    places = torch.arange(min(max(count, 0), length + 1), device=taken.device)
+                    taken = taken.index_select(axis, places % length)
+        return taken
+
+    def elements(self, func: Callable[..., object], tensor: torch.Tensor, kwargs: Mapping[str, object]) -> object:
+        """As `tolist()` and `numpy()` give them."""
+
+        def read(own: torch.Tensor) -> object:
+            with self.unwatched():
+                return self.convert(func, own, (), kwargs)
+
+        return self._run.take_elements(tensor, read)
 
     def _linked_item(self, tensor: torch.Tensor) -> object:
         """None where the plain number will do."""

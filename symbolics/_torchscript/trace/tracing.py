@@ -20,6 +20,7 @@ from onnxscript_ops._interface import (
     UnsupportedError,
     aten,
     held,
+    holds_numbers,
     is_the_users,
     iterables,
     structure,
@@ -76,10 +77,10 @@ def watched(
                 f"a torch call in {watcher.failed_at} fails and the model goes on, after which the tracer cannot. "
                 "Test the condition with an `if`, or use dynamo=True."
             )
-        options.export.returns_objects |= not facts.is_traceable(results)
         if options.fallbacks.splits_complex:
             results = real_parts.as_results(results)
         results = watcher.numbers.with_plain_numbers(results)
+        options.export.returns_objects |= not facts.is_traceable(results) or holds_numbers(results)
         watcher.close()
         _trace_stored_results(results, model)
         run.signs.after_forward()

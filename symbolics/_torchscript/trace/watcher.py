@@ -142,6 +142,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
                 return func(*args, **kwargs)
             self._run.signs.before_call(kwargs)
             kwargs = without_generator(kwargs, self._generators)
+            if func is torch.as_tensor and args and not is_the_users(callers.caller().f_code.co_filename):
+                self._run.before_a_layers_tensor(args[0])
             args = tuple(iterables.with_indices_as_tensors(func, args))
             for_a_loop = self._for_a_loop(func, args, kwargs)
             if for_a_loop is not None:
@@ -206,6 +208,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return self.numbers.length(args[0])
         if name == "stride" and is_the_users(callers.caller().f_code.co_filename):
             return self.numbers.strides(*args, *kwargs.values())
+        if name in ("tolist", "numpy") and args[0].dim():
+            return self.numbers.elements(func, args[0], kwargs)
         if name in _CONVERSIONS:
             return self.numbers.convert(func, self.numbers.as_in_python(args[0]), args[1:], kwargs)
         call = TorchCall(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
