@@ -35,8 +35,6 @@ def _logarithm_fault(b: Builder, self: Value) -> str | None:
         return "stock rounds the base's logarithm to float32"
     if b.exporter != TORCHSCRIPT:
         return None
-    if self.rank == 0 and b.name.startswith("aten::log10"):
-        return "stock gives a tensor of rank 0 an axis"
     return _integer_fault(b, self)
 
 
@@ -51,6 +49,12 @@ def logarithm(b: Builder, self: Value) -> Value:
 def log1p(b: Builder, self: Value) -> Value:
     x = b.cast(self, result_dtype(b, self, is_float=True))
     return b.log(x + 1.0)
+
+
+@lowers("logsumexp", fault=_integer_fault, only=TORCHSCRIPT)
+def log_sum_exp(b: Builder, self: Value, dim: list[int], keepdim: bool) -> Value:
+    x = b.cast(self, result_dtype(b, self, is_float=True))
+    return b.reduce("LogSumExp", x, dim, keepdim)
 
 
 @lowers("bitwise_not", only=TORCHSCRIPT)

@@ -130,6 +130,7 @@ class ConversionHooks:
         graph: torch.Graph,
         block: torch.Block,
         node: torch.Node,
+        inputs: Sequence[torch.Value],
         *args: object,
         **kwargs: object,
     ) -> Made | None:
@@ -137,10 +138,10 @@ class ConversionHooks:
         conversion = self._this_conversion()
         outer = conversion.node
         conversion.node = node
-        made = original(graph, block, node, *args, **kwargs)
+        made = original(graph, block, node, inputs, *args, **kwargs)
         context = conversion.context
         if context is not None and context.original_node is node and isinstance(made, torch.Value):
-            made = rank_zero.without_a_new_axis(conversion, context, made)
+            made = rank_zero.without_a_new_axis(conversion, context, inputs, made)
         conversion.node = outer  # on an error it stays, for the note
         new_values = made if isinstance(made, Sequence) else [made]
         new_nodes.after_symbolic(conversion, node, new_values)

@@ -35,6 +35,9 @@ ROWS = {
     "softplus": ("F.softplus(x, 3.0, 0.2), F.softplus(x * 20, 0.5, 4.0)", TORCHSCRIPT),
     "special_erfcx": ("torch.special.erfcx(x.abs() * 9), torch.special.erfcx(-x.abs() / 9)", ROUTES),
     "special_log_ndtr": ("torch.special.log_ndtr(x * 9)", ROUTES),
+    "outer": ("torch.outer(torch.arange(x.size(0)), x[0])", TORCHSCRIPT),
+    "logsumexp": ("x.long().logsumexp([1])", TORCHSCRIPT),
+    "addcmul": ("torch.addcmul(x.long(), x.int(), x.long(), value=2)", TORCHSCRIPT),
     "logit": ("torch.logit(x, 0.6)", ROUTES),
     "any": (
         "(x / 9).any(1), torch.stack([x, -x]).any(0, True), (x * (x > 0)).all(0), x.to(torch.uint8).any()",
@@ -122,8 +125,8 @@ def test_stock_does_not_change_a_negative_axis_for_the_next_operator():
 
 
 @pytest.mark.parametrize("source", ["s.log10()", "s.nan_to_num()", "torch.addcmul(s, s, s)"])
-def test_a_tensor_of_rank_0_gets_no_axis(source):
-    assert fixed_operators(f"s = x.mean().abs()\nreturn {source}", tensors(*ROWS_OF), "trace")
+def test_a_tensor_of_rank_0_gets_no_axis(source, torchscript_route):
+    assert fixed_operators(f"s = x.mean().abs()\nreturn {source}", tensors(*ROWS_OF), torchscript_route)
 
 
 def test_logarithms_of_integers_and_of_float64(route):
@@ -142,6 +145,22 @@ def test_a_bound_of_a_wider_dtype_widens_the_result(source, torchscript_route):
 def test_a_whole_number_and_a_float_for_bounds(source):
     require("dynamo")
     assert fixed_operators(source, tensors(*ROWS_OF), "dynamo")
+
+
+@pytest.mark.skipif(TORCH < (2, 6), reason="formulas need torch 2.6")
+@pytest.mark.parametrize(
+    ("operator", "source", "route"),
+    [
+        ("ceil", "n.ceil()", "trace"),
+        ("hstack", "torch.hstack([n, x])", "trace"),
+        ("vstack", "torch.vstack([n, x])", "trace"),
+        ("pow", "n.pow(x / 9), x.abs().pow(x.double() / 9).float()", "dynamo"),
+        ("floor_divide", "n // 1.5, n // (x.abs() + 1)", "dynamo"),
+        ("round", "n.round()", "dynamo"),
+    ],
+)
+def test_integers_where_stock_expects_floats(operator, source, route):
+    assert operator in fixed_operators(f"n = x.abs().long() + 1\nreturn {source}", tensors(*ROWS_OF), route)
 
 
 @pytest.mark.parametrize("dtype", ["torch.uint8", "torch.int32", "torch.int64"])

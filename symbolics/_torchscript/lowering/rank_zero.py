@@ -6,7 +6,7 @@ In `x.mean().nan_to_num()` it uses constants of shape [1], which give the result
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
@@ -23,7 +23,7 @@ PROMOTED = {
 }
 _COMPARISONS = {f"aten::{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _NARROW_FLOATS = torch.float16, torch.bfloat16, torch.float32
-
+_WITH_CONSTANTS = "aten::addcmul", "aten::log10", "aten::nan_to_num"  # of shape [1]
 _BROADCASTING = {"add", "sub", "rsub", "mul", "div", "true_divide", "pow", "maximum", "minimum", "lerp", "where"}
 
 
@@ -56,17 +56,29 @@ def add_node(
     return b.squeeze(b.wrap(made), [0]).raw
 
 
-def without_a_new_axis(conversion: Conversion, g: GraphContext, made: torch.Value) -> torch.Value:
-    """`made` is the one result of the symbolic that has just run."""
+def without_a_new_axis(
+    conversion: Conversion, g: GraphContext, inputs: Sequence[torch.Value], made: torch.Value
+) -> torch.Value:
+    """`made` is the one result of the symbolic that has just run on `inputs`."""
     node = g.original_node
     if not node.kind().startswith("aten::") or not facts.is_tensor(made) or facts.shape_of(made) != (1,):
         return made
-    is_rank_zero = facts.is_tensor(node.output()) and facts.shape_of(node.output()) == ()
-    if not is_rank_zero or g.opset < LOWEST_OPSET:
+    if not _has_rank_zero(node, inputs) or g.opset < LOWEST_OPSET:
         return made
     conversion.record(node, "stock gives a tensor of rank 0 an axis")
     b = TorchScriptBuilder(g, conversion)
     return b.squeeze(b.wrap(made), [0]).raw
+
+
+def _has_rank_zero(node: torch.Node, inputs: Sequence[torch.Value]) -> bool:
+    """A script's nodes have no shapes, so there it follows from those of the operands."""
+    if not facts.is_tensor(node.output()):
+        return False
+    shape = facts.shape_of(node.output())
+    if shape is not None:
+        return shape == ()
+    tensors = [raw for raw, original in zip(inputs, facts.inputs_of(node)) if facts.is_tensor(original)]
+    return node.kind() in _WITH_CONSTANTS and all(facts.shape_of(each) == () for each in tensors)
 
 
 def _read(operand: object) -> Facts:
