@@ -18,13 +18,12 @@ from .._core.export import Export, Exported, Host, telling_of_a_failure
 from .._core.failures import DYNAMO_EXPORTER, explain, explain_a_node
 from .._core.patching import Patches
 from .._core.questions import PathFile, Paths
-from .._core.rolling import CannotRoll, Rolling
 from .._formulas.formula import name_of
 from .._formulas.private_torch import Overload
 from .._formulas.template import lines_to_fill_in
 from .._loops import cut_loops
 from .._objects.packed_call import holds_objects, name_arguments, runs_eagerly
-from . import objects, private_torch, programs
+from . import attempts, objects, private_torch, programs
 from .capture import conditions, paths, repairs
 from .capture.habits import Habits
 from .loops import markers
@@ -96,7 +95,7 @@ class DynamoHooks:
     def _export(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Around a whole export, of whose file the host is then told."""
         with sparing_older_objects():
-            program, habits = self._rolled_or_not(original, args, kwargs)
+            program, habits = attempts.first_that_works(lambda own: self._attempt_with(own, original, args, kwargs))
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         file = program if given.get("f") is None else given["f"]
         example = tuple(given["args"] or ())
@@ -106,62 +105,10 @@ class DynamoHooks:
         )
         return program
 
-    def _rolled_or_not(
-        self, original: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Any, Habits]:
-        """If the export fails with its Python loops as ONNX Loops, it starts again without."""
-        habits = Habits(Rolling())
-        try:
-            return self._whole_or_split(habits, original, args, kwargs), habits
-        except CannotRoll as error:
-            obstacle = str(error)
-        except Exception:
-            if not habits.rolling.is_tried:
-                raise
-            obstacle = ""
-        habits = Habits(Rolling(is_allowed=False, obstacle=obstacle))
-        return self._whole_or_split(habits, original, args, kwargs), habits
-
-    def _whole_or_split(
-        self, habits: Habits, original: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
-        """If the export fails with complex tensors, it starts again with their real and imaginary parts."""
-        try:
-            return self._first_or_guarded(habits, original, args, kwargs)
-        except Exception:
-            if not habits.has_complex_numbers:
-                raise
-            habits.splits_complex_numbers = True
-            with contextlib.suppress(Exception):  # the first error is about the calls that the user has made
-                return self._first_or_guarded(habits, original, args, kwargs)
-            raise
-
-    def _first_or_guarded(
-        self, first: Habits, original: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
-        """Only if the export fails otherwise does each number that Python takes get a guard."""
-        try:
-            return self._attempt_with(first, original, args, kwargs)
-        except Exception as error:
-            if not first.lost_number_at or isinstance(error, UnsupportedError):
-                raise
-        second = Habits(first.rolling, guards_every_number=True, returns_objects=first.returns_objects)
-        second.splits_complex_numbers = first.splits_complex_numbers
-        try:
-            return self._attempt_with(second, original, args, kwargs)
-        except Exception as error:
-            if not second.lost_number_at or not private_torch.is_about_data(root_cause(error)):
-                raise
-            raise UnsupportedError(
-                f"The model cannot be exported: in {second.lost_number_at}, Python needs a number that comes from the "
-                "input's values, which torch.export cannot give. Loop over every case and choose with `if` or "
-                "torch.where, or use dynamo=False."
-            ) from error
-
     def _attempt_with(
         self, habits: Habits, original: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        """One run of the exporter, with our table beneath the user's. It starts again if the model returns objects."""
+        """One run of the exporter, with our table beneath the user's. It starts again if the results need packing."""
         from .translator import Translator
 
         export = Export(self._host.settings(), self._can_finish, returns_objects=habits.returns_objects)
