@@ -21,7 +21,7 @@ from onnxscript_ops._interface import (
 from . import private_torch
 from .attempt import Attempt, Current
 from .capture_hooks import CaptureHooks
-from .graph import draw_order, facts, in_place_operators, indexed_writes, locations, views
+from .graph import draw_order, facts, in_place_operators, indexed_writes, locations, packed_layers, views
 from .lowering import new_nodes, rank_zero
 from .lowering.conversion import Conversion
 from .lowering.symbolic import Symbolics
@@ -43,6 +43,7 @@ class ConversionHooks:
         self._symbolics.register(LOWEST_OPSET)
         patches.hook(private_torch.CONVERT_GRAPH, self._convert_graph)
         patches.hook(private_torch.REMOVE_MUTATION, self._remove_mutation)
+        patches.hook(private_torch.PEEPHOLE, self._peephole)
         patches.hook(private_torch.CONVERT_NODE, self._convert_node)
         self.can_mark_draws = patches.hook(private_torch.CREATE_NODE, self._create_node)
         patches.hook(private_torch.ADD_NODE, self._add_node)
@@ -121,6 +122,13 @@ class ConversionHooks:
             original(graph, *args)
         if conversion.inputs:
             conversion.example_sizes = ExampleSizes(graph, conversion.inputs)
+
+    def _peephole(self, original: Callable[..., None], graph: torch.Graph, *args: object) -> None:
+        """The exporter's pass over the ONNX nodes, which among other things takes out the packing of sequences."""
+        if self._conversion is not None:
+            for layer in packed_layers.give_unused_steps_a_reader(graph):
+                self._conversion.record(layer, "stock fails where only the last state is used")
+        original(graph, *args)
 
     # One node of the graph
 

@@ -83,6 +83,9 @@ REMOVE_MUTATION = Hook(
     "...",
     "TorchScript loses writes through views, and reorders draws",
 )
+PEEPHOLE = Hook(
+    REMOVE_MUTATION.owner, "_jit_pass_onnx_peephole", "graph ...", "the last state alone of a packed sequence"
+)
 CONVERT_NODE = Hook(
     # Older C++ goes through an alias in torch.onnx.
     lambda: torch.onnx if "_run_symbolic_function" in vars(torch.onnx) else module("utils"),

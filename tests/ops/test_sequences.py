@@ -32,6 +32,14 @@ def test_a_packed_layer_and_its_last_state(kind, options, exporter_route):
     assert op_counts(proto)[kind.__name__] == options.get("num_layers", 1)
 
 
+@pytest.mark.parametrize("options", [{}, {"bidirectional": True, "num_layers": 2}])
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
+def test_only_the_last_state_of_a_packed_layer(kind, options):
+    source = "return self.rnn(torch.nn.utils.rnn.pack_padded_sequence(x, lengths, True, False))[1]"
+    model = model_of(source, "x, lengths", rnn=kind(5, 4, **options))
+    assert kind.__name__ in fixed_operators(model, padded_batches([3, 5], [4, 7, 1], spare=1), "trace")
+
+
 @pytest.mark.parametrize("lengths", ["lengths.tolist()", "lengths.cpu().numpy()"])
 def test_lengths_that_leave_pytorch_on_their_way_to_the_packing(lengths, exporter_route):
     source = PACKED.format(is_sorted=False, options="").replace("x, lengths", f"x, {lengths}")
