@@ -124,7 +124,7 @@ class PythonNumbers:
             if linked is not None:
                 return linked
         taken = self.lose(tensor, name)
-        if name in _GIVE_ALL_ELEMENTS:
+        if name in _GIVE_ALL_ELEMENTS and not callers.is_inside_a_function_with_a_symbolic():
             taken = self._with_sizes_lost(tensor, taken, name)
         with private_torch.not_tracing():
             return func(taken, *args, **kwargs)
