@@ -9,12 +9,18 @@ import torch
 
 
 class Elements(Sequence):
-    """`read` takes the numbers out of the graph, and is called only once Python looks at them."""
+    """`read` takes the numbers out of the graph as a `kind`, and is called only once Python looks at them."""
 
-    def __init__(self, x: torch.Tensor, read: Callable[[torch.Tensor], Any]) -> None:
+    def __init__(self, x: torch.Tensor, read: Callable[[torch.Tensor], Any], kind: type) -> None:
         self._tensor = x.clone()  # whatever is written to it later
         self._read = read
+        self._kind = kind
         self._numbers: Any = None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance(lengths, list)`."""
+        return self._kind
 
     def _plain(self) -> Any:
         if self._numbers is None:
@@ -29,7 +35,7 @@ class Elements(Sequence):
 
     def tolist(self) -> object:
         if self._numbers is None:
-            return Elements(self._tensor, lambda x: self._read(x).tolist())
+            return Elements(self._tensor, lambda x: self._read(x).tolist(), list)
         return self._numbers.tolist()
 
     def __len__(self) -> int:

@@ -41,7 +41,8 @@ class Links:
     def __init__(self) -> None:
         self.are_allowed = True
         self.are_used = False
-        self.round_trips: set[Hashable] = set()  # where Python takes elements of which torch makes a tensor again
+        # Where Python takes a list or an array of which torch makes a tensor again, with its type.
+        self.round_trips: dict[Hashable, type] = {}
         self._undo = contextlib.ExitStack()
         self._converting: dict[int, dict[str, object]] = {}  # the modules in which `int` or `float` has lost a number
 
@@ -66,10 +67,10 @@ class Links:
         self.are_used = True
         raise Restart
 
-    def link_a_round_trip(self, place: Hashable) -> None:
+    def link_a_round_trip(self, place: Hashable, kind: type) -> None:
         if self.are_allowed:
-            self.round_trips.add(place)
-            self._undo.callback(self.round_trips.remove, place)
+            self.round_trips[place] = kind
+            self._undo.callback(self.round_trips.pop, place)
             self.are_used = True
             raise Restart
 

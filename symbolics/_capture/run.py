@@ -195,7 +195,7 @@ class Run:
     def take_elements(self, tensor: torch.Tensor, read: Callable[[torch.Tensor], object]) -> object:
         lines = _stack().lines
         if lines in self._links.round_trips:
-            return Elements(tensor, read)
+            return Elements(tensor, read, self._links.round_trips[lines])
         elements = read(tensor)
         self._taken_elements.append((elements, lines))
         return elements
@@ -204,7 +204,7 @@ class Run:
         """As in `pack_padded_sequence(x, lengths.tolist())`."""
         for elements, lines in self._taken_elements:
             if elements is contents and self.is_example:
-                self._links.link_a_round_trip(lines)
+                self._links.link_a_round_trip(lines, type(elements))
 
     def _new_key(self) -> int:
         """For a condition that is no question."""

@@ -187,6 +187,11 @@ def add_loop(g: GraphContext, outputs: int, *inputs: torch.Value) -> tuple[torch
     return node, body
 
 
+def function_of_a_context(context: object) -> object:
+    """The autograd.Function whose `ctx` it is, or None."""
+    return getattr(type(context), "_forward_cls", None)
+
+
 def create(graph: torch.Graph, kind: str, inputs: Sequence[torch.Value] = ()) -> torch.Node:
     """A node with one output, which is not yet in the graph."""
     return graph.create(kind, list(inputs), 1)

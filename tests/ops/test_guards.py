@@ -17,6 +17,7 @@ from harness import (
     op_counts,
     require,
     runner,
+    tensors,
 )
 
 import symbolics
@@ -259,3 +260,16 @@ def test_a_number_that_leaves_the_graph_inside_an_autograd_function_gets_a_guard
     assert_close(run(torch.tensor([0.0, 1.0, -2.0])), [torch.tensor([1.0, 2.0, -1.0])])
     with pytest.raises(Exception, match="symbolics guard"):
         run(torch.full((3,), 2.0))
+
+
+def test_numpy_inside_a_function_with_a_symbolic_gets_no_guard():
+    class Relu(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return torch.from_numpy(x.detach().numpy().clip(min=0))
+
+        @staticmethod
+        def symbolic(g, x):
+            return g.op("Relu", x)
+
+    check(model_of("self.relu(x)", relu=Relu.apply), tensors((2, 4), (3, 4)), "trace")

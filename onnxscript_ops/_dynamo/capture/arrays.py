@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 
 from ..._core import aten
@@ -33,7 +34,7 @@ class Arrays:
     def to_numpy(self, x: torch.Tensor) -> object:
         node = private_torch.node_of(self._watched.graph.tracer, x)
         if node is None or self._watched.graph.varies(node):
-            return Elements(x, _fail_as_torch_does)
+            return Elements(x, _fail_as_torch_does, np.ndarray)
         if not self._habits.guards_every_number:  # the exporter's strict capture may follow NumPy
             self._habits.lost_number_at = users_line()
             return _fail_as_torch_does(x)

@@ -14,6 +14,7 @@ import torch
 
 from onnxscript_ops._interface import is_ours, is_the_users
 
+from .. import private_torch
 from .losses import Place
 
 _TORCH = os.path.dirname(torch.__file__)
@@ -51,8 +52,17 @@ def may_be_in(*builtins: str) -> bool:
 def is_inside_a_function_with_a_symbolic() -> bool:
     """The `forward` of such an autograd.Function is traced, and then thrown away."""
     frames = (frame for frame, _ in traceback.walk_stack(caller()))
-    applying = (frame for frame in frames if frame.f_code.co_filename == _AUTOGRAD_FUNCTIONS)
-    return any(hasattr(frame.f_locals.get("cls"), "symbolic") for frame in applying)
+    return any(hasattr(_function_at_work(frame), "symbolic") for frame in frames)
+
+
+def _function_at_work(frame: FrameType) -> object:
+    """Newer versions have no frame for `apply`, and then the `ctx` of `forward` tells."""
+    code = frame.f_code
+    if code.co_filename == _AUTOGRAD_FUNCTIONS:
+        return frame.f_locals.get("cls")
+    if code.co_name == "forward" and code.co_argcount:
+        return private_torch.function_of_a_context(frame.f_locals.get(code.co_varnames[0]))
+    return None
 
 
 def variable_name(tensor: torch.Tensor) -> str:
