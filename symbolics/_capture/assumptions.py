@@ -44,6 +44,9 @@ class _Trials:
         run, end = self._runner.run(plan)
         if isinstance(end, Path):
             return assumed.assumption.is_in_the_translation or bool(end.capture.identity != path.capture.identity)
-        if run.has_failed_in_the_model:
+        # Where a size of 1 is broadcast, torch.export fails on any other before the model itself can.
+        must_be_one = assumed.assumption.keeps_a_one and self._runner.eager.rejects(sizes)
+        is_enforced = run.has_failed_in_the_model or must_be_one
+        if is_enforced:
             self._enforced.add(where)
-        return not run.has_failed_in_the_model
+        return not is_enforced

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Generic, Union
 
@@ -235,7 +236,7 @@ class Runner(Generic[Captured]):
         kept_ones = run.kept_ones()
         if not kept_ones or run.plan.forces_sizes:
             return None
-        for sizes in kept_ones[0].other_sizes:
+        for sizes in itertools.filterfalse(self.eager.rejects, kept_ones[0].other_sizes):
             larger, end = self.run(dataclasses.replace(run.plan, sizes=sizes))
             if isinstance(end, Path) and len(larger.kept_ones()) < len(kept_ones):
                 return end

@@ -156,6 +156,13 @@ def test_dynamo_does_not_keep_the_examples_one_chunk(ending):
 
 
 @needs_size_one
+def test_a_computed_size_that_has_to_be_one_gives_no_warning():
+    require("dynamo")
+    model = model_of("x[:, None] * torch.ones(7) + y[x.size(0) :].cos()", "x, y")
+    check(model, [(torch.randn(size), torch.randn(size + 1)) for size in (3, 5)], "dynamo")
+
+
+@needs_size_one
 @pytest.mark.parametrize("lengths", [(5, 1), (1, 5)])
 def test_dynamo_squeezes_an_inferred_axis_on_the_side_for_one_token(lengths):
     require("dynamo")

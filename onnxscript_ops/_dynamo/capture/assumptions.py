@@ -114,11 +114,12 @@ class Record:
                 makers.setdefault(private_torch.expression_of(size), (size, node))
         for expression, (size, node) in makers.items():
             is_one = private_torch.has_value(expression, 1)
-            if not self.is_open(is_one) or private_torch.example_value(size) != 1:
+            if expression.is_Symbol or not self.is_open(is_one) or private_torch.example_value(size) != 1:
                 continue
             if private_torch.is_certain(size == 1) and self._breaking(is_one):
                 way_out = "Export with a larger example, or make that axis static"
-                yield Finding(is_one, programs.where(node), FIXED_SIZE, way_out, True, keeps_a_one=True)
+                where = programs.where(node) or "the model"
+                yield Finding(is_one, where, FIXED_SIZE, way_out, True, keeps_a_one=True)
 
     def _breaking(self, expression: Expression) -> list[Values]:
         """Sizes near the example's at which it is false, from the smallest."""
