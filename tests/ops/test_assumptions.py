@@ -235,7 +235,14 @@ def test_a_file_that_is_right_beyond_an_assumption_has_no_guard(source, exporter
 
 @pytest.mark.parametrize("count", ["len(x.tolist())", "x.numpy().shape[0]"])
 def test_a_count_of_the_elements_that_leave_a_trace(count):
-    assert_guarded(model_with(f"x = x * {count}"), "trace", batches(3), *batches(5))
+    model = model_with(f"x = x * {count}")
+    example, longer = batches(3, 5)
+    proto, message = guarded(model, [example, longer], "trace")
+    assert place_of(model, 1) in message
+    run = runner(proto)
+    assert_close(run(*example), eager(model, example))
+    with pytest.raises(Exception, match="Reshape"):
+        run(*longer)
 
 
 def test_a_loop_that_only_logs_has_no_guard():
