@@ -148,6 +148,7 @@ class ConversionHooks:
         conversion.node = node
         made = original(graph, block, node, inputs, *args, **kwargs)
         context = conversion.context
+        conversion.context = None  # torch 1.13 fails if its handle on the graph outlives this call
         if context is not None and context.original_node is node and isinstance(made, torch.Value):
             made = rank_zero.without_a_new_axis(conversion, context, inputs, made)
         conversion.node = outer  # on an error it stays, for the note
