@@ -138,10 +138,13 @@ class Runner(Generic[Captured]):
                 if larger := self._example_at(sizes):
                     return larger
             # The size is a computed one, such as the number of chunks of a short input.
+            enlarged = self._axes.enlarged
             for sizes in kept_ones[0].other_sizes:
+                self._axes.enlarged = sizes
                 larger = self._example_at(sizes)
                 if larger and len(larger.run.kept_ones()) < len(kept_ones):
                     return larger
+            self._axes.enlarged = enlarged
         return None
 
     def _example_at(self, sizes: Sizes) -> Path[Captured] | None:

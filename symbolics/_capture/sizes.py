@@ -44,6 +44,15 @@ class Axes:
         self._shapes = {id(axis.tensor): axis.tensor.shape for axis in axes}  # a tracer would follow a later read
         self._affordable = _AFFORDABLE_ON_STAND_INS if runs_on_stand_ins else _AFFORDABLE
         self.example: Sizes = {axis.name: axis.size for axis in axes}
+        self.enlarged: Sizes = self.example  # the sizes that have taken the example's place
+
+    def _equal_to(self, name: str, sizes: Sizes) -> tuple[str, ...]:
+        """Not the axes whose size this one has merely happened on, when the example was enlarged."""
+
+        def is_by_chance(other: str) -> bool:
+            return self.enlarged[other] == self.enlarged[name] and self.example[other] != self.example[name]
+
+        return tuple(other for other in sizes if sizes[other] == sizes[name] and not is_by_chance(other))
 
     def resized(self, tensor: torch.Tensor, sizes: Sizes) -> torch.Tensor:
         """New positions repeat old ones, so that indices and masks stay valid."""
@@ -102,7 +111,7 @@ class Axes:
             yield sizes
             return
         for name in sorted(set(broken.condition.axes) - settled):
-            equals = tuple(other for other in sizes if sizes[other] == sizes[name] and other not in settled)
+            equals = tuple(other for other in self._equal_to(name, sizes) if other not in settled)
             for group in dict.fromkeys([equals, (name,)]):
                 now_settled = settled.union(group)
                 fits = _fitting_all([broken, *_decided_by(now_settled, formulas)])
@@ -152,7 +161,7 @@ class Axes:
         literals = _literals_in([wanted, *earlier])
         names = sorted(wanted.condition.axes)
         # Axes of different names must often be equal, so those that are equal now first change together.
-        equals = [tuple(other for other in current if current[other] == current[name]) for name in names]
+        equals = [self._equal_to(name, current) for name in names]
         everything = tuple(dict.fromkeys(itertools.chain.from_iterable(equals)))
         for group in dict.fromkeys([*equals, *((name,) for name in names), everything]):
             yield self._with_other_size(group, literals, current)
