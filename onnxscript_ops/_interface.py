@@ -23,6 +23,7 @@ from ._core.lineage import DATA, Lineage, describe_tensor
 from ._core.locations import describe, frames_in, is_ours, is_the_users
 from ._core.patching import Hook, Patches, SharedPatches
 from ._core.questions import (
+    FUNCTIONS_OF_FLOATS,
     Assumption,
     Axis,
     Capture,

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Sizes = Mapping[str, int]  # by the name of a dynamic axis
 LARGEST_SIZE = 2**31 - 1
+# Those of `math` and NumPy whose result stays linked to a size. torch has each under the same name.
+FUNCTIONS_OF_FLOATS = "sqrt", "exp", "log", "log2", "log10", "log1p", "sin", "cos", "tanh"
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import StandIn, iterables
+from onnxscript_ops._interface import FUNCTIONS_OF_FLOATS, StandIn, iterables
 
 from .conversions import is_symbolic, type_in_eager_mode
-
-_OF_FLOATS = ("sqrt", "exp", "log", "log2", "log10", "log1p", "sin", "cos", "tanh")
 
 
 def _is_linked(number: object) -> bool:
@@ -94,7 +92,9 @@ class _Proxy:
 
 
 def _stand_ins(module: ModuleType) -> dict[str, Callable[..., object]]:
-    linked: dict[str, Callable[[Any], object]] = {name: functools.partial(_of_a_float, name) for name in _OF_FLOATS}
+    linked: dict[str, Callable[[Any], object]] = {
+        name: functools.partial(_of_a_float, name) for name in FUNCTIONS_OF_FLOATS
+    }
     if module is np:
         linked["ceil"] = functools.partial(_as_float, math.ceil)
         linked["floor"] = functools.partial(_as_float, math.floor)

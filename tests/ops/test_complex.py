@@ -91,7 +91,8 @@ def test_a_spectral_layer_fills_a_tensor_of_zeros(exporter_route):
         return torch.fft.irfft(kept, n=x.size(1), dim=1)
     """
     model = model_of(source, weight=torch.nn.Parameter(torch.randn(3, 8, dtype=torch.cfloat)))
-    check(model, tensors(*SIGNALS), exporter_route, tolerance=1e-3, opset=18)
+    opset = 17 if exporter_route == "trace" else 18  # the lowest that each has a Fourier transform at
+    check(model, tensors(*SIGNALS), exporter_route, tolerance=1e-3, opset=opset)
 
 
 @pytest.mark.parametrize("write", ["z[z.abs() < 3] = 0", "z[:, 0] = 1j", "z[:, 1:] *= 2"])

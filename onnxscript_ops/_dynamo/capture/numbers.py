@@ -14,7 +14,7 @@ from ..._core import aten
 from ..._core.calls import Arguments
 from ..._core.locations import is_the_users, users_line
 from ..._core.patching import Patches
-from ..._core.questions import Condition, Run
+from ..._core.questions import FUNCTIONS_OF_FLOATS, Condition, Run
 from .. import private_torch, programs
 from ..loops.roller import ExportedRoller
 from . import callers
@@ -47,8 +47,7 @@ def listen_for_numpy(run: Run, patches: Patches) -> None:
         run.link_builtins("math")
         raise TypeError(f"NumPy cannot compute with the dynamic size {number}")
 
-    names = "sqrt", "exp", "log", "log2", "log10", "log1p", "sin", "cos", "tanh"
-    for owner, name in itertools.product((torch.SymInt, torch.SymFloat), names):
+    for owner, name in itertools.product((torch.SymInt, torch.SymFloat), FUNCTIONS_OF_FLOATS):
         patches.add(owner, name, method)
 
 
