@@ -12,7 +12,10 @@ class Elements(Sequence):
     """`read` takes the numbers out of the graph as a `kind`, and is called only once Python looks at them."""
 
     def __init__(self, x: torch.Tensor, read: Callable[[torch.Tensor], Any], kind: type) -> None:
-        self._tensor = x.clone()  # whatever is written to it later
+        if kind is list:
+            self._tensor = x.clone()
+        else:  # an array shares its tensor's memory, and shows what is written to that later
+            self._tensor = x.detach()
         self._read = read
         self._kind = kind
         self._numbers: Any = None

@@ -47,6 +47,17 @@ def test_lengths_that_leave_pytorch_on_their_way_to_the_packing(lengths, exporte
     check(model, padded_batches([3, 5], [4, 7, 1]), exporter_route)
 
 
+@pytest.mark.parametrize("conversion", ["tolist", "numpy"])
+def test_a_later_write_to_the_lengths_shows_in_an_array_and_not_in_a_list(conversion, exporter_route):
+    source = f"""
+    own = lengths.clone()
+    lengths = own.{conversion}()
+    own += 1
+    """ + PACKED.format(is_sorted=False, options="").lstrip()
+    model = model_of(source, "x, lengths", rnn=torch.nn.GRU(5, 4))
+    check(model, padded_batches([3, 5], [4, 7, 1], spare=1), exporter_route)
+
+
 @pytest.mark.parametrize("options", ["padding_value=-9.0", "total_length=x.size(1)", "total_length=12"])
 @pytest.mark.slow_with(exporter_route="dynamo", options="total_length=12")
 def test_the_padding_of_an_unpacked_sequence(options, exporter_route):
