@@ -1,7 +1,7 @@
 """All that `symbolics` may import from this package."""
 
 from ._complex.mode import RealParts
-from ._core import aten, calls, guards
+from ._core import aten, calls, guards, type_tests
 from ._core.builder import LOWEST_OPSET, Builder
 from ._core.collection import sparing_older_objects
 from ._core.elements import Elements
@@ -20,7 +20,7 @@ from ._core.file_builder import FileBuilder
 from ._core.generators import RandomState, default_generators, without_generator
 from ._core.guards import announce as announce_guards
 from ._core.lineage import DATA, Lineage, describe_tensor
-from ._core.locations import describe, frames_in, is_ours, is_the_users
+from ._core.locations import describe, frames_in, is_ours, is_the_models, is_the_users
 from ._core.patching import Hook, Patches, SharedPatches
 from ._core.questions import (
     FUNCTIONS_OF_FLOATS,

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import sysconfig
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from .aten import torch_version
 from .errors import UnsupportedError, add_note, first_line, root_cause
-from .locations import describe, frames_in, is_the_users
-
-_PYTHONS = sysconfig.get_paths()["stdlib"]
-_EXPORTERS_LIBRARIES = tuple(f"{os.sep}{name}{os.sep}" for name in ("sympy", "onnxscript", "onnx_ir", "onnx"))
+from .locations import describe, frames_in, is_ours, is_the_models
 
 
 @dataclass(frozen=True)
@@ -63,11 +58,13 @@ def explain(error: BaseException, exporter: Exporter, runs_eagerly: Callable[[],
     if isinstance(cause, (OSError, UnsupportedError)):  # which say all there is to say
         return
     frames = _frames_in_the_model(cause)
-    where = describe("", filter(_is_the_models, frames or frames_in(str(cause))))
+    if isinstance(cause, AttributeError):  # each attribute of a size is read through `type_tests.overhear`
+        frames = [frame for frame in frames if not is_ours(frame[0])]
+    where = describe("", frames or frames_in(str(cause)))
     if frames and not runs_eagerly():
         why = "The model fails on these arguments without an exporter too"
         way_out = "Make that call work first"
-    elif frames and _is_the_models(frames[0]):
+    elif frames and is_the_models(frames[0][0]):
         why = f"That line fails only at export. {exporter.stand_ins}"
         way_out = exporter.without_stand_ins
     else:
@@ -90,9 +87,3 @@ def _frames_in_the_model(error: BaseException) -> list[tuple[str, str]]:
     if start is None:
         start = next((place for place, frame in enumerate(frames) if frame.name == "_call_impl"), len(frames))
     return [(frame.filename, str(frame.lineno)) for frame in reversed(frames[start:])]
-
-
-def _is_the_models(frame: tuple[str, str]) -> bool:
-    file, _ = frame
-    is_pythons = file.startswith(_PYTHONS) and "-packages" not in file
-    return is_the_users(file) and not is_pythons and not any(each in file for each in _EXPORTERS_LIBRARIES)

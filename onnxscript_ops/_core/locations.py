@@ -6,6 +6,7 @@ import functools
 import os
 import re
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,6 +17,8 @@ import torch
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _SITE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _OURS = tuple(os.path.join(_SITE, package, "") for package in ("onnxscript_ops", "symbolics"))
+_PYTHONS = sysconfig.get_paths()["stdlib"]
+_LIBRARIES = re.compile(r"-packages[/\\](numpy|sympy|onnxscript|onnx_ir|onnx)[/\\]")
 _DISPATCHERS = ("__torch_function__", "handle_torch_function", "split")  # the last is written in Python
 _TRACEBACK_LINE = re.compile(r'File "(.+?)", line (\d+)')
 
@@ -31,6 +34,12 @@ def our_files() -> frozenset[str]:
 
 def is_the_users(file: str) -> bool:
     return not file.startswith(_TORCH) and not is_ours(file)
+
+
+def is_the_models(file: str) -> bool:
+    """Whether a message may name it. Python's and NumPy's own code works for the user, but is not theirs to change."""
+    is_pythons = file.startswith((_PYTHONS, "<frozen ")) and "-packages" not in file
+    return is_the_users(file) and not is_pythons and not _LIBRARIES.search(file)
 
 
 def calling_frame() -> FrameType:
@@ -63,7 +72,7 @@ def describe(module: str, frames: Iterable[tuple[str, str]]) -> str:
     for file, number in frames:
         if file.startswith(os.path.join(_TORCH, "jit", "_trace")):
             break
-        if is_the_users(file):
+        if is_the_models(file):
             line = f"{file}:{number}"
             break
     if module and line:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import StandIn
+from onnxscript_ops._interface import Patches, StandIn, type_tests
 
 _SYMBOLIC: dict[str, type] = {"SymInt": int, "SymFloat": float}  # by name, since torch 1.13 lacks them
 
@@ -49,6 +49,13 @@ def type_in_eager_mode(given: Any) -> type:
     if issubclass(type(given), StandIn):
         return type(given.plain)
     return _SYMBOLIC.get(type(given).__name__, type(given))
+
+
+def pass_for_plain_numbers(patches: Patches) -> None:
+    """In the model's own `isinstance`, whichever module and class that has."""
+    for name in _SYMBOLIC:
+        if hasattr(torch, name):
+            type_tests.overhear(getattr(torch, name), type_in_eager_mode, patches)
 
 
 class _Int(int, metaclass=_PassesForItsBase):

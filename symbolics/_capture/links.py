@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import Cut, is_ours, is_the_users, iterables
+from onnxscript_ops._interface import Cut, Patches, is_ours, is_the_users, iterables
 
 from . import conversions
 from .functions_of_sizes import item_of, stand_ins_for
@@ -97,6 +97,9 @@ class Links:
             for name in conversions.STAND_INS:
                 undo.callback(namespace.pop, name)
         self._converting.clear()
+        patches = Patches()
+        undo.callback(patches.undo)
+        conversions.pass_for_plain_numbers(patches)
         return undo.close
 
     def undo(self) -> None:
@@ -106,7 +109,8 @@ class Links:
 def _dispatches(frame: FrameType) -> bool:
     is_torchs = not is_the_users(frame.f_code.co_filename)
     is_numpys = frame.f_globals.get("__name__", "").startswith("numpy.")
-    return is_numpys or (is_torchs and frame.f_code.co_name in _DISPATCHERS)
+    is_a_type_test = frame.f_code.co_name == "__instancecheck__"
+    return is_numpys or is_a_type_test or (is_torchs and frame.f_code.co_name in _DISPATCHERS)
 
 
 def _len(sized: Sized) -> int:

@@ -13,7 +13,7 @@ from types import CodeType, FrameType
 
 import torch
 
-from onnxscript_ops._interface import is_ours, is_the_users
+from onnxscript_ops._interface import is_ours, is_the_models, is_the_users
 
 _RAISE = opcode.opmap["RAISE_VARARGS"]
 Line = tuple[CodeType, int]
@@ -49,7 +49,7 @@ class Stack:
 
     @property
     def where(self) -> str:
-        code, line = self.line
+        code, line = next((each for each in self.lines if is_the_models(each[0].co_filename)), self.line)
         return f"{code.co_filename}:{line}"
 
 

@@ -1,6 +1,7 @@
 """Python's own numbers in a model: `int` and `float` of a size, sizes as operands, strides, and True and False."""
 
 import functools
+import numbers
 
 import numpy as np
 import pytest
@@ -272,6 +273,53 @@ def test_a_dynamic_size_passes_a_check_that_it_is_an_int(exporter_route):
 def test_a_test_of_a_dynamic_sizes_type_goes_as_in_eager_mode(expression):
     cut = model_of("x[:count] if isinstance(count, int) else x[1:3]", "x, count")
     check(with_sizes(expression, cut=cut), tensors(*SHAPES), "dynamo")
+
+
+@pytest.mark.parametrize(
+    ("test", "number"),
+    [
+        ("isinstance(value, int)", "m"),
+        ("isinstance(value, float)", "m / 2"),
+        ("isinstance(value, self.numbers.Integral)", "m - 1"),
+        ("self.np.isscalar(value)", "m"),
+    ],
+)
+@needs_a_recent_torch
+def test_a_helper_that_only_tests_a_sizes_type(test, number, exporter_route):
+    scale = model_of(f"2 if {test} else 3", "value", numbers=numbers, np=np)
+    check(with_sizes(f"x * self.scale({number})", scale=scale), tensors(*SHAPES), exporter_route)
+    assert not any("__getattribute__" in vars(each) for each in (torch.Tensor, torch.SymInt, torch.SymFloat))
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        "{3: 2.0}.get(n, 3.0)",
+        "(2 if n in {3, 16} else 3)",
+        "len(f'{n * 3}')",
+        "x.nbytes",
+        "x.t().contiguous()[1:].storage_offset()",
+        "x.t().contiguous()[::2].stride(0)",
+    ],
+)
+@needs_a_recent_torch
+def test_a_traced_size_in_a_lookup_a_text_or_a_layout_gets_a_guard(number):
+    model, inputs = with_sizes(f"x * {number}"), tensors((3, 4), (4, 4))
+    run = runner(guarded(model, inputs, "trace")[0])
+    np.testing.assert_allclose(run(*inputs[0])[0], model(*inputs[0]))
+    assert_stops(run, inputs[1], model, line=2)
+
+
+@needs_a_recent_torch
+def test_an_offset_that_follows_no_dynamic_size_gets_no_guard():
+    check("x * x[:, 1:].storage_offset()", tensors(*SHAPES), "trace")
+
+
+@needs_a_recent_torch
+def test_a_guard_names_the_models_line_and_not_numpys():
+    model, inputs = with_sizes("x * self.np.hanning(m)[1]", np=np), tensors((3, 4), (3, 5))
+    proto, _ = guarded(model, inputs, "trace")
+    assert_stops(runner(proto), inputs[1], model, line=2)
 
 
 @needs_a_recent_torch

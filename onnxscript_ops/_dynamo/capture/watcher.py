@@ -115,6 +115,8 @@ class Watcher:
             for hook in private_torch.FORMATS:
                 patches.hook(hook, self._format)
             listen_for_numpy(self._run, patches)
+            if self._run.is_example:
+                type_tests.listen(self._run, patches)
             patches.put(torch.SymFloat, "is_integer", is_integer)
             in_force = formulas.current()
             if in_force:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import is_ours, is_the_users
+from onnxscript_ops._interface import is_ours, is_the_models
 
 from .. import private_torch
 from .losses import Place
@@ -39,7 +39,7 @@ def place() -> Place:
 
 def place_in_the_model() -> Place:
     frame = caller()
-    while frame.f_back and not is_the_users(frame.f_code.co_filename):
+    while frame.f_back and not is_the_models(frame.f_code.co_filename):
         frame = frame.f_back
     return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti)
 

@@ -10,7 +10,7 @@ from typing import cast
 
 import torch
 
-from onnxscript_ops._interface import is_the_users
+from onnxscript_ops._interface import is_the_users, type_tests
 
 from . import callers
 from .numbers import Number, Shape
@@ -53,8 +53,8 @@ def reads_sizes(function: object) -> bool:
 
 
 def may_test_a_type() -> bool:
-    """In the function that reads a size. This only picks the traces that are compared with an eager call."""
-    return callers.may_be_in("isinstance", "type") and callers.may_be_in("int", "Integral", "Number")
+    """`type(n)` cannot be overheard, so a function that reads a size is suspected."""
+    return callers.may_be_in("type") and type_tests.tests_for_numbers(callers.caller().f_code)
 
 
 def as_numbers(sizes: torch.Tensor | torch.Size) -> object:

@@ -13,11 +13,12 @@ from onnxscript_ops._interface import DATA, Run, is_the_users
 from .. import private_torch
 from . import callers, plain_sizes
 from .conditions import TracedCondition, has_the_value
-from .fallbacks import Fallbacks, NeedsFormulas, SizesAs
+from .fallbacks import Fallbacks, SizesAs
+from .layouts import strides_as_products
 from .losses import Losses
 from .numbers import Number, replace_numbers
 from .open_trace import OpenTrace
-from .traced_sizes import SizedCalls, is_number, is_size, strides_as_products
+from .traced_sizes import SizedCalls, is_number, is_size
 
 _GIVE_ALL_ELEMENTS = ("tolist", "numpy", "__array__")
 
@@ -50,6 +51,7 @@ class PythonNumbers:
         self._fallbacks = fallbacks
         self.widest_float = watched.widest_float
         self.has_linked = False
+        self.has_a_new_doubt = False
 
     @property
     def is_open(self) -> bool:
@@ -108,11 +110,16 @@ class PythonNumbers:
         if fallbacks.sizes is SizesAs.NUMBERS:
             with self._watched.watching_again():
                 return plain_sizes.as_numbers(sizes)
-        is_in_doubt = fallbacks.sizes is SizesAs.TENSORS_IF_RIGHT and not fallbacks.tests_types_at
-        if is_in_doubt and self._run.is_example and plain_sizes.may_test_a_type():
-            fallbacks.tests_types_at = callers.place().where
-            raise NeedsFormulas
+        if plain_sizes.may_test_a_type():
+            self.doubt_the_trace()
         return sizes
+
+    def doubt_the_trace(self) -> None:
+        """Python may have told a size from an `int` here. So the trace will be compared with an eager call."""
+        fallbacks = self._fallbacks
+        if fallbacks.sizes is SizesAs.TENSORS_IF_RIGHT and self._run.is_example and not fallbacks.tests_types_at:
+            fallbacks.tests_types_at = callers.place_in_the_model().where
+            self.has_a_new_doubt = True
 
     def convert(
         self, func: Callable[..., object], tensor: torch.Tensor, args: Sequence[object], kwargs: Mapping[str, object]
@@ -177,6 +184,13 @@ class PythonNumbers:
         if not is_number(given) or given.dtype != torch.int64 or not is_size(given):
             return False
         return bool(self._watched.trace.sources(given))
+
+    def is_made_of_sizes(self, given: object) -> bool:
+        """As `is_a_size`, or a float such as `n / 2`."""
+        if not is_number(given):
+            return False
+        sources = self._watched.trace.sources(given)
+        return bool(sources) and DATA not in sources
 
     def plain_size(self, size: torch.Tensor, taker: str) -> int:
         taken = self.lose(size, taker)

@@ -71,20 +71,6 @@ def _is_made_of_sizes(value: torch.Value) -> bool:
     return bool(seen)
 
 
-def strides_as_products(tensor: torch.Tensor) -> dict[int, torch.Tensor]:
-    """By their axes, those strides that step over all of the faster axes, as traced numbers."""
-    strides = tensor.stride()
-    fastest_first = sorted(range(tensor.dim()), key=lambda axis: (strides[axis], -axis))
-    products: dict[int, torch.Tensor] = {}
-    product: Any = 1
-    for faster, axis in zip(fastest_first, fastest_first[1:]):
-        product = product * tensor.size(faster)
-        with private_torch.not_tracing():
-            if int(product) == strides[axis]:
-                products[axis] = product
-    return products
-
-
 @dataclass(frozen=True)
 class TorchCall:
     called: Callable[..., object]  # the torch function

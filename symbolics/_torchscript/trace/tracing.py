@@ -24,6 +24,7 @@ from onnxscript_ops._interface import (
     is_the_users,
     iterables,
     structure,
+    type_tests,
 )
 
 from .. import private_torch
@@ -77,6 +78,8 @@ def watched(
                 f"a torch call in {watcher.failed_at} fails and the model goes on, after which the tracer cannot. "
                 "Test the condition with an `if`, or use dynamo=True."
             )
+        if watcher.numbers.has_a_new_doubt:
+            raise NeedsFormulas
         if options.fallbacks.splits_complex:
             results = real_parts.as_results(results)
         results = watcher.numbers.with_plain_numbers(results)
@@ -105,6 +108,8 @@ def watched(
         stack.callback(patches.undo)
         patches.hook(private_torch.NAME_VALUES, lambda original: callers.variable_name)
         patches.hook(private_torch.HASH, functools.partial(_hash_as_an_int, watcher))
+        if run.is_example:
+            type_tests.overhear(torch.Tensor, functools.partial(_doubt_a_type_test, watcher), patches)
         if hasattr(torch, private_torch.CHECK.name):
             patches.hook(private_torch.CHECK, _check_a_tensor)
         if any(inputs.fed.values()):
@@ -136,11 +141,23 @@ def _hash_as_an_int(watcher: Watcher, original: Callable[[torch.Tensor], int], t
 
     A dynamic size keeps that hash, with which it misses every cache and stays in the graph.
     """
-    if watcher.is_tracing and plain_sizes.is_in_a_lookup():
-        with aten.without_function_modes(), watcher.unseen():
-            if watcher.numbers.is_a_size(tensor) and not watcher.changes(tensor):
-                return hash(watcher.numbers.plain_size(tensor, "hash"))
+    if not watcher.is_tracing or not is_the_users(callers.caller().f_code.co_filename):
+        return original(tensor)
+    with aten.without_function_modes(), watcher.unseen():
+        if not watcher.numbers.is_a_size(tensor):
+            return original(tensor)
+        if plain_sizes.is_in_a_lookup() and not watcher.changes(tensor):
+            return hash(watcher.numbers.plain_size(tensor, "hash"))
+    watcher.numbers.doubt_the_trace()
     return original(tensor)
+
+
+def _doubt_a_type_test(watcher: Watcher, tensor: object) -> None:
+    if not watcher.is_tracing:
+        return
+    with aten.without_function_modes(), watcher.unseen():
+        if watcher.numbers.is_made_of_sizes(tensor):
+            watcher.numbers.doubt_the_trace()
 
 
 def _check_a_tensor(original: Callable[..., None], error_type: type, cond: object, message: object) -> None:

@@ -30,7 +30,7 @@ from onnxscript_ops._interface import (
 )
 
 from .. import private_torch
-from . import callers, packed, pieces, plain_sizes, ranks, size_conditions
+from . import callers, layouts, packed, pieces, plain_sizes, ranks, size_conditions
 from .conditions import TracedCondition
 from .fallbacks import Fallbacks
 from .functions import ReplacedFunctions
@@ -189,7 +189,10 @@ class Watcher(torch.overrides.TorchFunctionMode):
             self._ask_about_the_rank(args[0])
         if func in _GRADIENTS:
             self.loops.before_a_gradient()
-            self._doubt_the_gradient()
+            # Autograd saves sizes as plain numbers: the gradient of `x.mean()` has the example's 1 / n.
+            self._assume_the_examples_sizes("a gradient uses a size that changes with the input")
+        if layouts.is_read_as_a_constant(func, args, kwargs):
+            self._assume_the_examples_sizes("Python reads a memory layout that changes with the input")
         if func in TRUTHS:
             return TRUTHS[func](self.ask, *args, **kwargs)
         truth_to_number = as_a_number(func, args)
@@ -230,6 +233,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
                 return arithmetic(*args)
         if name == "__repr__" and self.numbers.is_a_size(args[0]):
             return repr(self.numbers.plain_size(args[0], "str"))
+        if name == "__format__" and self.numbers.is_a_size(args[0]):
+            return format(self.numbers.plain_size(args[0], "str"), args[1])
         out = kwargs.get("out")
         if isinstance(out, torch.Tensor):
             others = {key: each for key, each in kwargs.items() if key != "out"}
@@ -259,8 +264,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
                 return self._with_count_watched(call.name, cut, result)
         return result
 
-    def _doubt_the_gradient(self) -> None:
-        """Autograd saves sizes as plain numbers: in a trace, the gradient of `x.mean()` has the example's 1 / n."""
+    def _assume_the_examples_sizes(self, cause: str) -> None:
+        """A trace at other sizes will show whether the graph holds one of them."""
         sizes = [cast(torch.Tensor, x.size(axis)) for x in self._arguments for axis in range(x.dim())]
         for size in filter(self.changes, sizes):
             with private_torch.not_tracing():
@@ -268,7 +273,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             assumption = Assumption(
                 TracedCondition(self.trace, size == example, self.conditions),
                 callers.place_in_the_model().where,
-                "a gradient uses a size that changes with the input",
+                cause,
                 "Use dynamo=True, or make that axis static",
             )
             self._run.assume(assumption)

@@ -1,0 +1,50 @@
+"""Noticing that the model may test the type of a size, which during an export is no `int`.
+
+`2 if isinstance(n, int) else 3` then takes the other side without a word. A cue from here decides nothing about the
+file. It only leads to one more run, which does.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType
+
+from .locations import is_ours, is_the_users
+from .patching import Patches
+
+_TESTS = ("isinstance", "type")
+_KINDS_OF_NUMBERS = ("int", "float", "Integral", "Real", "Number")
+
+
+def overhear(owner: type, class_for: Callable[[object], type | None], patches: Patches) -> None:
+    """Where the real type does not match, `isinstance` asks an object for its `__class__`, in whichever function.
+
+    `class_for` gets each instance of `owner` that the model tests so, and may give a class that it is to pass for.
+    """
+
+    def attribute(original: Callable[[object, str], object], item: object, name: str) -> object:
+        if name == "__class__" and tests_for_numbers(_tester().f_code):
+            return class_for(item) or original(item, name)
+        return original(item, name)
+
+    patches.wrap(owner, "__getattribute__", attribute)
+
+
+def _tester() -> FrameType:
+    """An abstract class, such as `numbers.Integral`, has a frame of its own."""
+    frame = sys._getframe(1)
+    while frame.f_back and (is_ours(frame.f_code.co_filename) or frame.f_code.co_name == "__instancecheck__"):
+        frame = frame.f_back
+    return frame
+
+
+@functools.lru_cache(maxsize=4096)
+def tests_for_numbers(code: CodeType) -> bool:
+    """torch tests the type of every argument, and has no frame when it does. This spares a run for each of those."""
+    if not is_the_users(code.co_filename):
+        return False
+    tests = (each.argval in _TESTS for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    return not set(code.co_names).isdisjoint(_KINDS_OF_NUMBERS) and any(tests)
