@@ -24,6 +24,7 @@ from ._core.locations import describe, frames_in, is_ours, is_the_models, is_the
 from ._core.patching import Hook, Patches, SharedPatches
 from ._core.questions import (
     FUNCTIONS_OF_FLOATS,
+    ArrayStandIn,
     Assumption,
     Axis,
     Capture,
@@ -51,7 +52,7 @@ from ._formulas import aliases, decompositions, interception
 from ._formulas.checks import checking_formulas, failure_in_a_formula
 from ._formulas.eager import where_operators_fail, where_operators_fail_or_draw
 from ._formulas.formula import Call, Formula, Target, name_of
-from ._formulas.library import sized_calls
+from ._formulas.library import packed, sized_calls
 from ._formulas.private_torch import Overload, overloads_named, shares_memory
 from ._formulas.registry import are_available as formulas_are_available
 from ._formulas.registry import our_formulas, register, unregister, users_formulas

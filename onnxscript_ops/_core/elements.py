@@ -13,9 +13,9 @@ class Elements(Sequence):
 
     def __init__(self, x: torch.Tensor, read: Callable[[torch.Tensor], Any], kind: type) -> None:
         if kind is list:
-            self._tensor = x.clone()
+            self.tensor = x.clone()
         else:  # an array shares its tensor's memory, and shows what is written to that later
-            self._tensor = x.detach()
+            self.tensor = x.detach()
         self._read = read
         self._kind = kind
         self._numbers: Any = None
@@ -27,18 +27,18 @@ class Elements(Sequence):
 
     def _plain(self) -> Any:
         if self._numbers is None:
-            self._numbers = self._read(self._tensor)
+            self._numbers = self._read(self.tensor)
         return self._numbers
 
     def as_a_tensor(self) -> object:
         """Once Python has had the numbers, it may have changed them."""
         if self._numbers is None:
-            return self._tensor
+            return self.tensor
         return self._numbers
 
     def tolist(self) -> object:
         if self._numbers is None:
-            return Elements(self._tensor, lambda x: self._read(x).tolist(), list)
+            return Elements(self.tensor, lambda x: self._read(x).tolist(), list)
         return self._numbers.tolist()
 
     def __len__(self) -> int:

@@ -225,3 +225,9 @@ class StandIn:
     """Takes the place of a Python value during a run, and must not stay in the model afterwards."""
 
     plain: object
+
+
+class ArrayStandIn(StandIn):
+    """For a NumPy array."""
+
+    tensor: torch.Tensor

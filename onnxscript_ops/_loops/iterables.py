@@ -15,7 +15,7 @@ import torch
 from .._core.elements import Elements
 from .._core.locations import calling_frame
 from .._core.patching import Hook
-from .._core.questions import StandIn
+from .._core.questions import ArrayStandIn, StandIn
 
 Index = Union[int, "torch.SymInt"]  # torch 1.13 lacks that class, and in a trace a linked number passes for an int
 ItemAt = Callable[[Index], object]
@@ -127,17 +127,21 @@ def indices_up_to(count: Any, plain: Callable[[], Any]) -> Any:
 
 def with_indices_as_tensors(function: object, args: Sequence[object]) -> Sequence[object]:
     """The arguments of a torch function, as for `scores[range(n), labels]`."""
-    if function is torch.as_tensor and args and type(args[0]) is Elements:
-        return args[0].as_a_tensor(), *args[1:]
+    if function is torch.as_tensor and args:
+        return _as_tensor(args[0]), *args[1:]
     if function in _TAKE_AN_INDEX:
         tensor, index, *value = args
         parts = index if type(index) is tuple else (index,)
-        if any(type(each) is _Indices for each in parts):
+        if any(type(each) is _Indices or isinstance(each, ArrayStandIn) for each in parts):
             return tensor, tuple(map(_as_tensor, parts)), *value
     return args
 
 
 def _as_tensor(part: object) -> object:
+    if isinstance(part, Elements):
+        return part.as_a_tensor()
+    if isinstance(part, ArrayStandIn):
+        return part.tensor
     if type(part) is not _Indices:
         return part
     count: Any = part.length

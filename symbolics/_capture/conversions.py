@@ -37,17 +37,22 @@ def _linked_number(args: tuple[Any, ...]) -> Any:
     (given,) = args
     if torch.jit.is_tracing() and isinstance(given, torch.Tensor) and given.dtype != torch.bool:
         given = given.item()
-    is_linked = issubclass(type(given), StandIn) or is_symbolic(given)
-    return given if is_linked else None
+    if stands_for_a_number(given) or is_symbolic(given):
+        return given
+    return None
+
+
+def stands_for_a_number(given: object) -> bool:
+    return issubclass(type(given), StandIn) and isinstance(given, (int, float))
 
 
 def is_symbolic(number: object) -> bool:
     return type(number).__name__ in _SYMBOLIC
 
 
-def type_in_eager_mode(given: Any) -> type:
+def type_in_eager_mode(given: object) -> type:
     if issubclass(type(given), StandIn):
-        return type(given.plain)
+        return given.__class__
     return _SYMBOLIC.get(type(given).__name__, type(given))
 
 

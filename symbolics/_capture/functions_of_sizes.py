@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import FUNCTIONS_OF_FLOATS, StandIn, iterables
+from onnxscript_ops._interface import FUNCTIONS_OF_FLOATS, iterables
 
-from .conversions import is_symbolic, type_in_eager_mode
+from .conversions import is_symbolic, stands_for_a_number, type_in_eager_mode
+
+_NUMPYS_ARANGE = np.arange
 
 
-def _is_linked(number: object) -> bool:
+def is_linked(number: object) -> bool:
     is_traced = isinstance(number, torch.Tensor) and torch.jit.is_tracing() and number.dim() == 0
-    return is_traced or is_symbolic(number) or issubclass(type(number), StandIn)
+    return is_traced or is_symbolic(number) or stands_for_a_number(number)
 
 
 def item_of(number: Any) -> Any:
@@ -30,7 +32,7 @@ def item_of(number: Any) -> Any:
 
 def _of_a_float(name: str, number: Any) -> Any:
     number = item_of(number)
-    if issubclass(type(number), StandIn):
+    if stands_for_a_number(number):
         return number.mapped(getattr(math, name), getattr(torch, name))
     if not is_symbolic(number):
         return getattr(math, name)(number)
@@ -56,7 +58,7 @@ def _in_place_of(plain: Callable[..., object], linked: Callable[..., object], co
     """`linked` serves a call with `count` numbers, of which some change with the input, and `plain` all others."""
 
     def call(*args: object, **kwargs: object) -> object:
-        if len(args) == count and not kwargs and any(map(_is_linked, args)):
+        if len(args) == count and not kwargs and any(map(is_linked, args)):
             return linked(*args)
         return plain(*args, **kwargs)
 
@@ -64,14 +66,18 @@ def _in_place_of(plain: Callable[..., object], linked: Callable[..., object], co
 
 
 def _product(sizes: Any, *args: Any, **kwargs: Any) -> object:
-    is_a_shape = isinstance(sizes, (list, tuple)) and any(map(_is_linked, sizes))
+    is_a_shape = isinstance(sizes, (list, tuple)) and any(map(is_linked, sizes))
     if is_a_shape and not args and not kwargs:
         return math.prod(sizes)
     return np.prod(sizes, *args, **kwargs)
 
 
-def _arange(count: Any) -> object:
-    count = item_of(count)
+def _arange(*args: Any, **kwargs: Any) -> object:
+    """For a loop or an index. Other uses need a linked array, which `arrays.hooks` gives."""
+    links_arrays = np.arange is not _NUMPYS_ARANGE
+    if links_arrays or kwargs or len(args) != 1 or not is_linked(args[0]):
+        return np.arange(*args, **kwargs)
+    count = item_of(args[0])
     plain_type = float if issubclass(type_in_eager_mode(count), float) else int
     return iterables.indices_up_to(count, lambda: np.arange(plain_type(count)))
 
@@ -98,12 +104,12 @@ def _stand_ins(module: ModuleType) -> dict[str, Callable[..., object]]:
     if module is np:
         linked["ceil"] = functools.partial(_as_float, math.ceil)
         linked["floor"] = functools.partial(_as_float, math.floor)
-        linked["arange"] = _arange
     stand_ins: dict[str, Callable[..., object]] = {
         name: _in_place_of(getattr(module, name), each) for name, each in linked.items()
     }
     if module is np:
         stand_ins["prod"] = _product
+        stand_ins["arange"] = _arange
     else:
         stand_ins["log"] = _in_place_of(stand_ins["log"], _logarithm, count=2)
         stand_ins["pow"] = _in_place_of(math.pow, _power, count=2)

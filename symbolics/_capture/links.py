@@ -43,6 +43,8 @@ class Links:
         self.are_used = False
         # Where Python takes a list or an array of which torch makes a tensor again, with its type.
         self.round_trips: dict[Hashable, type] = {}
+        self.has_arrays = False
+        self._has_tried_arrays = False
         self._undo = contextlib.ExitStack()
         self._converting: dict[int, dict[str, object]] = {}  # the modules in which `int` or `float` has lost a number
 
@@ -53,6 +55,8 @@ class Links:
         namespace = asker.f_globals
         if "int" in wanted:
             self._note_a_conversion(asker)
+        if "arrays" in wanted and self._link_arrays():
+            raise Restart
         links = {name: _LINKED[name] for name in wanted if name in _LINKED and name not in namespace}
         if "math" in wanted:
             links.update(stand_ins_for(asker))
@@ -66,6 +70,27 @@ class Links:
             namespace[name] = linked
         self.are_used = True
         raise Restart
+
+    def _link_arrays(self) -> bool:
+        """They get one try."""
+        if not self.are_allowed or self._has_tried_arrays:
+            return False
+        self.has_arrays = True
+        self._has_tried_arrays = True
+        return True
+
+    def change_after(self, error: Exception) -> bool:
+        """Link more or less, since the example has failed. False once every way has been tried."""
+        if self.has_arrays:
+            self.has_arrays = False
+            return True
+        if isinstance(error, TypeError) and self._link_arrays():  # NumPy may have made an array of objects
+            return True
+        if self.are_used and self.are_allowed:  # the model may need a real int or float
+            self.are_allowed = False
+            self.undo()
+            return True
+        return False
 
     def link_a_round_trip(self, place: Hashable, kind: type) -> None:
         if self.are_allowed:

@@ -21,10 +21,7 @@ from .tree import Gap, Guard, Path
 _MOST_LITERALS = 8
 _LARGE = (2**12, 2**20)  # in this order, since the number may count the rounds of a loop
 _CAUSE = "a number that changes with the input leaves the graph as a plain Python value"
-_FOR_SIZES = (
-    "Use the size itself (torch.full((), n).atan() for math.atan(n), torch.tensor([n]) or torch.empty(n) for a "
-    "legacy constructor), or make that axis static"
-)
+_FOR_SIZES = "Use the size itself (torch.full((), n).atan() for math.atan(n)), or make that axis static"
 _FOR_DATA = "Keep it a tensor (t.long() for int(t)), or loop over every case and choose with `if` or torch.where"
 
 
@@ -90,7 +87,8 @@ def _effect(path: Path, stacks: Collection[Stack], change: Change, runner: Runne
     changes = {stack.lines: change for stack in stacks}
     plan = dataclasses.replace(path.run.plan, questions=path.run.questions, changes=changes, is_trial=True)
     run, end = runner.run(plan)
-    if run.has_strayed:
+    has_reached_pytorch = bool(run.failed_calls - path.run.failed_calls)
+    if run.has_strayed or has_reached_pytorch:
         return _Effect.ANOTHER_GRAPH
     if not isinstance(end, Path):
         has_taken_the_number = run.has_returned or run.signs.has_left_forward

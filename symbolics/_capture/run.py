@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ import torch
 
 from onnxscript_ops._interface import Assumption, Captured, Condition, Elements, OnData, OnSizes, RolledLoops, Sizes
 
+from .arrays import hooks as array_hooks
 from .links import Links, Restart
 from .signs import Signs
 from .sizes import Answer, Axes
@@ -126,7 +128,7 @@ class Run:
         """Stacks end at this frame."""
         while True:
             try:
-                with self.signs.marking_the_seed():
+                with self.signs.marking_the_seed(), self._with_arrays():
                     captured = capture(self)
                 self.has_returned = True
                 self._skip_unasked()
@@ -134,6 +136,17 @@ class Run:
             except Restart:
                 self._states[0].restore()
                 self._clear()
+
+    def _with_arrays(self) -> contextlib.AbstractContextManager[None]:
+        if self._links.has_arrays:
+            return array_hooks.in_force(self._give_up_arrays, self._states[0].roots)
+        return contextlib.nullcontext()
+
+    def _give_up_arrays(self) -> None:
+        if not self.is_example:
+            raise Abandoned("that side uses an array of a dynamic size in a way that the exporter cannot follow")
+        self._links.has_arrays = False
+        raise Restart
 
     def start_again(self) -> None:
         self._clear()

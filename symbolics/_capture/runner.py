@@ -174,11 +174,8 @@ class Runner(Generic[Captured]):
                     turned.add(last)
                     questions = [*run.questions[:last], run.questions[last].answered_otherwise()]
                     plan = dataclasses.replace(plan, later_answers=answers_by_place(questions))
-                elif not self._may_need_our_int(error):
-                    if not (self._links.are_used and self._links.are_allowed):
-                        raise
-                    self._links.are_allowed = False  # the model may need a real int or float
-                    self._links.undo()
+                elif not self._may_need_our_int(error) and not self._links.change_after(error):
+                    raise
             self._states[0].restore()
 
     def _has_failed_a_check_of_data(self, run: Run, error: Exception) -> bool:

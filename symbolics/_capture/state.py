@@ -22,6 +22,7 @@ class State:
     """A snapshot of all that `roots` hold, and of the random generators. Weights are copied only before a write."""
 
     def __init__(self, roots: object) -> None:
+        self.roots = roots
         self._contents: list[tuple[_Container, _Container]] = []
         self._tensors: list[tuple[torch.Tensor, torch.Tensor]] = []  # each with the memory that it shows
         self._unsaved: dict[int, list[torch.Tensor]] = {}  # by the address of their storage

@@ -34,13 +34,6 @@ ROWS = {
         {},
         [{"source": "x * torch.full((), x.size(0)).atan()"}, STATIC],
     ),
-    "stored": warned(
-        "x * torch.Tensor([x.size(0) // 2])",
-        BOTH,
-        r"torch.tensor\(\[n",
-        {},
-        [{"source": "x * torch.tensor([x.size(0) // 2])"}],
-    ),
     "data": warned(
         "sum(x * each for each in x.sign().unique())",
         BOTH,

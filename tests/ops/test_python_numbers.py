@@ -221,9 +221,9 @@ def test_a_traced_size_behaves_as_an_int(source):
     check(source, tensors((3, 4), (5, 4)), "trace")
 
 
-@pytest.mark.parametrize("use", ["torch.Tensor([n])", "len(str(n * 3))"])
+@pytest.mark.parametrize("use", ["math.atan(n)", "len(str(n * 3))"])
 @needs_a_recent_torch
-def test_a_dynamic_size_that_is_stored_or_spelled_gets_a_guard(use):
+def test_a_dynamic_size_that_is_read_or_spelled_gets_a_guard(use):
     model, inputs = with_sizes(f"x * {use}"), tensors((3, 4), (4, 4))
     run = runner(guarded(model, inputs, "trace")[0])
     np.testing.assert_allclose(run(*inputs[0])[0], model(*inputs[0]))

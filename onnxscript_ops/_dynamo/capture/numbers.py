@@ -128,7 +128,7 @@ class Numbers:
             self._habits.lost_number_at = users_line()
             self.assumed_by_torch.append(Finding(expression, users_line(), FIXED_SIZE))
             return tell_torch()
-        self._run.link_builtins("int", "float")
+        self._run.link_builtins("int", "float", "arrays")
         taken, keep = self._take(number.pytype(number.hint), is_from_data=False)
         keep(SizeFormula(expression, self._watched.axes, self._watched.formulas))
         return taken

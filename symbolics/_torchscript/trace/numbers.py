@@ -156,6 +156,11 @@ class Number(StandIn):
     def is_integer(self) -> object:
         return self == math.floor(self)  # type: ignore[call-overload]
 
+    def __rmul__(self, other: object) -> object:
+        if type(other) is list and self._tracer.is_open:  # as in `[0] * len(x)`
+            return other * self.tensor  # type: ignore[operator]
+        return _arithmetic(operator.mul, True)(self, other)
+
     def __pos__(self) -> object:
         return self
 
@@ -184,7 +189,6 @@ class Number(StandIn):
     __sub__ = _arithmetic(operator.sub)
     __rsub__ = _arithmetic(operator.sub, True)
     __mul__ = _arithmetic(operator.mul)
-    __rmul__ = _arithmetic(operator.mul, True)
     __mod__ = _arithmetic(operator.mod)
     __rmod__ = _arithmetic(operator.mod, True)
     __pow__ = _arithmetic(operator.pow)

@@ -103,6 +103,8 @@ class PythonNumbers:
             self._run.link_builtins("int", "float")
         if conversion == "index" and callers.may_be_in("range"):
             self._run.link_builtins("range")
+        if conversion in ("index", "float", "int", "array"):
+            self._run.link_builtins("arrays")
 
     def sizes_for_the_model(self, sizes: torch.Tensor | torch.Size) -> object:
         fallbacks = self._fallbacks

@@ -1,0 +1,189 @@
+"""Where an array or a list is made of a dynamic size, and where it becomes a tensor."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+
+from onnxscript_ops._interface import Patches, held
+
+from ..functions_of_sizes import is_linked
+from . import lists, twins
+from .array import Array, linked, with_tensors
+
+_GiveUp = Callable[[], None]
+_Original = Callable[..., object]
+_Constructor = Callable[..., torch.Tensor]
+_LEGACY_TYPES = ("FloatTensor", "DoubleTensor", "HalfTensor", "LongTensor", "IntTensor", "ByteTensor", "BoolTensor")
+
+
+@contextlib.contextmanager
+def in_force(give_up: _GiveUp, roots: object) -> Iterator[None]:
+    """During one run, which `give_up` ends. `roots` are the model and its arguments, which must keep no stand-in."""
+    is_running = True
+
+    def give_up_while_running() -> None:
+        if is_running:
+            give_up()
+
+    patches = Patches()
+    try:
+        _hook_sources(give_up_while_running, patches)
+        _hook_constructors(patches)
+        yield
+        if any(type(each) in (Array, lists.Repeated) for each in held(roots)):
+            give_up()
+    finally:
+        is_running = False
+        patches.undo()
+
+
+def _is_followed(contents: object) -> bool:
+    """An array or a list, and not a lone number."""
+    if type(contents) is Array:
+        return True
+    return not is_linked(contents) and lists.changes(contents)
+
+
+def _is_a_stand_in(contents: object) -> bool:
+    """The watchers follow a plain list of sizes into `torch.tensor` by themselves."""
+    return type(contents) is Array or lists.changes_in_length(contents)
+
+
+def _tensor_of(contents: object, floats: torch.dtype) -> torch.Tensor:
+    """That of an array shares its memory."""
+    if type(contents) is Array:
+        return contents.tensor.detach()
+    return lists.tensor_of(contents, floats)
+
+
+# Sources
+
+
+def _hook_sources(give_up: _GiveUp, patches: Patches) -> None:
+    for name, twin in twins.MAKERS.items():
+        patches.wrap(np, name, functools.partial(_make, twin, give_up))
+    patches.wrap(np, "array", functools.partial(_array, give_up))
+    patches.wrap(np, "asarray", functools.partial(_as_array, give_up))
+    patches.wrap(torch.Tensor, "__rmul__", functools.partial(_repeat, give_up))
+    if hasattr(torch, "SymFloat"):  # as every torch with a dynamo exporter does
+        patches.wrap(torch.SymInt, "__rmul__", functools.partial(_repeat, give_up))
+
+
+def _make(twin: twins.Twin, give_up: _GiveUp, original: _Original, /, *args: object, **kwargs: object) -> object:
+    if not lists.changes([*args, *kwargs.values()]):
+        return original(*args, **kwargs)
+    options = {name: with_tensors(each) for name, each in kwargs.items()}
+    return linked(lambda: twin(*with_tensors(args), **options), give_up)
+
+
+def _array(give_up: _GiveUp, original: _Original, /, *args: Any, **kwargs: Any) -> object:
+    if not args or not _is_followed(args[0]):
+        return original(*args, **kwargs)
+    return linked(lambda: _twin_of_array(*args, **kwargs), give_up)
+
+
+def _twin_of_array(contents: object, dtype: DTypeLike | None = None) -> torch.Tensor:
+    tensor = _tensor_of(contents, torch.float64)
+    if dtype is not None:
+        tensor = tensor.to(twins.dtype_in_torch(dtype))
+    return tensor.clone()
+
+
+def _as_array(give_up: _GiveUp, original: _Original, /, *args: object, **kwargs: object) -> object:
+    if not args or type(args[0]) is not Array:
+        return _array(give_up, original, *args, **kwargs)
+    if len(args) == 1 and not kwargs:
+        return args[0]
+    return original(*args, **kwargs)
+
+
+def _repeat(give_up: _GiveUp, original: _Original, count: object, items: object) -> object:
+    """Python asks the count first, in `[0.5] * n`."""
+    if type(items) is list and lists.holds_numbers(items) and lists.changes(count):
+        return lists.Repeated(items, count, give_up)
+    return original(count, items)
+
+
+# Constructors. `torch.as_tensor` and indexing are seen by the exporter's watcher.
+
+
+def _hook_constructors(patches: Patches) -> None:
+    patches.wrap(torch, "from_numpy", _from_numpy)
+    patches.wrap(torch, "tensor", _tensor)
+    patches.wrap(torch.Tensor, "new_tensor", _new_tensor)
+    patches.wrap(torch.Tensor, "__new__", _new)
+    for name in _LEGACY_TYPES:
+        original = getattr(torch, name)
+        # `x.type(torch.LongTensor)` goes by the name of the class.
+        patches.put(torch, name, _LegacyType(f"torch.{name}", (), {"_original": original}))
+
+
+def _from_numpy(original: _Constructor, array: object) -> torch.Tensor:
+    if type(array) is Array:
+        return array.tensor.detach()
+    return original(array)
+
+
+def _tensor(original: _Constructor, /, *args: object, **options: Any) -> torch.Tensor:
+    if len(args) != 1 or not _is_a_stand_in(args[0]):
+        return original(*args, **options)
+    return _copy_of(args[0], **options)
+
+
+def _new_tensor(original: _Constructor, like: torch.Tensor, /, *args: object, **options: Any) -> torch.Tensor:
+    if len(args) != 1 or not _is_a_stand_in(args[0]):
+        return original(like, *args, **options)
+    dtype = options.pop("dtype", None) or like.dtype
+    device = options.pop("device", None) or like.device
+    return _copy_of(args[0], dtype, device, **options)
+
+
+def _copy_of(
+    contents: object, dtype: torch.dtype | None = None, device: torch.device | None = None, requires_grad: bool = False
+) -> torch.Tensor:
+    floats = torch.get_default_dtype() if dtype is None else torch.float64
+    copy = _tensor_of(contents, floats).to(device=device, dtype=dtype).clone()
+    if requires_grad:
+        copy.requires_grad_()
+    return copy
+
+
+def _new(original: _Constructor, cls: type, /, *args: object, **kwargs: object) -> torch.Tensor:
+    if cls is not torch.Tensor:
+        return original(cls, *args, **kwargs)
+    return _construct(functools.partial(original, cls), torch.get_default_dtype(), *args, **kwargs)
+
+
+def _construct(original: _Constructor, dtype: torch.dtype, /, *args: object, **kwargs: object) -> torch.Tensor:
+    takes_contents = len(args) == 1 and not kwargs and not isinstance(args[0], torch.Size)
+    if not takes_contents or not _is_followed(args[0]):
+        return original(*args, **kwargs)
+    return _tensor_of(args[0], torch.float64).to(dtype)
+
+
+class _LegacyType(type):
+    """Takes the place of a class such as `torch.LongTensor`, whose own call cannot be hooked."""
+
+    _original: Any  # of a type that torch does not name
+
+    def __call__(cls, *args: object, **kwargs: object) -> torch.Tensor:
+        return _construct(cls._original, cls._original.dtype, *args, **kwargs)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, cls._original)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls._original
+
+    def __hash__(cls) -> int:
+        return hash(cls._original)
+
+    def __getattr__(cls, name: str) -> object:
+        return getattr(cls._original, name)

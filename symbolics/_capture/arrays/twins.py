@@ -1,0 +1,157 @@
+"""The functions of NumPy that PyTorch computes alike at every size.
+
+Each twin takes NumPy's arguments, with tensors for its arrays. It raises for a call that it does not follow.
+A size or another number may be a linked one, which passes for an int or a float.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Union
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+from torch import Tensor
+
+from ..conversions import type_in_eager_mode
+
+Twin = Callable[..., Union[Tensor, list[Tensor]]]
+_Shape = Union[int, Sequence[int]]
+
+_SAME_NAMES = """
+    add subtract multiply floor_divide remainder negative absolute square minimum maximum floor ceil sqrt exp log log2
+    sin cos tanh less less_equal greater greater_equal not_equal logical_and logical_or logical_not
+"""
+UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {
+    **{getattr(np, name): getattr(torch, name) for name in _SAME_NAMES.split()},
+    np.true_divide: torch.div,
+    np.power: torch.pow,
+    np.equal: torch.eq,
+}
+
+
+def dtype_in_torch(dtype: DTypeLike) -> torch.dtype:
+    return getattr(torch, np.dtype(dtype).name)
+
+
+def dtype_in_numpy(dtype: torch.dtype) -> np.dtype:
+    return np.dtype(str(dtype).removeprefix("torch."))
+
+
+def _as_sizes(shape: _Shape) -> list[int]:
+    if isinstance(shape, Sequence):
+        return list(shape)
+    return [shape]
+
+
+# Those that make an array of sizes
+
+
+def _zeros(shape: _Shape, dtype: DTypeLike = float) -> Tensor:
+    return torch.zeros(_as_sizes(shape), dtype=dtype_in_torch(dtype))
+
+
+def _ones(shape: _Shape, dtype: DTypeLike = float) -> Tensor:
+    return torch.ones(_as_sizes(shape), dtype=dtype_in_torch(dtype))
+
+
+def _full(shape: _Shape, fill_value: float, dtype: DTypeLike | None = None) -> Tensor:
+    if dtype is None:
+        dtype = type_in_eager_mode(fill_value)
+    return torch.full(_as_sizes(shape), fill_value, dtype=dtype_in_torch(dtype))
+
+
+def _eye(count: int, /, *, dtype: DTypeLike = float) -> Tensor:
+    places = torch.arange(count, dtype=torch.int64)
+    is_on_the_diagonal = places[:, None] == places
+    return is_on_the_diagonal.to(dtype_in_torch(dtype))
+
+
+def _arange(first: int, second: int | None = None, step: int = 1, /, dtype: DTypeLike = int) -> Tensor:
+    if second is None:
+        bounds = 0, first, step
+    else:
+        bounds = first, second, step
+    if any(type_in_eager_mode(each) is not int for each in bounds):
+        raise TypeError("with floats, the length hangs on how they are rounded")
+    return torch.arange(*bounds, dtype=torch.int64).to(dtype_in_torch(dtype))
+
+
+def _linspace(start: float, stop: float, num: int = 50, endpoint: bool = True, *, dtype: DTypeLike = float) -> Tensor:
+    if np.dtype(dtype).kind != "f":
+        raise TypeError("only floats are followed")
+    first = torch.full((), start, dtype=torch.float64)
+    last = torch.full((), stop, dtype=torch.float64)
+    gaps = torch.full((1,), num - 1 if endpoint else num, dtype=torch.int64).clamp(min=1)
+    step = (last - first) / gaps.double()
+    places = torch.arange(num, dtype=torch.int64)
+    values = places.double() * step + first
+    return torch.where(places == gaps, last, values).to(dtype_in_torch(dtype))
+
+
+MAKERS: dict[str, Twin] = {
+    "zeros": _zeros,
+    "ones": _ones,
+    "full": _full,
+    "eye": _eye,
+    "arange": _arange,
+    "linspace": _linspace,
+}
+
+
+# Those that work on arrays
+
+
+def _triangle(keep: Callable[[Tensor, int], Tensor], m: Tensor, k: int = 0) -> Tensor:
+    if m.dim() < 2:
+        raise TypeError("NumPy would make a matrix of it")
+    return keep(m, k)
+
+
+def _joined(join: Callable[[list[Tensor], int], Tensor], arrays: Sequence[Tensor], axis: int = 0) -> Tensor:
+    common = np.result_type(*(dtype_in_numpy(each.dtype) for each in arrays))
+    return join([each.to(dtype_in_torch(common)) for each in arrays], axis)
+
+
+def _meshgrid(*vectors: Tensor, indexing: str = "xy") -> list[Tensor]:
+    if any(each.dim() != 1 for each in vectors):
+        raise TypeError("NumPy would flatten it")
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    sizes = [vectors[axis].size(0) for axis in axes]  # the swap is its own inverse
+    grids = []
+    for axis, vector in zip(axes, vectors):
+        along_its_axis = vector.reshape([-1 if each == axis else 1 for each in range(len(vectors))])
+        grids.append(along_its_axis.expand(sizes).clone(memory_format=torch.contiguous_format))
+    return grids
+
+
+def _tile(array: Tensor, /, reps: _Shape) -> Tensor:
+    counts = _as_sizes(reps)
+    leading_ones = [1] * (array.dim() - len(counts))
+    return array.repeat(leading_ones + counts)
+
+
+def _transpose(array: Tensor, /, axes: Sequence[int] | None = None) -> Tensor:
+    if axes is None:
+        axes = range(array.dim())[::-1]
+    return array.permute(list(axes))
+
+
+FUNCTIONS: dict[object, Twin] = {
+    np.triu: functools.partial(_triangle, torch.triu),
+    np.tril: functools.partial(_triangle, torch.tril),
+    np.stack: functools.partial(_joined, torch.stack),
+    np.concatenate: functools.partial(_joined, torch.cat),
+    np.meshgrid: _meshgrid,
+    np.tile: _tile,
+    np.transpose: _transpose,
+    np.reshape: lambda array, shape: array.reshape(_as_sizes(shape)),
+    np.expand_dims: lambda array, axis: array.unsqueeze(axis),
+    np.repeat: lambda array, repeats, axis=None: array.repeat_interleave(repeats, axis),
+    np.zeros_like: lambda array: torch.zeros_like(array),
+    np.ones_like: lambda array: torch.ones_like(array),
+}

@@ -1,0 +1,100 @@
+"""NumPy arrays and lists that are made of a dynamic size."""
+
+import numpy as np
+import pytest
+import torch
+from branching import assert_stops, guarded
+from harness import assert_close, check, eager, model_of, needs_a_recent_torch, runner, tensors
+
+pytestmark = needs_a_recent_torch
+SHAPES = (2, 5, 4), (3, 8, 4), (1, 1, 4)
+
+
+def with_numpy(source):
+    model = model_of(f"batch, steps, _ = x.shape\n{source}")
+    model.forward.__globals__["np"] = np
+    return model
+
+
+ARRAYS = {
+    "causal mask": """
+mask = np.triu(np.ones((1, steps, steps)), k=1).astype("uint8")
+return x @ x.transpose(1, 2) * torch.from_numpy(mask).eq(0)""",
+    "positions": """
+table = np.arange(steps)[:, None] / np.power(10000, np.arange(4) // 2 / 2)
+table[:, 0::2] = np.sin(table[:, 0::2])
+table[:, 1::2] = np.cos(table[:, 1::2])
+return x + torch.FloatTensor(table)""",
+    "grid": """
+columns, rows = np.meshgrid(np.linspace(-1, 1, steps), np.arange(batch, 0, -1))
+return x[..., :2] + torch.as_tensor(np.stack([columns, rows], -1)).float()""",
+    "write by a mask": """
+scale = np.eye(steps, dtype=np.float32)
+scale[scale == 0] = -2
+return torch.tensor(scale) @ x""",
+    "index": "return x[np.tile(np.arange(batch), 2)], torch.from_numpy(np.array(x.shape))",
+    "dtypes as in NumPy": """
+places = np.arange(steps, dtype=np.int32)
+return torch.from_numpy(places / 2), torch.from_numpy(places % 2 == 0), torch.from_numpy((places - 3) // 2)""",
+    "shared memory": """
+array = np.zeros(steps, np.float32)
+shared, legacy, copy = torch.from_numpy(array), torch.FloatTensor(array), torch.tensor(array)
+array[0] = 3
+return shared + 0, legacy + 0, copy + x[0, :, 0]""",
+}
+LISTS = {
+    "legacy constructors": "return x * torch.Tensor([steps]), torch.LongTensor([batch, steps])",
+    "repeated": "return torch.LongTensor([steps] * batch), x + x.new_tensor([[[0.5]] * steps] * batch)",
+    "range": "return torch.tensor(range(steps)), torch.FloatTensor(range(1, batch + 4, 2))",
+    "each tensor is a copy": """
+ones = [1] * steps
+first = torch.LongTensor(ones)
+first += 1
+return first, torch.LongTensor(ones)""",
+    "legacy types serve as before": """
+is_float = isinstance(x, torch.FloatTensor)
+return x.type(torch.LongTensor) + torch.LongTensor([steps]) * is_float""",
+}
+
+
+@pytest.mark.parametrize("source", ARRAYS.values(), ids=ARRAYS)
+def test_an_array_follows_the_input(source, exporter_route):
+    check(with_numpy(source), tensors(*SHAPES), exporter_route)
+
+
+@pytest.mark.parametrize("source", LISTS.values(), ids=LISTS)
+def test_a_list_follows_the_input(source, exporter_route):
+    check(with_numpy(source), tensors(*SHAPES), exporter_route)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "torch.from_numpy(np.arange(steps).cumsum())",
+        "torch.tensor([1] * steps + [2])[1:]",
+        "torch.ones(math.ceil(np.float64(steps)))",
+    ],
+)
+def test_any_other_use_gets_a_guard(line):
+    """At a length of 1, the example's array would be broadcast."""
+    model = with_numpy(f"return x + {line}[:, None]")
+    inputs = tensors(*SHAPES)
+    run = runner(guarded(model, inputs, "trace")[0])
+    assert_close(run(*inputs[0]), eager(model, inputs[0]))
+    assert_stops(run, inputs[2], model, line=2)
+
+
+@pytest.mark.parametrize(("stored", "kind"), [("np.ones(steps)", np.ndarray), ("[1.0] * steps", list)])
+def test_the_model_keeps_no_stand_in(stored, kind):
+    model = with_numpy(f"self.last = [{stored}]\nreturn x + torch.FloatTensor(self.last[0])[:, None]")
+    guarded(model, tensors(*SHAPES), "trace")
+    assert type(model.last[0]) is kind
+
+
+def test_numpy_and_torch_are_left_as_they_were(exporter_route):
+    def watched():
+        return np.ones, np.array, torch.tensor, torch.from_numpy, id(torch.FloatTensor), torch.Tensor.__rmul__
+
+    before = watched()
+    check(with_numpy("return x + torch.FloatTensor(np.ones((steps, 1)))"), tensors(*SHAPES), exporter_route)
+    assert watched() == before
