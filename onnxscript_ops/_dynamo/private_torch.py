@@ -150,10 +150,6 @@ WATCH_BUFFERS = Hook(
     "mod assigned_buffers",
     "torch.export fails on a buffer that the model makes or enlarges on first use",
 )
-RECURRENT_LAYERS = [
-    Hook(_in("torch.nn", name), "forward", "self input", "packed sequences on dynamo")
-    for name in ("LSTM", "GRU", "RNN")
-]
 MATCH_SCATTER = Hook(
     _in("onnxscript.rewriter.rules.common._redundant_scatter_nd", "no_op_static_scatter_nd_rule"),
     "_condition_function",

@@ -1,12 +1,14 @@
 """Copies of aten operators, in the `symbolics` namespace, that take symbolic sizes where aten takes plain integers.
 
 Each shares the lowering of its original. The fused quantizer has a copy too, which does not write to its buffers.
-Two more are what ONNX has a node for, and aten no operator: a recurrent layer with lengths, and a transform of parts.
+Three more are what ONNX has a node for, and aten no operator: a recurrent layer with lengths, a transform of parts,
+and the loop over time of the CTC loss.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +20,9 @@ from .._core.aten import schema_of
 
 AXES = (1, 2, 3)
 FUSED_QUANTIZER = "fused_moving_avg_obs_fake_quant"
-RECURRENT, INVERSE_DFT = "recurrent", "inverse_dft"
+RECURRENT = "recurrent"
+INVERSE_DFT = "inverse_dft"
+ALIGNMENTS = "alignments"
 _EVERY_DEVICE = "CompositeExplicitAutograd"
 
 
@@ -74,6 +78,9 @@ def define() -> torch.library.Library:
     library.define(f"{INVERSE_DFT}(Tensor self, int dim) -> Tensor")
     library.impl(INVERSE_DFT, _inverse_dft, _EVERY_DEVICE)
     library.impl(INVERSE_DFT, lambda parts, dim: torch.empty_like(parts), "Meta")
+    library.define(f"{ALIGNMENTS}(Tensor emissions, Tensor may_skip, Tensor lengths) -> Tensor")
+    library.impl(ALIGNMENTS, _alignments, _EVERY_DEVICE)
+    library.impl(ALIGNMENTS, lambda emissions, *_: emissions.new_empty(emissions.shape[1:]), "Meta")
     return library
 
 
@@ -123,6 +130,18 @@ def _unfolded(x: torch.Tensor, dimension: int, size: Any, step: Any) -> torch.Te
 def _inverse_dft(parts: torch.Tensor, dim: int) -> torch.Tensor:
     result = torch.fft.ifft(torch.view_as_complex(parts.contiguous()), dim=dim)
     return torch.view_as_real(result).contiguous()
+
+
+def _alignments(emissions: torch.Tensor, may_skip: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+    """For [steps, batch, states], the log of the probability of being in each state after a sequence's last step."""
+    scores = emissions.new_full(emissions.shape[1:], -math.inf)
+    scores[:, 0] = 0
+    for step, emitted in enumerate(emissions.detach()):
+        padded = torch.nn.functional.pad(scores, (2, 0), value=-math.inf)
+        skipping = padded[:, :-2].masked_fill(~may_skip, -math.inf)
+        reached = torch.stack([scores, padded[:, 1:-1], skipping]).logsumexp(0) + emitted
+        scores = torch.where(step < lengths[:, None], reached, scores)
+    return scores
 
 
 def _recurrent(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from .._core.builder import Builder
-from .._core.registry import DYNAMO, always, lowers
+from .._core.registry import always, lowers
 from .._core.value import Facts, Int, Operand, Value
 
 # For each kind of layer: ONNX's operator, and which of PyTorch's gates it wants in each place.
@@ -65,7 +65,7 @@ def lstm(
     return [y, *states]
 
 
-@lowers("symbolics::recurrent", fault=always("torch.export cannot follow a packed sequence"), only=DYNAMO)
+@lowers("symbolics::recurrent", fault=always("the exporter cannot follow this packed sequence"))
 def recurrent(
     b: Builder,
     input: Value,

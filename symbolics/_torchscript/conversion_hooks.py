@@ -80,9 +80,11 @@ class ConversionHooks:
             self._conversion = self._capture.traced_inputs = None
             conversion.announce()
         attempt.muting.close()
+        may_trace_again = conversion.is_traced and attempt is self._current.attempt and attempt.export.is_standard_onnx
         # The exporter cannot inline a Function that calls a script, and would fail on it when it writes the file.
-        may_inline = conversion.is_traced and attempt is self._current.attempt and attempt.export.is_standard_onnx
-        if may_inline and attempt.fallbacks.inline_the_last_function(converted):
+        if may_trace_again and attempt.fallbacks.inline_the_last_function(converted):
+            raise NeedsFormulas
+        if may_trace_again and packed_layers.has_packing_left(converted) and attempt.fallbacks.learn_from_packing():
             raise NeedsFormulas
         _remove_dead_loops(converted)
         _note_for_finish(converted, conversion, attempt)

@@ -500,3 +500,8 @@ def register_first_pre_hook(model: torch.nn.Module, hook: Callable[..., object])
     handle = model.register_forward_pre_hook(hook)
     model._forward_pre_hooks.move_to_end(handle.id, last=False)  # type: ignore[attr-defined]
     return handle
+
+
+def functions_for_layers() -> object:
+    """The module through which `torch.nn` calls operators."""
+    return torch._VF

@@ -1,4 +1,4 @@
-"""Packed sequences, the LSTM with a projection, and attention with hidden rows."""
+"""Packed sequences, the LSTM with a projection, attention with hidden rows, and the CTC loss."""
 
 import pytest
 import torch
@@ -100,3 +100,49 @@ def test_attention_with_a_row_that_sees_nothing(mask, opset, exporter_route):
 def test_a_plain_rnn_takes_any_number_of_steps(options):
     model = model_of("self.layer(x)", layer=torch.nn.RNN(4, 3, **options))
     assert op_counts(check(model, tensors((3, 5, 4), (6, 2, 4), (1, 1, 4)), "dynamo"))["RNN"]
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "packed = packed._replace(data=self.linear(packed.data))",
+        "packed = self.rnn(packed._replace(data=self.linear(packed.data).tanh()))[0]",
+        "packed = self.rnn(packed)[0]\npacked = rnn.PackedSequence(packed.data.relu(), *packed[1:])",
+    ],
+)
+@needs_a_recent_torch
+def test_other_work_on_the_data_of_a_packed_sequence(between, exporter_route):
+    source = f"""
+rnn = torch.nn.utils.rnn
+packed = rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+{between}
+return packed.data, rnn.pad_packed_sequence(packed, batch_first=True)
+"""
+    model = model_of(source, "x, lengths", rnn=torch.nn.LSTM(5, 4, bidirectional=True), linear=torch.nn.Linear(5, 5))
+    check(model, padded_batches([3, 5], [4, 7, 1], spare=1), exporter_route)
+
+
+def labelled_batches(*lengths):
+    """Scores of 4 classes, and targets with repeated labels. One has no label, and one is too long for its input."""
+    batches = []
+    for steps, counts in lengths:
+        targets = torch.randint(1, 3, (len(steps), max(counts) + 1))
+        batches.append((torch.randn(max(steps), len(steps), 4), targets, torch.tensor(steps), torch.tensor(counts)))
+    return batches
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "scores, targets, steps, counts, reduction='none'",
+        "scores, targets, steps, counts, blank=3, zero_infinity=True",
+        "scores, targets[torch.arange(targets.size(1)) < counts[:, None]], steps, counts, 0, 'sum', True",
+        "scores[:, 0], targets[0, :2], steps[0], counts[1].clamp(2, 2), reduction='none'",
+        "scores[:, :2], targets[:2], [x.size(0), 4], [2, 1]",
+    ],
+)
+@needs_a_recent_torch
+def test_the_ctc_loss(arguments, exporter_route):
+    model = model_of(f"scores = x.log_softmax(2)\nreturn F.ctc_loss({arguments})", "x, targets, steps, counts")
+    inputs = labelled_batches(([6, 5], [3, 2]), ([9, 2, 7], [4, 3, 0]))
+    assert "ctc_loss" in fixed_operators(model, inputs, exporter_route)

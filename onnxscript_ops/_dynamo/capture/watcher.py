@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import Any
 
 import torch
-from torch.nn.utils.rnn import PackedSequence
 
 from ..._core import aten, calls
 from ..._core.errors import first_line
@@ -104,8 +103,7 @@ class Watcher:
             patches.hook(private_torch.RECORD_CALL, self._record)
             patches.hook(private_torch.TO_LIST, lambda original, x: self._arrays.to_list(original, x))
             patches.hook(private_torch.WATCH_BUFFERS, buffers.watch_assignments)
-            for hook in private_torch.RECURRENT_LAYERS:
-                patches.hook(hook, self._recurrent_layer)
+            packed.take_over_recurrent_layers(private_torch.is_stand_in, patches)
             patches.hook(private_torch.SYMBOLIC_TRUTH, self._symbolic_truth)
             patches.hook(iterables.ITERATE, self.loops.over_a_tensor)
             for hook in private_torch.GUARDS:
@@ -230,6 +228,8 @@ class Watcher:
         if function is torch.as_tensor and args and callers.is_a_layer(calling_frame().f_code.co_filename):
             self._run.before_a_layers_tensor(args[0])
         args = iterables.with_indices_as_tensors(function, args)
+        if args and isinstance(args[0], iterables.CountedRange):  # as in `torch.tensor(range(n))`
+            self._run.link_builtins("arrays")
         for_a_loop = self.loops.in_place_of(function, args, kwargs)
         if for_a_loop is not None:
             return for_a_loop
@@ -288,12 +288,6 @@ class Watcher:
         result = self.size_tensors.record(record, mode, overload, args, kwargs)
         self._habits.has_complex_numbers |= isinstance(result, torch.Tensor) and result.dtype.is_complex
         return result
-
-    def _recurrent_layer(self, original: Callable[..., Any], layer: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
-        is_packed = isinstance(input, PackedSequence) and private_torch.is_stand_in(input.data)
-        if not is_packed or (layer.training and layer.dropout):
-            return original(layer, input, *args, **kwargs)
-        return packed.run_on_packed(layer, input, *args, **kwargs)
 
     def _resize(self, function: object, args: Sequence[Any]) -> torch.Tensor:
         """The exporter cannot take the operator itself."""

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch
 
 _Function = Callable[..., torch.Tensor]
+NO_REDUCTION, MEAN = 0, 1  # aten's codes for a loss's `reduction`
 
 
 def in_floats(function: _Function) -> _Function:

@@ -8,9 +8,7 @@ from torch import Tensor
 from ..._core import aten
 from ..._core.registry import DYNAMO
 from ..registry import formula
-from .common import cast
-
-_NONE, _MEAN = 0, 1  # aten's codes for `reduction`
+from .common import MEAN, NO_REDUCTION, cast
 
 
 def _fault(self: Tensor, target: Tensor, reduction: int, label_smoothing: float) -> str | None:
@@ -22,7 +20,7 @@ def _fault(self: Tensor, target: Tensor, reduction: int, label_smoothing: float)
 
 
 def _unreduced_fault(self: Tensor, reduction: int) -> str | None:
-    if reduction == _NONE and self.dim() == 2 and any(map(aten.is_symbolic, self.shape)):
+    if reduction == NO_REDUCTION and self.dim() == 2 and any(map(aten.is_symbolic, self.shape)):
         return "stock takes the losses of a dynamic batch for one number"
     return None
 
@@ -65,8 +63,8 @@ def cross_entropy(
         losses = losses.masked_fill(is_ignored, 0)
         shares = shares.masked_fill(is_ignored, 0)
 
-    if reduction != _NONE:
-        if reduction == _MEAN:
+    if reduction != NO_REDUCTION:
+        if reduction == MEAN:
             losses = losses.sum() / shares.sum()
         else:
             losses = losses.sum()

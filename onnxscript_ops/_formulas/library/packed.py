@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from ..._core.aten import as_list, is_symbolic
+from ..._core.patching import Patches
 from ..._core.registry import DYNAMO, TORCHSCRIPT
 from ..registry import formula, formula_for_calls
 from ..sized_operators import RECURRENT, operator
@@ -53,7 +57,19 @@ def pad(
     return padded, lengths
 
 
-def run_on_packed(
+def take_over_recurrent_layers(is_captured: Callable[[Tensor], bool], patches: Patches) -> None:
+    """Where they get a packed sequence that the exporter follows."""
+
+    def forward(original: Callable[..., object], layer: Any, input: object, *args: Any, **kwargs: Any) -> object:
+        if not isinstance(input, PackedSequence) or not is_captured(input.data) or (layer.training and layer.dropout):
+            return original(layer, input, *args, **kwargs)
+        return _run_on_packed(layer, input, *args, **kwargs)
+
+    for kind in (torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN):
+        patches.wrap(kind, "forward", forward)
+
+
+def _run_on_packed(
     layer: torch.nn.RNNBase, packed: PackedSequence, hx: Tensor | tuple[Tensor, Tensor] | None = None
 ) -> tuple[PackedSequence, Tensor | tuple[Tensor, Tensor]]:
     """In place of the layer's `forward`, which reads the size of the batch from a tensor's values."""

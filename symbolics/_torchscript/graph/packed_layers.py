@@ -1,4 +1,4 @@
-"""A recurrent layer on a packed sequence, of which the model takes only the last state."""
+"""Packed sequences among ONNX nodes, where the exporter cancels each packing against a padding."""
 
 from __future__ import annotations
 
@@ -23,3 +23,8 @@ def give_unused_steps_a_reader(graph: torch.Graph) -> list[torch.Node]:
             private_torch.create(graph, "onnx::Squeeze", [node.outputsAt(0)]).insertAfter(node)
             layers.append(node)
     return layers
+
+
+def has_packing_left(graph: torch.Graph) -> bool:
+    """The exporter would fail on it when it writes the file."""
+    return any(node.kind() in ("prim::PackPadded", "prim::PadPacked") for node in facts.all_nodes(graph))

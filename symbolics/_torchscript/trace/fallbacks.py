@@ -48,6 +48,7 @@ class Fallbacks:
     # The autograd.Functions whose `forward` is traced as ordinary code.
     inlined: set[type[torch.autograd.Function]] = field(default_factory=set)
     splits_complex: bool = False
+    writes_out_packing: bool = False  # of sequences
     packs_sizes: bool = False  # see `numbers.pack_sizes`
     sizes: SizesAs = SizesAs.TENSORS_IF_RIGHT
     has_given_sizes: bool = False
@@ -96,6 +97,12 @@ class Fallbacks:
         has_complex = any("Complex" in (raw.type().scalarType() or "") for raw in values if facts.is_tensor(raw))
         is_new = has_complex and formulas_are_available() and not self.splits_complex
         self.splits_complex |= is_new
+        return is_new
+
+    def learn_from_packing(self) -> bool:
+        """That the exporter has not been able to cancel."""
+        is_new = formulas_are_available() and not self.writes_out_packing
+        self.writes_out_packing |= is_new
         return is_new
 
     def _is_worth_trying(self, name: str) -> bool:

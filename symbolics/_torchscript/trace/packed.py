@@ -1,4 +1,8 @@
-"""The length to which a trace pads a packed sequence."""
+"""Packed sequences in a trace.
+
+The exporter never packs. It cancels each packing against a padding, which works only with nothing but recurrent layers
+between the two. For any other use, as in `linear(packed.data)`, the next attempt traces our formulas.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,17 @@ from collections.abc import Sequence
 
 import torch
 
+from onnxscript_ops._interface import Patches, packed
+
 from .. import private_torch
+
+
+def write_out(patches: Patches) -> None:
+    """As calls on plain tensors."""
+    functions = private_torch.functions_for_layers()
+    patches.put(functions, "_pack_padded_sequence", packed.pack)
+    patches.put(functions, "_pad_packed_sequence", packed.pad)
+    packed.take_over_recurrent_layers(lambda data: torch.jit.is_tracing(), patches)
 
 
 def without_the_default_length(args: Sequence[object]) -> Sequence[object]:

@@ -29,7 +29,7 @@ from onnxscript_ops._interface import (
 
 from .. import private_torch
 from ..graph import bool_scalars, draw_order, facts, probe, python_floats
-from . import callers, plain_sizes
+from . import callers, packed, plain_sizes
 from .conditions import TracedCondition, has_the_value
 from .fallbacks import Fallbacks, NeedsFormulas
 from .formulas import TracedFormulas
@@ -120,6 +120,8 @@ def watched(
             patches.hook(iterables.ITERATE, watcher.loops.over_a_tensor)
             stack.enter_context(iterables.rolled_by(watcher.loops))
         round_as_items(watcher.numbers, patches)
+        if options.fallbacks.writes_out_packing:
+            packed.write_out(patches)
         if options.fallbacks.packs_sizes:
             pack_sizes(patches)
         stack.enter_context(TracedFormulas(watcher, run, options.fallbacks, options.used_formulas).in_force())
