@@ -70,11 +70,11 @@ def find_paths(
             run.start_again()
             return capture_with(run, pinned)
         watcher.assume_for(exported)
-        narrowed = {each.number: each for each in watcher.kept if each.number is not None and each.is_narrowed}
+        narrowed = {each.number: each for each in watcher.answers.kept if each.number is not None and each.is_narrowed}
         # One on sizes can still be tested on the file's inputs.
         as_asked = {number: each.expression for number, each in narrowed.items() if each.can_be_a_formula}
         formulas = {**as_asked, **watcher.formulas}
-        return Program(exported, watcher.form, watcher.identity, bool(watcher.kept), set(narrowed), formulas)
+        return Program(exported, watcher.form, watcher.identity, bool(watcher.answers.kept), set(narrowed), formulas)
 
     def capture_path(run: Run) -> Program:
         try:
@@ -101,7 +101,7 @@ def find_paths(
 
 def _learns_a_habit(habits: Habits, error: BaseException, watcher: Watcher) -> bool:
     """With which another capture may get further."""
-    suspects = [each for each in watcher.asked_comparisons if each not in habits.plain_comparisons]
+    suspects = [each for each in watcher.answers.asked_comparisons if each not in habits.plain_comparisons]
     could_give_sizes = watcher.size_tensors.could_answer and not habits.reads_sizes_from_tensors
     if isinstance(error, RankIsUsed):
         habits.uses_squeezed_ranks = True

@@ -1,4 +1,4 @@
-"""Answering what Python asks of tensors and sizes during one run under torch.export."""
+"""Seeing each call that the model makes during one run under torch.export."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..._core import aten, calls
 from ..._core.errors import first_line
 from ..._core.export import Export
 from ..._core.generators import without_generator
-from ..._core.locations import calling_frame, is_the_users, users_line
+from ..._core.locations import calling_frame, users_line
 from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, RolledLoops, Run
 from ..._core.truths import TRUTHS, as_a_number
@@ -26,6 +26,7 @@ from .. import formulas, private_torch
 from ..loops.roller import ExportedRoller
 from . import broadcasts, buffers, callers, type_tests
 from .addresses import Address
+from .answers import Answers
 from .arrays import Arrays
 from .assumptions import Record
 from .complex_numbers import ExportedParts
@@ -33,7 +34,7 @@ from .conditions import ExportedCondition, SettledComparison, SizeFormula, marke
 from .example_values import UNKNOWN, ExampleValues
 from .gradients import Differentiates, Gradients
 from .habits import Habits
-from .numbers import FIXED, Numbers, is_integer, listen_for_numpy
+from .numbers import Numbers, is_integer, listen_for_numpy
 from .open_graph import OpenGraph, describe_constant
 from .size_tensors import SizeTensors
 from .squeezes import SQUEEZES, Squeezes
@@ -69,10 +70,8 @@ class Watcher:
         self._depth = 0
         self._calls = 0
         self.axes: dict[str, Axis] = {}
-        self.kept: list[ExportedCondition | SettledComparison] = []
+        self.answers = Answers(self, run, export, habits)
         self.formulas: dict[int, private_torch.Expression] = {}  # the conditions that are kept without a marker
-        self._last_comparison: tuple[object, callers.Place] | None = None
-        self.asked_comparisons: list[callers.Place] = []  # whose truth Python has asked for at once
         # Older versions cannot index with an unknown number, and the target runtimes take few forms of Loop.
         can_roll = aten.torch_version() >= (2, 9) and export.settings.runtime is None
         self.loops = ExportedRoller(self, run, habits.rolling, can_roll)
@@ -82,13 +81,13 @@ class Watcher:
         self._read_symbols: set[private_torch.Expression] = set()
 
     def _start_a_call(self) -> None:
-        self.kept = []
+        self.answers.start_again()
         self.formulas = {}
-        self._answers_on_sizes: list[tuple[object, bool]] = []
-        self._numbers = Numbers(self, self._run, self._habits, self._export.settings.widest_float)
-        self._gradients, self.size_tensors = Gradients(), SizeTensors(self._habits.reads_sizes_from_tensors)
+        self.numbers = Numbers(self, self._run, self._habits, self._export.settings.widest_float)
+        self._gradients = Gradients()
+        self.size_tensors = SizeTensors(self._habits.reads_sizes_from_tensors)
         self._arrays = Arrays(self, self._run, self._habits)
-        self._squeezes = Squeezes(self._ask, self._habits, self._export.settings)
+        self._squeezes = Squeezes(self.answers.ask, self._habits, self._export.settings)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -104,12 +103,12 @@ class Watcher:
             patches.hook(private_torch.TO_LIST, lambda original, x: self._arrays.to_list(original, x))
             patches.hook(private_torch.WATCH_BUFFERS, buffers.watch_assignments)
             packed.take_over_recurrent_layers(private_torch.is_stand_in, patches)
-            patches.hook(private_torch.SYMBOLIC_TRUTH, self._symbolic_truth)
+            patches.hook(private_torch.SYMBOLIC_TRUTH, self.answers.symbolic_truth)
             patches.hook(iterables.ITERATE, self.loops.over_a_tensor)
             for hook in private_torch.GUARDS:
                 patches.hook(hook, self._guard)
             for name, hook in private_torch.COMPARISONS.items():
-                patches.hook(hook, functools.partial(self._compare, name))
+                patches.hook(hook, functools.partial(self.answers.compare, name))
             for hook in private_torch.FORMATS:
                 patches.hook(hook, self._format)
             listen_for_numpy(self._run, patches)
@@ -127,9 +126,13 @@ class Watcher:
             patches.undo()
 
     @property
+    def is_in_forward(self) -> bool:
+        return self._depth > 0
+
+    @property
     def is_watching(self) -> bool:
         """Not in another thread, nor in the body of a torch.cond."""
-        is_running = self._depth > 0 and not torch.compiler.is_dynamo_compiling()
+        is_running = self.is_in_forward and not torch.compiler.is_dynamo_compiling()
         return is_running and private_torch.current_tracer() is self.graph.tracer
 
     def _enter(self, _: object, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
@@ -161,14 +164,14 @@ class Watcher:
 
     def _leave(self, _: object, args: object, results: object) -> None:
         """After `forward`: note the form and identity of its results."""
-        if self._depth == 1 and self._numbers.failure:
-            raise self._numbers.failure
+        if self._depth == 1 and self.numbers.failure:
+            raise self.numbers.failure
         if self._depth == 1:
             self._arrays.refuse_stale_copies()
             self._squeezes.forget()
             self._run.signs.after_forward()
             self._habits.returns_objects |= holds_objects(results) or holds_numbers(results)
-        if self._depth == 1 and (self.kept or self.axes):
+        if self._depth == 1 and (self.answers.kept or self.axes):
             leaves, nesting = private_torch.flat_results(results)
             self.form = nesting, tuple(each.dtype if isinstance(each, torch.Tensor) else None for each in leaves)
             self.identity = tuple(map(self._identity_of, leaves))
@@ -235,10 +238,10 @@ class Watcher:
             return for_a_loop
         self._squeezes.before_call(args, kwargs)
         if function in TRUTHS and self.is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
-            return TRUTHS[function](self._ask, *args, **kwargs)
+            return TRUTHS[function](self.answers.ask, *args, **kwargs)
         convert = as_a_number(function, args)
         if convert and self.is_watching and private_torch.is_stand_in(args[0]):
-            return convert(self._ask(args[0]))
+            return convert(self.answers.ask(args[0]))
         if function is torch.Tensor.numpy and private_torch.is_stand_in(args[0]) and self.is_watching:
             return self._arrays.to_numpy(args[0])
         if function is torch.autograd.grad and not self._habits.differentiates:
@@ -260,7 +263,7 @@ class Watcher:
             if function in SQUEEZES and self.is_watching:
                 ours = functools.partial(self._squeezes.call, calls.bind(function, args, kwargs), ours)
             elif function in (torch.unbind, torch.Tensor.unbind) and self.is_watching:
-                ours = functools.partial(self._numbers.unbind, calls.bind(function, args, kwargs), ours)
+                ours = functools.partial(self.numbers.unbind, calls.bind(function, args, kwargs), ours)
             result = self._export.ours_or_stocks(ours, functools.partial(function, *args, **kwargs))
         except Exception as error:
             if not failure_in_a_formula(error):  # whose own calls have been watched
@@ -310,100 +313,14 @@ class Watcher:
             return original(number, "")
         return original(number, spec)
 
-    def _compare(self, name: str, original: Callable[..., object], left: torch.SymInt, right: object) -> object:
-        """Around a comparison of sizes. torch settles some by assuming that no size is 0 or 1, so we ask those."""
-        truth = original(left, right)
-        if self._depth > 0 and isinstance(truth, torch.SymBool):
-            self._last_comparison = truth, callers.asking_place()
-            if self._last_comparison[1] in self._habits.plain_comparisons and not private_torch.is_settled(truth):
-                return bool(truth)
-        is_on_sizes = self._depth > 0 and truth is not NotImplemented and isinstance(right, (int, torch.SymInt))
-        if not is_on_sizes or not private_torch.is_settled(truth) or not is_the_users(callers.asking_file()):
-            return truth
-        if isinstance(truth, bool):
-            answer = truth
-        else:
-            answer = private_torch.example_truth(truth)
-        condition = SettledComparison(name, [left, right], answer, self.axes)  # type: ignore[list-item]
-        if not condition.can_vary or not self.is_watching:
-            return truth
-        answer = self._answer(condition)
-        self.note(condition)
-        return answer
-
     def note(self, condition: ExportedCondition | SettledComparison) -> None:
-        if condition.number is not None:
-            self.kept.append(condition)
-            # The exporter's strict capture notes a condition on sizes, which then gets a guard. A trace would not.
-            if not condition.is_on_sizes or private_torch.can_fall_back_on_a_trace():
-                self._export.open_question = self._export.open_question or users_line()
-
-    def _symbolic_truth(self, original: Callable[..., bool], truth: torch.SymBool) -> bool:
-        """Around `bool` of a symbolic condition, which is a question if the model itself asks."""
-        if not self.is_watching or private_torch.is_settled(truth):
-            return original(truth)
-        file = callers.asking_file()
-        # torch's own layers compare sizes only to check them.
-        is_asked_by_the_model = is_the_users(file) or (callers.is_a_layer(file) and private_torch.is_from_data(truth))
-        if not is_asked_by_the_model:
-            return original(truth)
-        comparison = self._last_comparison
-        answer = self._ask(truth)
-        if comparison and comparison[0] is truth:
-            self.asked_comparisons.append(comparison[1])
-        return answer
-
-    def _ask(self, truth: object) -> bool:
-        """Have the run answer a truth value, and keep to that answer when it comes again."""
-        if not isinstance(truth, (torch.Tensor, torch.SymBool)):
-            return bool(truth)
-        known = self._earlier_answer(truth)
-        if known is not None:
-            return known
-        if self.loops.is_in_a_body:
-            return self.loops.truth_in_a_body(truth)
-        condition = ExportedCondition(truth, self)
-        answer = self._answer(condition)
-        if condition.is_on_sizes and condition.number is not None:
-            self._answers_on_sizes.append((truth, answer))
-        self.note(condition)
-        if condition.is_fixed:
-            self._run.on_fix("aten::item", FIXED, users_line())
-        if isinstance(truth, torch.SymBool):
-            self._tell(truth, answer, condition)
-        return answer
-
-    def _answer(self, condition: ExportedCondition | SettledComparison) -> bool:
-        if self.loops.is_in_a_body:
-            return self.loops.answer_in_a_body(condition.expression)
-        answer = self._run.ask(condition)
-        if condition.is_on_sizes:
-            self.loops.note_answer(condition.expression, answer)
-        return answer
-
-    def _earlier_answer(self, truth: torch.Tensor | torch.SymBool) -> bool | None:
-        """torch.export may have found since that two axes are equal, and then the same question has another name."""
-        if not isinstance(truth, torch.SymBool):
-            return None
-        expression = private_torch.expression_of(truth)
-        answers = (answer for each, answer in self._answers_on_sizes if private_torch.expression_of(each) == expression)
-        return next(answers, None)
-
-    def _tell(self, truth: torch.SymBool, answer: bool, condition: ExportedCondition) -> None:
-        """What torch.export is told, it assumes for the work before the branch too, and for the whole file."""
-        if condition.is_on_sizes:
-            if self._run.meets_only_checks or not any(each.is_on_sizes for each in self.kept):
-                private_torch.guard_truth(truth)
-        elif private_torch.is_equality(condition.expression, answer):
-            self._numbers.untold.append((truth, answer))
-        elif condition.is_fixed or all(symbol.is_integer for symbol in private_torch.symbols_in(truth)):
-            private_torch.assume_value(truth.node, answer)  # a whole number may be a size
+        self.answers.note(condition)
 
     def _guard(self, original: Callable[..., Any], number: Any, *place: Any) -> Any:
         """torch needs the value of a symbolic number."""
         tell_torch = functools.partial(original, number, *place)
         if self._depth:
-            return self._numbers.value_of(number, tell_torch)
+            return self.numbers.value_of(number, tell_torch)
         return tell_torch()
 
     def assume_for(self, program: torch.export.ExportedProgram) -> None:
@@ -411,9 +328,9 @@ class Watcher:
         if self._run.is_trial or not self.axes:
             return
         record = Record(program)
-        fixed = record.fixed_sizes(self._numbers.fixed_at)
+        fixed = record.fixed_sizes(self.numbers.fixed_at)
         mispredicted = record.mispredictions(self._read_symbols)
-        for each in (*fixed, *self._numbers.assumed_by_torch, *mispredicted, *record.findings_in_bodies()):
+        for each in (*fixed, *self.numbers.assumed_by_torch, *mispredicted, *record.findings_in_bodies()):
             if record.is_open(each.expression):
                 formula = SizeFormula(each.expression, self.axes, self.formulas)
                 message = each.where, each.cause, each.way_out

@@ -1,0 +1,137 @@
+"""Giving Python the truth values that it asks of tensors and sizes, during one run under torch.export."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+
+from ..._core.export import Export
+from ..._core.locations import is_the_users, users_line
+from ..._core.questions import Run
+from .. import private_torch
+from ..loops.roller import ExportedRoller
+from . import callers
+from .conditions import ExportedCondition, SettledComparison, Surroundings
+from .habits import Habits
+from .numbers import FIXED, Numbers
+
+
+class Watched(Surroundings, Protocol):
+    loops: ExportedRoller
+    numbers: Numbers
+
+    @property
+    def is_in_forward(self) -> bool: ...
+
+    @property
+    def is_watching(self) -> bool: ...
+
+
+class Answers:
+    def __init__(self, watched: Watched, run: Run, export: Export, habits: Habits) -> None:
+        self._watched = watched
+        self._run = run
+        self._export = export
+        self._habits = habits
+        self.kept: list[ExportedCondition | SettledComparison] = []
+        self.asked_comparisons: list[callers.Place] = []  # whose truth Python has asked for at once
+        self._answers_on_sizes: list[tuple[object, bool]] = []
+        self._last_comparison: tuple[object, callers.Place] | None = None
+
+    def start_again(self) -> None:
+        self.kept = []
+        self._answers_on_sizes = []
+
+    def compare(self, name: str, original: Callable[..., object], left: torch.SymInt, right: object) -> object:
+        """Around a comparison of sizes. torch settles some by assuming that no size is 0 or 1, so we ask those."""
+        truth = original(left, right)
+        if not self._watched.is_in_forward:
+            return truth
+        if isinstance(truth, torch.SymBool):
+            self._last_comparison = truth, callers.asking_place()
+            if self._last_comparison[1] in self._habits.plain_comparisons and not private_torch.is_settled(truth):
+                return bool(truth)
+        is_on_sizes = truth is not NotImplemented and isinstance(right, (int, torch.SymInt))
+        if not is_on_sizes or not private_torch.is_settled(truth) or not is_the_users(callers.asking_file()):
+            return truth
+        if isinstance(truth, bool):
+            answer = truth
+        else:
+            answer = private_torch.example_truth(truth)
+        sides = [left, right]
+        condition = SettledComparison(name, sides, answer, self._watched.axes)  # type: ignore[arg-type]
+        if not condition.can_vary or not self._watched.is_watching:
+            return truth
+        answer = self._answer(condition)
+        self.note(condition)
+        return answer
+
+    def note(self, condition: ExportedCondition | SettledComparison) -> None:
+        if condition.number is not None:
+            self.kept.append(condition)
+            # The exporter's strict capture notes a condition on sizes, which then gets a guard. A trace would not.
+            if not condition.is_on_sizes or private_torch.can_fall_back_on_a_trace():
+                self._export.open_question = self._export.open_question or users_line()
+
+    def symbolic_truth(self, original: Callable[..., bool], truth: torch.SymBool) -> bool:
+        """Around `bool` of a symbolic condition, which is a question if the model itself asks."""
+        if not self._watched.is_watching or private_torch.is_settled(truth):
+            return original(truth)
+        file = callers.asking_file()
+        # torch's own layers compare sizes only to check them.
+        is_asked_by_the_model = is_the_users(file) or (callers.is_a_layer(file) and private_torch.is_from_data(truth))
+        if not is_asked_by_the_model:
+            return original(truth)
+        comparison = self._last_comparison
+        answer = self.ask(truth)
+        if comparison and comparison[0] is truth:
+            self.asked_comparisons.append(comparison[1])
+        return answer
+
+    def ask(self, truth: object) -> bool:
+        """Have the run answer a truth value, and keep to that answer when it comes again."""
+        if not isinstance(truth, (torch.Tensor, torch.SymBool)):
+            return bool(truth)
+        known = self._earlier_answer(truth)
+        if known is not None:
+            return known
+        if self._watched.loops.is_in_a_body:
+            return self._watched.loops.truth_in_a_body(truth)
+        condition = ExportedCondition(truth, self._watched)
+        answer = self._answer(condition)
+        if condition.is_on_sizes and condition.number is not None:
+            self._answers_on_sizes.append((truth, answer))
+        self.note(condition)
+        if condition.is_fixed:
+            self._run.on_fix("aten::item", FIXED, users_line())
+        if isinstance(truth, torch.SymBool):
+            self._tell(truth, answer, condition)
+        return answer
+
+    def _answer(self, condition: ExportedCondition | SettledComparison) -> bool:
+        if self._watched.loops.is_in_a_body:
+            return self._watched.loops.answer_in_a_body(condition.expression)
+        answer = self._run.ask(condition)
+        if condition.is_on_sizes:
+            self._watched.loops.note_answer(condition.expression, answer)
+        return answer
+
+    def _earlier_answer(self, truth: torch.Tensor | torch.SymBool) -> bool | None:
+        """torch.export may have found since that two axes are equal, and then the same question has another name."""
+        if not isinstance(truth, torch.SymBool):
+            return None
+        expression = private_torch.expression_of(truth)
+        answers = (answer for each, answer in self._answers_on_sizes if private_torch.expression_of(each) == expression)
+        return next(answers, None)
+
+    def _tell(self, truth: torch.SymBool, answer: bool, condition: ExportedCondition) -> None:
+        """What torch.export is told, it assumes for the work before the branch too, and for the whole file."""
+        if condition.is_on_sizes:
+            if self._run.meets_only_checks or not any(each.is_on_sizes for each in self.kept):
+                private_torch.guard_truth(truth)
+        elif private_torch.is_equality(condition.expression, answer):
+            self._watched.numbers.untold.append((truth, answer))
+        elif condition.is_fixed or all(symbol.is_integer for symbol in private_torch.symbols_in(truth)):
+            private_torch.assume_value(truth.node, answer)  # a whole number may be a size
