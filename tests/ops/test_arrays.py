@@ -45,6 +45,8 @@ return shared + 0, legacy + 0, copy + x[0, :, 0]""",
 LISTS = {
     "legacy constructors": "return x * torch.Tensor([steps]), torch.LongTensor([batch, steps])",
     "repeated": "return torch.LongTensor([steps] * batch), x + x.new_tensor([[[0.5]] * steps] * batch)",
+    "repeated tensors": "return torch.stack([x[:, 0]] * steps, 1) + x, torch.cat([x, x[..., :1]] * batch, dim=-1)",
+    "a tensor's own dtype": "return torch.stack([x.sum().double()] * steps)",
     "range": "return torch.tensor(range(steps)), torch.FloatTensor(range(1, batch + 4, 2))",
     "each tensor is a copy": """
 ones = [1] * steps

@@ -27,6 +27,7 @@ def with_sizes(expression, **attributes):
         "x * (1.0 / float(n * m))",
         "x / math.sqrt(math.sqrt(m // 2))",
         "x.split(int(m / 2), 1)[0]",
+        "x * divmod(m, 3)[0] + divmod(20, n)[1]",
         "F.interpolate(x[None], size=int(m * 1.5))",
     ],
 )

@@ -51,6 +51,11 @@ def listen_for_numpy(run: Run, patches: Patches) -> None:
         patches.add(owner, name, method)
 
 
+def add_divmod(patches: Patches) -> None:
+    patches.add(torch.SymInt, "__divmod__", lambda size, other: (size // other, size % other))
+    patches.add(torch.SymInt, "__rdivmod__", lambda size, other: (other // size, other % size))
+
+
 def is_integer(number: torch.SymFloat) -> object:
     """In place of that method of a symbolic float, which torch.export cannot write into a program."""
     return number == torch.sym_float(math.floor(number))

@@ -34,7 +34,7 @@ from .conditions import ExportedCondition, SettledComparison, SizeFormula, marke
 from .example_values import UNKNOWN, ExampleValues
 from .gradients import Differentiates, Gradients
 from .habits import Habits
-from .numbers import Numbers, is_integer, listen_for_numpy
+from .numbers import Numbers, add_divmod, is_integer, listen_for_numpy
 from .open_graph import OpenGraph, describe_constant
 from .size_tensors import SizeTensors
 from .squeezes import SQUEEZES, Squeezes
@@ -115,6 +115,7 @@ class Watcher:
             if self._run.is_example:
                 type_tests.listen(self._run, patches)
             patches.put(torch.SymFloat, "is_integer", is_integer)
+            add_divmod(patches)
             in_force = formulas.current()
             if in_force:
                 patches.on_undo(functools.partial(setattr, in_force, "on_fix", in_force.on_fix))

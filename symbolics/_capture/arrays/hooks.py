@@ -37,7 +37,7 @@ def in_force(give_up: _GiveUp, roots: object) -> Iterator[None]:
         _hook_sources(give_up_while_running, patches)
         _hook_constructors(patches)
         yield
-        if any(type(each) in (Array, lists.Repeated) for each in held(roots)):
+        if any(type(each) in (Array, lists.Repeated, lists.RepeatedTensors) for each in held(roots)):
             give_up()
     finally:
         is_running = False
@@ -77,14 +77,15 @@ def _hook_sources(give_up: _GiveUp, patches: Patches) -> None:
 
 
 def _make(twin: twins.Twin, give_up: _GiveUp, original: _Original, /, *args: object, **kwargs: object) -> object:
-    if not lists.changes([*args, *kwargs.values()]):
+    given = [*args, *kwargs.values()]
+    if not lists.changes(given) or lists.has_a_dtype_of_its_own(given):
         return original(*args, **kwargs)
     options = {name: with_tensors(each) for name, each in kwargs.items()}
     return linked(lambda: twin(*with_tensors(args), **options), give_up)
 
 
 def _array(give_up: _GiveUp, original: _Original, /, *args: Any, **kwargs: Any) -> object:
-    if not args or not _is_followed(args[0]):
+    if not args or not _is_followed(args[0]) or lists.has_a_dtype_of_its_own(args[0]):
         return original(*args, **kwargs)
     return linked(lambda: _twin_of_array(*args, **kwargs), give_up)
 
@@ -106,8 +107,12 @@ def _as_array(give_up: _GiveUp, original: _Original, /, *args: object, **kwargs:
 
 def _repeat(give_up: _GiveUp, original: _Original, count: object, items: object) -> object:
     """Python asks the count first, in `[0.5] * n`."""
-    if type(items) is list and lists.holds_numbers(items) and lists.changes(count):
+    if type(items) is not list or not items or not lists.changes(count):
+        return original(count, items)
+    if lists.holds_numbers(items):
         return lists.Repeated(items, count, give_up)
+    if all(isinstance(each, torch.Tensor) for each in items):
+        return lists.RepeatedTensors(items, count, give_up)
     return original(count, items)
 
 
@@ -119,10 +124,18 @@ def _hook_constructors(patches: Patches) -> None:
     patches.wrap(torch, "tensor", _tensor)
     patches.wrap(torch.Tensor, "new_tensor", _new_tensor)
     patches.wrap(torch.Tensor, "__new__", _new)
+    patches.wrap(torch, "cat", _join)
+    patches.wrap(torch, "stack", _join)
     for name in _LEGACY_TYPES:
         original = getattr(torch, name)
         # `x.type(torch.LongTensor)` goes by the name of the class.
         patches.put(torch, name, _LegacyType(f"torch.{name}", (), {"_original": original}))
+
+
+def _join(original: _Constructor, /, *args: Any, **kwargs: Any) -> torch.Tensor:
+    if args and type(args[0]) is lists.RepeatedTensors:
+        return args[0].joined(original, *args[1:], **kwargs)
+    return original(*args, **kwargs)
 
 
 def _from_numpy(original: _Constructor, array: object) -> torch.Tensor:

@@ -1,10 +1,10 @@
-"""Lists of numbers that follow a dynamic size: `[n, 3]`, `[0.5] * n` and `range(n)`."""
+"""Lists that follow a dynamic size: `[n, 3]`, `[0.5] * n`, `[x] * n` and `range(n)`."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -42,11 +42,52 @@ class Repeated(Elements):
         return repr(list(self))
 
 
+class RepeatedTensors(Sequence):
+    """What stands for `items * count`, on its way to `torch.cat` or `torch.stack`."""
+
+    def __init__(self, items: Sequence[torch.Tensor], count: object, give_up: Callable[[], None]) -> None:
+        self._items = list(items)
+        self._count = item_of(count)
+        self._give_up = give_up
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return list
+
+    def joined(self, join: Callable[..., torch.Tensor], dim: int = 0) -> torch.Tensor:
+        once = join(self._items, dim)
+        counts = [1] * once.dim()
+        counts[dim] = self._count
+        return once.repeat(counts)
+
+    def _plain(self) -> list[torch.Tensor]:
+        self._give_up()
+        return self._items * int(self._count)
+
+    def __len__(self) -> int:
+        return len(self._plain())
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._plain()[place]
+
+    def __eq__(self, other: object) -> bool:
+        return self._plain() == other
+
+
 def holds_numbers(given: object) -> bool:
     """At any depth, and nothing else."""
     if _is_a_plain_list(given):
         return len(given) > 0 and all(map(holds_numbers, given))
+    if has_a_dtype_of_its_own(given):
+        return False
     return type(given) in (bool, int, float, Repeated) or is_linked(given)
+
+
+def has_a_dtype_of_its_own(given: object) -> bool:
+    """Whether it is or holds such a tensor. One of int64 may be a traced size, and is promoted as Python's int is."""
+    if _is_a_plain_list(given):
+        return any(map(has_a_dtype_of_its_own, given))
+    return isinstance(given, torch.Tensor) and given.dtype != torch.int64
 
 
 def changes(given: object) -> bool:
@@ -77,9 +118,10 @@ def tensor_of(contents: object, floats: torch.dtype) -> torch.Tensor:
     if isinstance(contents, Repeated):
         dtype = floats if contents.tensor.is_floating_point() else contents.tensor.dtype
         return contents.tensor.to(dtype).clone()
-    number = item_of(contents)
+    if isinstance(contents, torch.Tensor):
+        return contents.detach().reshape(()).clone()
     dtypes = {bool: torch.bool, int: torch.int64, float: floats}
-    return torch.full((), number, dtype=dtypes[type_in_eager_mode(number)])
+    return torch.full((), contents, dtype=dtypes[type_in_eager_mode(contents)])  # type: ignore[call-overload]
 
 
 def _is_a_plain_list(given: object) -> TypeGuard[Sequence[object]]:

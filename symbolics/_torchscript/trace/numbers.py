@@ -161,6 +161,12 @@ class Number(StandIn):
             return other * self.tensor  # type: ignore[operator]
         return _arithmetic(operator.mul, True)(self, other)
 
+    def __divmod__(self, other: object) -> tuple[object, object]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: object) -> tuple[object, object]:
+        return other // self, other % self
+
     def __pos__(self) -> object:
         return self
 
