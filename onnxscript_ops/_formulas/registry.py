@@ -92,6 +92,7 @@ def formula(
     def declare(function: _Function) -> _Function:
         exporters = (only,) if only else (TORCHSCRIPT, DYNAMO)
         for exporter in exporters:
+            assert _ours[exporter].keys().isdisjoint(overloads), "the earlier formula would be lost"
             _ours[exporter].update(dict.fromkeys(overloads, Formula(function, fault)))
         return function
 

@@ -1,4 +1,4 @@
-"""Division that rounds down, of tensors and of sizes. ONNX's Div rounds integers toward zero."""
+"""Division that rounds, of tensors and of sizes. ONNX's Div rounds integers toward zero."""
 
 from __future__ import annotations
 
@@ -54,3 +54,16 @@ def _tensors_fault(b: Builder, self: Value, other: Operand) -> str | None:
 @lowers("floor_divide", fault=_tensors_fault, only=TORCHSCRIPT)
 def floor_divide(b: Builder, self: Value, other: Operand) -> Value:
     return _floored(b, self, other, result_dtype(b, self, other))
+
+
+def _truths_fault(b: Builder, self: Value, other: Operand, rounding_mode: str | None) -> str | None:
+    if self.dtype != torch.bool or rounding_mode != "trunc":
+        return None
+    return "stock gives the quotient the dtype of the dividend"
+
+
+@lowers("div.Tensor_mode", "div.Scalar_mode", fault=_truths_fault, only=TORCHSCRIPT)
+def truncated_quotient_of_truths(b: Builder, self: Value, other: Operand) -> Value:
+    dtype = result_dtype(b, self, other)
+    quotient = b.op("Div", b.cast(self, dtype), b.cast(other, dtype))
+    return b.cast(b.cast(quotient, torch.int64), dtype)

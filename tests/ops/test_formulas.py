@@ -65,7 +65,7 @@ OURS = {
     "slice_scatter": ("x.slice_scatter(x[:, 1::2].cos(), 1, 1, None, 2)", TRACE),
     "take_along_dim": ("x.take_along_dim(x.argsort(1), 1), x.take_along_dim(x[:1].argsort(1), 1), x.take_along_dim(x.argmax())", TRACE),
     "isin": ("torch.isin(x.long(), x[0].long() + 1), torch.isin(x, x[0], invert=True)", TRACE),
-    "kron": ("torch.kron(x, x.cos()), torch.kron(x[0], x)", TRACE),
+    "kron": ("torch.kron(x, x.cos()), torch.kron(x[0], x)", BOTH),
     "bilinear": ("F.bilinear(x, x[:, :2], x[:, :, None] * x[:, None, :2].cos(), x[:, 0])", TRACE),
     "addbmm": ("torch.addbmm(x[0], x[:, :, None], x[:, None], beta=0.5, alpha=2), torch.addbmm(x[0].long(), x[:, :, None].long(), x[:, None].long(), beta=1.5)", TRACE),
     "channel_shuffle": ("F.channel_shuffle(torch.cat([x, x.cos()], 1)[:, :, None], 2)", TRACE),

@@ -12,6 +12,7 @@ from harness import (
     export,
     fixed_operators,
     model_of,
+    needs_a_recent_torch,
     needs_cpu_half,
     op_counts,
     require,
@@ -151,16 +152,51 @@ def test_a_whole_number_and_a_float_for_bounds(source):
 @pytest.mark.parametrize(
     ("operator", "source", "route"),
     [
-        ("ceil", "n.ceil()", "trace"),
         ("hstack", "torch.hstack([n, x])", "trace"),
         ("vstack", "torch.vstack([n, x])", "trace"),
         ("pow", "n.pow(x / 9), x.abs().pow(x.double() / 9).float()", "dynamo"),
         ("floor_divide", "n // 1.5, n // (x.abs() + 1)", "dynamo"),
-        ("round", "n.round()", "dynamo"),
+        ("stack", "torch.stack([n > 2, n], 1)", "dynamo"),
+        ("pow", "(n > 2).pow(2), (n > 2).pow(0.5)", "dynamo"),
+        ("div", "torch.div(n > 2, -1, rounding_mode='trunc')", "trace"),
+        ("rsqrt", "(n > 2).rsqrt()", "trace"),
+        *(("square", "(n > 2).square()", route) for route in ("trace", "dynamo")),
+        *(
+            ("einsum", "torch.einsum('ab->a', n > 2), torch.einsum('ab,ab->ab', n.int(), x)", route)
+            for route in ("trace", "dynamo")
+        ),
     ],
 )
 def test_integers_where_stock_expects_floats(operator, source, route):
     assert operator in fixed_operators(f"n = x.abs().long() + 1\nreturn {source}", tensors(*ROWS_OF), route)
+
+
+@needs_a_recent_torch
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int64"])
+def test_shifts_of_bits(dtype, exporter_route):
+    source = f"""
+        n = (x * 40).long().to(torch.{dtype})
+        counts = (x > 1).to(n.dtype) * 3
+        shifted = n.clone()
+        shifted <<= 2
+        shifted >>= counts
+        return shifted, n << 1, (n >> 4) & 15, n << counts, n >> counts.long(), 1 << counts, (x > 1) * n << x.size(0)
+    """
+    assert "__irshift__" in fixed_operators(source, tensors(*ROWS_OF), exporter_route)
+
+
+@needs_a_recent_torch
+@pytest.mark.parametrize(
+    ("dtype", "results"),
+    [
+        ("uint8", "n.triu(), n @ n.t(), n**2, -n, n.sum(1, dtype=n.dtype), n[0].outer(n[0])"),
+        ("int16", "n.tril(), n @ n.t(), n**2"),
+        ("int64", "n.floor(), n.ceil(), n.round(), n.isnan(), n.nansum()"),
+        ("bool", "n.sign(), n.sort(1)[0], n.isnan()"),
+    ],
+)
+def test_operators_that_onnx_lacks_for_whole_numbers(dtype, results, exporter_route):
+    check(f"n = (x.relu() * 40).long().to(torch.{dtype})\nreturn {results}", tensors(*ROWS_OF), exporter_route)
 
 
 @pytest.mark.parametrize("dtype", ["torch.uint8", "torch.int32", "torch.int64"])

@@ -7,6 +7,7 @@ import functools
 import torch
 from torch import Tensor
 
+from ..._core import aten
 from ..._core.registry import DYNAMO, TORCHSCRIPT
 from ..registry import formula
 from .common import cast
@@ -62,26 +63,62 @@ def floor_divide(self: Tensor, other: Tensor | float) -> Tensor:
     return torch.floor_divide(self.to(dtype), other)
 
 
-def _integer_fault(self: Tensor) -> str | None:
-    return None if self.is_floating_point() or self.is_complex() else "stock takes these integers for floats"
-
-
-@formula("ceil.default", fault=_integer_fault, only=TORCHSCRIPT)
-@formula("round.default", fault=_integer_fault, only=DYNAMO)
-def rounded_integers(self: Tensor) -> Tensor:
-    return self.clone()
-
-
 def _stack_fault(tensors: list[Tensor]) -> str | None:
     return "stock does not promote these tensors" if len({each.dtype for each in tensors}) > 1 else None
 
 
-def _declare_a_stack(name: str) -> None:
-    @formula(f"{name}.default", fault=_stack_fault, only=TORCHSCRIPT)
-    def stack(tensors: list[Tensor]) -> Tensor:
-        dtype = functools.reduce(torch.promote_types, (each.dtype for each in tensors))
-        return getattr(torch, name)([cast(each, dtype) for each in tensors])
+def _in_one_dtype(tensors: list[Tensor]) -> list[Tensor]:
+    dtype = functools.reduce(torch.promote_types, (each.dtype for each in tensors))
+    return [cast(each, dtype) for each in tensors]
 
 
-_declare_a_stack("hstack")
-_declare_a_stack("vstack")
+@formula("hstack.default", fault=_stack_fault, only=TORCHSCRIPT)
+def hstack(tensors: list[Tensor]) -> Tensor:
+    return torch.hstack(_in_one_dtype(tensors))
+
+
+@formula("vstack.default", fault=_stack_fault, only=TORCHSCRIPT)
+def vstack(tensors: list[Tensor]) -> Tensor:
+    return torch.vstack(_in_one_dtype(tensors))
+
+
+@formula("stack.default", fault=_stack_fault, only=DYNAMO)
+def stack(tensors: list[Tensor], dim: int) -> Tensor:
+    return torch.stack(_in_one_dtype(tensors), dim)
+
+
+def _sums_narrow_integers(equation: str, tensors: list[Tensor]) -> bool:
+    """PyTorch sums a lone operand as `sum` does, in int64."""
+    lone, *others = tensors
+    if others or lone.is_floating_point() or lone.is_complex() or lone.dtype == torch.int64:
+        return False
+    with aten.eager_mode():
+        sample = torch.ones([2] * lone.dim(), dtype=lone.dtype)
+        return torch.einsum(equation, sample).dtype == torch.int64
+
+
+def _einsum_fault(equation: str, tensors: list[Tensor]) -> str | None:
+    if _sums_narrow_integers(equation, tensors):
+        return _KEEPS_A_DTYPE
+    return _stack_fault(tensors)
+
+
+@formula("einsum.default", fault=_einsum_fault)
+def einsum(equation: str, tensors: list[Tensor]) -> Tensor:
+    if len(tensors) == 1:
+        return torch.einsum(equation, tensors[0].long())
+    return torch.einsum(equation, _in_one_dtype(tensors))
+
+
+def _truth_fault(self: Tensor) -> str | None:
+    return _KEEPS_A_DTYPE if self.dtype == torch.bool else None
+
+
+@formula("square.default", fault=_truth_fault)
+def square_of_truths(self: Tensor) -> Tensor:
+    return self.long()
+
+
+@formula("rsqrt.default", fault=_truth_fault, only=TORCHSCRIPT)
+def inverse_root_of_truths(self: Tensor) -> Tensor:
+    return self.to(torch.get_default_dtype()).rsqrt()

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from ..._core.registry import TORCHSCRIPT
+from ..._core.registry import DYNAMO, TORCHSCRIPT
+from ..formula import has_a_dynamic_size
 from ..registry import formula
 
 
+def _kron_fault(self: Tensor, other: Tensor) -> str | None:
+    return "torch's formula fixes the sizes" if has_a_dynamic_size([*self.shape, *other.shape]) else None
+
+
 @formula("kron", only=TORCHSCRIPT)
+@formula("kron.default", fault=_kron_fault, only=DYNAMO)
 def kron(self: Tensor, other: Tensor) -> Tensor:
     rank = max(self.dim(), other.dim())
     outer, inner = ([*[1] * (rank - each.dim()), *each.shape] for each in (self, other))

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..._core import aten
 from ..._core.registry import DYNAMO
 from ..registry import formula
+from .common import cast
 
 _FAULT = "stock takes only a constant for that number"
 _ON_WHOLE_NUMBERS = {
@@ -15,16 +16,12 @@ _ON_WHOLE_NUMBERS = {
     "bitwise_and.Scalar": torch.bitwise_and,
     "bitwise_or.Scalar": torch.bitwise_or,
     "bitwise_xor.Scalar": torch.bitwise_xor,
-    "bitwise_left_shift.Tensor_Scalar": torch.bitwise_left_shift,
-    "bitwise_right_shift.Tensor_Scalar": torch.bitwise_right_shift,
-    "__lshift__.Scalar": torch.bitwise_left_shift,
-    "__rshift__.Scalar": torch.bitwise_right_shift,
 }
 
 
 def _as_tensor(number: float, beside: Tensor) -> Tensor:
     """In the dtype that the two are computed in."""
-    literal = 1.0 if isinstance(number, torch.SymFloat) else 1
+    literal = 1.0 if isinstance(number, (float, torch.SymFloat)) else 1
     dtype = torch.result_type(beside, literal)
     return torch.scalar_tensor(number, dtype=dtype, device=beside.device)
 
@@ -43,13 +40,16 @@ for _overload in _ON_WHOLE_NUMBERS:
     _declare(_overload)
 
 
-def _exponent_fault(exponent: float) -> str | None:
+def _exponent_fault(self: Tensor, exponent: float) -> str | None:
+    if self.dtype == torch.bool:
+        return "stock does not promote a boolean base"
     return _FAULT if aten.is_symbolic(exponent) else None
 
 
 @formula("pow.Tensor_Scalar", fault=_exponent_fault, only=DYNAMO)
 def power(self: Tensor, exponent: float) -> Tensor:
-    return torch.pow(self, _as_tensor(exponent, self))
+    as_a_tensor = _as_tensor(exponent, self)
+    return torch.pow(cast(self, as_a_tensor.dtype), as_a_tensor)
 
 
 def _value_fault(value: float) -> str | None:
