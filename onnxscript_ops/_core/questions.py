@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import torch
 
@@ -133,6 +133,14 @@ class Run(Protocol):
         """The exporter is about to call the model once more."""
 
     def before_write(self, tensor: torch.Tensor) -> None: ...
+
+    @property
+    def has_linked_arrays(self) -> bool: ...
+
+    def with_linked_arrays(
+        self, function: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> torch.Tensor | None:
+        """The result of a call that takes an array or a list which is made of sizes. None for any other call."""
 
     def link_builtins(self, *names: str) -> None:
         """Those may be at work on a size that varies. This may end the run, and begin it again."""

@@ -21,7 +21,10 @@ from .tree import Gap, Guard, Path
 _MOST_LITERALS = 8
 _LARGE = (2**12, 2**20)  # in this order, since the number may count the rounds of a loop
 _CAUSE = "a number that changes with the input leaves the graph as a plain Python value"
-_FOR_SIZES = "Use the size itself (torch.full((), n).atan() for math.atan(n)), or make that axis static"
+_FOR_SIZES = (
+    "Use the size itself (torch.full((), n).atan() for math.atan(n), torch.empty(n) for a legacy constructor), "
+    "or make that axis static"
+)
 _FOR_DATA = "Keep it a tensor (t.long() for int(t)), or loop over every case and choose with `if` or torch.where"
 
 

@@ -7,11 +7,13 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
 from onnxscript_ops._interface import Assumption, Captured, Condition, Elements, OnData, OnSizes, RolledLoops, Sizes
 
+from .arrays import calls as array_calls
 from .arrays import hooks as array_hooks
 from .links import Links, Restart
 from .signs import Signs
@@ -175,6 +177,17 @@ class Run:
     def link_builtins(self, *names: str) -> None:
         if self.is_example:  # later, other runs would ask other questions than those that were planned
             self._links.link_builtins(names)
+
+    @property
+    def has_linked_arrays(self) -> bool:
+        return self._links.has_arrays
+
+    def with_linked_arrays(
+        self, function: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> torch.Tensor | None:
+        if not self._links.has_arrays:
+            return None
+        return array_calls.in_place_of(function, args, kwargs)
 
     def note_linked_number(self) -> None:
         self._links.are_used = True

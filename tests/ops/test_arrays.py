@@ -47,6 +47,7 @@ LISTS = {
     "repeated": "return torch.LongTensor([steps] * batch), x + x.new_tensor([[[0.5]] * steps] * batch)",
     "repeated tensors": "return torch.stack([x[:, 0]] * steps, 1) + x, torch.cat([x, x[..., :1]] * batch, dim=-1)",
     "a tensor's own dtype": "return torch.stack([x.sum().double()] * steps)",
+    "beside a plain list": "return torch.as_tensor([0.1] * steps, dtype=torch.float64), torch.tensor([batch, 3])",
     "range": "return torch.tensor(range(steps)), torch.FloatTensor(range(1, batch + 4, 2))",
     "each tensor is a copy": """
 ones = [1] * steps
@@ -95,7 +96,7 @@ def test_the_model_keeps_no_stand_in(stored, kind):
 
 def test_numpy_and_torch_are_left_as_they_were(exporter_route):
     def watched():
-        return np.ones, np.array, torch.tensor, torch.from_numpy, id(torch.FloatTensor), torch.Tensor.__rmul__
+        return np.ones, np.array, torch.from_numpy, id(torch.FloatTensor), torch.Tensor.__rmul__
 
     before = watched()
     check(with_numpy("return x + torch.FloatTensor(np.ones((steps, 1)))"), tensors(*SHAPES), exporter_route)

@@ -1,4 +1,4 @@
-"""Where an array or a list is made of a dynamic size, and where it becomes a tensor."""
+"""Hooks where an array or a list is made of a dynamic size, and where it becomes a tensor."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from onnxscript_ops._interface import Patches, held
 from ..functions_of_sizes import is_linked
 from . import lists, twins
 from .array import Array, linked, with_tensors
+from .calls import tensor_of
 
 _GiveUp = Callable[[], None]
 _Original = Callable[..., object]
@@ -51,18 +52,6 @@ def _is_followed(contents: object) -> bool:
     return not is_linked(contents) and lists.changes(contents)
 
 
-def _is_a_stand_in(contents: object) -> bool:
-    """The watchers follow a plain list of sizes into `torch.tensor` by themselves."""
-    return type(contents) is Array or lists.changes_in_length(contents)
-
-
-def _tensor_of(contents: object, floats: torch.dtype) -> torch.Tensor:
-    """That of an array shares its memory."""
-    if type(contents) is Array:
-        return contents.tensor.detach()
-    return lists.tensor_of(contents, floats)
-
-
 # Sources
 
 
@@ -91,7 +80,7 @@ def _array(give_up: _GiveUp, original: _Original, /, *args: Any, **kwargs: Any) 
 
 
 def _twin_of_array(contents: object, dtype: DTypeLike | None = None) -> torch.Tensor:
-    tensor = _tensor_of(contents, torch.float64)
+    tensor = tensor_of(contents, torch.float64)
     if dtype is not None:
         tensor = tensor.to(twins.dtype_in_torch(dtype))
     return tensor.clone()
@@ -116,56 +105,22 @@ def _repeat(give_up: _GiveUp, original: _Original, count: object, items: object)
     return original(count, items)
 
 
-# Constructors. `torch.as_tensor` and indexing are seen by the exporter's watcher.
+# The constructors that no watcher sees. `calls.py` has the others.
 
 
 def _hook_constructors(patches: Patches) -> None:
     patches.wrap(torch, "from_numpy", _from_numpy)
-    patches.wrap(torch, "tensor", _tensor)
-    patches.wrap(torch.Tensor, "new_tensor", _new_tensor)
     patches.wrap(torch.Tensor, "__new__", _new)
-    patches.wrap(torch, "cat", _join)
-    patches.wrap(torch, "stack", _join)
     for name in _LEGACY_TYPES:
         original = getattr(torch, name)
         # `x.type(torch.LongTensor)` goes by the name of the class.
         patches.put(torch, name, _LegacyType(f"torch.{name}", (), {"_original": original}))
 
 
-def _join(original: _Constructor, /, *args: Any, **kwargs: Any) -> torch.Tensor:
-    if args and type(args[0]) is lists.RepeatedTensors:
-        return args[0].joined(original, *args[1:], **kwargs)
-    return original(*args, **kwargs)
-
-
 def _from_numpy(original: _Constructor, array: object) -> torch.Tensor:
     if type(array) is Array:
         return array.tensor.detach()
     return original(array)
-
-
-def _tensor(original: _Constructor, /, *args: object, **options: Any) -> torch.Tensor:
-    if len(args) != 1 or not _is_a_stand_in(args[0]):
-        return original(*args, **options)
-    return _copy_of(args[0], **options)
-
-
-def _new_tensor(original: _Constructor, like: torch.Tensor, /, *args: object, **options: Any) -> torch.Tensor:
-    if len(args) != 1 or not _is_a_stand_in(args[0]):
-        return original(like, *args, **options)
-    dtype = options.pop("dtype", None) or like.dtype
-    device = options.pop("device", None) or like.device
-    return _copy_of(args[0], dtype, device, **options)
-
-
-def _copy_of(
-    contents: object, dtype: torch.dtype | None = None, device: torch.device | None = None, requires_grad: bool = False
-) -> torch.Tensor:
-    floats = torch.get_default_dtype() if dtype is None else torch.float64
-    copy = _tensor_of(contents, floats).to(device=device, dtype=dtype).clone()
-    if requires_grad:
-        copy.requires_grad_()
-    return copy
 
 
 def _new(original: _Constructor, cls: type, /, *args: object, **kwargs: object) -> torch.Tensor:
@@ -178,7 +133,7 @@ def _construct(original: _Constructor, dtype: torch.dtype, /, *args: object, **k
     takes_contents = len(args) == 1 and not kwargs and not isinstance(args[0], torch.Size)
     if not takes_contents or not _is_followed(args[0]):
         return original(*args, **kwargs)
-    return _tensor_of(args[0], torch.float64).to(dtype)
+    return tensor_of(args[0], torch.float64).to(dtype)
 
 
 class _LegacyType(type):

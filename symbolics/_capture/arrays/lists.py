@@ -29,9 +29,6 @@ class Repeated(Elements):
         counts = [item_of(count)] + [1] * (once.dim() - 1)
         super().__init__(once.repeat(counts), read, list)
 
-    def as_a_tensor(self) -> object:
-        return tensor_of(self, torch.get_default_dtype())
-
     def __add__(self, other: list[object]) -> object:
         return list(self) + other
 
@@ -46,23 +43,22 @@ class RepeatedTensors(Sequence):
     """What stands for `items * count`, on its way to `torch.cat` or `torch.stack`."""
 
     def __init__(self, items: Sequence[torch.Tensor], count: object, give_up: Callable[[], None]) -> None:
-        self._items = list(items)
-        self._count = item_of(count)
+        self.items = list(items)
+        self.times = item_of(count)
         self._give_up = give_up
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return list
 
-    def joined(self, join: Callable[..., torch.Tensor], dim: int = 0) -> torch.Tensor:
-        once = join(self._items, dim)
-        counts = [1] * once.dim()
-        counts[dim] = self._count
-        return once.repeat(counts)
+    @classmethod
+    def __torch_function__(cls, function: Callable[..., object], *_: object, **__: object) -> object:
+        """With this, torch lets the call reach the watcher."""
+        return NotImplemented
 
     def _plain(self) -> list[torch.Tensor]:
         self._give_up()
-        return self._items * int(self._count)
+        return self.items * int(self.times)
 
     def __len__(self) -> int:
         return len(self._plain())

@@ -144,6 +144,11 @@ class Watcher(torch.overrides.TorchFunctionMode):
             kwargs = without_generator(kwargs, self._generators)
             if func is torch.as_tensor and args and not is_the_users(callers.caller().f_code.co_filename):
                 self._run.before_a_layers_tensor(args[0])
+            if self._run.has_linked_arrays:
+                with self.watching_again():
+                    from_an_array = self._run.with_linked_arrays(func, args, kwargs)
+                if from_an_array is not None:
+                    return from_an_array
             args = tuple(iterables.with_indices_as_tensors(func, args))
             for_a_loop = self._for_a_loop(func, args, kwargs)
             if for_a_loop is not None:
