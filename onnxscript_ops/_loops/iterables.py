@@ -7,7 +7,7 @@ import contextvars
 import functools
 import opcode
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, Union
+from typing import TYPE_CHECKING, Any, Protocol, Union
 
 import numpy as np
 import torch
@@ -16,6 +16,9 @@ from .._core.elements import Elements
 from .._core.locations import calling_frame
 from .._core.patching import Hook
 from .._core.questions import ArrayStandIn, StandIn
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeGuard
 
 Index = Union[int, "torch.SymInt"]  # torch 1.13 lacks that class, and in a trace a linked number passes for an int
 ItemAt = Callable[[Index], object]
@@ -35,6 +38,9 @@ class Roller(Protocol):
     def as_a_number(self, size: object) -> Index:
         """In a trace, a size is a tensor."""
 
+    def can_stack(self, tensors: Sequence[torch.Tensor]) -> bool:
+        """Whether the rounds of a loop that has ended have added to these, and all have one shape."""
+
     def at_least_one(self, count: Any) -> Index: ...
 
     def shorter(self, first: Any, second: Any) -> Index: ...
@@ -53,6 +59,12 @@ def rolled_by(roller: Roller) -> Iterator[None]:
         yield
     finally:
         _roller.reset(token)
+
+
+def has_grown_in_a_loop(items: object) -> TypeGuard[list[torch.Tensor]]:
+    """Python then holds the tensors of only two of its rounds, and `torch.stack` gives those of all."""
+    roller = _roller.get()
+    return roller is not None and type(items) is list and roller.can_stack(items)
 
 
 def is_wanted_by_a_for() -> bool:

@@ -112,7 +112,7 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
         if rows is None:
             return original(tensor)
         if not iterables.is_wanted_by_a_for():
-            self._run.link_builtins("zip", "enumerate")
+            self._run.link_builtins("zip", "enumerate", "sum", "any", "all", "max", "min")
         return iter(rows)
 
     def rounds(self, count: Any, item_at: iterables.ItemAt, plain: Callable[[], Iterable[object]]) -> Iterator[object]:
@@ -130,6 +130,8 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
                 yield 0
             return
 
+        if _may_sum_a_list(frame):
+            self._run.link_builtins("sum", "len")
         where = users_line()
         self._unfinished.append(where)
         yield 0
@@ -177,17 +179,25 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
 
     def _joined(self, function: Callable[..., object], arguments: calls.Arguments) -> torch.Tensor | None:
         dim = arguments.get("dim", 0)
+        for loop, pieces, place in self._pieces_among(arguments.get("tensors", ())):
+            if function is not torch.stack:
+                return loop.joined(pieces.concatenated, place, dim)
+            if pieces.can_be_stacked:
+                return loop.joined(pieces.stacked, place, dim)
+        return None
+
+    def can_stack(self, tensors: Sequence[torch.Tensor]) -> bool:
+        found = self._pieces_among(tensors)
+        return any(pieces.can_be_stacked and not place.before and not place.after for _, pieces, place in found)
+
+    def _pieces_among(self, tensors: Sequence[torch.Tensor]) -> Iterator[tuple[OwnLoop, Pieces, Place]]:
+        """Of the loops that have ended."""
         ended = [loop for loop in self._loops if loop not in self._bodies]
         for loop in ended:
             for pieces in loop.pieces:
-                place = pieces.place_among(arguments.get("tensors", ()))
-                if place is None:
-                    continue
-                if function is not torch.stack:
-                    return loop.joined(pieces.concatenated, place, dim)
-                if pieces.can_be_stacked:
-                    return loop.joined(pieces.stacked, place, dim)
-        return None
+                place = pieces.place_among(tensors)
+                if place is not None:
+                    yield loop, pieces, place
 
     def _require_an_orderly_end(self) -> None:
         """When the model has returned."""
@@ -195,3 +205,8 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
             raise self._failure
         if self._unfinished:
             raise CannotRoll(self._unfinished[0], "it may end before its last round")
+
+
+def _may_sum_a_list(frame: FrameType) -> bool:
+    """This only spares needless runs. A comprehension may have a frame of its own."""
+    return any(each and "sum" in each.f_code.co_names for each in (frame, frame.f_back))

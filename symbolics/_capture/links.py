@@ -7,7 +7,7 @@ import functools
 import operator
 import sys
 import traceback
-from collections.abc import Callable, Hashable, Mapping, Sequence, Sized
+from collections.abc import Callable, Hashable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -16,7 +16,7 @@ import torch
 
 from onnxscript_ops._interface import Cut, Patches, is_ours, is_the_users, iterables
 
-from . import conversions
+from . import conversions, reductions
 from .functions_of_sizes import item_of, stand_ins_for
 
 _DISPATCHERS = (
@@ -52,16 +52,21 @@ class Links:
         """In the module whose code is asking about a tensor."""
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
         asker = next(frame for frame in frames if not is_ours(frame.f_code.co_filename) and not _dispatches(frame))
-        namespace = asker.f_globals
         if "int" in wanted:
             self._note_a_conversion(asker)
         if "arrays" in wanted and self._link_arrays():
             raise Restart
+        if self._link_in(asker, wanted):
+            raise Restart
+
+    def _link_in(self, frame: FrameType, wanted: Sequence[str]) -> bool:
+        """Returns whether its module has got a new stand-in."""
+        namespace = frame.f_globals
         links = {name: _LINKED[name] for name in wanted if name in _LINKED and name not in namespace}
         if "math" in wanted:
-            links.update(stand_ins_for(asker))
-        if not links or not self.are_allowed or not is_the_users(asker.f_code.co_filename):
-            return
+            links.update(stand_ins_for(frame))
+        if not links or not self.are_allowed or not is_the_users(frame.f_code.co_filename):
+            return False
         for name, linked in links.items():
             if name in namespace:
                 self._undo.callback(namespace.__setitem__, name, namespace[name])
@@ -69,7 +74,15 @@ class Links:
                 self._undo.callback(namespace.pop, name)
             namespace[name] = linked
         self.are_used = True
-        raise Restart
+        return True
+
+    def _link_extremes(self, error: TypeError) -> bool:
+        """torch.export has a `max` and a `min` of its own, which fail on one tensor."""
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        innermost = next((each for each in reversed(frames) if is_the_users(each.f_code.co_filename)), None)
+        if innermost is None:
+            return False
+        return self._link_in(innermost, [name for name in ("max", "min") if name in innermost.f_code.co_names])
 
     def _link_arrays(self) -> bool:
         """They get one try."""
@@ -81,6 +94,8 @@ class Links:
 
     def change_after(self, error: Exception) -> bool:
         """Link more or less, since the example has failed. False once every way has been tried."""
+        if isinstance(error, TypeError) and self._link_extremes(error):
+            return True
         if self.has_arrays:
             self.has_arrays = False
             return True
@@ -138,48 +153,13 @@ def _dispatches(frame: FrameType) -> bool:
     return is_numpys or is_a_type_test or (is_torchs and frame.f_code.co_name in _DISPATCHERS)
 
 
-def _len(sized: Sized) -> int:
-    if isinstance(sized, torch.Tensor):
-        return sized.__len__()
-    if type(sized) is Cut:
-        return sized.length  # type: ignore[return-value]
-    return len(sized)
-
-
-def _max(*args: object, **options: object) -> object:
-    sizes = _traced_sizes(args, options)
-    return functools.reduce(torch.maximum, sizes) if sizes else max(*args, **options)  # type: ignore[call-overload]
-
-
-def _min(*args: object, **options: object) -> object:
-    sizes = _traced_sizes(args, options)
-    return functools.reduce(torch.minimum, sizes) if sizes else min(*args, **options)  # type: ignore[call-overload]
-
-
-def _traced_sizes(args: Sequence[object], options: Mapping[str, object]) -> list[torch.Tensor]:
-    """The arguments as tensors, if they are all whole numbers and some are traced. torch.export does this itself."""
-    items: Sequence[object]
-    if len(args) == 1 and isinstance(args[0], (list, tuple)):
-        items = args[0]
-    else:
-        items = args
-    tensors = [each for each in items if isinstance(each, torch.Tensor)]
-    if options or not tensors or not torch.jit.is_tracing() or not all(map(_is_whole_number, items)):
-        return []
-    return [each if isinstance(each, torch.Tensor) else torch.tensor(each, device=tensors[0].device) for each in items]
-
-
-def _is_whole_number(item: object) -> bool:
-    return type(item) is int or (isinstance(item, torch.Tensor) and item.dim() == 0 and item.dtype == torch.int64)
-
-
 class _RangeType(type):
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, (range, iterables.CountedRange)) and type(instance) is not Cut
 
     def __call__(cls, *bounds: Any) -> Sequence[int]:
         if torch.jit.is_tracing():  # the later use of an item is seen, even inside a torch function
-            bounds = tuple(item_of(each) if _is_whole_number(each) else each for each in bounds)
+            bounds = tuple(item_of(each) if reductions.is_a_whole_number(each) else each for each in bounds)
         return iterables.range_of(bounds, functools.partial(_plain_range, *bounds))
 
 
@@ -194,9 +174,7 @@ def _plain_range(*bounds: Any) -> range:
 
 
 _LINKED: dict[str, object] = {
-    "len": _len,
-    "max": _max,
-    "min": _min,
+    **reductions.STAND_INS,
     "range": _RangeType("range", (), {}),
     "zip": iterables.zip_of,
     "enumerate": iterables.enumerate_of,

@@ -32,6 +32,9 @@ return x[..., :2] + torch.as_tensor(np.stack([columns, rows], -1)).float()""",
 scale = np.eye(steps, dtype=np.float32)
 scale[scale == 0] = -2
 return torch.tensor(scale) @ x""",
+    "a constant for each sample": """
+positions = np.tile(np.arange(4), [batch, 1]) + np.repeat(np.ones((1, 4), int), batch, axis=0)
+return x + torch.tensor(positions, dtype=torch.long)[:, None]""",
     "index": "return x[np.tile(np.arange(batch), 2)], torch.from_numpy(np.array(x.shape))",
     "dtypes as in NumPy": """
 places = np.arange(steps, dtype=np.int32)

@@ -95,6 +95,11 @@ def test_a_spectral_layer_fills_a_tensor_of_zeros(exporter_route):
     check(model, tensors(*SIGNALS), exporter_route, tolerance=1e-3, opset=opset)
 
 
+def test_complex_zeros_of_a_dynamic_size():
+    source = "torch.fft.irfft(torch.zeros(*x.shape[:2], 5, dtype=torch.cfloat) + torch.fft.rfft(x))"
+    check(source, tensors(*SIGNALS), "dynamo", tolerance=1e-3)
+
+
 @pytest.mark.parametrize("write", ["z[z.abs() < 3] = 0", "z[:, 0] = 1j", "z[:, 1:] *= 2"])
 def test_a_write_to_a_spectrum(write, exporter_route):
     source = f"z = torch.fft.rfft(x)\nview = z[:1]\n{write}\nreturn torch.fft.irfft(z), view.real"

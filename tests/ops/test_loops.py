@@ -64,6 +64,14 @@ ROLLED = {
         for t in range(x.size(0) - 2, -1, -1):
             outputs.append(outputs[-1] * 0.5 + x[t])
         return torch.stack([*outputs, x[0]])""",
+    "mean_of_a_list": """
+        losses = [self.a(row).square().mean() for row in x]
+        return sum(losses) / len(losses)""",
+    "branch_on_a_lists_length": """
+        kept = []
+        for i in range(len(x)):
+            kept.append(x[i] * i)
+        return sum(kept, x[0]) if len(kept) > 8 else kept[-1]""",
     "zip_and_enumerate": """
         rows = []
         for i, (one, other) in enumerate(zip(x, x.flip(0)), 1):

@@ -38,6 +38,23 @@ def test_int_and_float_of_a_size_follow_the_input(expression, exporter_route):
     assert model.forward.__globals__.keys().isdisjoint(["int", "float", "type"])
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x[:, : max((x > 0).sum(1))], min(x.argmax(1))",
+        "max(x[:, 0].log()), min(x[:, 0].log().flip(0)), max(x[:, 1].log())",
+        "sum(x), sum(x > 0), sum(x.int()[:, 0], 3)",
+        "x * 2 if any(x[:, 0] > 3) else x",
+        "x * 2 if all(x[:, 0].relu()) else x",
+    ],
+)
+@needs_a_recent_torch
+def test_pythons_reductions_of_a_tensor(expression, exporter_route):
+    model = model_of(expression)
+    check(model, tensors(*SHAPES, (1, 8), (2, 8), (12, 8)), exporter_route)
+    assert model.forward.__globals__.keys().isdisjoint(["max", "min", "sum", "any", "all"])
+
+
 def test_int_and_float_of_a_value_follow_the_input_in_a_trace():
     check("x * float(x.max()) + int(x.min())", tensors(*SHAPES), "trace")
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..._core.registry import DYNAMO
+from ..formula import has_a_dynamic_size
 from ..registry import formula
 
 _aten = torch.ops.aten
@@ -60,3 +61,14 @@ def roll(self: Tensor, shifts: list[int], dims: list[int]) -> Tensor:
 @_for_complex("sum.dim_IntList")
 def sum_along(self: Tensor, dim: list[int] | None, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
     return _by_parts(_aten.sum.dim_IntList, self.to(dtype or self.dtype), dim, keepdim)
+
+
+def _zeros_fault(size: list[int], dtype: torch.dtype | None) -> str | None:
+    if dtype is not None and dtype.is_complex and has_a_dynamic_size(size):
+        return "stock gives these zeros no imaginary parts"
+    return None
+
+
+@formula("zeros.default", fault=_zeros_fault, only=DYNAMO)
+def zeros(size: list[int], dtype: torch.dtype, device: torch.device | None) -> Tensor:
+    return torch.view_as_complex(torch.zeros([*size, 2], dtype=dtype.to_real(), device=device))

@@ -91,16 +91,6 @@ def _linspace(start: float, stop: float, num: int = 50, endpoint: bool = True, *
     return torch.where(places == gaps, last, values).to(dtype_in_torch(dtype))
 
 
-MAKERS: dict[str, Twin] = {
-    "zeros": _zeros,
-    "ones": _ones,
-    "full": _full,
-    "eye": _eye,
-    "arange": _arange,
-    "linspace": _linspace,
-}
-
-
 # Those that work on arrays
 
 
@@ -141,6 +131,21 @@ def _transpose(array: Tensor, /, axes: Sequence[int] | None = None) -> Tensor:
     return array.permute(list(axes))
 
 
+def _repeat(array: Tensor, /, repeats: int, axis: int | None = None) -> Tensor:
+    return array.repeat_interleave(repeats, axis)
+
+
+# By their names. A call reaches these for a size that it takes, and the next for an array.
+MAKERS: dict[str, Twin] = {
+    "zeros": _zeros,
+    "ones": _ones,
+    "full": _full,
+    "eye": _eye,
+    "arange": _arange,
+    "linspace": _linspace,
+    "tile": _tile,
+    "repeat": _repeat,
+}
 FUNCTIONS: dict[object, Twin] = {
     np.triu: functools.partial(_triangle, torch.triu),
     np.tril: functools.partial(_triangle, torch.tril),
@@ -151,7 +156,7 @@ FUNCTIONS: dict[object, Twin] = {
     np.transpose: _transpose,
     np.reshape: lambda array, shape: array.reshape(_as_sizes(shape)),
     np.expand_dims: lambda array, axis: array.unsqueeze(axis),
-    np.repeat: lambda array, repeats, axis=None: array.repeat_interleave(repeats, axis),
+    np.repeat: _repeat,
     np.zeros_like: lambda array: torch.zeros_like(array),
     np.ones_like: lambda array: torch.ones_like(array),
 }
