@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from onnxscript_ops._interface import Assumption, Captured, Condition, Elements, OnData, OnSizes, RolledLoops, Sizes
@@ -229,7 +230,7 @@ class Run:
     def before_a_layers_tensor(self, contents: object) -> None:
         """As in `pack_padded_sequence(x, lengths.tolist())`."""
         for elements, lines in self._taken_elements:
-            if elements is contents and self.is_example:
+            if self.is_example and _may_have_become(elements, contents):
                 self._links.link_a_round_trip(lines, type(elements))
 
     def _new_key(self) -> int:
@@ -355,6 +356,13 @@ class Run:
         if last:
             return last.answer
         return self._guesses[stack] % _MOST_GUESSED_ROUNDS == 0
+
+
+def _may_have_become(elements: object, contents: object) -> bool:
+    """This only leads to another run, in which the contents show where they come from."""
+    if type(elements) is np.ndarray and type(contents) is list:
+        return all(type(each) is int for each in contents) and elements.tolist() == contents
+    return elements is contents
 
 
 def _test_of(kind: OnData | OnSizes) -> Hashable:

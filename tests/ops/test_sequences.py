@@ -40,7 +40,7 @@ def test_only_the_last_state_of_a_packed_layer(kind, options):
     assert kind.__name__ in fixed_operators(model, padded_batches([3, 5], [4, 7, 1], spare=1), "trace")
 
 
-@pytest.mark.parametrize("lengths", ["lengths.tolist()", "lengths.cpu().numpy()"])
+@pytest.mark.parametrize("lengths", ["lengths.tolist()", "lengths.cpu().numpy()", "lengths.numpy().tolist()"])
 def test_lengths_that_leave_pytorch_on_their_way_to_the_packing(lengths, exporter_route):
     source = PACKED.format(is_sorted=False, options="").replace("x, lengths", f"x, {lengths}")
     model = model_of(source, "x, lengths", rnn=torch.nn.GRU(5, 4))
