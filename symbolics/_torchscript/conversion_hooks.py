@@ -22,7 +22,7 @@ from . import private_torch
 from .attempt import Attempt, Current
 from .capture_hooks import CaptureHooks
 from .graph import draw_order, facts, in_place_operators, indexed_writes, locations, packed_layers, views
-from .lowering import new_nodes, rank_zero
+from .lowering import folding, new_nodes, rank_zero
 from .lowering.conversion import Conversion
 from .lowering.symbolic import Symbolics
 from .private_torch import GraphContext, Made
@@ -175,6 +175,9 @@ class ConversionHooks:
         conversion.context = g
         if op_type in rank_zero.PROMOTED:
             return rank_zero.add_node(conversion, original, g, op_type, *inputs, **named)
+        mended = folding.add_node(conversion, g, op_type, inputs, named)
+        if mended is not None:
+            return mended
         if op_type == "Slice" and (conversion.lowering or conversion.fixes):  # stock's own graph stays
             inputs = new_nodes.without_negative_axes(g, inputs)
         return original(g, op_type, *inputs, **named)

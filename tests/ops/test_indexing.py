@@ -143,3 +143,31 @@ def test_indices_that_are_inputs_may_be_negative(route):
 @needs_a_recent_torch
 def test_what_a_mask_picks_goes_through_a_formula_that_asks_whether_it_is_empty(source):
     check(source, [*tensors((3, 4), (5, 4)), (-torch.ones(2, 4),)], "dynamo")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "mask = torch.zeros(7)\nmask[-10:0] = 1\nreturn x + mask.sum()",
+        "return x.sum() + self.table[-6:], x.sum() + self.table[:, -9:2]",
+    ],
+)
+@needs_a_recent_torch
+def test_a_slice_of_a_constant_may_start_before_its_first_element(source):
+    model = model_of(source, table=torch.nn.Parameter(torch.randn(4, 3)))
+    assert fixed_operators(model, tensors((2, 3), (4, 3)), "trace")
+
+
+@pytest.mark.parametrize(
+    ("expression", "operator", "opset"),
+    [
+        ("squeeze()", "squeeze", 11),
+        ("squeeze((2, 3))", "squeeze", 17),
+        ("squeeze().t()", "squeeze", 17),
+        ("prod(1) * self.kernel[:, 0]", "prod", 18),
+    ],
+)
+@needs_a_recent_torch
+def test_a_weight_is_folded_right(expression, operator, opset):
+    model = model_of(f"x.sum() + self.kernel.{expression}", kernel=torch.nn.Parameter(torch.randn(4, 3, 1, 1)))
+    assert operator in fixed_operators(model, tensors((2, 3), (4, 3)), "trace", opset=opset)

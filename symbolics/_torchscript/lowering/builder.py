@@ -128,13 +128,7 @@ class TorchScriptBuilder(Builder):
         return None
 
     def is_fixed(self, x: Value) -> bool:
-        return not self._known.descends(x.raw, self._varies)
-
-    def _varies(self, raw: torch.Value) -> bool:
-        kind = raw.node().kind()
-        if kind == "prim::Param":
-            return raw.debugName() not in self._conversion.weights
-        return kind.startswith("onnx::Random")
+        return not self._known.descends(x.raw, self._conversion.varies)
 
     def is_nonnegative(self, x: Value) -> bool:
         return self._known.is_nonnegative(x.raw)

@@ -53,6 +53,13 @@ class Conversion:
     def is_int_list(self, original: torch.Value) -> bool:
         return facts.is_int_list(original.type()) or original in self.retyped_lists
 
+    def varies(self, raw: torch.Value) -> bool:
+        """Whether it is an input or a draw."""
+        kind = raw.node().kind()
+        if kind == "prim::Param":
+            return raw.debugName() not in self.weights
+        return kind.startswith("onnx::Random")
+
     def record(self, node: torch.Node, reason: str) -> None:
         """Note a fix for the report."""
         self.fixes.append((_USERS_NAMES.get(node.kind(), node.kind()), reason, locations.of_node(node)))
