@@ -186,8 +186,6 @@ class Run:
     def with_linked_arrays(
         self, function: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object]
     ) -> torch.Tensor | None:
-        if not self._links.has_arrays:
-            return None
         return array_calls.in_place_of(function, args, kwargs)
 
     def note_linked_number(self) -> None:

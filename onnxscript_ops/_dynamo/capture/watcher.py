@@ -231,9 +231,10 @@ class Watcher:
             kwargs = without_generator(kwargs, [generator])
         if function is torch.as_tensor and args and callers.is_a_layer(calling_frame().f_code.co_filename):
             self._run.before_a_layers_tensor(args[0])
-        from_an_array = self._run.with_linked_arrays(function, args, kwargs)
-        if from_an_array is not None:
-            return from_an_array
+        if self._run.has_linked_arrays:
+            from_an_array = self._run.with_linked_arrays(function, args, kwargs)
+            if from_an_array is not None:
+                return from_an_array
         args = iterables.with_indices_as_tensors(function, args)
         if args and isinstance(args[0], iterables.CountedRange):  # as in `torch.tensor(range(n))`
             self._run.link_builtins("arrays")

@@ -185,9 +185,7 @@ def _as_a_tensor(operand: object, dtype: torch.dtype) -> torch.Tensor:
 
 def _sample_of(operand: Any) -> object:
     """Something small that NumPy promotes alike."""
-    if type(operand) is Array:
-        return np.ones(1, operand.dtype)
-    if type(operand) is np.ndarray and operand.ndim:
+    if type(operand) in (Array, np.ndarray) and operand.ndim:
         return np.ones(1, operand.dtype)
     if is_linked(operand):
         return type_in_eager_mode(item_of(operand))(1)
