@@ -38,7 +38,8 @@ def of_parts(real: Tensor, imag: Tensor) -> Pair:
         dtype = torch.get_default_dtype()
     real = real.to(dtype)
     imag = imag.to(dtype)
-    return Pair(real + torch.zeros_like(imag), imag + torch.zeros_like(real))
+    # A sum with 0 would broadcast too, but lose the sign of a zero, which decides a phase.
+    return Pair(real * torch.ones_like(imag), imag * torch.ones_like(real))
 
 
 def as_pair(x: Pair | Tensor) -> Pair:

@@ -1,4 +1,4 @@
-"""The functions of `torch.fft`, and `stft`, by one inverse transform. They take the arguments of their originals."""
+"""The functions of `torch.fft`, and `stft`, by one transform. They take the arguments of their originals."""
 
 from __future__ import annotations
 
@@ -9,24 +9,26 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .._formulas.sized_operators import INVERSE_DFT, operator
+from .._formulas.sized_operators import DFT, operator
 from .pair import Pair, as_pair
 
 
-def ifft(input: Pair | Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Pair:
+def fft(input: Pair | Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Pair:
     if n is None:
         z = as_pair(input)
     else:
         z = as_pair(input).each(lambda part: _with_length(part, dim, n))
-    # The operator divides by the length.
-    scale = _length(z.real, dim) ** {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}[norm]
-    result = operator(INVERSE_DFT)(torch.stack([z.real, z.imag], -1), dim % z.real.dim())
-    return Pair(result.select(-1, 0) * scale, result.select(-1, 1) * scale)
+    result = operator(DFT)(torch.stack([z.real, z.imag], -1), dim % z.real.dim())
+    spectrum = Pair(result.select(-1, 0), result.select(-1, 1))
+    if norm in (None, "backward"):
+        return spectrum
+    divisor = _length(z.real, dim) ** {"ortho": 0.5, "forward": 1}[norm]
+    return spectrum.each(lambda part: part / divisor)
 
 
-def fft(input: Pair | Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Pair:
+def ifft(input: Pair | Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Pair:
     mirrored = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}[norm]
-    return ifft(as_pair(input).conjugate(), n, dim, mirrored).conjugate()
+    return fft(as_pair(input).conjugate(), n, dim, mirrored).conjugate()
 
 
 def rfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Pair:

@@ -352,10 +352,10 @@ class Builder(abc.ABC):
         indices = self.multi_op("TopK", 2, x, self.vector([count]), axis=axis, largest=int(largest))[1]
         return Value(self, indices.raw, Facts(torch.int64, indices.shape))
 
-    def inverse_dft(self, x: Value, axis: int) -> Value:
+    def dft(self, x: Value, axis: int, is_inverse: bool = False) -> Value:
         if self.opset >= 20:
-            return self.op("DFT", x, None, self.const(axis), inverse=1)
-        return self.op("DFT", x, axis=axis, inverse=1)
+            return self.op("DFT", x, None, self.const(axis), inverse=int(is_inverse))
+        return self.op("DFT", x, axis=axis, inverse=int(is_inverse))
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         if list(order) == sorted(order):

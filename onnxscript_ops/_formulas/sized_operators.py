@@ -21,7 +21,7 @@ from .._core.aten import schema_of
 AXES = (1, 2, 3)
 FUSED_QUANTIZER = "fused_moving_avg_obs_fake_quant"
 RECURRENT = "recurrent"
-INVERSE_DFT = "inverse_dft"
+DFT = "dft"
 ALIGNMENTS = "alignments"
 _EVERY_DEVICE = "CompositeExplicitAutograd"
 
@@ -75,9 +75,9 @@ def define() -> torch.library.Library:
     library.define(f"{RECURRENT}(Tensor input, Tensor lengths, Tensor[] hx, {layers}) -> Tensor[]")
     library.impl(RECURRENT, _recurrent, _EVERY_DEVICE)
     library.impl(RECURRENT, _recurrent_shapes, "Meta")
-    library.define(f"{INVERSE_DFT}(Tensor self, int dim) -> Tensor")
-    library.impl(INVERSE_DFT, _inverse_dft, _EVERY_DEVICE)
-    library.impl(INVERSE_DFT, lambda parts, dim: torch.empty_like(parts), "Meta")
+    library.define(f"{DFT}(Tensor self, int dim) -> Tensor")
+    library.impl(DFT, _dft, _EVERY_DEVICE)
+    library.impl(DFT, lambda parts, dim: torch.empty_like(parts), "Meta")
     library.define(f"{ALIGNMENTS}(Tensor emissions, Tensor may_skip, Tensor lengths) -> Tensor")
     library.impl(ALIGNMENTS, _alignments, _EVERY_DEVICE)
     library.impl(ALIGNMENTS, lambda emissions, *_: emissions.new_empty(emissions.shape[1:]), "Meta")
@@ -127,8 +127,8 @@ def _unfolded(x: torch.Tensor, dimension: int, size: Any, step: Any) -> torch.Te
     return x.new_empty([*shape, size])
 
 
-def _inverse_dft(parts: torch.Tensor, dim: int) -> torch.Tensor:
-    result = torch.fft.ifft(torch.view_as_complex(parts.contiguous()), dim=dim)
+def _dft(parts: torch.Tensor, dim: int) -> torch.Tensor:
+    result = torch.fft.fft(torch.view_as_complex(parts.contiguous()), dim=dim)
     return torch.view_as_real(result).contiguous()
 
 

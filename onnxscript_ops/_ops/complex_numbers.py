@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from .._core.builder import Builder
-from .._core.registry import DYNAMO, lowers
+from .._core.registry import DYNAMO, always, lowers
 from .._core.value import Int, Operand, Value
+from .special import atan2
 
 lowers_complex = functools.partial(lowers, only=DYNAMO, takes_complex=True)
 
@@ -52,5 +53,10 @@ def squeeze(b: Builder, self: Value, dim: int) -> Value:
 @lowers_complex("exp")
 def exp(b: Builder, self: Value) -> Value:
     real = b.slice(self, -1, 0, 1)
-    angle = b.slice(self, -1, 1)
-    return b.exp(real) * b.op("Sin", angle + b.const([math.pi / 2, 0], self.dtype or torch.float32))
+    phase = b.slice(self, -1, 1)
+    return b.exp(real) * b.op("Sin", phase + b.const([math.pi / 2, 0], self.dtype or torch.float32))
+
+
+@lowers_complex("angle", fault=always("stock gives -pi on the negative real axis"))
+def angle(b: Builder, self: Value) -> Value:
+    return atan2(b, b.gather(self, 1, -1), b.gather(self, 0, -1))

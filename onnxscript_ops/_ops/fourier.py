@@ -1,4 +1,4 @@
-"""Inverse Fourier transforms, and windows. A complex tensor has a last axis for its two parts."""
+"""Fourier transforms, and windows. A complex tensor has a last axis for its two parts."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ def inverse_real_transform(b: Builder, self: Value, dim: list[int], normalizatio
     count = last_dim_size
     y = b.unsqueeze(b.cast(self, work), [0])  # DFT takes the first axis for a batch
     for axis in dim[:-1]:
-        y = b.inverse_dft(y, axis + 1)
+        y = b.dft(y, axis + 1, is_inverse=True)
         count = count * b.size(self, axis)
 
     # The upper half of the spectrum is the conjugate of the lower, mirrored.
     places = b.arange(last_dim_size)
     is_upper = b.unsqueeze(places * 2 > last_dim_size, list(range(1, b.rank(self) - dim[-1])))
     y = b.gather(y, b.minimum(places, last_dim_size - places), dim[-1] + 1)
-    y = b.inverse_dft(y * b.where(is_upper, b.const([1, -1], work), 1), dim[-1] + 1)
+    y = b.dft(y * b.where(is_upper, b.const([1, -1], work), 1), dim[-1] + 1, is_inverse=True)
     y = b.squeeze(b.gather(y, 0, b.rank(self)), [0])
     if normalization == _BY_ROOT:
         y = y * b.sqrt(b.cast(count, work))
@@ -70,9 +70,9 @@ def hamming_window(
     return b.cast(b.where(b.cast(window_length, torch.int64) > 1, window, 1.0), dtype)
 
 
-@lowers("symbolics::inverse_dft", only=TORCHSCRIPT)
-def inverse_transform(b: Builder, self: Value, dim: int) -> Value:
+@lowers("symbolics::dft", only=TORCHSCRIPT)
+def transform(b: Builder, self: Value, dim: int) -> Value:
     if b.opset < _DFT_FROM:
         raise b.refuse(f"ONNX has no Fourier transform before opset {_DFT_FROM}", f"Pass opset_version={_DFT_FROM}")
     batched = b.unsqueeze(b.cast(self, work_dtype(self.dtype)), [0])  # DFT takes the first axis for a batch
-    return b.cast_like(b.squeeze(b.inverse_dft(batched, dim + 1), [0]), self)
+    return b.cast_like(b.squeeze(b.dft(batched, dim + 1), [0]), self)

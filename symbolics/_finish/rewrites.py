@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from onnxscript_ops._interface import LOWEST_OPSET, Export
 
-from . import bfloat16, falling_ranges, known_sequences, padded_pools, scans, stale_casts, vector_extremes, wider_types
+from . import (
+    bfloat16,
+    falling_ranges,
+    known_sequences,
+    padded_pools,
+    real_bins,
+    scans,
+    stale_casts,
+    vector_extremes,
+    wider_types,
+)
 from .kernels import runs_already
 from .protos import Survey
 
@@ -32,6 +42,7 @@ _PADDED_POOLS = Rewrite(padded_pools.find, padded_pools.count_the_padding, "ONNX
 _VECTOR_EXTREMES = Rewrite(vector_extremes.find, vector_extremes.lift, "TensorRT rejects it at rank 1")
 _SEQUENCES = Rewrite(known_sequences.find, known_sequences.unpack, "few runtimes have Sequence operators")
 _STALE_CASTS = Rewrite(stale_casts.find, stale_casts.cast_to_float16, "a float16 converter has overlooked it")
+_REAL_BINS = Rewrite(real_bins.find, real_bins.make_exact, "its rounding would turn a phase of pi into -pi")
 _SCANS = Rewrite(scans.find, scans.turn_into_scans, "a Scan takes half the memory")
 
 
@@ -61,5 +72,5 @@ def _candidates(survey: Survey, export: Export) -> list[Rewrite]:
     if has_a_runtime or not export.is_a_repair:
         candidates += [_VECTOR_EXTREMES, _SEQUENCES]
     if not export.is_a_repair:
-        candidates.append(_SCANS)
+        candidates += [_REAL_BINS, _SCANS]
     return candidates

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from harness import TORCH, assert_close, check, export, model_of, runner, tensors
+from harness import TORCH, assert_close, check, export, export_as_is, model_of, op_counts, runner, tensors
 
 import symbolics
 
@@ -80,6 +80,34 @@ def test_arithmetic(expression, exporter_route):
 )
 def test_transforms_in_a_trace(expression):
     check(with_z(expression), tensors(*SIGNALS), "trace", tolerance=1e-3, opset=17)
+
+
+@pytest.mark.parametrize("opset", [18, 20])
+@pytest.mark.parametrize(
+    "spectrum",
+    [
+        "torch.fft.rfft(x, dim=1)",
+        "torch.fft.fft(x, n=10, dim=0, norm='ortho')",
+        "torch.fft.ifft(x, dim=1)",
+        "torch.fft.rfft(x.double(), dim=1).conj()",
+        "torch.fft.rfft2(x)",
+        "torch.fft.fftn(x)",
+        "torch.stft(x.flatten(1), 12, 3, window=torch.hann_window(12), center=False, return_complex=True)",
+    ],
+)
+def test_the_phase_of_a_real_bin_keeps_its_sign(spectrum, opset, exporter_route):
+    inputs = tensors((2, 6, 12), (3, 9, 12), (4, 10, 12), mean=-1.0)  # so that the first bin's phase is pi
+    check(f"{spectrum}.angle()", inputs, exporter_route, tolerance=1e-3, opset=opset)
+
+
+def test_a_spectrum_without_a_phase_keeps_pytorchs_graph():
+    model, inputs = model_of("torch.fft.rfft(x, dim=1).abs()"), tensors(*SIGNALS)
+    assert op_counts(check(model, inputs, "dynamo", tolerance=1e-3)) == op_counts(export_as_is(model, inputs, "dynamo"))
+
+
+def test_the_angle_on_the_axes(exporter_route):
+    source = "torch.complex(x.round(), x.flip(1).round().abs()).angle()"
+    check(source, tensors(*SIGNALS, mean=0.0, std=1.0), exporter_route)
 
 
 def test_a_spectral_layer_fills_a_tensor_of_zeros(exporter_route):

@@ -16,6 +16,7 @@ from harness import (
     TORCH,
     assert_close,
     assert_standard,
+    check,
     export,
     model_of,
     needs_a_recent_torch,
@@ -158,6 +159,14 @@ def test_python_numbers_among_the_results_are_outputs(exporter_route):
     proto = export(model, [(torch.zeros(2, 3),), (torch.zeros(4, 3),)], exporter_route)
     assert [each.name for each in proto.graph.output] == ["logits", "loss", "rate", "count"]
     assert [each.item() for each in runner(proto)(torch.zeros(4, 3))[1:]] == [0, 0.5, 4]
+
+
+@pytest.mark.parametrize(
+    "results",
+    ["[x, x + 1], [None, None]", "x + 1, []", "{'a': x + 1, 'b': [[], None]}", "(x if x.sum() > 0 else -x), [None]"],
+)
+def test_a_list_without_tensors_among_the_results_gives_no_output(results, exporter_route):
+    check(results, [(torch.ones(2, 3),), (-torch.ones(4, 3),)], exporter_route)
 
 
 def test_a_changed_argument_comes_out_and_the_callers_stays(exporter_route):

@@ -65,9 +65,9 @@ class Trace:
         self.condition_numbers = [number for number in conditions if number in numbers]
         if conditions:
             private_torch.remove_dead_nodes(graph)
-        results = self.captured.results, *(torch.tensor(True) for _ in numbers)
-        if not numbers:
-            return self.captured
+        results = _without_bare_lists(self.captured.results)
+        if numbers:
+            results = results, *(torch.tensor(True) for _ in numbers)
         return self.captured._replace(results=results)
 
 
@@ -103,6 +103,18 @@ def find_paths(
     with checking_formulas(model, lambda: call_on(torch.clone)()) as used:
         options = tracing.Options(export, fallbacks, used)
         return host.explore(Subject(model, args, call_on, axes, runs_on_stand_ins=False), trace, export)
+
+
+def _without_bare_lists(results: object) -> object:
+    """The exporter looks for an output for each list, and fails on a last one without tensors, such as `[None]`."""
+    leaves = [each.item for each in structure.leaves(results, is_leaf=_is_a_bare_list)]
+    if any(map(_is_a_bare_list, leaves)):
+        return tuple(each for each in leaves if isinstance(each, torch.Tensor))
+    return results
+
+
+def _is_a_bare_list(item: object) -> bool:
+    return isinstance(item, list) and not structure.tensors_in(item)
 
 
 def _form(results: object) -> Hashable:
