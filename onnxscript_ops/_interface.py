@@ -14,7 +14,7 @@ from ._core.errors import (
     state_refusal,
     summarize,
 )
-from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Exported, Host, Mark, Site, telling_of_a_failure
+from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Exported, Host, Mark, Site, around_an_export
 from ._core.failures import TORCHSCRIPT_EXPORTER, explain, explain_a_node
 from ._core.file_builder import FileBuilder
 from ._core.generators import RandomState, default_generators, without_generator

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 import torch
 
 from .errors import ExportWarning, UnsupportedError
+from .interruptions import ending_at_an_interruption
 from .questions import Axis, Captured, Paths, Run, Subject
 from .settings import Settings
 from .value import Facts, Shape
@@ -154,9 +155,10 @@ class Exported:
 
 
 @contextlib.contextmanager
-def telling_of_a_failure(host: Host) -> Iterator[None]:
+def around_an_export(host: Host) -> Iterator[None]:
     try:
-        yield
+        with ending_at_an_interruption():
+            yield
     except Exception:
         host.on_failure()
         raise

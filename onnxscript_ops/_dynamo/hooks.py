@@ -14,7 +14,7 @@ import torch
 
 from .._core.collection import sparing_older_objects
 from .._core.errors import UnsupportedError, root_cause
-from .._core.export import Export, Exported, Host, telling_of_a_failure
+from .._core.export import Export, Exported, Host, around_an_export
 from .._core.failures import DYNAMO_EXPORTER, explain, explain_a_node
 from .._core.patching import Patches
 from .._core.questions import PathFile, Paths
@@ -68,7 +68,7 @@ class DynamoHooks:
             patches.hook(each, objects.describe_with_lists)
 
         def hook() -> None:
-            patches.hook(private_torch.ENTRY, telling_of_a_failure(self._host)(self._export))
+            patches.hook(private_torch.ENTRY, around_an_export(self._host)(self._export))
             patches.hook(private_torch.PREPARE, self._prepare)
             patches.hook(private_torch.DECOMPOSITIONS, self._decompositions)
             patches.hook(private_torch.TRANSLATION, self._translate)

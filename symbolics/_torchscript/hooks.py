@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Export, Exported, Host, Patches, aten, sparing_older_objects, telling_of_a_failure
+from onnxscript_ops._interface import Export, Exported, Host, Patches, around_an_export, aten, sparing_older_objects
 
 from . import attempts, joined, modes, private_torch
 from .attempt import Attempt, Current, HasBranches
@@ -37,7 +37,7 @@ class TorchScriptHooks:
     def apply(self, patches: Patches) -> None:
         conversion = ConversionHooks(self._current, self._capture)
         self._can_finish = (
-            patches.hook(private_torch.EXPORT, telling_of_a_failure(self._host)(self._export))
+            patches.hook(private_torch.EXPORT, around_an_export(self._host)(self._export))
             and patches.hook(private_torch.SERIALIZE, self._serialize)
             and (not private_torch.ADDS_FUNCTIONS or patches.hook(private_torch.ADD_FUNCTIONS, self._add_functions))
         )

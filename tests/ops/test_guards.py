@@ -1,5 +1,7 @@
 """What a file cannot hold makes it fail at run time, with the user's line."""
 
+import signal
+
 import onnxslim
 import pytest
 import torch
@@ -273,3 +275,18 @@ def test_numpy_inside_a_function_with_a_symbolic_gets_no_guard():
             return g.op("Relu", x)
 
     check(model_of("self.relu(x)", relu=Relu.apply), tensors((2, 4), (3, 4)), "trace")
+
+
+def test_a_time_limit_on_another_side_ends_the_export(exporter_route):
+    def give_up(*_):
+        raise TimeoutError("out of time")
+
+    model = model_of("if x.mean() < 0:\n    self.alarm()\n    x = x * 2\nreturn x + 1")
+    model.alarm = lambda: signal.raise_signal(signal.SIGTERM)
+    before = signal.signal(signal.SIGTERM, give_up)
+    try:
+        with pytest.raises(TimeoutError, match="out of time"):
+            export(model, [(torch.ones(2, 3),)], exporter_route)
+        assert signal.getsignal(signal.SIGTERM) is give_up
+    finally:
+        signal.signal(signal.SIGTERM, before)
