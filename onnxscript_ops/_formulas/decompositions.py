@@ -180,8 +180,11 @@ def _doubts(
     """What has made a trial differ, and each assumption that no trial has cleared."""
     import sympy
 
-    doubts = []
-    cleared = set()
+    numbers = {symbol for symbol, slot in captured.symbols.items() if slot.dim is None}
+    # The graph holds such a number as a constant, which a trial may miss, as that of a tolerance would.
+    fixed = [each for each in assumptions if isinstance(each, sympy.Eq) and _is_about_one_of(each, numbers)]
+    doubts = [Doubt(each, is_wrong_beyond=True) for each in fixed]
+    cleared = set(fixed)
     for sizes, verdict in trials:
         broken = [each for each in assumptions if not captured.holds(each, sizes)]
         if verdict is _Verdict.AGREES:
@@ -190,6 +193,10 @@ def _doubts(
             doubts.append(Doubt(sympy.Or(*broken), is_wrong_beyond=True))
     doubts += [Doubt(each, is_wrong_beyond=False) for each in assumptions if each not in cleared]
     return list(dict.fromkeys(doubts))
+
+
+def _is_about_one_of(equality: sympy.Eq, symbols: set[sympy.Symbol]) -> bool:
+    return len(equality.free_symbols) == 1 and equality.free_symbols <= symbols
 
 
 def _captured(kernel: Kernel, call: Call, sizes: _Sizes) -> tuple[Decomposition, list[sympy.Basic]]:

@@ -122,7 +122,8 @@ class Axes:
     def find_on_both_sides(self, wanted: Answer, earlier: Sequence[Answer], current: Sizes) -> OtherSide:
         """As `find`, but one example is larger than `current` and one smaller, where there are such."""
         found = self.find(wanted, earlier, current)
-        smaller = [{**current, name: size} for name in wanted.condition.axes for size in _smaller_sizes(current[name])]
+        names = sorted(wanted.condition.axes)
+        smaller = [{**current, name: size} for name in names for size in _smaller_sizes(current[name])]
         smaller += [dict.fromkeys(current, size) for size in _smaller_sizes(min(current.values()))]
         fitting = (each for each in smaller if self._is_allowed(each) and wanted.fits(each))
         examples = [*found.examples[:1], *itertools.islice(filter(_fitting_all(earlier), fitting), 1)]

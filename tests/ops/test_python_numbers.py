@@ -7,7 +7,18 @@ import numpy as np
 import pytest
 import torch
 from branching import assert_stops, guarded
-from harness import TORCH, check, fixed_operators, model_of, needs_a_recent_torch, op_counts, runner, tensors
+from harness import (
+    TORCH,
+    assert_close,
+    check,
+    eager,
+    fixed_operators,
+    model_of,
+    needs_a_recent_torch,
+    op_counts,
+    runner,
+    tensors,
+)
 
 import symbolics
 
@@ -115,11 +126,48 @@ def test_a_rounded_quotient_inside_max(expression):
         ("(x.abs() * 99).long() >> n", "__rshift__"),
         ("(x / 4) ** n", "pow"),
         ("x.scatter(1, torch.zeros_like(x[:, :1]).long(), n)", "scatter"),
+        ("x % (m / 2)", "remainder"),
+        ("x.abs().float_power(m / 8)", "float_power"),
+        ("x.addcmul(x, x, value=1 / n)", "addcmul"),
+        ("x.clone().addcdiv_(x, x.exp() + 1, value=n)", "addcdiv_"),
+        ("torch.addmm(x[:1] / 0 * 0, x.T, x, beta=0, alpha=1 / n)", "addmm"),
+        ("F.hardtanh(x, -n / 4, n / 4)", "hardtanh"),
     ],
 )
 @needs_a_recent_torch
 def test_a_size_as_an_operand(expression, operator):
     assert operator in fixed_operators(with_sizes(expression), tensors(*SHAPES), "dynamo")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "F.pad(x.long(), (1, 1, 0, n), value=m)",
+        "F.pad(x, (1, 1), 'constant', x.min().item())",
+        "F.scaled_dot_product_attention(*[x[None, None]] * 3, is_causal=True, scale=m**-0.5)",
+    ],
+)
+@needs_a_recent_torch
+def test_a_number_for_an_argument_that_torch_takes_as_a_float(expression):
+    check(with_sizes(expression), tensors(*SHAPES), "dynamo")
+
+
+@pytest.mark.parametrize(
+    ("expression", "route"),
+    [
+        ("torch.logit(x.sigmoid(), 0.4 / m)", "trace"),
+        ("F.cross_entropy(x, x.argmax(1), label_smoothing=0.1 / m)", "trace"),
+        ("torch.isclose(x / 99, x / 50, atol=m)", "trace"),
+        ("torch.float_power(m / 2, x)", "dynamo"),
+    ],
+)
+@needs_a_recent_torch
+def test_a_size_that_an_operator_takes_as_a_float_gets_a_guard(expression, route):
+    model, inputs = with_sizes(expression), tensors((2, 5), (3, 5), (2, 3), (3, 8))
+    run = runner(guarded(model, inputs, route)[0])
+    assert_close(run(*inputs[1]), eager(model, inputs[1]))
+    for args in inputs[2:]:
+        assert_stops(run, args, model, line=2)
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,8 @@ class Numbers:
             self._note_a_pin(number)
         if is_size and self._watched.is_watching:
             return self._of_sizes(number, tell_torch)
+        if is_size and number.pytype is float:
+            self._note_a_kernels_float(number)
         try:
             return tell_torch()
         except Exception as error:
@@ -137,6 +139,11 @@ class Numbers:
         taken, keep = self._take(number.pytype(number.hint), is_from_data=False)
         keep(SizeFormula(expression, self._watched.axes, self._watched.formulas))
         return taken
+
+    def _note_a_kernels_float(self, number: Any) -> None:
+        """The graph keeps the symbol, but the operator's decomposition will have the example's number."""
+        expression = private_torch.has_value(number.expr, float(number.hint))
+        self.assumed_by_torch.append(Finding(expression, users_line(), PINNED_ARGUMENT, is_in_the_translation=True))
 
     def _link_loops(self, taker: CodeType) -> None:
         if "range" in taker.co_names:  # which only spares needless runs

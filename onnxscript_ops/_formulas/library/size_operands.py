@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..._core import aten
+from ..._core.calls import Arguments
 from ..._core.registry import DYNAMO
-from ..registry import formula
+from ..formula import has_a_dynamic_size
+from ..registry import formula, formula_for_calls
 from .common import cast
 
 _FAULT = "stock takes only a constant for that number"
-_ON_WHOLE_NUMBERS = {
+_BETWEEN_TENSORS = {
     "remainder.Scalar": torch.remainder,
     "bitwise_and.Scalar": torch.bitwise_and,
     "bitwise_or.Scalar": torch.bitwise_or,
@@ -26,24 +32,31 @@ def _as_tensor(number: float, beside: Tensor) -> Tensor:
     return torch.scalar_tensor(number, dtype=dtype, device=beside.device)
 
 
-def _whole_number_fault(self: Tensor, other: float) -> str | None:
-    return _FAULT if aten.is_symbolic(other) and not self.is_floating_point() else None
+def _fault_for(*numbers: float) -> str | None:
+    return _FAULT if has_a_dynamic_size(numbers) else None
+
+
+def _other_fault(self: Tensor, other: float) -> str | None:
+    """Stock takes a whole number beside floats."""
+    if self.is_floating_point() and isinstance(other, torch.SymInt):
+        return None
+    return _fault_for(other)
 
 
 def _declare(overload: str) -> None:
-    @formula(overload, fault=_whole_number_fault, only=DYNAMO)
+    @formula(overload, fault=_other_fault, only=DYNAMO)
     def with_a_tensor(self: Tensor, other: float) -> Tensor:
-        return _ON_WHOLE_NUMBERS[overload](self, _as_tensor(other, self))
+        return _BETWEEN_TENSORS[overload](self, _as_tensor(other, self))
 
 
-for _overload in _ON_WHOLE_NUMBERS:
+for _overload in _BETWEEN_TENSORS:
     _declare(_overload)
 
 
 def _exponent_fault(self: Tensor, exponent: float) -> str | None:
     if self.dtype == torch.bool:
         return "stock does not promote a boolean base"
-    return _FAULT if aten.is_symbolic(exponent) else None
+    return _fault_for(exponent)
 
 
 @formula("pow.Tensor_Scalar", fault=_exponent_fault, only=DYNAMO)
@@ -52,11 +65,54 @@ def power(self: Tensor, exponent: float) -> Tensor:
     return torch.pow(cast(self, as_a_tensor.dtype), as_a_tensor)
 
 
+@formula("float_power.Tensor_Scalar", fault=lambda exponent: _fault_for(exponent), only=DYNAMO)
+def float_power(self: Tensor, exponent: float) -> Tensor:
+    return self.double() ** exponent
+
+
 def _value_fault(value: float) -> str | None:
-    return _FAULT if aten.is_symbolic(value) else None
+    return _fault_for(value)
 
 
 @formula("scatter.value", fault=_value_fault, only=DYNAMO)
 def scatter(self: Tensor, dim: int, index: Tensor, value: float) -> Tensor:
     filler = torch.scalar_tensor(value, dtype=self.dtype, device=self.device)
     return self.scatter(dim, index, filler.expand(index.shape))
+
+
+@formula("addcmul.default", fault=_value_fault, only=DYNAMO)
+def add_a_product(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: float) -> Tensor:
+    return self + tensor1 * tensor2 * value
+
+
+@formula("addcdiv.default", fault=_value_fault, only=DYNAMO)
+def add_a_quotient(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: float) -> Tensor:
+    return self + tensor1 / tensor2 * value
+
+
+@formula("addmm.default", fault=lambda beta, alpha: _fault_for(beta, alpha), only=DYNAMO)
+def add_a_matrix_product(self: Tensor, mat1: Tensor, mat2: Tensor, beta: float, alpha: float) -> Tensor:
+    """A `beta` of 0 leaves `self` out, which may then hold anything."""
+    weight = _as_tensor(beta, self)
+    return torch.where(weight == 0, 0, self * weight) + (mat1 @ mat2) * alpha
+
+
+@formula("hardtanh.default", fault=lambda min_val, max_val: _fault_for(min_val, max_val), only=DYNAMO)
+def hardtanh(self: Tensor, min_val: float, max_val: float) -> Tensor:
+    return self.clamp(min_val, max_val)
+
+
+@formula_for_calls(functional.pad, is_needed=lambda arguments: aten.is_symbolic(arguments.get("value")))
+def pad_with_a_number(input: Tensor, pad: Sequence[int], value: float, mode: str = "constant") -> Tensor:
+    is_inside = functional.pad(torch.ones_like(input), pad, mode) > 0
+    filler = torch.scalar_tensor(value, dtype=input.dtype, device=input.device)
+    return torch.where(is_inside, functional.pad(input, pad, mode), filler)
+
+
+def _has_a_dynamic_scale(arguments: Arguments) -> bool:
+    return aten.is_symbolic(arguments.get("scale"))
+
+
+@formula_for_calls(functional.scaled_dot_product_attention, is_needed=_has_a_dynamic_scale)
+def scaled_attention(query: Tensor, scale: float, **others: Any) -> Tensor:
+    return functional.scaled_dot_product_attention(query * scale, scale=1.0, **others)

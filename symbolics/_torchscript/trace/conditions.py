@@ -43,11 +43,18 @@ class TracedCondition:
                 try:
                     if not sources:
                         return None
-                    return size_conditions.read_condition(self._trace, self.value)
+                    return self._on_sizes()
                 except size_conditions.NoArithmetic:
                     if all(size_conditions.is_static(self._trace, size) for size in sources):
                         return None
             return OnData(self._trace.lineage.identity(self.value))
+
+    def _on_sizes(self) -> OnSizes | None:
+        condition = size_conditions.read_condition(self._trace, self.value)
+        # Our arithmetic may round otherwise than the trace, as in `0.4 / n == 0.08`, and then tells nothing.
+        if condition is not None and condition.holds(self._trace.probe.sizes) == (not self._answer):
+            raise size_conditions.NoArithmetic
+        return condition
 
 
 def has_the_value(tensor: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
