@@ -4,7 +4,6 @@ from ._complex.mode import RealParts
 from ._core import aten, calls, guards, type_tests
 from ._core.builder import LOWEST_OPSET, Builder
 from ._core.collection import sparing_older_objects
-from ._core.elements import Elements
 from ._core.errors import (
     ExportWarning,
     UnsupportedError,
@@ -24,7 +23,6 @@ from ._core.locations import describe, frames_in, is_ours, is_the_models, is_the
 from ._core.patching import Hook, Patches, SharedPatches
 from ._core.questions import (
     FUNCTIONS_OF_FLOATS,
-    ArrayStandIn,
     Assumption,
     Axis,
     Capture,

@@ -157,11 +157,8 @@ class Run(Protocol):
         the adapter finds a way to link it.
         """
 
-    def take_elements(self, tensor: torch.Tensor, read: Callable[[torch.Tensor], object]) -> object:
-        """For `tolist()` or `numpy()`, which `read` makes. That is put off where torch is known to undo it."""
-
-    def before_a_layers_tensor(self, contents: object) -> None:
-        """One of torch's own functions makes a tensor of these. This may end the run, and begin it again."""
+    def linked_elements(self, tensor: torch.Tensor, kind: type) -> object:
+        """What stands for its `list` or `np.ndarray`, or None. This may end the run, and begin it again."""
 
     def note_unknown_number(self) -> None:
         """Python has been given a number that need not be that of an input on this path."""
@@ -233,9 +230,3 @@ class StandIn:
     """Takes the place of a Python value during a run, and must not stay in the model afterwards."""
 
     plain: object
-
-
-class ArrayStandIn(StandIn):
-    """For a NumPy array."""
-
-    tensor: torch.Tensor

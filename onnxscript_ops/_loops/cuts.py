@@ -9,7 +9,7 @@ import torch
 
 from .._core.calls import Arguments
 from .._core.locations import calling_frame
-from .iterables import STARTS_A_FOR, CountedRange, Index, ItemAt, Roller, is_wanted_by_a_for
+from .iterables import STARTS_A_FOR, CountedRange, Index, ItemAt, Roller, is_wanted_by_a_for, tensor_behind
 
 CUTTERS = {getattr(owner, name): name for owner in (torch, torch.Tensor) for name in ("unbind", "split", "chunk")}
 
@@ -57,6 +57,11 @@ def count_and_pieces(name: str, arguments: Arguments, roller: Roller) -> tuple[I
     if name == "unbind":
         return length, lambda index: whole.select(dim, index)
 
+    earlier_axes = (slice(None),) * (dim % whole.dim())
+    sizes = tensor_behind(arguments.get("split_size"))
+    if sizes is not None:
+        return roller.as_a_number(sizes.size(0)), _pieces_of_sizes(whole, earlier_axes, sizes)
+
     given: Any = roller.as_a_number(arguments.get("split_size", arguments.get("chunks")))
     if name == "chunk" and roller.takes(given):
         size = (length + given - 1) // given
@@ -65,10 +70,22 @@ def count_and_pieces(name: str, arguments: Arguments, roller: Roller) -> tuple[I
     else:
         return None
     count: Any = roller.at_least_one((length + size - 1) // size)  # an empty axis is one piece
-    earlier_axes = (slice(None),) * (dim % whole.dim())
 
     def piece_at(index: Any) -> torch.Tensor:
         start = (index % count) * size
         return whole[(*earlier_axes, slice(start, start + size))]
 
     return count, piece_at
+
+
+def _pieces_of_sizes(whole: torch.Tensor, earlier_axes: tuple[slice, ...], sizes: torch.Tensor) -> ItemAt:
+    """As `whole.split(sizes.tolist())` has them."""
+    ends = sizes.cumsum(0)
+    starts = ends - sizes
+
+    def piece_at(index: Any) -> torch.Tensor:
+        start = starts.select(0, index).item()
+        end = ends.select(0, index).item()
+        return whole[(*earlier_axes, slice(start, end))]
+
+    return piece_at

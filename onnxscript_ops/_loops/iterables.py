@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, Any, Protocol, Union
 import numpy as np
 import torch
 
-from .._core.elements import Elements
 from .._core.locations import calling_frame
 from .._core.patching import Hook
-from .._core.questions import ArrayStandIn, StandIn
+from .._core.questions import StandIn
 
 if TYPE_CHECKING:
     from typing_extensions import TypeGuard
@@ -71,6 +70,22 @@ def is_wanted_by_a_for() -> bool:
     """Other takers of an iterator, such as `islice`, may count its items where we cannot see that."""
     frame = calling_frame()
     return frame.f_code.co_code[frame.f_lasti] == STARTS_A_FOR
+
+
+class TensorInDisguise(StandIn):
+    """Stands for a list or a NumPy array, whose numbers are those of `tensor`."""
+
+    tensor: torch.Tensor
+
+    def rows(self) -> Iterable[object] | None:
+        """As `rows_of` gives them."""
+        return None
+
+
+def tensor_behind(given: object) -> torch.Tensor | None:
+    if isinstance(given, TensorInDisguise):
+        return given.tensor
+    return None
 
 
 class _Counted:
@@ -139,23 +154,29 @@ def indices_up_to(count: Any, plain: Callable[[], Any]) -> Any:
 
 def with_indices_as_tensors(function: object, args: Sequence[object]) -> Sequence[object]:
     """The arguments of a torch function, as for `scores[range(n), labels]`."""
-    if function is torch.as_tensor and args:
+    if function is torch.as_tensor and args and type(args[0]) is _Indices:
         return _as_tensor(args[0]), *args[1:]
     if function in _TAKE_AN_INDEX:
         tensor, index, *value = args
         parts = index if type(index) is tuple else (index,)
-        if any(type(each) is _Indices or isinstance(each, ArrayStandIn) for each in parts):
+        if any(map(_is_a_linked_index, parts)):
             return tensor, tuple(map(_as_tensor, parts)), *value
     return args
 
 
+def _is_a_linked_index(part: object) -> bool:
+    """PyTorch may take a list of lists for one index to each axis."""
+    tensor = tensor_behind(part)
+    if tensor is None:
+        return type(part) is _Indices
+    return isinstance(part, np.ndarray) or tensor.dim() == 1
+
+
 def _as_tensor(part: object) -> object:
-    if isinstance(part, Elements):
-        return part.as_a_tensor()
-    if isinstance(part, ArrayStandIn):
-        return part.tensor
-    if type(part) is not _Indices:
+    if not _is_a_linked_index(part):
         return part
+    if type(part) is not _Indices:
+        return tensor_behind(part)
     count: Any = part.length
     if issubclass(type(count), StandIn):
         count = count.tensor
@@ -184,7 +205,11 @@ def range_of(bounds: Sequence[Any], plain: Callable[[], range]) -> range | Count
     return CountedRange(count, lambda index: start + index * step, plain)
 
 
-def rows_of(tensor: torch.Tensor, plain: Callable[[], Iterator[torch.Tensor]]) -> _Counted | None:
+def rows_of(
+    tensor: torch.Tensor,
+    plain: Callable[[], Iterator[object]],
+    as_an_item: Callable[[torch.Tensor], object] = lambda row: row,
+) -> _Counted | None:
     """None unless a loop over the tensor is to be rolled."""
     roller = _roller.get()
     if roller is None or not roller.may_roll_here or tensor.dim() == 0:
@@ -192,7 +217,7 @@ def rows_of(tensor: torch.Tensor, plain: Callable[[], Iterator[torch.Tensor]]) -
     length = roller.as_a_number(tensor.size(0))
     if not roller.takes(length):
         return None
-    return _Counted(length, lambda index: tensor.select(0, index), plain)  # type: ignore[arg-type]
+    return _Counted(length, lambda index: as_an_item(tensor.select(0, index)), plain)  # type: ignore[arg-type]
 
 
 def zip_of(*iterables: Any, **options: bool) -> Iterator[object]:
@@ -218,6 +243,8 @@ def enumerate_of(iterable: Any, start: int = 0) -> Iterator[object]:
 def _counted(iterable: object) -> _Counted | None:
     if isinstance(iterable, torch.Tensor):
         return rows_of(iterable, lambda: iter(iterable))
+    if isinstance(iterable, TensorInDisguise):
+        return _counted(iterable.rows())
     if isinstance(iterable, _CountedIterator) and iterable._is_started:
         return None
     if isinstance(iterable, _Counted):

@@ -7,7 +7,7 @@ import functools
 import operator
 import sys
 import traceback
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -41,9 +41,8 @@ class Links:
     def __init__(self) -> None:
         self.are_allowed = True
         self.are_used = False
-        # Where Python takes a list or an array of which torch makes a tensor again, with its type.
-        self.round_trips: dict[Hashable, type] = {}
         self.has_arrays = False
+        self.has_disguised_a_tensor = False  # as a list or an array
         self._has_tried_arrays = False
         self._undo = contextlib.ExitStack()
         self._converting: dict[int, dict[str, object]] = {}  # the modules in which `int` or `float` has lost a number
@@ -54,9 +53,8 @@ class Links:
         asker = next(frame for frame in frames if not is_ours(frame.f_code.co_filename) and not _dispatches(frame))
         if "int" in wanted:
             self._note_a_conversion(asker)
-        if "arrays" in wanted and self._link_arrays():
-            raise Restart
-        if self._link_in(asker, wanted):
+        has_new_arrays = "arrays" in wanted and self._link_arrays()
+        if self._link_in(asker, wanted) or has_new_arrays:
             raise Restart
 
     def _link_in(self, frame: FrameType, wanted: Sequence[str]) -> bool:
@@ -106,13 +104,6 @@ class Links:
             self.undo()
             return True
         return False
-
-    def link_a_round_trip(self, place: Hashable, kind: type) -> None:
-        if self.are_allowed:
-            self.round_trips[place] = kind
-            self._undo.callback(self.round_trips.pop, place)
-            self.are_used = True
-            raise Restart
 
     def _note_a_conversion(self, frame: FrameType) -> None:
         namespace = frame.f_globals

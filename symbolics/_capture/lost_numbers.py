@@ -117,7 +117,7 @@ def _changes(stacks: Collection[Stack]) -> Iterator[Change]:
     constants = [each for stack in stacks for each in stack.line[0].co_consts if type(each) in (int, float)]
     literals = list(dict.fromkeys(each for each in constants if math.isfinite(each)))
     large = _LARGE[:1] if any(stack.is_before_a_for for stack in stacks) else _LARGE
-    for value in dict.fromkeys([0, -1, *literals[: _MOST_LITERALS * len(stacks)], *large]):
+    for value in dict.fromkeys([0, -1, *literals[: _MOST_LITERALS * len(stacks)], *large, -_LARGE[0]]):
         yield functools.partial(_filled, value)
 
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 
-from onnxscript_ops._interface import Assumption, Captured, Condition, Elements, OnData, OnSizes, RolledLoops, Sizes
+from onnxscript_ops._interface import Assumption, Captured, Condition, OnData, OnSizes, RolledLoops, Sizes
 
 from .arrays import calls as array_calls
 from .arrays import hooks as array_hooks
+from .arrays.elements import BUILTINS
 from .links import Links, Restart
 from .signs import Signs
 from .sizes import Answer, Axes
@@ -107,6 +107,7 @@ class Run:
         self._states = states
         self._links = links
         self._example = example
+        self._is_running = False
         self._clear()
 
     def _clear(self) -> None:
@@ -118,7 +119,6 @@ class Run:
         self.lost_numbers: dict[int, LostNumber] = {}
         self.assumptions: dict[int, Assumed] = {}
         self.loops: RolledLoops | None = None
-        self._taken_elements: list[tuple[object, tuple[Line, ...]]] = []
         self._assumed: set[Hashable] = set()
         self.has_changed_a_number = self.has_strayed = self.has_returned = self.has_failed_in_the_model = False
         self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
@@ -130,6 +130,7 @@ class Run:
     def call(self, capture: Callable[[Run], Captured]) -> Captured:
         """Stacks end at this frame."""
         while True:
+            self._is_running = True
             try:
                 with self.signs.marking_the_seed(), self._with_arrays():
                     captured = capture(self)
@@ -139,6 +140,8 @@ class Run:
             except Restart:
                 self._states[0].restore()
                 self._clear()
+            finally:
+                self._is_running = False
 
     def _with_arrays(self) -> contextlib.AbstractContextManager[None]:
         if self._links.has_arrays:
@@ -146,6 +149,8 @@ class Run:
         return contextlib.nullcontext()
 
     def _give_up_arrays(self) -> None:
+        if not self._is_running:  # and the model has kept one
+            return
         if not self.is_example:
             raise Abandoned("that side uses an array of a dynamic size in a way that the exporter cannot follow")
         self._links.has_arrays = False
@@ -176,7 +181,8 @@ class Run:
             state.before_write(tensor)
 
     def link_builtins(self, *names: str) -> None:
-        if self.is_example:  # later, other runs would ask other questions than those that were planned
+        # Later, other runs would ask other questions than those that were planned.
+        if self.is_example and self._is_running:
             self._links.link_builtins(names)
 
     @property
@@ -217,19 +223,14 @@ class Run:
 
         return taken, keep
 
-    def take_elements(self, tensor: torch.Tensor, read: Callable[[torch.Tensor], object]) -> object:
-        lines = _stack().lines
-        if lines in self._links.round_trips:
-            return Elements(tensor, read, self._links.round_trips[lines])
-        elements = read(tensor)
-        self._taken_elements.append((elements, lines))
-        return elements
-
-    def before_a_layers_tensor(self, contents: object) -> None:
-        """As in `pack_padded_sequence(x, lengths.tolist())`."""
-        for elements, lines in self._taken_elements:
-            if self.is_example and _may_have_become(elements, contents):
-                self._links.link_a_round_trip(lines, type(elements))
+    def linked_elements(self, tensor: torch.Tensor, kind: type) -> object:
+        if not array_calls.can_link(tensor, kind):
+            return None
+        self.link_builtins("arrays", *BUILTINS)
+        if not self._links.has_arrays:
+            return None
+        self._links.has_disguised_a_tensor = True
+        return array_calls.elements_of(tensor, kind, self._give_up_arrays, self.link_builtins)
 
     def _new_key(self) -> int:
         """For a condition that is no question."""
@@ -354,13 +355,6 @@ class Run:
         if last:
             return last.answer
         return self._guesses[stack] % _MOST_GUESSED_ROUNDS == 0
-
-
-def _may_have_become(elements: object, contents: object) -> bool:
-    """This only leads to another run, in which the contents show where they come from."""
-    if type(elements) is np.ndarray and type(contents) is list:
-        return all(type(each) is int for each in contents) and elements.tolist() == contents
-    return elements is contents
 
 
 def _test_of(kind: OnData | OnSizes) -> Hashable:

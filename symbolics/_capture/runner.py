@@ -22,6 +22,7 @@ from onnxscript_ops._interface import (
     is_the_users,
 )
 
+from .arrays import hooks as array_hooks
 from .links import Links
 from .quiet import unheard
 from .rehearsal import Rehearsal
@@ -76,12 +77,26 @@ class Runner(Generic[Captured]):
         except BaseException:
             self._states[0].restore()
             raise
+        if self._links.has_arrays and self._links.has_disguised_a_tensor and self._sees_through_disguises():
+            self._links.has_arrays = False
+            self._states[0].restore()
+            self.start()
+            return
         self._has_tried_our_int = True  # all other runs must be like this one
-        self._states[0].replace_stand_ins()
+        if self._links.are_used:
+            self._states[0].replace_stand_ins()
         self.example = self._with_conversions_linked() or self.example
         while larger := self._larger_example():
             self.example = larger
         self._remember(self.example)
+
+    def _sees_through_disguises(self) -> bool:
+        """Whether the model tells our lists and arrays from real ones, as `type(lengths) is list` does."""
+        with self.restoring():
+            expected = self._repeats.results()
+            with array_hooks.in_an_eager_call():
+                results = self._repeats.results()
+        return expected is not None and results is not None and not are_close(expected, results)
 
     def _with_conversions_linked(self) -> Path[Captured] | None:
         """The example with our `int` and `float`, if that serves it better and still gives the same results."""

@@ -74,9 +74,8 @@ class State:
 
     def replace_stand_ins(self) -> None:
         """Where the model has stored one of our linked numbers, leave the plain number."""
-        for container, _ in self._contents:
-            if isinstance(container, set):
-                continue
+        containers: list[Any] = [each for each in held(self.roots) if issubclass(type(each), (dict, list, deque))]
+        for container in containers:
             entries: Iterable[tuple[Any, Any]]
             if isinstance(container, dict):
                 entries = container.items()

@@ -50,7 +50,9 @@ def make_exact(file: File, names: Collection[str]) -> None:
         if node.op_type == "STFT":
             is_zero = _zeros_of_frames(b, spectrum, *inputs[2:])
         else:
-            is_zero = _zeros_along(b, _axis_of(file, node), spectrum, *inputs[:2])
+            signal, length, *_ = *inputs, None
+            assert signal is not None
+            is_zero = _zeros_along(b, _axis_of(file, node), spectrum, signal, length)
         file.replace(node, b.where(is_zero, 0.0, spectrum))
 
 
@@ -69,7 +71,7 @@ def _zeros_of_frames(b: FileBuilder, spectrum: Value, window: Value | None, leng
     return _imaginary_parts_of_real_bins(b, _AXIS_OF_FRAMES, spectrum, length)
 
 
-def _zeros_along(b: FileBuilder, axis: int, spectrum: Value, signal: Value, length: Int | None = None) -> Value:
+def _zeros_along(b: FileBuilder, axis: int, spectrum: Value, signal: Value, length: Int | None) -> Value:
     """A transform over several axes is a chain, whose later signals are real only in the real bins of the earlier."""
     if length is None:
         length = b.size(signal, axis)

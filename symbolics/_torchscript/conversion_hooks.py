@@ -165,6 +165,10 @@ class ConversionHooks:
             return None
         return self._conversion
 
+    def _is_in_a_joined_path(self) -> bool:
+        """Whose graph is not stock's anyway."""
+        return self._current.attempt is not None and self._current.attempt.path is not None
+
     def _add_node(
         self, original: Callable[..., torch.Value], g: GraphContext, op_type: str, *inputs: object, **named: object
     ) -> torch.Value:
@@ -180,6 +184,8 @@ class ConversionHooks:
             return mended
         if op_type == "Slice" and (conversion.lowering or conversion.fixes):  # stock's own graph stays
             inputs = new_nodes.without_negative_axes(g, inputs)
+        if "allowzero_i" in named and self._is_in_a_joined_path() and g.original_node.kind() == "aten::index_put":
+            named["allowzero_i"] = 1  # a round of a loop may write to an empty slice
         return original(g, op_type, *inputs, **named)
 
     def _create_node(self, original: Callable[..., torch.Node], *args: object, **kwargs: object) -> torch.Node:

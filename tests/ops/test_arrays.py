@@ -1,10 +1,10 @@
-"""NumPy arrays and lists that are made of a dynamic size."""
+"""NumPy arrays and lists that are made of a dynamic size, or of a tensor."""
 
 import numpy as np
 import pytest
 import torch
 from branching import assert_stops, guarded
-from harness import assert_close, check, eager, model_of, needs_a_recent_torch, runner, tensors
+from harness import assert_close, check, eager, export, model_of, needs_a_recent_torch, runner, tensors
 
 pytestmark = needs_a_recent_torch
 SHAPES = (2, 5, 4), (3, 8, 4), (1, 1, 4)
@@ -104,3 +104,74 @@ def test_numpy_and_torch_are_left_as_they_were(exporter_route):
     before = watched()
     check(with_numpy("return x + torch.FloatTensor(np.ones((steps, 1)))"), tensors(*SHAPES), exporter_route)
     assert watched() == before
+
+
+# The lists and arrays of tensors
+
+
+def with_lengths(source):
+    """Each length is between 0 and the number of steps."""
+    return with_numpy(f"lengths = (x[..., 0] > 1).sum(1)\n{source}")
+
+
+ELEMENTS = {
+    "a loop": """
+kept = torch.zeros_like(x)
+for row, length in enumerate(lengths.tolist()):
+    kept[row, :length] = x[row, :length] * 2
+return kept""",
+    "an index": """
+own = lengths.int().tolist()
+return torch.stack([x[row, : own[row]].sum(0) for row in range(len(own))]), x * own[-1]""",
+    "rows": """
+sizes = x[:, 0, :2].abs().long().tolist()
+return torch.stack([each[:height, :width].sum() for each, (height, width) in zip(x, sizes)])""",
+    "reductions": "own = lengths.tolist()\nreturn x[:, : max(own)] * min(own) + sum(own[1:])",
+    "floats": "own = x[:, 0, 0].tolist()\nreturn torch.tensor(own) * max(own) + sum(own) / len(own)",
+    "constructors": "own = lengths.tolist()\nreturn torch.LongTensor(own), torch.Tensor(own), x.new_tensor(own)",
+    "indices": "best = x[..., 0].argmax(1).tolist()\nreturn x[:, best], x[range(batch), best]",
+    "pieces": """
+rows = x.flatten(0, 1)[: lengths.sum()]
+return torch.stack([piece.sum(0) for piece in rows.split(lengths.tolist())])""",
+    "a fixed count": """
+height, width, *others = (x[0, 0].abs().long() + 1).tolist()
+return F.interpolate(x[None], size=(height, width)) * max([height, *others])""",
+    "an array of lengths": """
+own = lengths.cpu().numpy()
+mask = x.new_zeros(len(own), steps)
+for row, length in enumerate(own):
+    mask[row, :length] = 1
+return mask[:, : max(own)] * own[0]""",
+    "arithmetic in NumPy": "return torch.from_numpy(np.exp(x.detach().numpy() / 4).transpose(0, 2, 1) + 1)",
+    "a write through NumPy": "y = x.clone()\narray = y.numpy()\narray[0] = 3\ny += 1\nreturn y, torch.tensor(array)",
+}
+
+
+@pytest.mark.parametrize("source", ELEMENTS.values(), ids=ELEMENTS)
+def test_the_elements_of_a_tensor_follow_the_input(source, exporter_route):
+    empty = (torch.zeros(2, 3, 4),)
+    check(with_lengths(source), [*tensors((3, 5, 4), (4, 8, 4), (1, 2, 4)), empty], exporter_route)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "own = (lengths + 9).tolist()\nreturn x * 2 if 0 in own else x",
+        "own = lengths.tolist()\nown.append(3)\nreturn x * sum(own)",
+        "own = lengths.tolist()\nreturn x * (sum(own) if type(own) is list else 0)",
+        "own = lengths.numpy()\nreturn x * (max(own) if type(own) is np.ndarray else 0)",
+        "own = x[:, 0, :2].long().tolist()\nown[0][0] = 9\nreturn x * own[0][0] * own[0][1]",
+    ],
+)
+def test_elements_that_are_searched_changed_or_told_from_real_ones_get_a_guard(source):
+    model, (example,) = with_lengths(source), tensors((3, 5, 4))
+    run = runner(guarded(model, [example, *tensors((4, 8, 4))], "trace")[0])
+    assert_close(run(*example), eager(model, example))
+    assert_stops(run, [example[0] * -9], model, line=3)
+
+
+@pytest.mark.parametrize("axis", ["0, 0", ":, 0, 0"])
+def test_the_model_keeps_plain_elements(axis):
+    model, inputs = with_numpy(f"self.last = x[{axis}].tolist()\nreturn x * batch"), tensors(*SHAPES)
+    export(model, inputs, "trace")
+    assert type(model.last) is list and {type(each) for each in model.last} == {float}

@@ -233,7 +233,7 @@ def test_a_file_that_is_right_beyond_an_assumption_has_no_guard(source, exporter
     check(model_with(source), batches(*sizes), exporter_route)
 
 
-@pytest.mark.parametrize("count", ["len(x.tolist())", "x.numpy().shape[0]"])
+@pytest.mark.parametrize("count", ["len((x > 99).tolist())", "x.numpy().size"])
 def test_a_count_of_the_elements_that_leave_a_trace(count):
     model = model_with(f"x = x * {count}")
     example, longer = batches(3, 5)

@@ -155,7 +155,7 @@ LOST_NUMBERS = [
     "x = x / math.hypot(x.size(0), 0.5)",
     "x = sum(x[i] for i in range(len(x)))",
     "x = x * 2 if x.min().long().tolist() == -1 or x.min().tolist() < -0.5 else x",
-    "x = x * x[0].sign().tolist()[0]",
+    "x = x * (x[0] > 0).tolist()[0]",
     "x = {'0': self.a, '1': self.b}[str((x.mean() > 0).long().item())](x)",
 ]
 

@@ -116,6 +116,20 @@ def test_a_rounded_quotient_inside_max(expression):
 
 
 @pytest.mark.parametrize(
+    "expression",
+    [
+        "x * torch.tensor(x.shape).prod().item()",
+        "x * 2 if torch.tensor([n, m]).max() > 7 else x",
+        "x * 2 if torch.Tensor(m, 5).size(0) > 7 else x",
+        "x * len(F.avg_pool1d(torch.ones(1, 60), [m])[0])",
+    ],
+)
+@needs_a_recent_torch
+def test_what_python_reads_from_a_tensor_that_is_made_of_sizes(expression):
+    check(with_sizes(expression), tensors(*SHAPES), "trace")
+
+
+@pytest.mark.parametrize(
     ("expression", "operator"),
     [
         ("x.long() % (2 * n - 2)", "remainder"),

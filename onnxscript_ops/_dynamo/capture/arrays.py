@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from ..._core import aten
-from ..._core.elements import Elements
 from ..._core.errors import UnsupportedError
 from ..._core.locations import users_line
 from ..._core.questions import Run
@@ -27,14 +26,16 @@ class Arrays:
         self._copied: list[tuple[torch.Tensor, int, str]] = []  # each with its count of writes, and the place
 
     def to_list(self, original: Callable[[torch.Tensor], object], x: torch.Tensor) -> object:
-        if not self._watched.is_watching or not x.dim():
-            return original(x)
-        return self._run.take_elements(x, original)
+        linked = None
+        if self._watched.is_watching and any(map(aten.is_symbolic, x.shape)):  # torch links the others itself
+            linked = self._run.linked_elements(x, list)
+        return original(x) if linked is None else linked
 
     def to_numpy(self, x: torch.Tensor) -> object:
         node = private_torch.node_of(self._watched.graph.tracer, x)
         if node is None or self._watched.graph.varies(node):
-            return Elements(x, _fail_as_torch_does, np.ndarray)
+            linked = self._run.linked_elements(x, np.ndarray) if x.dim() else None
+            return _fail_as_torch_does(x) if linked is None else linked
         if not self._habits.guards_every_number:  # the exporter's strict capture may follow NumPy
             self._habits.lost_number_at = users_line()
             return _fail_as_torch_does(x)

@@ -13,7 +13,7 @@ from ..._core import aten, calls
 from ..._core.errors import first_line
 from ..._core.export import Export
 from ..._core.generators import without_generator
-from ..._core.locations import calling_frame, users_line
+from ..._core.locations import users_line
 from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, RolledLoops, Run
 from ..._core.truths import TRUTHS, as_a_number
@@ -24,7 +24,7 @@ from ..._loops import iterables
 from ..._objects.packed_call import holds_numbers, holds_objects
 from .. import formulas, private_torch
 from ..loops.roller import ExportedRoller
-from . import broadcasts, buffers, callers, type_tests
+from . import broadcasts, buffers, type_tests
 from .addresses import Address
 from .answers import Answers
 from .arrays import Arrays
@@ -229,8 +229,6 @@ class Watcher:
         if isinstance(generator, torch.Generator):  # which the exporter cannot take
             self._export.warn_of_a_generator(f"aten::{function.__name__}")
             kwargs = without_generator(kwargs, [generator])
-        if function is torch.as_tensor and args and callers.is_a_layer(calling_frame().f_code.co_filename):
-            self._run.before_a_layers_tensor(args[0])
         if self._run.has_linked_arrays:
             from_an_array = self._run.with_linked_arrays(function, args, kwargs)
             if from_an_array is not None:

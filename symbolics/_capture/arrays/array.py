@@ -1,26 +1,26 @@
-"""What stands for a NumPy array whose shape or elements follow a dynamic size."""
+"""What stands for a NumPy array whose shape or elements follow the input."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
-from onnxscript_ops._interface import ArrayStandIn
+from onnxscript_ops._interface import iterables
 
 from ..conversions import type_in_eager_mode
 from ..functions_of_sizes import is_linked, item_of
 from . import twins
 
 # In a narrower one, NumPy 1 picks the result's dtype by the value of a number.
-_COMPUTED_DTYPES = ("bool", "int32", "int64", "float32", "float64")
+COMPUTED_DTYPES = ("bool", "int32", "int64", "float32", "float64")
 
 
-class Array(ArrayStandIn, np.lib.mixins.NDArrayOperatorsMixin):
+class Array(iterables.TensorInDisguise, np.lib.mixins.NDArrayOperatorsMixin):
     """`give_up` ends the run. Once that is over it does nothing, and this serves as the example's array."""
 
     def __init__(self, tensor: torch.Tensor, give_up: Callable[[], None]) -> None:
@@ -70,7 +70,26 @@ class Array(ArrayStandIn, np.lib.mixins.NDArrayOperatorsMixin):
     def astype(self, dtype: DTypeLike) -> object:
         return self._computed(lambda: self.tensor.to(twins.dtype_in_torch(dtype)).clone())
 
-    def __getitem__(self, index: object) -> object:
+    def tolist(self) -> object:
+        return self.tensor.tolist()
+
+    def rows(self) -> Iterable[object] | None:
+        if not self._holds_lengths:
+            return None
+        return iterables.rows_of(self.tensor, lambda: iter(self.plain), torch.Tensor.item)
+
+    @property
+    def _holds_lengths(self) -> bool:
+        """NumPy has types of its own for single numbers. Only its int64 computes as Python's int does."""
+        return self.tensor.dim() == 1 and self.tensor.dtype == torch.int64
+
+    def __iter__(self) -> object:
+        rows = self.rows()
+        return iter(self.plain if rows is None else rows)
+
+    def __getitem__(self, index: Any) -> object:
+        if self._holds_lengths and (type(index) is int or is_linked(index)):
+            return self.tensor.select(0, index).item()
         return self._computed(lambda: self.tensor[_as_an_index(index)])
 
     def __setitem__(self, index: object, value: object) -> None:
@@ -108,9 +127,6 @@ class Array(ArrayStandIn, np.lib.mixins.NDArrayOperatorsMixin):
 
     def __len__(self) -> int:
         return len(self.plain)
-
-    def __iter__(self) -> object:
-        return iter(self.plain)
 
     def __bool__(self) -> bool:
         return bool(self.plain)
@@ -199,7 +215,7 @@ def _elementwise(ufunc: np.ufunc, operands: Sequence[object]) -> torch.Tensor:
         dtype = ufunc(*samples).dtype
     if dtype.kind == "b":  # as of a comparison
         dtype = np.result_type(*samples)  # type: ignore[arg-type]
-    if dtype.name not in _COMPUTED_DTYPES:
+    if dtype.name not in COMPUTED_DTYPES:
         raise TypeError(f"{dtype} is not followed")
     tensors = [_as_a_tensor(each, twins.dtype_in_torch(dtype)) for each in operands]
     return twins.UFUNCS[ufunc](*tensors)

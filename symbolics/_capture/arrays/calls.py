@@ -1,4 +1,4 @@
-"""The torch functions that take a linked array or list. The exporter's watcher hands them over."""
+"""The torch functions that give or take a linked array or list. The exporter's watcher hands them over."""
 
 from __future__ import annotations
 
@@ -9,11 +9,25 @@ import torch
 
 from onnxscript_ops._interface import calls
 
-from . import lists
-from .array import Array
+from . import lists, twins
+from .array import COMPUTED_DTYPES, Array
+from .elements import Link, list_of
 
 _CONSTRUCTORS = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
 _JOINS = (torch.cat, torch.concat, torch.stack)
+
+
+def can_link(tensor: torch.Tensor, kind: type) -> bool:
+    """To a list or an array. Each truth value in a list would be a branch."""
+    if kind is list:
+        return tensor.dtype != torch.bool and not tensor.is_complex()
+    return tensor.dtype in map(twins.dtype_in_torch, COMPUTED_DTYPES) and not tensor.requires_grad
+
+
+def elements_of(tensor: torch.Tensor, kind: type, give_up: Callable[[], None], link: Link) -> object:
+    if kind is list:
+        return list_of(tensor, give_up, link)
+    return Array(tensor.detach(), give_up)
 
 
 def in_place_of(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,12 +12,13 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
-from onnxscript_ops._interface import Patches, held
+from onnxscript_ops._interface import Patches, held, is_ours
 
 from ..functions_of_sizes import is_linked
 from . import lists, twins
 from .array import Array, linked, with_tensors
-from .calls import tensor_of
+from .calls import can_link, tensor_of
+from .elements import Elements
 
 _GiveUp = Callable[[], None]
 _Original = Callable[..., object]
@@ -27,22 +29,36 @@ _LEGACY_TYPES = ("FloatTensor", "DoubleTensor", "HalfTensor", "LongTensor", "Int
 @contextlib.contextmanager
 def in_force(give_up: _GiveUp, roots: object) -> Iterator[None]:
     """During one run, which `give_up` ends. `roots` are the model and its arguments, which must keep no stand-in."""
-    is_running = True
-
-    def give_up_while_running() -> None:
-        if is_running:
-            give_up()
-
     patches = Patches()
     try:
-        _hook_sources(give_up_while_running, patches)
+        _hook_sources(give_up, patches)
         _hook_constructors(patches)
         yield
-        if any(type(each) in (Array, lists.Repeated, lists.RepeatedTensors) for each in held(roots)):
+        if any(isinstance(each, (Array, Elements, lists.RepeatedTensors)) for each in held(roots)):
             give_up()
     finally:
-        is_running = False
         patches.undo()
+
+
+@contextlib.contextmanager
+def in_an_eager_call() -> Iterator[None]:
+    """Meanwhile `tolist()` and `numpy()` give our stand-ins, which then hold plain numbers."""
+    patches = Patches()
+    try:
+        patches.wrap(torch.Tensor, "tolist", functools.partial(_disguised, list))
+        patches.wrap(torch.Tensor, "numpy", functools.partial(_disguised, np.ndarray))
+        yield
+    finally:
+        patches.undo()
+
+
+def _disguised(kind: type, original: _Original, tensor: torch.Tensor, /, **options: object) -> object:
+    is_for_us = is_ours(sys._getframe(2).f_code.co_filename)  # the frame between is that of the patch
+    if is_for_us or options or not tensor.dim() or not can_link(tensor, kind):
+        return original(tensor, **options)
+    if kind is list:
+        return Elements(tensor.clone(), give_up=lambda: None)
+    return Array(tensor.detach(), give_up=lambda: None)
 
 
 def _is_followed(contents: object) -> bool:

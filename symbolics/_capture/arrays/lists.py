@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from onnxscript_ops._interface import Elements, iterables
+from onnxscript_ops._interface import iterables
 
 from ..conversions import type_in_eager_mode
 from ..functions_of_sizes import is_linked, item_of
+from .elements import Elements
 
 if TYPE_CHECKING:
     from typing_extensions import TypeGuard
@@ -21,22 +22,9 @@ class Repeated(Elements):
     """What stands for `items * count`. Its floats are Python's, which have no dtype yet."""
 
     def __init__(self, items: Sequence[object], count: object, give_up: Callable[[], None]) -> None:
-        def read(tensor: torch.Tensor) -> object:
-            give_up()
-            return tensor.tolist()
-
         once = tensor_of(items, torch.float64)
         counts = [item_of(count)] + [1] * (once.dim() - 1)
-        super().__init__(once.repeat(counts), read, list)
-
-    def __add__(self, other: list[object]) -> object:
-        return list(self) + other
-
-    def __radd__(self, other: list[object]) -> object:
-        return other + list(self)
-
-    def __repr__(self) -> str:
-        return repr(list(self))
+        super().__init__(once.repeat(counts), give_up)
 
 
 class RepeatedTensors(Sequence):
@@ -99,7 +87,7 @@ def changes_in_length(given: object) -> bool:
     """On any axis."""
     if _is_a_plain_list(given):
         return any(map(changes_in_length, given))
-    return isinstance(given, (Repeated, iterables.CountedRange))
+    return isinstance(given, (Elements, iterables.CountedRange))
 
 
 def tensor_of(contents: object, floats: torch.dtype) -> torch.Tensor:
@@ -111,7 +99,7 @@ def tensor_of(contents: object, floats: torch.dtype) -> torch.Tensor:
     if isinstance(contents, iterables.CountedRange):
         places = torch.arange(contents.length, dtype=torch.int64)
         return contents.item_at(places)  # type: ignore[arg-type, return-value]
-    if isinstance(contents, Repeated):
+    if isinstance(contents, Elements):
         dtype = floats if contents.tensor.is_floating_point() else contents.tensor.dtype
         return contents.tensor.to(dtype).clone()
     if isinstance(contents, torch.Tensor):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -34,7 +34,8 @@ class Loss:
     values: Sequence[torch.Value]
     operator: str
     place: Place
-    relink: Callable[[], None] | None = None  # puts the values back into the graph
+    # Where they have been put back into the graph at once, so that all that follows sees them: undoes that.
+    unlink: Callable[[], None] | None = None
     guard: Callable[[], None] | None = None  # keeps the condition that the value is the example's
     numbers: Sequence[torch.Tensor] = ()  # the values, where neither of those is given
     way_out: str = "Pass a constant, or make that axis static"
@@ -76,30 +77,30 @@ class Losses:
         while self.found and self.found[-1].operator == "__index__" and self.found[-1].place == place():
             self.found.pop()
 
-    def relinkable(self, node: torch.Node, position: int, values: Mapping[int, torch.Value], place: Place) -> Loss:
+    def relinked(self, node: torch.Node, position: int, values: Mapping[int, torch.Value], place: Place) -> Loss:
         """For constants in one input of a node. `values` belong there, by their slots if the input is a list."""
-        return Loss(list(values.values()), node.kind(), place, functools.partial(self._relink, node, position, values))
-
-    def _relink(self, node: torch.Node, position: int, values: Mapping[int, torch.Value]) -> None:
+        undo = contextlib.ExitStack()
         maker = node.inputsAt(position).node()
         for slot, value in values.items():
             if maker.kind() == "prim::ListConstruct":
-                self._put_number(maker, slot, value)
+                self._put_number(maker, slot, value, undo)
             else:
-                self._put_number(node, position, value)
+                self._put_number(node, position, value, undo)
+        return Loss(list(values.values()), node.kind(), place, undo.close)
 
-    def _put_number(self, user: torch.Node, position: int, value: torch.Value) -> None:
-        type_ = user.inputsAt(position).type()
-        conversion = "aten::Int" if type_.kind() == "IntType" else "aten::Float"
+    def _put_number(self, user: torch.Node, position: int, value: torch.Value, undo: contextlib.ExitStack) -> None:
+        constant = user.inputsAt(position)
+        conversion = "aten::Int" if constant.type().kind() == "IntType" else "aten::Float"
         number = private_torch.create(self._graph, conversion, [value]).insertBefore(user)
-        user.replaceInput(position, number.output().setType(type_))
+        user.replaceInput(position, number.output().setType(constant.type()))
+        undo.callback(user.replaceInput, position, constant)
 
     def match_constructors(self) -> None:
         """`torch.FloatTensor(n, 3)` cannot be watched as a call, but it reads its sizes just before it allocates."""
         if not self._reads:
             return
         recent: list[_Read] = []
-        for node in facts.all_nodes(self._graph):
+        for node in list(facts.all_nodes(self._graph)):
             if node in self._reads:
                 read = self._reads[node]
                 if recent and recent[-1].loss.place != read.loss.place:
@@ -109,9 +110,10 @@ class Losses:
                 if recent and node.kind() == "aten::empty" and node.inputsAt(_PIN_MEMORY).node().mustBeNone():
                     self._match_constructor(node, recent)
                 recent = []
+        self._reads = {marker: read for marker, read in self._reads.items() if any(read is each for each in recent)}
 
     def _match_constructor(self, node: torch.Node, reads: Sequence[_Read]) -> None:
-        """Make the reads relinkable, if it is certain which of the node's sizes they have become."""
+        """Relink the reads, if it is certain which of the node's sizes they have become."""
         place = reads[0].loss.place
         if f"{place.file}({place.line})" not in locations.source_of(node):
             return
@@ -123,4 +125,4 @@ class Losses:
             return
         for slot, read in zip(fitting[0], reads):
             position = next(at for at, loss in enumerate(self.found) if loss is read.loss)
-            self.found[position] = self.relinkable(node, 0, {slot: read.loss.values[0]}, place)
+            self.found[position] = self.relinked(node, 0, {slot: read.loss.values[0]}, place)

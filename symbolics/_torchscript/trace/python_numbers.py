@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol, cast
 
+import numpy as np
 import torch
 
 from onnxscript_ops._interface import DATA, Run, is_the_users
@@ -145,18 +146,22 @@ class PythonNumbers:
             with private_torch.not_tracing():
                 length = taken.size(axis)
                 if length and count != length:
-                    places = torch.arange(min(max(count, 0), length + 1), device=taken.device)
+                    # A trial with 0 or -1 must keep an element to show that number.
+                    other_length = min(max(count, 1), length + 1) if count >= -1 else 0
+                    places = torch.arange(other_length, device=taken.device)
                     taken = taken.index_select(axis, places % length)
         return taken
 
     def elements(self, func: Callable[..., object], tensor: torch.Tensor, kwargs: Mapping[str, object]) -> object:
         """As `tolist()` and `numpy()` give them."""
-
-        def read(own: torch.Tensor) -> object:
-            with self.unwatched():
-                return self.convert(func, own, (), kwargs)
-
-        return self._run.take_elements(tensor, read)
+        is_for_the_model = is_the_users(callers.caller().f_code.co_filename)
+        if is_for_the_model and self._watched.changes(tensor) and not callers.is_inside_a_function_with_a_symbolic():
+            kind = list if func is torch.Tensor.tolist else np.ndarray
+            with self._watched.watching_again():
+                linked = self._run.linked_elements(tensor, kind)
+            if linked is not None:
+                return linked
+        return self.convert(func, tensor, (), kwargs)
 
     def _linked_item(self, tensor: torch.Tensor) -> object:
         """None where the plain number will do."""

@@ -137,13 +137,14 @@ class SizedCalls:
         stacked = _stacked(data, result)
         old = private_torch.value_of(result)
         new = private_torch.value_of(stacked)
+        private_torch.set_traced_value(result, new)
 
-        def relink() -> None:
-            old.replaceAllUsesWith(new)
-            if private_torch.value_of(result) is old:  # the model may return it
-                private_torch.set_traced_value(result, new)
+        def unlink() -> None:
+            new.replaceAllUsesWith(old)
+            if private_torch.value_of(result) is new:  # the model may return it
+                private_torch.set_traced_value(result, old)
 
-        self._losses.found.append(Loss(values, "aten::tensor", call.place(), relink))
+        self._losses.found.append(Loss(values, "aten::tensor", call.place(), unlink))
         return result
 
     def _lp_pool(self, call: TorchCall) -> object:
@@ -210,7 +211,7 @@ class SizedCalls:
         for position, name in enumerate(private_torch.argument_names(node)):
             values = _lost_in(node.inputsAt(position), named.get(name))
             if values:
-                self._losses.found.append(self._losses.relinkable(node, position, values, place))
+                self._losses.found.append(self._losses.relinked(node, position, values, place))
                 linked.update(values.values())
         return linked
 

@@ -201,10 +201,10 @@ def _dynamic_axes_of(tensor: torch.Tensor, name: str, axes: Mapping[int, str] | 
 
 
 def _mend_losses(watcher: Watcher, run: Run) -> None:
-    """Link or guard each number that the trace has lost, if it changes with the input."""
+    """Keep linked, or guard, each number that the trace has lost, if it changes with the input."""
     watcher.losses.match_constructors()
     # torch's own layers read sizes only to check them, or pass them on in a way that the tracer follows.
-    relevant = [loss for loss in watcher.losses.found if loss.relink or is_the_users(loss.place.file)]
+    relevant = [loss for loss in watcher.losses.found if loss.unlink or is_the_users(loss.place.file)]
     in_doubt = [value for loss in relevant if not loss.guard for value in loss.values]
     varying: set[torch.Value] = set()
     if in_doubt:
@@ -214,9 +214,9 @@ def _mend_losses(watcher: Watcher, run: Run) -> None:
         if loss.guard:
             loss.guard()
         elif varying.isdisjoint(loss.values):
-            continue
-        elif loss.relink:
-            loss.relink()
+            if loss.unlink:  # stock's graph stays
+                loss.unlink()
+        elif loss.unlink:
             run.on_fix(loss.operator, "the tracer fixes this size at the example's", loss.place.where)
         else:
             _assume_the_examples_numbers(loss, watcher, run)

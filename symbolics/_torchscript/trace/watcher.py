@@ -138,12 +138,11 @@ class Watcher(torch.overrides.TorchFunctionMode):
             if not self.is_tracing:
                 return func(*args, **kwargs)
             self.functions.relink_results()
+            self.losses.match_constructors()
             if func is torch._assert:  # whose failure is the model's own
                 return func(*args, **kwargs)
             self._run.signs.before_call(kwargs)
             kwargs = without_generator(kwargs, self._generators)
-            if func is torch.as_tensor and args and not is_the_users(callers.caller().f_code.co_filename):
-                self._run.before_a_layers_tensor(args[0])
             if self._run.has_linked_arrays:
                 with self.watching_again():
                     from_an_array = self._run.with_linked_arrays(func, args, kwargs)
