@@ -14,11 +14,14 @@ def _is_nonzero(ask: Ask, input: torch.Tensor) -> bool:
     return ask(input)
 
 
-def _equal(ask: Ask, input: torch.Tensor, other: torch.Tensor) -> bool:
+def _is_same_size(ask: Ask, input: torch.Tensor, other: torch.Tensor) -> bool:
     if input.dim() != other.dim():
         return False
-    has_same_shape = all(ask(size == other_size) for size, other_size in zip(input.shape, other.shape))
-    return has_same_shape and ask((input == other).all())
+    return all(ask(size == other_size) for size, other_size in zip(input.shape, other.shape))
+
+
+def _equal(ask: Ask, input: torch.Tensor, other: torch.Tensor) -> bool:
+    return _is_same_size(ask, input, other) and ask((input == other).all())
 
 
 def _allclose(
@@ -54,6 +57,8 @@ TRUTHS: dict[object, Callable[..., bool]] = {
     torch.Tensor.__bool__: _is_nonzero,
     torch.Tensor.is_nonzero: _is_nonzero,
     torch.is_nonzero: _is_nonzero,
+    torch.Tensor.is_same_size: _is_same_size,
+    torch.is_same_size: _is_same_size,
     torch.Tensor.equal: _equal,
     torch.equal: _equal,
     torch.Tensor.allclose: _allclose,

@@ -119,6 +119,12 @@ FORMATS = [
     Hook(_in("torch", name), "__format__", "self format_spec", "a check whose message shows a number gets a guard")
     for name in ("SymInt", "SymFloat")
 ]
+GUESS_CONTIGUITY = Hook(  # from torch 2.15
+    _in("torch._subclasses.fake_impls"),
+    "_is_contiguous_with_hinted_checks",
+    "a",
+    "torch.export takes a slice whose length comes from the data for the whole tensor",
+)
 SKIPPED_FILES = Hook(
     _in("torch.fx.experimental.symbolic_shapes"),
     "uninteresting_files",
@@ -346,6 +352,12 @@ def without_shortcuts_for_empty_tensors(original: Callable[..., Any], number: An
         if asker.f_globals.get("__name__", "").startswith(_FORMULAS) and "numel" in asker.f_code.co_names:
             return is_certain(outside_of(number))
     return original(number, *place)
+
+
+def without_guessing_a_size(original: Callable[[torch.Tensor], bool], viewed: torch.Tensor) -> bool:
+    """Around `GUESS_CONTIGUITY`, which assumes whatever sizes let a `view` succeed. A file's Reshape always does."""
+    has_sizes_from_data = any(example_value(size) is None for size in viewed.shape)
+    return has_sizes_from_data or original(viewed)
 
 
 def runs_python(asker: traceback.FrameSummary) -> bool:

@@ -100,8 +100,9 @@ class Pieces(abc.ABC):
         """Whether they have one shape and dtype, for every input."""
 
     @property
+    @abc.abstractmethod
     def can_be_stacked(self) -> bool:
-        return self.are_alike
+        """Where their shapes differ the model fails, and so does the file."""
 
     @abc.abstractmethod
     def _stack(self, slot: int) -> torch.Tensor:

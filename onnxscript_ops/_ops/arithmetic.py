@@ -51,6 +51,23 @@ def add(b: Builder, self: Operand, other: Operand, alpha: Operand) -> Value:
     return b.cast(self, dtype) + b.cast_operand(number(b, other) or other, dtype) * b.cast_operand(alpha, dtype)
 
 
+def _size_fault(b: Builder, other: Operand) -> str | None:
+    return "stock takes only a constant for that number" if isinstance(other, Value) else None
+
+
+@lowers("mul.Scalar", fault=_size_fault, only=DYNAMO)
+def multiply(b: Builder, self: Value, other: Operand) -> Value:
+    """What the exporter makes of a product that promotes the tensor, as in `mask * x.size(1)`."""
+    dtype = b.results[0].dtype or torch.float32
+    return b.cast(self, dtype) * b.cast(other, dtype)
+
+
+@lowers("sub.Scalar", fault=_size_fault, only=DYNAMO)
+def subtract(b: Builder, self: Value, other: Operand, alpha: Operand) -> Value:
+    dtype = b.results[0].dtype or torch.float32
+    return b.cast(self, dtype) - b.cast(other, dtype) * b.cast_operand(alpha, dtype)
+
+
 def _clamped_dtype(b: Builder, self: Value, *bounds: Operand | None) -> torch.dtype | None:
     if b.results[0].dtype is not None or self.dtype is None:
         return b.results[0].dtype

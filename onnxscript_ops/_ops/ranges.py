@@ -1,12 +1,12 @@
-"""arange in the dtypes that ONNX's Range lacks, or that the exporter loses."""
+"""`arange` and `linspace` in the dtypes that ONNX's Range lacks, or that the exporter loses."""
 
 from __future__ import annotations
 
 import torch
 
-from .._core.builder import Builder
+from .._core.builder import Builder, work_dtype
 from .._core.registry import DYNAMO, TORCHSCRIPT, Harmless, lowers
-from .._core.value import Operand, Value
+from .._core.value import Int, Operand, Value
 
 _WIDER = {
     **dict.fromkeys((torch.float16, torch.bfloat16), torch.float32),
@@ -32,3 +32,24 @@ def arange(b: Builder, end: Operand, dtype: torch.dtype | None, start: Operand =
     if dtype is None:
         raise b.refuse("the exporter has lost its dtype", "Pass dtype=")
     return b.cast(b.op("Range", *(b.cast(each, _WIDER.get(dtype, dtype)) for each in (start, end, step))), dtype)
+
+
+def _linspace_fault(b: Builder, steps: Int, dtype: torch.dtype | None) -> str | None:
+    if isinstance(steps, Value) or steps == 1:
+        return "stock gives NaN for a single step"
+    return None if (dtype or b.results[0].dtype) in (None, torch.float32) else "stock ignores the dtype"
+
+
+@lowers("linspace", fault=_linspace_fault, only=TORCHSCRIPT)
+def linspace(b: Builder, start: Operand, end: Operand, steps: Int, dtype: torch.dtype | None) -> Value:
+    """PyTorch counts the second half back from the end, which shows once it is cut to whole numbers."""
+    dtype = dtype or b.results[0].dtype or torch.float32
+    work = work_dtype(dtype) if dtype.is_floating_point else b.widest_float
+    ends_in = work if dtype.is_floating_point else torch.int64
+    first = b.cast(b.cast(start, ends_in), work)
+    last = b.cast(b.cast(end, ends_in), work)
+    gaps = b.cast(b.maximum(steps - 1, 1), work)
+    step = (last - first) / gaps
+    places = b.cast(b.arange(steps), work)
+    is_in_the_first_half = places * 2.0 < gaps
+    return b.cast(b.where(is_in_the_first_half, first + step * places, last - step * (gaps - places)), dtype)

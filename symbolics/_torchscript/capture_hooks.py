@@ -15,6 +15,7 @@ from .graph import probe, python_floats
 from .private_torch import Model, Script
 from .script import evaluation, optional_arguments, script_repairs, state
 from .trace import paths, tracing, ways
+from .trace.fallbacks import SizesAs
 from .trace.paths import Graph
 
 
@@ -67,7 +68,8 @@ class CaptureHooks:
         users = attempt.users_call
         # `isinstance(n, int)` is false for a tensor, be that a size or a default that the exporter has added.
         has_added_numbers = users and users.leaves_out_numbers and attempt.call is None
-        if users and (has_added_numbers or attempt.fallbacks.tests_types_at):
+        has_our_sizes = attempt.fallbacks.sizes is SizesAs.NUMBERS  # whose shape `torch.Tensor` takes for its elements
+        if users and (has_added_numbers or has_our_sizes or attempt.fallbacks.tests_types_at):
             expected = users.eager_results(attempt.export)
         attempt.is_tracing = True
         found = paths.find_paths(

@@ -171,3 +171,10 @@ def test_a_slice_of_a_constant_may_start_before_its_first_element(source):
 def test_a_weight_is_folded_right(expression, operator, opset):
     model = model_of(f"x.sum() + self.kernel.{expression}", kernel=torch.nn.Parameter(torch.randn(4, 3, 1, 1)))
     assert operator in fixed_operators(model, tensors((2, 3), (4, 3)), "trace", opset=opset)
+
+
+@needs_a_recent_torch
+@pytest.mark.parametrize("write", ["y[:, :count] *= 2", "y[:, :count] += x[:, :count]", "y[0, count:] = 1"])
+def test_a_write_to_a_slice_whose_bound_comes_from_the_data(write, exporter_route):
+    source = f"y, count = x * 1, (x[0, :3, 0, 0] > 1).sum() + 1\n{write}\nreturn y"
+    check(source, tensors((3, 6, 5, 2), (5, 8, 3, 2)), exporter_route)

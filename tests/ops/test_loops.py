@@ -137,6 +137,14 @@ ROLLED = {
             for j in range(len(x)):
                 out[i, j] = x[i] @ x[j] + j
         return out""",
+    "mask_from_lengths": """
+        lengths, mask = (x > 0).sum(1), torch.zeros_like(x)
+        for i in range(len(x)):
+            mask[i, : lengths[i]] = 1
+        return mask""",
+    "padded_pieces": """
+        lengths = (x > 0).sum(1).tolist()
+        return torch.stack([F.pad(row[:length], [0, 4 - length]) for row, length in zip(x, lengths)])""",
 }
 
 # On dynamo, torch.export makes the count of `chunk` static, and takes neither a tensor that grows nor this arithmetic.
@@ -335,3 +343,15 @@ def test_nested_loops_over_the_pairs_of_two_rows_get_a_guard():
     proto, _ = guarded(model, inputs, "trace")
     with pytest.raises(Exception, match="symbolics guard"):
         runner(proto)(*inputs[1])
+
+
+def test_a_count_is_not_mistaken_for_a_call_in_its_comprehension():
+    """In Python 3.11, `range` and the slice are called by instructions with one number, on one line."""
+    source = """
+    b, n, d = x.shape
+    L = (x[..., 0] > 0).sum(1)
+    return torch.stack([x[i, :L[i]].sum(0) / max(L[i].item(), 1) for i in range(b)])
+    """
+    inputs = [(torch.ones(batch, 5, 4),) for batch in (2, 3)]
+    with pytest.raises(Exception, match="symbolics guard"):
+        runner(guarded(model_of(source), inputs, "trace")[0])(*inputs[1])

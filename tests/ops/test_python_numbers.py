@@ -12,6 +12,7 @@ from harness import (
     assert_close,
     check,
     eager,
+    export,
     fixed_operators,
     model_of,
     needs_a_recent_torch,
@@ -130,6 +131,26 @@ def test_what_python_reads_from_a_tensor_that_is_made_of_sizes(expression):
 
 
 @pytest.mark.parametrize(
+    "expression",
+    [
+        "x / torch.numel(x)",
+        "x.view(x.shape[:2].numel())",
+        "x * 2 if x.is_same_size(x[:3]) else x",
+        "x * 2 if torch.is_tensor(n) else x",
+    ],
+)
+@needs_a_recent_torch
+def test_other_ways_to_ask_about_sizes(expression, exporter_route):
+    check(with_sizes(expression), tensors(*SHAPES), exporter_route)
+
+
+@needs_a_recent_torch
+def test_a_shape_of_ours_is_never_taken_for_elements():
+    with pytest.raises(symbolics.UnsupportedError, match="dynamo=True"):
+        export(with_sizes("torch.FloatTensor(x.shape).fill_(1) * x.shape.numel()"), tensors(*SHAPES), "trace")
+
+
+@pytest.mark.parametrize(
     ("expression", "operator"),
     [
         ("x.long() % (2 * n - 2)", "remainder"),
@@ -141,6 +162,8 @@ def test_what_python_reads_from_a_tensor_that_is_made_of_sizes(expression):
         ("(x / 4) ** n", "pow"),
         ("x.scatter(1, torch.zeros_like(x[:, :1]).long(), n)", "scatter"),
         ("x % (m / 2)", "remainder"),
+        ("(x > 0) * n, torch.arange(m) * (1 / m)", "mul"),
+        ("x.long() - m / 2", "sub"),
         ("x.abs().float_power(m / 8)", "float_power"),
         ("x.addcmul(x, x, value=1 / n)", "addcmul"),
         ("x.clone().addcdiv_(x, x.exp() + 1, value=n)", "addcdiv_"),

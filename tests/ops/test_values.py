@@ -245,6 +245,26 @@ def test_integer_extremes_at_opset_11(dtype):
     assert not {"Max", "Min", "Clip"} & set(op_counts(check(source, tensors(*ROWS_OF), "trace", opset=11)))
 
 
+@pytest.mark.parametrize(
+    ("source", "operator"),
+    [
+        ("torch.full([x.size(0), 2], 5)", "full"),
+        ("torch.full([x.size(0)], x.size(1))", "full"),
+        ("torch.full([x.size(0)], x.size(1) / 2, dtype=torch.int32)", "full"),
+        ("x.long().new_full([2], x.size(1) / 2)", "new_full"),
+        ("x.long().masked_fill(x > 0, x.size(1) / 2)", "masked_fill"),
+        ("torch.linspace(0, 1, x.size(1))", "linspace"),
+        ("torch.linspace(0, x.size(1), 3, dtype=torch.long)", "linspace"),
+    ],
+)
+def test_a_filled_tensor_has_pytorchs_dtype(source, operator, torchscript_route):
+    assert operator in fixed_operators(source, tensors(*ROWS_OF, (1, 1)), torchscript_route)
+
+
+def test_whole_numbers_that_are_evenly_spaced(exporter_route):
+    check("torch.linspace(-1.5, 17.5, x.size(1), dtype=torch.int32)", tensors(*ROWS_OF, (1, 1)), exporter_route)
+
+
 def test_a_diagonal_whose_offset_comes_from_a_size():
     source = "x.diagonal(x.size(0) // 2, 2, 0), x.diagonal(1 - x.size(0) // 2, 1, 2)"
     assert "diagonal" in fixed_operators(source, tensors((3, 4, 5), (6, 4, 9)), "trace")

@@ -43,6 +43,8 @@ def export_repairs(patches: Patches) -> None:
     for hook in private_torch.GUARDS:
         patches.hook(hook, private_torch.noting_the_asker)
         patches.hook(hook, private_torch.without_shortcuts_for_empty_tensors)
+    if hasattr(private_torch.GUESS_CONTIGUITY.owner(), private_torch.GUESS_CONTIGUITY.name):
+        patches.hook(private_torch.GUESS_CONTIGUITY, private_torch.without_guessing_a_size)
     patches.hook(private_torch.BUILD, _build)
     patches.hook(private_torch.RECORD_CALL, _record_call)
     patches.hook(private_torch.DECOMPOSITIONS, _decompositions)

@@ -24,7 +24,7 @@ from ..._loops import iterables
 from ..._objects.packed_call import holds_numbers, holds_objects
 from .. import formulas, private_torch
 from ..loops.roller import ExportedRoller
-from . import broadcasts, buffers, type_tests
+from . import broadcasts, buffers, slices, type_tests
 from .addresses import Address
 from .answers import Answers
 from .arrays import Arrays
@@ -234,6 +234,8 @@ class Watcher:
             if from_an_array is not None:
                 return from_an_array
         args = iterables.with_indices_as_tensors(function, args)
+        if function is torch.Tensor.__setitem__ and self.is_watching:
+            args = args[0], slices.with_numbers_for_bounds(args[1]), args[2]
         if args and isinstance(args[0], iterables.CountedRange):  # as in `torch.tensor(range(n))`
             self._run.link_builtins("arrays")
         for_a_loop = self.loops.in_place_of(function, args, kwargs)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FrameType
+from typing import cast
 
 import torch
 from torch.fx import Node
@@ -105,9 +106,14 @@ class _ExportedPieces(Pieces):
     def are_alike(self) -> bool:
         return private_torch.are_of_one_form(self.first, self.each_later)
 
+    @property
+    def can_be_stacked(self) -> bool:
+        return self.first.dtype == self.each_later.dtype and self.first.dim() == self.each_later.dim()
+
     def _stack(self, slot: int) -> torch.Tensor:
         markers.mark(self.first, Label(labels.FIRST, self.loop, slot))
-        return markers.mark(self.each_later, Label(labels.STACK, self.loop, slot), count=self.count)
+        shape = [cast(int, self.count), *self.first.shape]  # the sizes of a later piece may exist only in the body
+        return markers.mark(self.each_later, Label(labels.STACK, self.loop, slot), shape)
 
     def _carried_along(self, place: Place, dim: int, slot: int) -> torch.Tensor:
         so_far = markers.mark(self.first, Label(labels.ENTER, self.loop, slot), open_axis=dim)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -19,10 +19,10 @@ _LABEL = "symbolics_loop"
 
 
 def mark(
-    tensor: torch.Tensor, label: Label, count: torch.SymInt | None = None, open_axis: int | None = None
+    tensor: torch.Tensor, label: Label, shape: Sequence[int] | None = None, open_axis: int | None = None
 ) -> torch.Tensor:
-    """The result has a new first axis of size `count`, or an unknown size at `open_axis`."""
-    return operator()(tensor, *label, count, open_axis)
+    """The result has another `shape`, or an unknown size at `open_axis`."""
+    return operator()(tensor, *label, shape, open_axis)
 
 
 def insert(source: Node, label: Label, like: Node) -> Node:
@@ -36,7 +36,7 @@ def insert(source: Node, label: Label, like: Node) -> Node:
 def operator() -> Callable[..., torch.Tensor]:
     """It has no kernel, so nothing that follows from a loop passes for known."""
     library = torch.library.Library("symbolics", "FRAGMENT")
-    library.define("loop_value(Tensor x, str role, int loop, int slot, SymInt? count, int? open_axis) -> Tensor")
+    library.define("loop_value(Tensor x, str role, int loop, int slot, SymInt[]? shape, int? open_axis) -> Tensor")
     torch.library.register_fake("symbolics::loop_value", _stand_in, lib=library)
     overload = torch.ops.symbolics.loop_value.default
     vars(overload)["library"] = library  # whose end would be the operator's
@@ -45,11 +45,9 @@ def operator() -> Callable[..., torch.Tensor]:
 
 
 def _stand_in(
-    x: torch.Tensor, role: str, loop: int, slot: int, count: int | None, open_axis: int | None
+    x: torch.Tensor, role: str, loop: int, slot: int, shape: Sequence[int] | None, open_axis: int | None
 ) -> torch.Tensor:
-    shape = list(x.shape)
-    if count is not None:
-        shape.insert(0, count)
+    shape = list(x.shape if shape is None else shape)
     if open_axis is not None:
         shape[open_axis] = torch.library.get_ctx().new_dynamic_size()  # type: ignore[call-overload]
     return x.new_empty(shape)

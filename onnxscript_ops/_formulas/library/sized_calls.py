@@ -176,7 +176,14 @@ def linspace(start: Any, end: Any, steps: Any, dtype: Any = None, device: Any = 
     dtype = dtype or torch.get_default_dtype()
     work = torch.float32 if dtype in _IN_FLOAT32 else torch.float64
     places = torch.arange(steps, dtype=work, device=device)
-    return (places * (end - start) / torch.sym_max(steps - 1, 1) + start).to(dtype)
+    gaps = torch.sym_max(steps - 1, 1)
+    if dtype.is_floating_point:
+        return (places * (end - start) / gaps + start).to(dtype)
+    # For whole numbers, it shows that PyTorch cuts the ends first, and counts the second half back.
+    start = math.trunc(start)
+    end = math.trunc(end)
+    step = torch.scalar_tensor(end - start, dtype=work, device=device) / gaps
+    return torch.where(places * 2 < gaps, places * step + start, end - (gaps - places) * step).to(dtype)
 
 
 @formula_for_calls(functional.one_hot)

@@ -34,14 +34,14 @@ def caller() -> FrameType:
 
 def place() -> Place:
     frame = caller()
-    return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti)
+    return Place(frame.f_code, frame.f_lineno, frame.f_lasti)
 
 
 def place_in_the_model() -> Place:
     frame = caller()
     while frame.f_back and not is_the_models(frame.f_code.co_filename):
         frame = frame.f_back
-    return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti)
+    return Place(frame.f_code, frame.f_lineno, frame.f_lasti)
 
 
 def may_be_in(*builtins: str) -> bool:

@@ -50,6 +50,7 @@ class Fallbacks:
     splits_complex: bool = False
     writes_out_packing: bool = False  # of sequences
     packs_sizes: bool = False  # see `numbers.pack_sizes`
+    counts_in_shapes: bool = False  # whether `shape.numel()` may have lost a number
     sizes: SizesAs = SizesAs.TENSORS_IF_RIGHT
     has_given_sizes: bool = False
     tests_types_at: str = ""  # the place of a size whose type the model may test

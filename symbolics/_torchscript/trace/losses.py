@@ -6,6 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import CodeType
 from typing import NamedTuple
 
 import torch
@@ -18,9 +19,13 @@ _PIN_MEMORY = 4  # torch.empty always gives this argument, and the legacy constr
 
 @dataclass(frozen=True)
 class Place:
-    file: str
+    code: CodeType  # a comprehension has its own, on a line that it shares
     line: int
     instruction: int
+
+    @property
+    def file(self) -> str:
+        return self.code.co_filename
 
     @property
     def where(self) -> str:

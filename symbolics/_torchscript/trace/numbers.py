@@ -215,7 +215,7 @@ class Number(StandIn):
 
 
 class Shape(tuple):
-    """A `torch.Size` cannot hold a `Number`."""
+    """A `torch.Size` cannot hold a `Number`, and its `numel` is a plain one."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -47,7 +47,7 @@ def _is_in_an_assignment() -> bool:
 def reads_sizes(function: object) -> bool:
     """Whether the model's own code is asking for a tensor's sizes."""
     is_the_shape = getattr(function, "__self__", None) is torch.Tensor.shape
-    if not is_the_shape and function not in (torch.Tensor.size, torch.Tensor.numel, torch.numel):
+    if not is_the_shape and function not in (torch.Tensor.size, torch.Tensor.numel):
         return False
     return is_the_users(callers.caller().f_code.co_filename)
 

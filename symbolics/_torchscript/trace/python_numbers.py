@@ -14,10 +14,10 @@ from onnxscript_ops._interface import DATA, Run, is_the_users
 from .. import private_torch
 from . import callers, plain_sizes
 from .conditions import TracedCondition, has_the_value
-from .fallbacks import Fallbacks, SizesAs
+from .fallbacks import Fallbacks, NeedsFormulas, SizesAs
 from .layouts import strides_as_products
 from .losses import Losses
-from .numbers import Number, replace_numbers
+from .numbers import Number, Shape, replace_numbers
 from .open_trace import OpenTrace
 from .traced_sizes import SizedCalls, is_number, is_size
 
@@ -104,8 +104,17 @@ class PythonNumbers:
             self._run.link_builtins("int", "float")
         if conversion == "index" and callers.may_be_in("range"):
             self._run.link_builtins("range")
+        if conversion == "index" and callers.may_be_in("numel") and self._run.is_example:
+            self._link_shapes()
         if conversion in ("index", "float", "int", "array"):
             self._run.link_builtins("arrays")
+
+    def _link_shapes(self) -> None:
+        """The `numel` of a `torch.Size` is a plain number, and cannot be hooked."""
+        if not self._fallbacks.counts_in_shapes:
+            self._fallbacks.counts_in_shapes = True
+            self._fallbacks.tests_types_at = callers.place_in_the_model().where  # ours is of another type
+            raise NeedsFormulas
 
     def sizes_for_the_model(self, sizes: torch.Tensor | torch.Size) -> object:
         fallbacks = self._fallbacks
@@ -115,6 +124,8 @@ class PythonNumbers:
                 return plain_sizes.as_numbers(sizes)
         if plain_sizes.may_test_a_type():
             self.doubt_the_trace()
+        if fallbacks.counts_in_shapes and isinstance(sizes, torch.Size) and callers.may_be_in("numel"):
+            return Shape(sizes)
         return sizes
 
     def doubt_the_trace(self) -> None:

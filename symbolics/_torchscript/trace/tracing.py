@@ -110,6 +110,7 @@ def watched(
         patches.hook(private_torch.HASH, functools.partial(_hash_as_an_int, watcher))
         if run.is_example:
             type_tests.overhear(torch.Tensor, functools.partial(_doubt_a_type_test, watcher), patches)
+            patches.wrap(torch, "is_tensor", functools.partial(_overhear_is_tensor, watcher))
         if hasattr(torch, private_torch.CHECK.name):
             patches.hook(private_torch.CHECK, _check_a_tensor)
         if any(inputs.fed.values()):
@@ -160,6 +161,12 @@ def _doubt_a_type_test(watcher: Watcher, tensor: object) -> None:
     with aten.without_function_modes(), watcher.unseen():
         if watcher.numbers.is_made_of_sizes(tensor):
             watcher.numbers.doubt_the_trace()
+
+
+def _overhear_is_tensor(watcher: Watcher, original: Callable[[object], bool], given: object, /) -> bool:
+    if is_the_users(callers.caller().f_code.co_filename):
+        _doubt_a_type_test(watcher, given)
+    return original(given)
 
 
 def _check_a_tensor(original: Callable[..., None], error_type: type, cond: object, message: object) -> None:

@@ -235,6 +235,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if arithmetic and self.numbers.is_a_size(args[0]):
             with self.watching_again():
                 return arithmetic(*args)
+        if func is torch.numel:  # which the tracer takes for a constant, unlike the method
+            return self._call(torch.Tensor.numel, [*args, *kwargs.values()], {})
         if name == "__repr__" and self.numbers.is_a_size(args[0]):
             return repr(self.numbers.plain_size(args[0], "str"))
         if name == "__format__" and self.numbers.is_a_size(args[0]):

@@ -31,7 +31,6 @@ class TracedPieces(Pieces):
 
     @property
     def can_be_stacked(self) -> bool:
-        """Where their shapes differ the model fails, and so does the file."""
         return self._have_one_dtype
 
     @property
