@@ -77,7 +77,7 @@ def _extreme(kind: _Extreme, /, *args: Any, **options: Any) -> object:
     numbers = _vector_behind(args[0]) if len(args) == 1 else None
     if numbers is not None:
         return _extreme_of(numbers, kind).item()
-    items = args[0] if len(args) == 1 and type(args[0]) in (list, tuple) else args
+    items = args[0] if len(args) == 1 and issubclass(type(args[0]), (list, tuple)) else args
     sizes = _traced_sizes(items)
     if sizes:
         return functools.reduce(kind.of_two, sizes)
