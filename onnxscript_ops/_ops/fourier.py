@@ -70,6 +70,17 @@ def hamming_window(
     return b.cast(b.where(b.cast(window_length, torch.int64) > 1, window, 1.0), dtype)
 
 
+def _hann_fault(b: Builder, window_length: Int, dtype: torch.dtype | None) -> str | None:
+    if isinstance(window_length, Value) or window_length == 1:
+        return "stock is wrong for a length of 1"
+    return None if dtype in (None, torch.float32) else "stock ignores the dtype"
+
+
+@lowers("hann_window", "hann_window.periodic", fault=_hann_fault, only=TORCHSCRIPT)
+def hann_window(b: Builder, window_length: Int, dtype: torch.dtype | None, periodic: Any = True) -> Value:
+    return hamming_window(b, window_length, dtype, periodic, alpha=0.5, beta=0.5)
+
+
 @lowers("symbolics::dft", only=TORCHSCRIPT)
 def transform(b: Builder, self: Value, dim: int) -> Value:
     if b.opset < _DFT_FROM:

@@ -60,6 +60,35 @@ def softplus(b: Builder, self: Value, beta: Operand, threshold: Operand) -> Valu
     return b.cast_like(b.where(z > b.cast_operand(threshold, work), x, soft / scale), self)
 
 
+@lowers("log_sigmoid", fault=always("stock takes the logarithm of a sigmoid that has been rounded to 0"))
+def log_sigmoid(b: Builder, self: Value) -> Value:
+    if self.dtype == torch.float64:  # which ONNX Runtime has no Softplus for
+        return -softplus(b, -self, beta=1.0, threshold=math.inf)
+    return -b.op("Softplus", -self)
+
+
+_OVERFLOWS = always("stock overflows in the exponentials")
+
+
+@lowers("logaddexp", fault=_OVERFLOWS, only=DYNAMO)
+def log_add_exp(b: Builder, self: Value, other: Value) -> Value:
+    return _log_of_a_sum(b, self, other, log_of_the_base=1.0)
+
+
+@lowers("logaddexp2", fault=_OVERFLOWS, only=DYNAMO)
+def log_add_exp2(b: Builder, self: Value, other: Value) -> Value:
+    return _log_of_a_sum(b, self, other, log_of_the_base=math.log(2))
+
+
+def _log_of_a_sum(b: Builder, first: Value, second: Value, log_of_the_base: float) -> Value:
+    dtype = result_dtype(b, first, second, is_float=True)
+    x = b.cast(first, work_dtype(dtype))
+    y = b.cast(second, work_dtype(dtype))
+    gap = b.where(b.op("Equal", x, y), 0.0, b.op("Abs", x - y))  # two equal infinities have none
+    excess = _log1p(b, b.exp(gap * -log_of_the_base)) / log_of_the_base
+    return b.cast(b.maximum(x, y) + excess, dtype)
+
+
 def _log1p(b: Builder, x: Value) -> Value:
     """Kahan's correction for the rounding of 1 + x."""
     rounded = x + 1.0

@@ -1,8 +1,10 @@
-"""Cutting an axis of dynamic size into a fixed number of pieces."""
+"""Cutting an axis of dynamic size into a fixed number of pieces, or one piece out of it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+
+import torch
 
 from .._core.builder import END, Builder
 from .._core.errors import UnsupportedError
@@ -77,3 +79,19 @@ def tensor_split_at(b: Builder, self: Value, indices: Ints, dim: int) -> list[Va
     if cuts is None:
         raise _unknown_count(b)
     return _pieces(b, self, dim, [0, *cuts])
+
+
+def _narrow_fault(b: Builder, start: Int, length: Int) -> str | None:
+    if isinstance(start, Value):
+        may_end_at_zero = isinstance(length, Value) and not b.is_nonnegative(start)
+    else:
+        may_end_at_zero = start < 0 and (isinstance(length, Value) or start + length == 0)
+    return "stock gives nothing for a piece that is counted from the end and reaches it" if may_end_at_zero else None
+
+
+@lowers("narrow", fault=_narrow_fault, only=TORCHSCRIPT)
+def narrow(b: Builder, self: Value, dim: Int, start: Int, length: Int) -> Value:
+    axis = constant_axis(b, dim)
+    given = b.cast(start, torch.int64)
+    first = b.where(given < 0, given + b.size(self, axis), given)
+    return b.slice(self, axis, first, first + length)

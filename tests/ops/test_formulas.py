@@ -63,7 +63,7 @@ OURS = {
     "pdist": ("F.pdist(x.t()), F.pdist(x.t(), 1.0)", BOTH),
     "_upsample_nearest_exact1d": ("F.interpolate(x[:, None], scale_factor=1.7, mode='nearest-exact'), F.interpolate(x[None, None], (x.size(1), 6), mode='nearest-exact')", TRACE),
     "slice_scatter": ("x.slice_scatter(x[:, 1::2].cos(), 1, 1, None, 2)", TRACE),
-    "take_along_dim": ("x.take_along_dim(x.argsort(1), 1), x.take_along_dim(x[:1].argsort(1), 1), x.take_along_dim(x.argmax())", TRACE),
+    "take_along_dim": ("x.take_along_dim(x.argsort(1), 1), x.take_along_dim(x[:1].argsort(1), 1), x.take_along_dim(x.argmax())", BOTH),
     "isin": ("torch.isin(x.long(), x[0].long() + 1), torch.isin(x, x[0], invert=True)", TRACE),
     "kron": ("torch.kron(x, x.cos()), torch.kron(x[0], x)", BOTH),
     "bilinear": ("F.bilinear(x, x[:, :2], x[:, :, None] * x[:, None, :2].cos(), x[:, 0])", TRACE),

@@ -34,6 +34,12 @@ ROWS = {
         TORCHSCRIPT,
     ),
     "softplus": ("F.softplus(x, 3.0, 0.2), F.softplus(x * 20, 0.5, 4.0)", TORCHSCRIPT),
+    "log_sigmoid": ("F.logsigmoid(x * 60)", ROUTES),
+    "logaddexp": (
+        "torch.logaddexp(x * 200, x[0] * -200), torch.logaddexp(x.relu().log(), x[0].relu().log())",
+        ["dynamo"],
+    ),
+    "logaddexp2": ("torch.logaddexp2(x * 200, x[0] * -200)", ["dynamo"]),
     "special_erfcx": ("torch.special.erfcx(x.abs() * 9), torch.special.erfcx(-x.abs() / 9)", ROUTES),
     "special_log_ndtr": ("torch.special.log_ndtr(x * 9)", ROUTES),
     "outer": ("torch.outer(torch.arange(x.size(0)), x[0])", TORCHSCRIPT),
@@ -79,7 +85,9 @@ ROWS = {
 }
 if TORCH < (2, 1):  # eager cannot take the maximum of integers
     del ROWS["max_pool2d"]
-FLOAT64 = "atan2 softplus special_erfcx special_log_ndtr cdist cosine_similarity index_add floor_divide".split()
+FLOAT64 = (
+    "atan2 softplus log_sigmoid special_erfcx special_log_ndtr cdist cosine_similarity index_add floor_divide".split()
+)
 CASES = [pytest.param(name, route, id=f"{name}-{route}") for name, (_, routes) in ROWS.items() for route in routes]
 
 
@@ -263,6 +271,23 @@ def test_a_filled_tensor_has_pytorchs_dtype(source, operator, torchscript_route)
 
 def test_whole_numbers_that_are_evenly_spaced(exporter_route):
     check("torch.linspace(-1.5, 17.5, x.size(1), dtype=torch.int32)", tensors(*ROWS_OF, (1, 1)), exporter_route)
+
+
+@pytest.mark.parametrize("options", ["", "periodic=False", "dtype=torch.float32, device=x.device"])
+@pytest.mark.parametrize("name", ["hann", "hamming", "blackman", "bartlett"])
+@needs_a_recent_torch
+def test_a_window_of_a_dynamic_length(name, options, exporter_route):
+    check(f"x * torch.{name}_window(x.size(1), {options})", tensors(*ROWS_OF, (1, 1)), exporter_route)
+
+
+@pytest.mark.parametrize("source", ["x.narrow(1, -2, 2)", "x.narrow(1, -x.size(0), x.size(0))"])
+def test_a_piece_that_is_counted_from_the_end_and_reaches_it(source, torchscript_route):
+    assert "narrow" in fixed_operators(source, tensors(*ROWS_OF), torchscript_route)
+
+
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_the_place_of_an_extreme_keeps_every_axis(name):
+    assert name in fixed_operators(f"x.{name}(keepdim=True)", tensors(*ROWS_OF), "dynamo")
 
 
 def test_a_diagonal_whose_offset_comes_from_a_size():

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..._core.registry import DYNAMO, TORCHSCRIPT
+from ..formula import has_a_dynamic_size
 from ..registry import formula
 from .common import cast, places_up_to
 
@@ -51,6 +52,13 @@ def slice_scatter(self: Tensor, src: Tensor, dim: int, start: int | None, end: i
     return self.index_copy(dim % self.dim(), places, cast(src, self.dtype))
 
 
+def _along_fault(self: Tensor, indices: Tensor, dim: int | None) -> str | None:
+    if dim is not None and has_a_dynamic_size([*self.shape, *indices.shape]):
+        return "torch.export fixes the sizes of its tensors"
+    return None
+
+
+@formula("take_along_dim", fault=_along_fault, only=DYNAMO)
 @formula("take_along_dim", only=TORCHSCRIPT)
 def take_along_dim(self: Tensor, indices: Tensor, dim: int | None) -> Tensor:
     if dim is None:
@@ -188,3 +196,17 @@ def fill_diagonal(self: Tensor, fill_value: float) -> Tensor:
     rows = torch.arange(self.size(0), device=self.device)
     columns = torch.arange(self.size(1), device=self.device)
     return self.masked_fill(rows.unsqueeze(1) == columns, fill_value)
+
+
+def _kept_axes_fault(self: Tensor, dim: int | None, keepdim: bool) -> str | None:
+    return "stock keeps only one axis" if dim is None and keepdim and self.dim() > 1 else None
+
+
+@formula("argmax.default", fault=_kept_axes_fault, only=DYNAMO)
+def argmax_of_all(self: Tensor) -> Tensor:
+    return self.argmax().reshape([1] * self.dim())
+
+
+@formula("argmin.default", fault=_kept_axes_fault, only=DYNAMO)
+def argmin_of_all(self: Tensor) -> Tensor:
+    return self.argmin().reshape([1] * self.dim())
