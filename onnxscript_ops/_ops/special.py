@@ -10,11 +10,12 @@ import numpy
 import torch
 
 from .._core.builder import Builder, work_dtype
-from .._core.registry import DYNAMO, always, lowers
-from .._core.value import Operand, Value
+from .._core.registry import DYNAMO, TORCHSCRIPT, always, lowers
+from .._core.value import Int, Operand, Value
 from .promotion import result_dtype
 
 _SOFTPLUS_IS_LINEAR = 15  # beyond this, float32 cannot tell its two branches apart
+_REDUCTIONS = {1: "Mean", 2: "Sum"}  # by aten's codes
 _KNEE = 3.0  # where the variable of the series for erfcx is zero
 
 
@@ -60,11 +61,31 @@ def softplus(b: Builder, self: Value, beta: Operand, threshold: Operand) -> Valu
     return b.cast_like(b.where(z > b.cast_operand(threshold, work), x, soft / scale), self)
 
 
-@lowers("log_sigmoid", fault=always("stock takes the logarithm of a sigmoid that has been rounded to 0"))
+_ROUNDED_SIGMOID = always("stock takes the logarithm of a sigmoid that has been rounded to 0")
+
+
+@lowers("log_sigmoid", fault=_ROUNDED_SIGMOID)
 def log_sigmoid(b: Builder, self: Value) -> Value:
     if self.dtype == torch.float64:  # which ONNX Runtime has no Softplus for
         return -softplus(b, -self, beta=1.0, threshold=math.inf)
     return -b.op("Softplus", -self)
+
+
+@lowers("binary_cross_entropy_with_logits", fault=_ROUNDED_SIGMOID, only=TORCHSCRIPT)
+def binary_cross_entropy_with_logits(
+    b: Builder, self: Value, target: Value, weight: Value | None, pos_weight: Value | None, reduction: Int
+) -> Value:
+    if isinstance(reduction, Value):
+        raise b.refuse("its reduction is chosen at run time", "Pass a constant")
+    of_the_positives = log_sigmoid(b, self) * target
+    if pos_weight is not None:
+        of_the_positives = of_the_positives * pos_weight
+    losses = -(of_the_positives + log_sigmoid(b, -self) * (1.0 - target))
+    if weight is not None:
+        losses = losses * weight
+    if reduction not in _REDUCTIONS:
+        return losses
+    return b.reduce(_REDUCTIONS[reduction], losses, None)
 
 
 _OVERFLOWS = always("stock overflows in the exponentials")

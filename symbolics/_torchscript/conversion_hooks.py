@@ -116,6 +116,8 @@ class ConversionHooks:
             original(graph, *args)
             return
         in_place_operators.rename(graph)
+        for write in in_place_operators.keep_dtypes(graph):
+            conversion.record(write, "stock changes the dtype of the tensor that is written to")
         for write in views.keep_writes(graph, conversion.is_traced, conversion.export):
             conversion.record(write, "stock loses a write through a view")
         if private_torch.opset() >= LOWEST_OPSET:

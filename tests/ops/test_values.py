@@ -39,6 +39,12 @@ ROWS = {
         "torch.logaddexp(x * 200, x[0] * -200), torch.logaddexp(x.relu().log(), x[0].relu().log())",
         ["dynamo"],
     ),
+    "binary_cross_entropy_with_logits": (
+        "y = x.sigmoid()\n"
+        "each = F.binary_cross_entropy_with_logits(x * 60, y, y, reduction='none', pos_weight=y[0])\n"
+        "return each, F.binary_cross_entropy_with_logits(x * 60, y)",
+        TORCHSCRIPT,
+    ),
     "logaddexp2": ("torch.logaddexp2(x * 200, x[0] * -200)", ["dynamo"]),
     "special_erfcx": ("torch.special.erfcx(x.abs() * 9), torch.special.erfcx(-x.abs() / 9)", ROUTES),
     "special_log_ndtr": ("torch.special.log_ndtr(x * 9)", ROUTES),
@@ -288,6 +294,22 @@ def test_a_piece_that_is_counted_from_the_end_and_reaches_it(source, torchscript
 @pytest.mark.parametrize("name", ["argmax", "argmin"])
 def test_the_place_of_an_extreme_keeps_every_axis(name):
     assert name in fixed_operators(f"x.{name}(keepdim=True)", tensors(*ROWS_OF), "dynamo")
+
+
+@pytest.mark.parametrize("write", ["y.ge_(1).mul_(2)", "y[0].lt_(x[1])", "y.logical_not_()", "y.copy_(x > 1)"])
+def test_a_write_keeps_the_dtype_of_its_tensor(write, torchscript_route):
+    assert "copy_" in fixed_operators(f"y = x * 1\n{write}\nreturn y", tensors(*ROWS_OF), torchscript_route)
+
+
+@pytest.mark.parametrize("source", ["x[0]", "x[:, :1].long()"])
+def test_a_copy_broadcasts_its_source(source):
+    assert "copy_" in fixed_operators(f"torch.empty_like(x).copy_({source})", tensors(*ROWS_OF), "dynamo")
+
+
+@pytest.mark.parametrize("name", ["scatter", "scatter_add"])
+@needs_a_recent_torch
+def test_a_source_may_be_larger_than_the_index(name, exporter_route):
+    assert name in fixed_operators(f"x.{name}(1, x.argsort(1)[1:, :2], x * 2)", tensors(*ROWS_OF), exporter_route)
 
 
 def test_a_diagonal_whose_offset_comes_from_a_size():

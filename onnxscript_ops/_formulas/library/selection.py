@@ -5,8 +5,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ..._core import aten
 from ..._core.registry import DYNAMO, TORCHSCRIPT
 from ..formula import has_a_dynamic_size
+from ..private_torch import typical_value
 from ..registry import formula
 from .common import cast, places_up_to
 
@@ -210,3 +212,40 @@ def argmax_of_all(self: Tensor) -> Tensor:
 @formula("argmin.default", fault=_kept_axes_fault, only=DYNAMO)
 def argmin_of_all(self: Tensor) -> Tensor:
     return self.argmin().reshape([1] * self.dim())
+
+
+def _copy_fault(self: Tensor, src: Tensor) -> str | None:
+    pairs = zip(reversed(self.shape), reversed(src.shape))
+    widens_a_one = any(_is_a_static_one(given) and not _is_a_static_one(wanted) for wanted, given in pairs)
+    return "stock does not broadcast the source" if widens_a_one or src.dim() < self.dim() else None
+
+
+def _is_a_static_one(size: int) -> bool:
+    return not aten.is_symbolic(size) and size == 1
+
+
+@formula("copy.default", fault=_copy_fault, only=DYNAMO)
+def copy(self: Tensor, src: Tensor) -> Tensor:
+    return cast(src, self.dtype).to(self.device).expand_as(self).clone()
+
+
+def _source_fault(index: Tensor, src: Tensor) -> str | None:
+    pairs = zip(map(typical_value, index.shape), map(typical_value, src.shape))
+    is_larger = any(wanted < given for wanted, given in pairs)
+    return "ONNX takes no source that is larger than the index" if is_larger else None
+
+
+def _as_large_as(src: Tensor, index: Tensor) -> Tensor:
+    for axis in range(index.dim()):
+        src = src.narrow(axis, 0, index.size(axis))
+    return src
+
+
+@formula("scatter.src", fault=_source_fault)
+def scatter_a_corner(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    return self.scatter(dim, index, _as_large_as(src, index))
+
+
+@formula("scatter_add.default", fault=_source_fault)
+def add_a_corner(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    return self.scatter_add(dim, index, _as_large_as(src, index))

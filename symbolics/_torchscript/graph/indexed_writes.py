@@ -12,7 +12,7 @@ from onnxscript_ops._interface import Facts
 from . import facts
 from .families import writes
 from .probe import Inputs, Probe
-from .snippets import insert
+from .snippets import STORE, insert
 from .views import is_followed
 
 # The exporter leaves this twin of `index_put` alone, and we lower it.
@@ -21,12 +21,6 @@ graph(%x : Tensor, %indices : Tensor?[], %values : Tensor, %accumulate : bool):
   %no : bool = prim::Constant[value=0]()
   %written : Tensor = aten::_index_put_impl(%x, %indices, %values, %accumulate, %no)
   return (%written)
-"""
-_STORE = """
-graph(%x : Tensor, %new : Tensor):
-  %no : bool = prim::Constant[value=0]()
-  %stored : Tensor = aten::copy_(%x, %new, %no)
-  return (%stored)
 """
 _FIRST_ROW = """
 graph(%x : Tensor):
@@ -149,7 +143,7 @@ def _replace(graph: torch.Graph, write: torch.Node) -> None:
     result = insert(graph, _PUT, write, target, indices, *others).setType(write.output().type())
     result.node().copyMetadata(write)
     if writes(write):
-        result = insert(graph, _STORE, write, target, result).setType(write.output().type())
+        result = insert(graph, STORE, write, target, result).setType(write.output().type())
         result.node().copyMetadata(write)
     write.output().replaceAllUsesWith(result)
     write.destroy()
