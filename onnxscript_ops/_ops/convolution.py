@@ -33,12 +33,16 @@ def _fixed(*values: Any) -> bool:
     return not any(isinstance(item, Value) for value in values for item in as_list(value))
 
 
-def _fault(b: Builder, bias: Value | None, groups: Int, stride: Ints, padding: Ints, dilation: Ints) -> str | None:
+def _fault(
+    b: Builder, bias: Value | None, groups: Int, stride: Ints, padding: Ints | str, dilation: Ints
+) -> str | None:
     if bias and bias.rank is None:
         return "stock adds a bias of unknown rank along the wrong axis"
-    if _fixed(groups, stride, padding, dilation):
-        return None
-    return "ONNX's Conv takes these arguments only as constants"
+    if not _fixed(groups, stride, padding, dilation):
+        return "ONNX's Conv takes these arguments only as constants"
+    if padding == "same" and any(gap != 1 for gap in as_list(dilation)):
+        return "ONNX Runtime cannot work out the padding of a dilated kernel"
+    return None
 
 
 @lowers("conv1d", "conv2d", "conv3d", "convolution", fault=_fault)

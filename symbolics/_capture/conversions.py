@@ -35,7 +35,7 @@ def _linked_number(args: tuple[Any, ...]) -> Any:
     if len(args) != 1:
         return None
     (given,) = args
-    if torch.jit.is_tracing() and isinstance(given, torch.Tensor) and given.dtype != torch.bool:
+    if isinstance(given, torch.Tensor) and given.dtype != torch.bool:
         given = given.item()
     if stands_for_a_number(given) or is_symbolic(given):
         return given

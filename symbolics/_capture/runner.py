@@ -134,8 +134,9 @@ class Runner(Generic[Captured]):
         return None
 
     def _may_need_our_int(self, error: Exception) -> bool:
-        """After a failure of the model's own, such as `assert isinstance(size, int)`. If so, it is linked now."""
-        if not self._runs_on_stand_ins or self._has_tried_our_int or not is_the_users(line_of(error)[0].co_filename):
+        """After a lost number, or a failure such as that of `assert isinstance(size, int)`. If so, it is linked now."""
+        is_suspect = self._links.can_link_conversions or is_the_users(line_of(error)[0].co_filename)
+        if not self._runs_on_stand_ins or self._has_tried_our_int or not is_suspect:
             return False
         self._has_tried_our_int = True
         self._links.note_failure(error)

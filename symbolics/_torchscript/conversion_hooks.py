@@ -29,6 +29,8 @@ from .private_torch import GraphContext, Made
 from .recovery.example_sizes import ExampleSizes
 from .trace.fallbacks import NeedsFormulas
 
+_AXES_ARE_INPUTS_FROM = 18
+
 
 class ConversionHooks:
     def __init__(self, current: Current, capture: CaptureHooks) -> None:
@@ -186,6 +188,9 @@ class ConversionHooks:
             return mended
         if op_type == "Slice" and (conversion.lowering or conversion.fixes):  # stock's own graph stays
             inputs = new_nodes.without_negative_axes(g, inputs)
+        if op_type.startswith("Reduce") and "axes_i" in named and g.opset >= _AXES_ARE_INPUTS_FROM:
+            conversion.record_once(g.original_node, "stock gives a reduction its axes as for an older opset")
+            inputs = *inputs, g.op("Constant", value_t=torch.tensor(named.pop("axes_i")))
         if "allowzero_i" in named and self._is_in_a_joined_path() and g.original_node.kind() == "aten::index_put":
             named["allowzero_i"] = 1  # a round of a loop may write to an empty slice
         return original(g, op_type, *inputs, **named)

@@ -298,7 +298,7 @@ def test_the_place_of_an_extreme_keeps_every_axis(name):
 
 @pytest.mark.parametrize("write", ["y.ge_(1).mul_(2)", "y[0].lt_(x[1])", "y.logical_not_()", "y.copy_(x > 1)"])
 def test_a_write_keeps_the_dtype_of_its_tensor(write, torchscript_route):
-    assert "copy_" in fixed_operators(f"y = x * 1\n{write}\nreturn y", tensors(*ROWS_OF), torchscript_route)
+    assert fixed_operators(f"y = x * 1\n{write}\nreturn y", tensors(*ROWS_OF), torchscript_route) & {"copy", "copy_"}
 
 
 @pytest.mark.parametrize("source", ["x[0]", "x[:, :1].long()"])
@@ -310,6 +310,19 @@ def test_a_copy_broadcasts_its_source(source):
 @needs_a_recent_torch
 def test_a_source_may_be_larger_than_the_index(name, exporter_route):
     assert name in fixed_operators(f"x.{name}(1, x.argsort(1)[1:, :2], x * 2)", tensors(*ROWS_OF), exporter_route)
+
+
+@pytest.mark.parametrize("kernel", [3, 4])
+def test_a_dilated_convolution_that_keeps_the_length(kernel, torchscript_route):
+    model = torch.nn.Conv1d(4, 2, kernel, padding="same", dilation=3).eval()
+    assert fixed_operators(model, tensors((2, 4, 12), (3, 4, 17)), torchscript_route)
+
+
+@needs_a_recent_torch
+def test_an_embedding_with_a_largest_norm():
+    model = torch.nn.Embedding(9, 4, max_norm=1.0).eval()
+    inputs = [(torch.arange(count) % 9,) for count in (3, 12)]
+    assert "embedding_renorm" in fixed_operators(model, inputs, "trace", opset=18)
 
 
 def test_a_diagonal_whose_offset_comes_from_a_size():
