@@ -27,7 +27,8 @@ from .._core.patching import Hook, Patches
 _DYNAMO = "torch.onnx._internal.exporter"
 BASE_OPSET = 18
 _OWN_RECORD = "symbolics_assumptions"  # an attribute that we give torch's shape environment
-_ASKERS_FOR_PYTHON = (("tensor.py", "evaluate_expr"), ("container.py", "_get_abs_string_index"))
+# In a strict capture, these files do what Python's statements, numbers, lists and builtins would.
+_ACTING_AS_PYTHON = ("symbolic_convert.py", "tensor.py", "constant.py", "lists.py", "builtin.py")
 _FORMULAS = ("torch._refs", "torch._decomp", "torch._meta_registrations")
 Expression = Any  # sympy's, which is slow to import
 ENTRY_MODULE = f"{_DYNAMO}._compat"
@@ -111,6 +112,7 @@ FALLBACK_TRACE = Hook(  # before torch 2.8
     "the exporter falls back on a trace, which keeps the example's value of a number that Python takes",
 )
 SYMBOLIC_TRUTH = Hook(lambda: torch.SymBool, "__bool__", "self", CAPTURE.failure)
+TRUTH_AS_A_NUMBER = [Hook(lambda: torch.SymBool, name, "self", CAPTURE.failure) for name in ("__int__", "__hash__")]
 COMPARISONS = {
     name: Hook(lambda: torch.SymInt, f"__{name}__", "...", "torch.export takes a dynamic size never to be 0")
     for name in ("eq", "ne", "lt", "le", "gt", "ge")
@@ -362,7 +364,9 @@ def without_guessing_a_size(original: Callable[[torch.Tensor], bool], viewed: to
 
 def runs_python(asker: traceback.FrameSummary) -> bool:
     """Whether a frame of torch's asks on the model's behalf: in a strict capture, or to index a ModuleList."""
-    return (os.path.basename(asker.filename), asker.name) in _ASKERS_FOR_PYTHON
+    is_dynamos = f"{os.sep}_dynamo{os.sep}" in asker.filename
+    acts_as_python = is_dynamos and os.path.basename(asker.filename) in _ACTING_AS_PYTHON
+    return acts_as_python or asker.name == "_get_abs_string_index"
 
 
 def calls_operators(asker: traceback.FrameSummary) -> bool:

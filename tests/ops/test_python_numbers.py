@@ -144,6 +144,46 @@ def test_other_ways_to_ask_about_sizes(expression, exporter_route):
     check(with_sizes(expression), tensors(*SHAPES), exporter_route)
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x[:, : m // 2 + (m % 2 > 0)]",
+        "x * int(m > 7)",
+        "x * ((m > 7) + (n > 3))",
+        "x.sort(1, descending=m > 7)[0]",
+        "F.scaled_dot_product_attention(*[x[None, None]] * 3, is_causal=n > 3)",
+    ],
+)
+@needs_a_recent_torch
+def test_a_comparison_of_sizes_as_a_number_or_a_flag(expression, exporter_route):
+    check(with_sizes(expression), tensors(*SHAPES), exporter_route)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "count = int((x > 0).sum())\nreturn (x if x.size(1) % 2 else -x) / math.sqrt(count + 1)",
+        "peak = float(x.max())\nreturn x / peak if peak > 5 else x",
+        "lengths = (x > 0).sum(1)\nreturn torch.stack([x[i, : int(lengths[i])].sum() for i in range(len(x))])",
+    ],
+)
+@needs_a_recent_torch
+def test_int_and_float_of_a_tensor_beside_a_branch_or_in_a_loop(source, exporter_route):
+    check(source, tensors(*SHAPES), exporter_route)
+
+
+@needs_a_recent_torch
+def test_the_strict_capture_gets_a_guard_for_the_truth_of_a_size():
+    """Only that capture follows this function of NumPy's."""
+    model = model_of("sums = torch.from_numpy(np.cumsum(x.numpy(), 1))\nreturn sums if x.size(1) % 2 else -sums")
+    model.forward.__globals__["np"] = np
+    inputs = tensors(*SHAPES)
+    run = runner(guarded(model, inputs, "dynamo")[0])
+    assert_close(run(*inputs[2]), eager(model, inputs[2]))
+    with pytest.raises(Exception, match="symbolics guard"):
+        run(*inputs[1])
+
+
 @needs_a_recent_torch
 def test_a_shape_of_ours_is_never_taken_for_elements():
     with pytest.raises(symbolics.UnsupportedError, match="dynamo=True"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 import torch
@@ -36,9 +36,9 @@ class Answers:
         self._export = export
         self._habits = habits
         self.kept: list[ExportedCondition | SettledComparison] = []
-        self.asked_comparisons: list[callers.Place] = []  # whose truth Python has asked for at once
+        self.comparisons: list[callers.Place] = []  # the model's own, that have given a symbolic truth
         self._answers_on_sizes: list[tuple[object, bool]] = []
-        self._last_comparison: tuple[object, callers.Place] | None = None
+        self._passed: list[torch.SymBool] = []  # to the torch function that is being called
 
     def start_again(self) -> None:
         self.kept = []
@@ -50,9 +50,11 @@ class Answers:
         if not self._watched.is_in_forward:
             return truth
         if isinstance(truth, torch.SymBool):
-            self._last_comparison = truth, callers.asking_place()
-            if self._last_comparison[1] in self._habits.plain_comparisons and not private_torch.is_settled(truth):
-                return bool(truth)
+            place = callers.asking_place()
+            if is_the_users(place[0].co_filename) and not private_torch.is_settled(truth):
+                self.comparisons.append(place)
+                if place in self._habits.plain_comparisons:
+                    return bool(truth)
         is_on_sizes = truth is not NotImplemented and isinstance(right, (int, torch.SymInt))
         if not is_on_sizes or not private_torch.is_settled(truth) or not is_the_users(callers.asking_file()):
             return truth
@@ -84,10 +86,27 @@ class Answers:
         is_asked_by_the_model = is_the_users(file) or (callers.is_a_layer(file) and private_torch.is_from_data(truth))
         if not is_asked_by_the_model:
             return original(truth)
-        comparison = self._last_comparison
+        return self.ask(truth)
+
+    def truth_as_a_number(self, original: Callable[..., int], truth: torch.SymBool) -> int:
+        """Around `int` of a symbolic condition, which torch also takes for `n // 2 + (n % 2 > 0)`."""
+        is_open = self._watched.is_watching and not private_torch.is_settled(truth)
+        if is_open and is_the_users(callers.taking_code().co_filename):
+            return int(self.ask(truth))
+        return original(truth)
+
+    def before_a_call(self, arguments: Iterable[object]) -> None:
+        self._passed = [each for each in arguments if type(each) is torch.SymBool]
+
+    def for_a_flag(self, number: object) -> bool | None:
+        """The answer if torch wants the value of a condition that the model has passed, as in `is_causal=n > 1`."""
+        truth = next((each for each in self._passed if each.node is number), None)
+        if truth is None or not self._watched.is_watching or private_torch.is_settled(truth):
+            return None
+        passed = self._passed
+        self._passed = []  # since `ask` may tell torch the answer
         answer = self.ask(truth)
-        if comparison and comparison[0] is truth:
-            self.asked_comparisons.append(comparison[1])
+        self._passed = passed
         return answer
 
     def ask(self, truth: object) -> bool:

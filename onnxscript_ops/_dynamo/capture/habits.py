@@ -43,7 +43,7 @@ class Pin:
 class Habits:
     rolling: Rolling
     uses_squeezed_ranks: bool = False
-    # `n > 1 and flag` gives the comparison itself where that is false, which a torch function does not take for a bool.
+    # Those that a torch function before 2.16 does not take for a bool, as in `is_causal=n > 1`.
     plain_comparisons: set[Place] = field(default_factory=set)
     # Where Python takes a number that makes torch.export fail, or makes an axis static. The exporter's strict capture
     # may still keep that number linked, so a guard is the last resort.

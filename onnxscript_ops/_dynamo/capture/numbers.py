@@ -111,6 +111,7 @@ class Numbers:
             self._habits.lost_number_at = users_line()
             return None
         self._link_loops(callers.taking_code())
+        self._run.link_builtins("int", "float", "math")
         value = self._of_data(number)
         if value is not None or self._run.is_example:
             return value
@@ -163,7 +164,6 @@ class Numbers:
         self._habits.lost_number_at = users_line()
         if not self._habits.guards_every_number or private_torch.is_in_a_constructor():
             return None
-        self._run.link_builtins("int", "float")
         dtype = self._widest_float if number.pytype is float else torch.int64
         tensor = torch.scalar_tensor(private_torch.outside_of(number), dtype=dtype)
         value = self._watched.example.of(private_torch.node_of(self._watched.graph.tracer, tensor))

@@ -101,7 +101,7 @@ def find_paths(
 
 def _learns_a_habit(habits: Habits, error: BaseException, watcher: Watcher) -> bool:
     """With which another capture may get further."""
-    suspects = [each for each in watcher.answers.asked_comparisons if each not in habits.plain_comparisons]
+    suspects = [each for each in watcher.answers.comparisons if each not in habits.plain_comparisons]
     could_give_sizes = watcher.size_tensors.could_answer and not habits.reads_sizes_from_tensors
     if isinstance(error, RankIsUsed):
         habits.uses_squeezed_ranks = True

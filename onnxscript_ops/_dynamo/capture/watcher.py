@@ -104,6 +104,8 @@ class Watcher:
             patches.hook(private_torch.WATCH_BUFFERS, buffers.watch_assignments)
             packed.take_over_recurrent_layers(private_torch.is_stand_in, patches)
             patches.hook(private_torch.SYMBOLIC_TRUTH, self.answers.symbolic_truth)
+            for hook in private_torch.TRUTH_AS_A_NUMBER:
+                patches.hook(hook, self.answers.truth_as_a_number)
             patches.hook(iterables.ITERATE, self.loops.over_a_tensor)
             for hook in private_torch.GUARDS:
                 patches.hook(hook, self._guard)
@@ -242,6 +244,7 @@ class Watcher:
         if for_a_loop is not None:
             return for_a_loop
         self._squeezes.before_call(args, kwargs)
+        self.answers.before_a_call((*args, *kwargs.values()))
         if function in TRUTHS and self.is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
             return TRUTHS[function](self.answers.ask, *args, **kwargs)
         convert = as_a_number(function, args)
@@ -324,9 +327,10 @@ class Watcher:
     def _guard(self, original: Callable[..., Any], number: Any, *place: Any) -> Any:
         """torch needs the value of a symbolic number."""
         tell_torch = functools.partial(original, number, *place)
-        if self._depth:
-            return self.numbers.value_of(number, tell_torch)
-        return tell_torch()
+        if not self._depth:
+            return tell_torch()
+        flag = self.answers.for_a_flag(number)
+        return self.numbers.value_of(number, tell_torch) if flag is None else flag
 
     def assume_for(self, program: torch.export.ExportedProgram) -> None:
         """Tell the run what the captured program takes for granted."""

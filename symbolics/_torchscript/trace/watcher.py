@@ -44,6 +44,7 @@ from .unseen_writes import OPENERS, UnseenWrites
 from .writes import Writes
 
 _CONVERSIONS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__"}
+_COUNTING = ("add", "sub", "neg", "__add__", "__radd__", "__sub__", "__rsub__", "__neg__")
 _GRADIENTS = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 
 
@@ -235,6 +236,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if arithmetic and self.numbers.is_a_size(args[0]):
             with self.watching_again():
                 return arithmetic(*args)
+        if name in _COUNTING and not kwargs and self._are_truths_about_sizes(args):
+            with self.watching_again():
+                return func(*(each.long() if isinstance(each, torch.Tensor) else each for each in args))
         if func is torch.numel:  # which the tracer takes for a constant, unlike the method
             return self._call(torch.Tensor.numel, [*args, *kwargs.values()], {})
         if name == "__repr__" and self.numbers.is_a_size(args[0]):
@@ -250,6 +254,12 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if name == "__deepcopy__" and self.changes(args[0]):
             return args[0].detach().clone()
         return None
+
+    def _are_truths_about_sizes(self, operands: Sequence[object]) -> bool:
+        """Or sizes beside those. Python counts with them, as in `(height > 8) + (width > 8)`."""
+        tensors = [each for each in operands if isinstance(each, torch.Tensor)]
+        has_a_truth = any(each.dtype == torch.bool for each in tensors)
+        return has_a_truth and all(is_size(each) and self.trace.sources(each) for each in tensors)
 
     def _compute(self, call: TorchCall) -> object:
         """Make one of the model's calls, and note its writes, and any rank or count of pieces that can vary."""
