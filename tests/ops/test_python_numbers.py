@@ -177,7 +177,7 @@ def test_the_strict_capture_gets_a_guard_for_the_truth_of_a_size():
     """Only that capture follows this function of NumPy's."""
     model = model_of("sums = torch.from_numpy(np.cumsum(x.numpy(), 1))\nreturn sums if x.size(1) % 2 else -sums")
     model.forward.__globals__["np"] = np
-    inputs = tensors(*SHAPES)
+    inputs = tensors((2, 5), (3, 8), (4, 7))
     run = runner(guarded(model, inputs, "dynamo")[0])
     assert_close(run(*inputs[2]), eager(model, inputs[2]))
     with pytest.raises(Exception, match="symbolics guard"):
