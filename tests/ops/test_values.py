@@ -108,6 +108,8 @@ def test_matches_eager(name, route):
 def test_matches_eager_at_opset_11(name):
     if name == "baddbmm" and TORCH < (2, 1):
         pytest.skip("with beta=0, this torch's eager kernel reads memory that it has not set")
+    if name.startswith("logaddexp") and TORCH < (2, 6):
+        pytest.skip("a trace takes this operator from a formula, which needs torch 2.6")
     check(ROWS[name][0], tensors(*ROWS_OF), "trace", opset=11)
 
 
