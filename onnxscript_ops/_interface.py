@@ -58,7 +58,7 @@ from ._formulas.template import lines_to_fill_in
 from ._loops import cut_loops, iterables, labels, obstacles
 from ._loops.cuts import CUTTERS, Cut
 from ._loops.labels import Label
-from ._loops.lists import GrowingList, Pieces, Place
+from ._loops.lists import Change, GrowingList, Pieces, Place
 from ._loops.progress import Progress
 from ._loops.roller import Roller
 from ._objects import structure

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+pad_sequence = torch._C._nn.pad_sequence  # what a mode sees of the public function
+
 
 def torch_version() -> tuple[int, int]:
     major, minor = torch.__version__.split(".")[:2]

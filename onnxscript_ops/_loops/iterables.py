@@ -31,6 +31,9 @@ class Roller(Protocol):
     def may_roll_here(self) -> bool:
         """In the code that is running."""
 
+    @property
+    def is_in_a_body(self) -> bool: ...
+
     def takes(self, count: Index) -> bool:
         """Whether a loop of this many rounds is to be rolled."""
 
@@ -64,6 +67,12 @@ def has_grown_in_a_loop(items: object) -> TypeGuard[list[torch.Tensor]]:
     """Python then holds the tensors of only two of its rounds, and `torch.stack` gives those of all."""
     roller = _roller.get()
     return roller is not None and type(items) is list and roller.can_stack(items)
+
+
+def is_in_a_body() -> bool:
+    """Of a loop that is being rolled, where there can be no branch on its index."""
+    roller = _roller.get()
+    return roller is not None and roller.is_in_a_body
 
 
 def is_wanted_by_a_for() -> bool:

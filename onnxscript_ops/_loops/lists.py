@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import gc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ import torch
 # or at a window of it, then does something else than it has for two rounds.
 FILLERS = 2**16 + 1
 _Piece = TypeVar("_Piece")
+Change = Callable[[torch.Tensor], torch.Tensor]
 
 
 class GrowingList:
@@ -87,6 +88,9 @@ class Place:
             return list(reversed(pieces))
         return list(pieces)
 
+    def changed(self, change: Change) -> Place:
+        return Place(list(map(change, self.before)), list(map(change, self.after)), self.is_reversed)
+
 
 @dataclass(frozen=True, eq=False)
 class Pieces(abc.ABC):
@@ -103,6 +107,14 @@ class Pieces(abc.ABC):
     @abc.abstractmethod
     def can_be_stacked(self) -> bool:
         """Where their shapes differ the model fails, and so does the file."""
+
+    @property
+    @abc.abstractmethod
+    def rank(self) -> int: ...
+
+    @abc.abstractmethod
+    def changed(self, change: Change) -> Pieces:
+        """As if each round had made this change to its piece."""
 
     @abc.abstractmethod
     def _stack(self, slot: int) -> torch.Tensor:
@@ -131,7 +143,7 @@ class Pieces(abc.ABC):
 
     def concatenated(self, place: Place, dim: int, slot: int) -> torch.Tensor:
         """`torch.cat`."""
-        dim %= self.held[0].dim()
+        dim %= self.rank
         if self.are_alike:
             stacked = self._along_a_new_axis(place, slot).movedim(0, dim)
             whole = stacked.contiguous().flatten(dim, dim + 1)

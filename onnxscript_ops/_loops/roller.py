@@ -16,20 +16,16 @@ from .._core.questions import Run
 from .._core.rolling import CannotRoll, Rolling
 from . import cuts, iterables
 from .iterables import Index
-from .lists import Pieces, Place
+from .joins import JOINS, EndedLoop, GrownList
+from .lists import Pieces
 
-_JOINS = (torch.stack, torch.cat, torch.concat, torch.concatenate)
 
-
-class Loop(Protocol):
+class Loop(EndedLoop, Protocol):
     """One loop, from the end of its first round."""
 
     where: str
     fillers: list[torch.Tensor]  # which stand for the pieces of many rounds, in a trial
     pieces: Sequence[Pieces]  # once it has ended
-
-    def joined(self, join: Callable[[Place, int, int], torch.Tensor], place: Place, dim: int) -> torch.Tensor:
-        """Calls that method of one of its `pieces`, with a slot that it has not used."""
 
 
 OwnLoop = TypeVar("OwnLoop", bound=Loop)
@@ -152,7 +148,7 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
         """The result of a call that cuts a tensor for a loop, or joins the pieces of a list. None for any other."""
         if function in cuts.CUTTERS and self.may_roll_here and not self._is_cutting and cuts.may_be_looped_over():
             return self._cut(function, args, kwargs)
-        if function in _JOINS and self._loops:
+        if function in JOINS and self._loops:
             joined = self._joined(function, calls.bind(function, args, kwargs) or {})
             if joined is not None:
                 return joined
@@ -178,26 +174,24 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
         return cuts.Cut(*found, plain, self._run.link_builtins)
 
     def _joined(self, function: Callable[..., object], arguments: calls.Arguments) -> torch.Tensor | None:
-        dim = arguments.get("dim", 0)
-        for loop, pieces, place in self._pieces_among(arguments.get("tensors", ())):
-            if function is not torch.stack:
-                return loop.joined(pieces.concatenated, place, dim)
-            if pieces.can_be_stacked:
-                return loop.joined(pieces.stacked, place, dim)
+        tensors = arguments.get("tensors", arguments.get("sequences", ()))
+        for grown in self._lists_among(tensors):
+            joined = JOINS[function](grown, arguments)
+            if joined is not None:
+                return joined
         return None
 
     def can_stack(self, tensors: Sequence[torch.Tensor]) -> bool:
-        found = self._pieces_among(tensors)
-        return any(pieces.can_be_stacked and not place.before and not place.after for _, pieces, place in found)
+        return any(each.pieces.can_be_stacked and each.has_only_pieces for each in self._lists_among(tensors))
 
-    def _pieces_among(self, tensors: Sequence[torch.Tensor]) -> Iterator[tuple[OwnLoop, Pieces, Place]]:
+    def _lists_among(self, tensors: Sequence[torch.Tensor]) -> Iterator[GrownList]:
         """Of the loops that have ended."""
         ended = [loop for loop in self._loops if loop not in self._bodies]
         for loop in ended:
             for pieces in loop.pieces:
                 place = pieces.place_among(tensors)
                 if place is not None:
-                    yield loop, pieces, place
+                    yield GrownList(loop, pieces, place)
 
     def _require_an_orderly_end(self) -> None:
         """When the model has returned."""

@@ -81,9 +81,16 @@ def _extreme(kind: _Extreme, /, *args: Any, **options: Any) -> object:
     sizes = _traced_sizes(items)
     if sizes:
         return functools.reduce(kind.of_two, sizes)
-    if len(items) > 2 and _are_linked_ints(items):  # each comparison would double the paths
-        return kind.of_a_tensor(torch.stack([torch.full((), each, dtype=torch.int64) for each in items])).item()
+    may_branch = len(items) <= 2 and not iterables.is_in_a_body()  # each comparison would double the paths
+    if not may_branch and _are_linked_ints(items):
+        return kind.of_a_tensor(torch.stack(list(map(_as_a_tensor, items)))).item()
     return builtin(*args)
+
+
+def _as_a_tensor(whole_number: int | torch.Tensor) -> torch.Tensor:
+    if isinstance(whole_number, torch.Tensor):
+        return whole_number.cpu()
+    return torch.full((), whole_number, dtype=torch.int64, device="cpu")
 
 
 def _vector_behind(items: object) -> torch.Tensor | None:
@@ -96,7 +103,8 @@ def _vector_behind(items: object) -> torch.Tensor | None:
 
 
 def _are_linked_ints(items: Sequence[object]) -> bool:
-    are_ints = all(isinstance(each, int) and not isinstance(each, bool) for each in items)
+    """In a trace, sizes may be among them."""
+    are_ints = all(is_a_whole_number(each) or (stands_for_a_number(each) and isinstance(each, int)) for each in items)
     return are_ints and any(map(stands_for_a_number, items))
 
 

@@ -145,6 +145,20 @@ ROLLED = {
     "padded_pieces": """
         lengths = (x > 0).sum(1).tolist()
         return torch.stack([F.pad(row[:length], [0, 4 - length]) for row, length in zip(x, lengths)])""",
+    "other_joins": """
+        rows = [self.a(row) for row in x]
+        sums = [row.sum() for row in x]
+        return torch.vstack([x, *rows]), torch.column_stack(rows), torch.dstack(rows), torch.hstack(sums)""",
+    "pad_sequence": """
+        kept = [self.a(row)[row > 0] for row in x]
+        return torch.nn.utils.rnn.pad_sequence(kept, batch_first=True, padding_value=-1)""",
+    "pad_sequence_on_the_left": """
+        prefixes = [x[: t + 1] for t in range(len(x))]
+        return torch.nn.utils.rnn.pad_sequence([x[:1], *prefixes[::-1]], padding_side="left")""",
+    "pad_sequence_of_one_length": "return torch.nn.utils.rnn.pad_sequence([self.a(row) for row in x])",
+    "sliding_window": """
+        count = x.size(0)
+        return torch.stack([x[max(0, t - 2) : min(t + 3, count)].mean(0) for t in range(count)])""",
 }
 
 # On dynamo, torch.export makes the count of `chunk` static, and takes neither a tensor that grows nor this arithmetic.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FrameType
 from typing import cast
 
@@ -14,7 +14,7 @@ from torch.fx import Node
 from ..._core.rolling import CannotRoll
 from ..._loops import labels
 from ..._loops.labels import Label
-from ..._loops.lists import Pieces, Place
+from ..._loops.lists import Change, Pieces, Place
 from ..._loops.progress import Progress
 from .. import private_torch
 from . import markers
@@ -109,6 +109,13 @@ class _ExportedPieces(Pieces):
     @property
     def can_be_stacked(self) -> bool:
         return self.first.dtype == self.each_later.dtype and self.first.dim() == self.each_later.dim()
+
+    @property
+    def rank(self) -> int:
+        return self.first.dim()
+
+    def changed(self, change: Change) -> Pieces:
+        return replace(self, first=change(self.first), each_later=change(self.each_later))
 
     def _stack(self, slot: int) -> torch.Tensor:
         markers.mark(self.first, Label(labels.FIRST, self.loop, slot))

@@ -338,7 +338,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         ):
             with private_torch.not_tracing():
                 return bool(truth)
-        if self._run.is_example and callers.may_be_in("max", "min") and is_size(truth) and self.changes(truth):
+        may_be_spared = self.loops.is_in_a_body or (self._run.is_example and is_size(truth))
+        if may_be_spared and callers.may_be_in("max", "min") and self.changes(truth):
             self._run.link_builtins("len", "max", "min")
         return self.loops.answer(TracedCondition(self.trace, truth, self.conditions))
 

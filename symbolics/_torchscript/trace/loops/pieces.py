@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
-from onnxscript_ops._interface import Label, Pieces, Place, labels
+from onnxscript_ops._interface import Change, Label, Pieces, Place, labels
 
 from ... import private_torch
 from ...graph import loop_markers
@@ -37,6 +37,19 @@ class TracedPieces(Pieces):
     def _have_one_dtype(self) -> bool:
         return self.real[0].dtype == self.real[-1].dtype
 
+    @property
+    def rank(self) -> int:
+        return self.real[0].dim()
+
+    def changed(self, change: Change) -> Pieces:
+        with private_torch.not_tracing():
+            real = [change(each) for each in self.real]
+        first = change(_standing_for(self.first, self.real[0]))
+        each_later = change(_standing_for(self.each_later, self.real[-1]))
+        return replace(
+            self, real=real, first=private_torch.value_of(first), each_later=private_torch.value_of(each_later)
+        )
+
     def _stack(self, slot: int) -> torch.Tensor:
         with private_torch.not_tracing():
             stacked = torch.stack(list(self.real))
@@ -48,11 +61,17 @@ class TracedPieces(Pieces):
     def _carried_along(self, place: Place, dim: int, slot: int) -> torch.Tensor:
         with private_torch.not_tracing():
             so_far = torch.cat(place.in_its_order(self.real[:-1]), dim)
-            last_piece = self.real[-1].detach()
         enter = Marker(Label(labels.ENTER, self.loop, slot), self.first, open_axis=dim)
         loop_markers.trace_as(self.trace.graph, enter, so_far)
-        private_torch.set_traced_value(last_piece, self.each_later)
+        last_piece = _standing_for(self.each_later, self.real[-1])
         whole = torch.cat(place.in_its_order([so_far, last_piece]), dim)
         label = Label(labels.LEAVE, self.loop, slot)
         leave = Marker(label, private_torch.value_of(whole), after=self.last_marker, open_axis=dim)
         return loop_markers.trace_as(self.trace.graph, leave, whole)
+
+
+def _standing_for(value: torch.Value, example: torch.Tensor) -> torch.Tensor:
+    with private_torch.not_tracing():
+        tensor = example.detach()
+    private_torch.set_traced_value(tensor, value)
+    return tensor
