@@ -23,7 +23,7 @@ from .._formulas.private_torch import Overload
 from .._formulas.template import lines_to_fill_in
 from .._loops import cut_loops
 from .._objects.packed_call import holds_objects, name_arguments, runs_eagerly
-from . import attempts, objects, private_torch, programs
+from . import attempts, names, objects, private_torch, programs
 from .capture import conditions, paths, repairs
 from .capture.habits import Habits
 from .loops import markers
@@ -47,6 +47,7 @@ class _Attempt:
     opset: int
     habits: Habits
     call: objects.ExportedCall | None  # where objects go in or come out
+    options: Mapping[str, Any]  # the exporter's keyword arguments
     paths: Paths[paths.Program] | None = None  # until they are joined
     unfinished: Any = None  # the ONNXProgram, from when it is built until it is finished
     failed: tuple[str, str] | None = None
@@ -127,7 +128,7 @@ class DynamoHooks:
         taken = {*theirs, *(getattr(key, "default", key) for key in theirs)}
         ours = {overload: entry for overload, entry in translator.table().items() if overload not in taken}
         opset = kwargs.get("opset_version") or private_torch.BASE_OPSET
-        self._thread.attempt = attempt = _Attempt(export, translator, set(ours), opset, habits, call)
+        self._thread.attempt = attempt = _Attempt(export, translator, set(ours), opset, habits, call, options)
         release = repairs.export_repairs.hold()
         try:
             options = {**options, "custom_translation_table": {**ours, **theirs}}
@@ -225,6 +226,9 @@ class DynamoHooks:
         attempt = self._attempt
         if attempt and attempt.unfinished is program:
             attempt.unfinished = None
+            input_names = attempt.options.get("input_names") or ()
+            output_names = attempt.options.get("output_names") or ()
+            names.make_way(program.model, input_names, output_names)
             self._host.finish(program.model, attempt.export)
 
     def _prepare(self, original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
