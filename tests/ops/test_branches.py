@@ -72,6 +72,8 @@ ON_SMALL_SIZES = {
         "y = F.conv1d(x.T[None], torch.ones(4, 4, 3), padding=2)[..., : x.size(0)]\nx = y * 2 if y.size(2) == 1 else y",
         batches(3, 1, 2),
     ),
+    "short_slice": ("x = x * 2 if x[:2].size(0) == 2 else x", batches(3, 1, 2)),
+    "length_of_a_short_slice": ("x = x * len(x[-2:])", batches(3, 1, 2)),
     "empty": ("if x.numel() == 0:\n    return x.new_ones(4)\nx = x.amax(0)", batches(3, 0, 2)),
 }
 CHECKS = {

@@ -95,6 +95,11 @@ class Probe:
         return samples
 
     @functools.cached_property
+    def samples_of_one(self) -> list[Sizes]:
+        """All axes of size 1, and then each alone. Many graphs fail there, and only there is `len(x[:2])` not 2."""
+        return [dict.fromkeys(self.sizes, 1), *({**self.sizes, name: 1} for name in self.sizes)]
+
+    @functools.cached_property
     def _extremes(self) -> list[Sizes]:
         """Each axis is huge in one of them, and small in another."""
         small = dict.fromkeys(self.sizes, 2)
@@ -144,7 +149,12 @@ class Probe:
     def static_number(self, value: torch.Value) -> float | None:
         """A quick answer for most sizes, from the fewest runs that give one. None if it takes more."""
         example = _size_in_the_example(value.node())
-        if example is not None and all(self.number_at(value, sizes) == example for sizes in self._extremes):
+        if example is None or any(self.number_at(value, sizes) != example for sizes in self._extremes):
+            return None
+        all_ones = self.samples_of_one[0]
+        if self.number_at(value, all_ones) == example:
+            return example
+        if all(self.number_at(value, sizes) in (example, None) for sizes in self.samples_of_one):
             return example
         return None
 
@@ -161,7 +171,7 @@ class Probe:
         if example is None:
             return False
         agreeing = []
-        for sizes in self.samples[1:]:
+        for sizes in (*self.samples[1:], *self.samples_of_one):
             number = self.number_at(value, sizes)
             if number is None:
                 continue

@@ -113,7 +113,7 @@ def read_condition(trace: OpenTrace, raw: torch.Value) -> OnSizes | None:
     steps = _steps(trace, raw)
     last = steps[-1]
     axes = {axis for step in steps for axis in step.axes}
-    if not axes or _has_a_fixed_gap(steps, trace.probe.samples):
+    if not axes or _has_a_fixed_gap(steps, trace.probe):
         return None
 
     def holds(sizes: Sizes) -> bool | None:
@@ -200,7 +200,7 @@ def _read_size(probe: Probe, raw: torch.Value) -> _Step:
     size = probe.static_number(raw)
     if size is not None:
         return _constant(size)
-    samples = probe.samples
+    samples = [*probe.samples, *probe.samples_of_one]
     values = [probe.number_at(raw, sizes) for sizes in samples]
     if values[0] is None:  # it comes from the data
         raise NoArithmetic
@@ -272,7 +272,7 @@ def _values(steps: Sequence[_Step], sizes: Sizes) -> dict[_Step, _Number]:
     return values
 
 
-def _has_a_fixed_gap(steps: Sequence[_Step], samples: Sequence[Sizes]) -> bool:
+def _has_a_fixed_gap(steps: Sequence[_Step], probe: Probe) -> bool:
     """As in `tokens == height * width`. Sums and products that agree at sizes so far apart agree everywhere."""
     *inner, last = steps
     if last.name not in COMPARISONS:
@@ -282,6 +282,15 @@ def _has_a_fixed_gap(steps: Sequence[_Step], samples: Sequence[Sizes]) -> bool:
         return True
     if any(step.operands and step.name not in POLYNOMIAL for step in inner):
         return False
-    pairs = [(values[left], values[right]) for values in (_values(steps, sizes) for sizes in samples)]
-    gaps = [first - second for first, second in pairs if first is not None and second is not None]
-    return len(gaps) == len(samples) and len(set(gaps)) == 1
+
+    def gap_at(sizes: Sizes) -> _Number:
+        values = _values(steps, sizes)
+        first, second = values[left], values[right]
+        if first is None or second is None:
+            return None
+        return first - second
+
+    gap = gap_at(probe.sizes)
+    if gap is None or any(gap_at(sizes) != gap for sizes in probe.samples):
+        return False
+    return all(gap_at(sizes) in (gap, None) for sizes in probe.samples_of_one)
