@@ -174,7 +174,7 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
         return cuts.Cut(*found, plain, self._run.link_builtins)
 
     def _joined(self, function: Callable[..., object], arguments: calls.Arguments) -> torch.Tensor | None:
-        tensors = arguments.get("tensors", arguments.get("sequences", ()))
+        tensors = arguments.get("tensors") or arguments.get("sequences") or ()
         for grown in self._lists_among(tensors):
             joined = JOINS[function](grown, arguments)
             if joined is not None:

@@ -189,3 +189,16 @@ def squeeze_several(b: Builder, self: Value, dim: Ints) -> Value:
         return b.squeeze(self, [axis for axis in axes if (self.static_size(axis) or example[axis]) == 1])
     kept = b.const([axis not in axes for axis in range(rank)], torch.bool)
     return _without_ones(b, self, b.op("Shape", self), kept)
+
+
+def _hstack_fault(b: Builder, tensors: list[Value]) -> str | None:
+    if isinstance(tensors, list) and all(each.rank is not None for each in tensors):
+        return "stock's If on the rank has a side that does not load where the sizes are known"
+    return None
+
+
+@lowers("hstack", fault=_hstack_fault, only=TORCHSCRIPT)
+def hstack(b: Builder, tensors: list[Value]) -> Value:
+    parts = [each if each.rank else b.reshape(each, [1]) for each in tensors]
+    axis = 1 if b.rank(parts[0]) > 1 else 0
+    return b.concat(parts, axis)

@@ -82,11 +82,14 @@ def _pieces(file: File, node: ir.Node) -> list[Any] | None:
     whole, *rest = [file.described(file.builder(node), each) for each in node.inputs if each]
     axis = node.attributes.get_int("axis", 0)
     size = whole.static_size(axis)
+    drops_the_axis = not node.attributes.get_int("keepdims", 1)
+    if rest and drops_the_axis:  # which the standard then keeps, and ONNX Runtime may not
+        return None
     if not rest:
         if not size:
             return None
         pieces = b.split(whole, axis, size)
-        if not node.attributes.get_int("keepdims", 1):
+        if drops_the_axis:
             pieces = [b.squeeze(each, [axis]) for each in pieces]
         return [each.raw for each in pieces]
     lengths = rest[0]

@@ -8,7 +8,9 @@ import pytest
 import torch
 from harness import (
     TORCH,
+    assert_close,
     check,
+    eager,
     export,
     export_as_is,
     fixed_operators,
@@ -117,12 +119,81 @@ WRITES = {
     "stale_view": "v = y.permute(2, 0, 1)\ny.add_(1)\ny = v",
     "two_views": "a, b = y[:, :3], y[:, 1:]\na.mul_(3)\nb.add_(1)\ny = a + b",
     "windows": "y.unfold(2, 2, 2)[..., 0].neg_()",
+    "chain": "y[:, 0].sub_(1).div_(2)",
+    "chain_after_an_assignment": "y[0] = 1\ny.relu_().add_(1)",
+    "chain_in_a_branch": "if y.dim() > 1 and bool(y.abs().sum() > 0):\n    y.add_(1).mul_(2)",
+    "result_of_a_copy": "y = y[0].copy_(x[1]) * 2",
+    "written_view": "v = y[0]\nv.add_(1)\ny = v * 2",
+    "data": "y.data.neg_()",
+    "in_a_function": "F.elu(y[:, 0], inplace=True)",
+    "mask_of_a_row": "y[0][x[0] > 0] = -1.0",
+    "mask_after_a_slice": "y[:, x[0] > 0] = -1.0",
 }
 
 
 @pytest.mark.parametrize("name", WRITES)
 def test_a_write_through_a_view_is_kept(name, torchscript_route):
     check(f"y = x * 2\n{WRITES[name]}\nreturn y", tensors(*SEQUENCES), torchscript_route)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "z = y if x.size(0) > 2 else x * 3\nz *= 2\nreturn y",
+        "z = y if x.size(0) > 2 else x * 3\ny *= 2\nreturn z",
+        "z = y\nfor _ in range(x.size(0)):\n    z += 1\n    z = z * 2\nreturn y + z",
+        "ys = [y, x * 3]\nfor i in range(x.size(0)):\n    ys[i % 2].relu_()\nreturn torch.stack(ys)",
+    ],
+)
+def test_a_scripts_write_through_a_branch_a_loop_or_a_list_is_refused(source):
+    require("script")
+    with pytest.raises(symbolics.UnsupportedError, match="may share memory"):
+        export(model_of(f"y = x * 2\n{source}"), tensors(*SEQUENCES), "script")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "ys = [y, x * 3]\nfor each in ys:\n    each.relu_()\nreturn ys",
+        "ys = [x]\nys.append(y)\ny.relu_()\nreturn torch.cat(ys)",
+    ],
+)
+def test_a_scripts_write_to_an_item_of_a_fixed_list_is_kept(source):
+    require("script")
+    check(f"y = x * 2\n{source}", tensors(*SEQUENCES), "script")
+
+
+def test_a_script_may_write_to_what_a_branch_or_a_loop_passes_on():
+    require("script")
+    source = """
+    y = x * 2
+    for _ in range(x.size(0)):
+        for _ in range(x.size(2)):
+            y += x
+        if x.size(0) > 2:
+            y = y.sin()
+        y *= 0.5
+    return y
+    """
+    check(source, tensors(*SEQUENCES), "script")
+
+
+@pytest.mark.parametrize("source", ["x.unbind(1)[0] * 2", "torch.stack(x.unbind(1))", "x.unbind(2)[-1].sum(1)"])
+def test_a_scripts_list_from_unbind_lacks_that_axis(source):
+    require("script")
+    assert "unbind" in fixed_operators(source, tensors(*SEQUENCES), "script")
+
+
+def test_a_script_loops_over_as_many_chunks_as_pytorch_gives():
+    require("script")
+    source = "torch.stack([piece.sum() for piece in x.chunk(3, 1)])"
+    assert "chunk" in fixed_operators(source, tensors((2, 4), (3, 9), (2, 1)), "script")
+
+
+def test_a_script_writes_at_its_index_in_a_loop_that_is_converted_again():
+    require("script")
+    source = "y = torch.zeros_like(x)\nfor t in range(x.size(1)):\n    y[:, t] = y[:, t - 1] + x[:, t]\nreturn y"
+    check(source, tensors((2, 4, 3), (3, 9, 3)), "script")
 
 
 def test_a_write_through_a_view_in_a_loop():
@@ -172,6 +243,26 @@ def test_a_traced_file_keeps_stocks_default_names(source):
         return [each.name for each in (*graph.input, *graph.output)]
 
     assert names(symbolics.installed()) == names(contextlib.nullcontext())
+
+
+@pytest.mark.parametrize(
+    ("input_names", "output_names"),
+    [(["x", "mask"], []), ([], ["softmax", "x"]), (["linear", "scale"], ["mean", "mul"])],
+)
+def test_the_users_names_may_be_those_of_other_values(input_names, output_names):
+    require("dynamo")
+    source = "(self.layer(x).softmax(1) * self.scale).mean(0) + 1, mask"
+    model = model_of(source, "x, mask", layer=torch.nn.Linear(4, 4), scale=torch.nn.Parameter(torch.randn(4)))
+    example = torch.randn(3, 4), torch.randn(3)
+    with symbolics.installed():
+        program = torch.onnx.export(
+            model, example, input_names=input_names, output_names=output_names, dynamo=True, verbose=False
+        )
+    proto = program.model_proto
+    assert [each.name for each in proto.graph.input[: len(input_names)]] == input_names
+    assert [each.name for each in proto.graph.output[: len(output_names)]] == output_names
+    feed = {each.name: tensor for each, tensor in zip(proto.graph.input, example)}
+    assert_close(runner(proto)(**feed), eager(model, example))
 
 
 @pytest.mark.skipif(TORCH < (2, 1), reason="this tracer passes no defaults")

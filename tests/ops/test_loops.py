@@ -364,7 +364,7 @@ def test_a_count_is_not_mistaken_for_a_call_in_its_comprehension():
     source = """
     b, n, d = x.shape
     L = (x[..., 0] > 0).sum(1)
-    return torch.stack([x[i, :L[i]].sum(0) / max(L[i].item(), 1) for i in range(b)])
+    return torch.stack([x[i, :L[i]].sum(0) / (L[i].item() or 1) for i in range(b)])
     """
     inputs = [(torch.ones(batch, 5, 4),) for batch in (2, 3)]
     with pytest.raises(Exception, match="symbolics guard"):

@@ -71,6 +71,7 @@ ROWS = {
     "linalg_norm": ("torch.linalg.norm(x, keepdim=True), torch.linalg.norm(x, 0.0, 1)", TORCHSCRIPT),
     "index_add": (GROUPS + "x.index_add(0, index, x, alpha=2), x.long().index_add(0, index, x.long())", TORCHSCRIPT),
     "roll": ("x.roll(7, 1), x.roll([-5, 9], [0, 1]), x.roll([x.size(0)], [1])", ROUTES),
+    "hstack": ("torch.hstack([x[:, :1], x[:, :3]]), torch.hstack([x[0], x.sum()])", TORCHSCRIPT),
     "permute": ("x[None].permute(0, -1, 1)", TORCHSCRIPT),
     "repeat_interleave": ("x.view(x.size(0), -1, 1).repeat_interleave(2, -1)", TORCHSCRIPT),
     "pad": ("F.pad(x[None, None], [-1, 1, -1, 1], mode='circular')", TORCHSCRIPT),
@@ -169,6 +170,9 @@ def test_a_whole_number_and_a_float_for_bounds(source):
     ("operator", "source", "route"),
     [
         ("hstack", "torch.hstack([n, x])", "trace"),
+        ("lt", "n.byte() < 256, n.byte() > -1, n.char() == 259", "trace"),
+        *(("index_fill", "x.index_fill(1, torch.tensor([0]), n.sum())", route) for route in ("trace", "dynamo")),
+        *(("nonzero", "n.sum().nonzero(), torch.argwhere(n.sum() * 0)", route) for route in ("trace", "dynamo")),
         ("vstack", "torch.vstack([n, x])", "trace"),
         ("pow", "n.pow(x / 9), x.abs().pow(x.double() / 9).float()", "dynamo"),
         ("floor_divide", "n // 1.5, n // (x.abs() + 1)", "dynamo"),
@@ -301,6 +305,15 @@ def test_the_place_of_an_extreme_keeps_every_axis(name):
 @pytest.mark.parametrize("write", ["y.ge_(1).mul_(2)", "y[0].lt_(x[1])", "y.logical_not_()", "y.copy_(x > 1)"])
 def test_a_write_keeps_the_dtype_of_its_tensor(write, torchscript_route):
     assert fixed_operators(f"y = x * 1\n{write}\nreturn y", tensors(*ROWS_OF), torchscript_route) & {"copy", "copy_"}
+
+
+@pytest.mark.parametrize("write", ["y &= n", "y %= n", "y **= n", "y[0] %= n[1]"])
+def test_a_write_with_a_wider_operand_keeps_the_dtype(write):
+    source = f"y, n = (x * 3).int(), x.abs().long() % 3 + 1\n{write}\nreturn y"
+    opset = 18 if TORCH >= (2, 6) else None
+    if "&" in write and opset is None:
+        pytest.skip("bitwise operators need opset 18")
+    assert fixed_operators(source, tensors(*ROWS_OF), "trace", opset=opset) & {"copy", "copy_"}
 
 
 @pytest.mark.parametrize("source", ["x[0]", "x[:, :1].long()"])

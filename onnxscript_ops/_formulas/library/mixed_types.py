@@ -122,3 +122,34 @@ def square_of_truths(self: Tensor) -> Tensor:
 @formula("rsqrt.default", fault=_truth_fault, only=TORCHSCRIPT)
 def inverse_root_of_truths(self: Tensor) -> Tensor:
     return self.to(torch.get_default_dtype()).rsqrt()
+
+
+def _range_fault(self: Tensor, other: float) -> str | None:
+    is_narrow = self.dtype in (torch.uint8, torch.int8, torch.int16, torch.int32)
+    if is_narrow and type(other) is int and _wrapped(other, self.dtype) != other:
+        return "stock does not wrap that number around into the tensor's dtype, as PyTorch does"
+    return None
+
+
+def _wrapped(number: int, dtype: torch.dtype) -> int:
+    limits = torch.iinfo(dtype)
+    return (number - limits.min) % 2**limits.bits + limits.min
+
+
+def _declare_a_comparison(name: str) -> None:
+    @formula(f"{name}.Scalar", fault=_range_fault, only=TORCHSCRIPT)
+    def compare(self: Tensor, other: int) -> Tensor:
+        return getattr(torch, name)(self, _wrapped(other, self.dtype))
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    _declare_a_comparison(_name)
+
+
+def _fill_fault(self: Tensor, value: Tensor) -> str | None:
+    return "stock does not cast that value" if value.dtype != self.dtype else None
+
+
+@formula("index_fill.int_Tensor", fault=_fill_fault)
+def index_fill(self: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
+    return self.index_fill(dim, index, value.to(self.dtype))

@@ -34,10 +34,19 @@ def put(self: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor
     return flat.reshape(self.shape)
 
 
+def _rank_fault(self: Tensor) -> str | None:
+    return "ONNX Runtime's NonZero gives a column for a tensor of rank 0" if self.dim() == 0 else None
+
+
+@formula("nonzero.default", "argwhere.default", fault=_rank_fault)
+def nonzero(self: Tensor) -> Tensor:
+    return self.reshape(1).nonzero()[:, :0]
+
+
 @formula("nonzero_static")
 def nonzero_static(self: Tensor, size: int, fill_value: int) -> Tensor:
     filler = torch.full((size, self.dim()), fill_value, dtype=torch.int64, device=self.device)
-    if self.dim() == 0:  # for which ONNX Runtime's NonZero gives one column
+    if self.dim() == 0:
         return filler
     return torch.cat([self.nonzero(), filler]).index_select(0, places_up_to(size, self.device))
 

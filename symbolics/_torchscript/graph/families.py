@@ -6,6 +6,7 @@ Time is a node's position in the graph, with the nodes of a body straight after 
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -33,9 +34,13 @@ class Member:
     value: torch.Value
     parent: Member | None  # that it is a view of
     family: Family
-    born: int
-    last_read: float = -1
+    born: float
     is_uncertain: bool = False
+    last_reads: dict[torch.Value, float] = field(default_factory=dict)  # of `value`, and of each write's result
+
+    @functools.cached_property
+    def last_read(self) -> float:
+        return max(self.last_reads.values())
 
     def chain(self) -> list[Member]:
         """The views that lead from the family's root down to this one."""
@@ -75,17 +80,26 @@ def writes(node: torch.Node) -> bool:
 
 
 def written_families(nodes: Sequence[torch.Node], is_traced: bool) -> list[Family]:
-    """Those with a write and with more than one member. `nodes` are all of a graph's."""
+    """Those in which a write may miss another name of its memory. `nodes` are all of a graph's."""
+    families = dict.fromkeys(member.family for member in members_of(nodes, is_traced).values())
+    return [family for family in families if family.writes and len(family.members) + len(family.writes) > 2]
+
+
+def members_of(
+    nodes: Sequence[torch.Node], is_traced: bool, also: Sequence[torch.Value] = ()
+) -> dict[torch.Value, Member]:
+    """For each tensor that is a view, has one, or is written to, and `also` for these."""
     order = _Order(nodes)
     finder = _Finder(order, is_traced)
     for node in nodes:
         finder.visit(node)
+    for value in also:
+        finder.member(value)
     for value, member in finder.members.items():
         member.family.values[value] = member
-        for use in value.uses():
-            if use.user.kind() not in facts.READS_NO_ELEMENTS:
-                member.last_read = max(member.last_read, order.last_time_of_read(use.user, member.born))
-    return [family for family in finder.families if family.writes and len(family.members) > 1]
+        reads = (use.user for use in value.uses() if use.user.kind() not in facts.READS_NO_ELEMENTS)
+        member.last_reads[value] = max((order.last_time_of_read(each, member.born) for each in reads), default=-1)
+    return finder.members
 
 
 class _Order:
@@ -95,7 +109,17 @@ class _Order:
         for position, node in enumerate(nodes):
             self._ends.update(dict.fromkeys(_owners(node), position))
 
-    def last_time_of_read(self, reader: torch.Node, born: int) -> float:
+    def time_of_birth(self, value: torch.Value) -> float:
+        """A body's parameter is made when its owner begins, and the owner's result when that ends."""
+        maker = value.node()
+        if maker in self._ends:
+            return self._just_after(maker)
+        if maker in self.positions:
+            return self.positions[maker]
+        owner = maker.owningBlock().owningNode()
+        return -1 if owner is None else self.positions[owner]
+
+    def last_time_of_read(self, reader: torch.Node, born: float) -> float:
         """A loop that begins after a value is made reads it again, after every write in its body."""
         loops = [node for node in _owners(reader) if node.kind() == "prim::Loop" and self.positions[node] > born]
         return max([self._time_of_read(reader), *map(self._just_after, loops)])
@@ -128,7 +152,6 @@ class _Finder:
         self._order = order
         self._is_traced = is_traced
         self.members: dict[torch.Value, Member] = {}
-        self.families: list[Family] = []
 
     def visit(self, node: torch.Node) -> None:
         """Add a node's results to the family whose memory they share, and note it if it writes."""
@@ -137,7 +160,7 @@ class _Finder:
         source = node.inputsAt(0)
         kind = node.kind()
         if writes(node):
-            target = self._member(source)
+            target = self.member(source)
             self.members[node.output()] = target
             target.family.writes.append(Write(self._order.positions[node], node, target))
         elif kind in ("prim::ListUnpack", "aten::__getitem__"):
@@ -148,22 +171,18 @@ class _Finder:
         elif facts.is_tensor(source):
             sharing = _sharing(node, self._is_traced)
             if sharing is not _Sharing.NO:
-                self._member(node.outputsAt(0), self._member(source), sharing is _Sharing.UNCERTAIN)
+                self.member(node.outputsAt(0), self.member(source), sharing is _Sharing.UNCERTAIN)
 
     def _add_pieces(self, node: torch.Node) -> None:
         for piece in facts.outputs_of(node):
-            self._member(piece, self._member(node.inputsAt(0)))
+            self.member(piece, self.member(node.inputsAt(0)))
 
-    def _member(self, value: torch.Value, parent: Member | None = None, is_uncertain: bool = False) -> Member:
+    def member(self, value: torch.Value, parent: Member | None = None, is_uncertain: bool = False) -> Member:
         """A new value with no parent starts a family."""
         if value in self.members:
             return self.members[value]
-        if parent is None:
-            family = Family()
-            self.families.append(family)
-        else:
-            family = parent.family
-        born = self._order.positions.get(value.node(), -1)
+        family = Family() if parent is None else parent.family
+        born = self._order.time_of_birth(value)
         member = self.members[value] = Member(value, parent, family, born, is_uncertain=is_uncertain)
         family.members.append(member)
         return member

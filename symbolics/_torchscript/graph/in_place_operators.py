@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import torch
 
 from onnxscript_ops._interface import Facts
@@ -10,15 +12,23 @@ from .. import private_torch
 from . import facts
 from .snippets import STORE, insert
 
-_NAMES = {"__iand__": "bitwise_and_", "__ior__": "bitwise_or_", "__ixor__": "bitwise_xor_"}
+_NAMES = {
+    "aten::__iand__": "aten::bitwise_and_",
+    "aten::__ior__": "aten::bitwise_or_",
+    "aten::__ixor__": "aten::bitwise_xor_",
+    "prim::data": "aten::detach",  # through which a script may write
+}
 _GIVE_TRUTHS = {f"aten::{name}_" for name in "eq ne lt le gt ge logical_and logical_or logical_xor logical_not".split()}
+_PROMOTING = {
+    f"aten::{name}_" for name in "bitwise_and bitwise_or bitwise_xor remainder fmod pow addcmul addcdiv".split()
+}
 _VIEWS = ("aten::slice", "aten::select")  # for which the exporter casts what is written
 
 
 def rename(graph: torch.Graph) -> None:
     for old, new in _NAMES.items():
-        for node in facts.nodes_of_kind(graph, f"aten::{old}"):
-            renamed = private_torch.create(graph, f"aten::{new}", facts.inputs_of(node)).insertBefore(node)
+        for node in facts.nodes_of_kind(graph, old):
+            renamed = private_torch.create(graph, new, facts.inputs_of(node)).insertBefore(node)
             renamed.copyMetadata(node)
             node.output().replaceAllUsesWith(renamed.output().setType(node.output().type()))
             node.destroy()
@@ -28,8 +38,9 @@ def keep_dtypes(graph: torch.Graph) -> list[torch.Node]:
     """As of `x.ge_(0.5)`, which leaves floats in `x`. Returns the writes that it has mended."""
     mended = []
     for node in list(facts.all_nodes(graph)):
-        if node.kind() in _GIVE_TRUTHS and facts.read(node.inputsAt(0)).dtype != torch.bool:
-            node = _as_a_copy(graph, node)
+        computed = _other_dtype_of_the_result(node)
+        if computed is not None:
+            node = _as_a_copy(graph, node, computed)
         elif node.kind() != "aten::copy_" or not _loses_its_cast(node):
             continue
         target, source, *_ = facts.inputs_of(node)
@@ -41,6 +52,21 @@ def keep_dtypes(graph: torch.Graph) -> list[torch.Node]:
     return mended
 
 
+def _other_dtype_of_the_result(write: torch.Node) -> torch.dtype | None:
+    """That of the same operator out of place. None if it is the target's, or if the exporter casts it back."""
+    if write.kind() not in _GIVE_TRUTHS and write.kind() not in _PROMOTING:
+        return None
+    target, *operands = map(facts.read, facts.inputs_of(write))
+    if write.kind() in _GIVE_TRUTHS:
+        dtype = torch.bool
+    elif target.dtype is None:
+        return None
+    else:
+        others = [each.dtype for each in operands if each.dtype is not None and each.rank != 0]
+        dtype = functools.reduce(torch.promote_types, others, target.dtype)
+    return None if dtype == target.dtype else dtype
+
+
 def _loses_its_cast(copy: torch.Node) -> bool:
     target, source, *_ = facts.inputs_of(copy)
     if target.node().kind() in _VIEWS or not facts.is_tensor(source):
@@ -49,13 +75,13 @@ def _loses_its_cast(copy: torch.Node) -> bool:
     return len(dtypes) > 1 and None not in dtypes
 
 
-def _as_a_copy(graph: torch.Graph, write: torch.Node) -> torch.Node:
+def _as_a_copy(graph: torch.Graph, write: torch.Node, dtype: torch.dtype) -> torch.Node:
     """`x.ge_(y)` becomes `x.copy_(x.ge(y))`."""
     target = write.inputsAt(0)
-    truths = private_torch.create(graph, write.kind().removesuffix("_"), facts.inputs_of(write)).insertBefore(write)
-    truths.copyMetadata(write)
-    facts.write(truths.output(), Facts(torch.bool, facts.shape_of(target)))
-    stored = insert(graph, STORE, write, target, truths.output())
+    result = private_torch.create(graph, write.kind().removesuffix("_"), facts.inputs_of(write)).insertBefore(write)
+    result.copyMetadata(write)
+    facts.write(result.output(), Facts(dtype, facts.shape_of(target)))
+    stored = insert(graph, STORE, write, target, result.output())
     stored.node().copyMetadata(write)
     write.output().replaceAllUsesWith(stored.setType(write.output().type()))
     write.destroy()

@@ -81,7 +81,7 @@ class _Write:
         if not self._has_one_index_for_each_axis():
             return False
         if any(facts.shape_of(each) is None for each in self._indices.values()):
-            return not self._has_later_views() and (len(self._indices) == 1 or not self._views)
+            return not self._views  # beside which it would misplace a mask of several axes
         has_ranks = None not in map(facts.shape_of, (self._target, self._values))
         return self._lines_up() and (not has_ranks or self._has_plain_values())
 

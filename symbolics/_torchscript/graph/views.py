@@ -17,11 +17,12 @@ import torch
 from onnxscript_ops._interface import Export
 
 from .. import private_torch
-from . import facts, locations
+from . import facts, locations, passed_tensors
 from .families import UNCHANGING, Family, Member, writes, written_families
 from .snippets import insert
 
 _INDEXING = {"aten::select", "aten::slice"}
+_GIVE_THE_WHOLE = {"aten::copy_", "aten::index_put_"}  # the exporter takes all of `x` for `x[0].copy_(y)`
 _RESHAPING = {f"aten::{name}" for name in ("view", "view_as", "reshape", "reshape_as", "flatten", "ravel", "unflatten")}
 
 _POSITIONS = """
@@ -67,26 +68,36 @@ def keep_writes(graph: torch.Graph, is_traced: bool, export: Export) -> list[tor
     nodes = list(facts.all_nodes(graph))
     if not any(map(writes, nodes)):
         return []
+    passed = None if is_traced else passed_tensors.first_lost_write(nodes)
+    if passed is not None:
+        _refuse(passed, export)
     repaired = []
     for family in written_families(nodes, is_traced):
         write = _first_lost_write(family, is_traced)
         if write is None:
+            if not is_traced:
+                _place_views_at_their_writes(family)
             continue
         if any(member.is_uncertain for member in family.members):
-            export.refuse_if_strict(
-                f"{write.kind()} in {locations.of_node(write)} cannot be exported: it writes to a tensor that may "
-                "share memory with one that is read later. Write to a clone, or use dynamo=True on the plain module."
-            )
+            _refuse(write, export)
         else:
             _rewrite(graph, family)
             repaired.append(write)
     return repaired
 
 
+def _refuse(write: torch.Node, export: Export) -> None:
+    export.refuse_if_strict(
+        f"{write.kind()} in {locations.of_node(write)} cannot be exported: it writes to a tensor that may "
+        "share memory with one that is read later. Write to a clone, or use dynamo=True on the plain module."
+    )
+
+
 def _first_lost_write(family: Family, is_traced: bool) -> torch.Node | None:
     """One after which a member is read that the exporter does not bring up to date."""
     unborn = sorted(family.members, key=lambda member: -member.born)
     alive: list[Member] = []
+    written = set[Member]()
     for time, node, target in family.writes:
         while unborn and unborn[-1].born < time:
             alive.append(unborn.pop())
@@ -95,9 +106,35 @@ def _first_lost_write(family: Family, is_traced: bool) -> torch.Node | None:
         while indexed.parent and is_followed(indexed.value.node(), node, is_traced):
             indexed = indexed.parent
         followed = target.chain()[len(indexed.chain()) :]
-        if any(member not in (target, indexed) for member in alive) or not _is_in_axis_order(followed):
+        up_to_date = (indexed,) if node.kind() in _GIVE_THE_WHOLE else (target, indexed)
+        if any(member not in up_to_date for member in alive) or not _is_in_axis_order(followed):
             return node
+        if followed and target in written:  # as by `x[0].sub_(1).div_(2)`, whose second write goes to a copy
+            return node
+        if not is_traced and _leaves_a_stale_name(node, time, target, is_indexed=bool(followed)):
+            return node
+        written.add(target)
     return None
+
+
+def _leaves_a_stale_name(write: torch.Node, time: int, target: Member, is_indexed: bool) -> bool:
+    """A script may go on with an earlier name. The exporter updates only the one written to, and not for a view."""
+    for name, last_read in target.last_reads.items():
+        if name is write.output():  # the names are in program order
+            return False
+        is_updated = name is write.inputsAt(0) and not is_indexed
+        if last_read > time and not is_updated:
+            return True
+    return False
+
+
+def _place_views_at_their_writes(family: Family) -> None:
+    """The exporter follows no view from another function, as in a script's `F.relu(x[0], inplace=True)`."""
+    for write in family.writes:
+        view = write.node.inputsAt(0).node()
+        while is_followed(view, write.node, is_traced=False):
+            view.copyMetadata(write.node)
+            view = view.inputsAt(0).node()
 
 
 def is_followed(view: torch.Node, write: torch.Node, is_traced: bool) -> bool:

@@ -27,6 +27,9 @@ def _constant(
         return TorchScriptBuilder(g, conversion).none()
     if facts.is_int_list(output.type()) and output.toIValue() == []:  # stock makes it a float tensor
         return TorchScriptBuilder(g, conversion).const([]).raw
+    if facts.is_tensor(output) and isinstance(facts.attribute(g.original_node, "value"), list):
+        # The sizes in an indexed write, which the first conversion of a loop's body has typed as a tensor.
+        return TorchScriptBuilder(g, conversion).const(facts.attribute(g.original_node, "value")).raw
     return stock(g, *inputs, **attributes)
 
 
@@ -41,6 +44,34 @@ def _list_construct(
         b = TorchScriptBuilder(g, conversion)
         return b.vector([b.wrap(value) for value in inputs]).raw
     return stock(g, *inputs, **attributes)
+
+
+def _unbind(
+    conversion: Conversion, stock: Symbolic, g: GraphContext, *inputs: torch.Value, **attributes: object
+) -> Made:
+    """For a list, stock gives a length of 1. ONNX Runtime then drops the pieces' axis, and the standard does not."""
+    whole, dim = inputs[:2]
+    axes = conversion.known.fixed_ints(dim)
+    if len(inputs) > 2 or "_outputs" in attributes or not axes:
+        return stock(g, *inputs, **attributes)
+    conversion.record(g.original_node, "stock's pieces keep their axis, by the standard")
+    return g.op("SplitToSequence", whole, axis_i=axes[0], keepdims_i=0)
+
+
+def _chunk(
+    conversion: Conversion, stock: Symbolic, g: GraphContext, *inputs: torch.Value, **attributes: object
+) -> Made:
+    """PyTorch may give fewer pieces than it is asked for, where stock fills the list with empty ones."""
+    whole, chunks, dim = inputs[:3]
+    axes = conversion.known.fixed_ints(dim)
+    is_counted = any(use.user.kind() == "aten::len" for use in g.original_node.output().uses())
+    if not is_counted or not axes:
+        return stock(g, *inputs, **attributes)
+    b = TorchScriptBuilder(g, conversion)
+    count = b.wrap(chunks)
+    length = (b.size(b.wrap(whole), axes[0]) + count - 1) // count
+    conversion.record(g.original_node, "stock may add empty pieces")
+    return g.op("SplitToSequence", whole, length.raw, axis_i=axes[0])
 
 
 def _get_item(
@@ -242,6 +273,8 @@ SYMBOLICS: dict[str, Symbolic] = {
     "prim::Loop": _loop,
     "aten::__getitem_": _get_item,
     "aten::slice": _slice,
+    "aten::chunk": _chunk,
+    "aten::unbind": _unbind,
     "aten::len": _length,
     "aten::dim": _rank,
     "aten::repeat_interleave": _repeat_interleave,
