@@ -112,6 +112,7 @@ class Signs(Protocol):
 class Run(Protocol):
     is_trial: bool  # whether its graph is only compared, and goes into no file
     is_example: bool  # whether every answer is the example's own
+    is_like_the_example: bool  # that run itself, or a trial that must give its graph
     meets_only_checks: bool  # whether it is known that none of its questions is a branch
     lengthens_loops: bool  # whether this is the trial in which each rolled loop has a spare round
     links_numbers: bool  # whether a `StandIn` may take the place of a number

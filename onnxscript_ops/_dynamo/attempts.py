@@ -9,14 +9,25 @@ from typing import TypeVar
 from .._core.errors import UnsupportedError, root_cause
 from .._core.rolling import CannotRoll, Rolling
 from . import private_torch
-from .capture.habits import Habits
+from .capture.habits import Habits, Narrowing
 
 _Program = TypeVar("_Program")
 
 
 def first_that_works(attempt: Callable[[Habits], _Program]) -> tuple[_Program, Habits]:
+    """Only if all else fails may the exporter make a dynamic axis static, as it would without us."""
+    narrowing = Narrowing()
+    try:
+        return _rolled_or_not(attempt, narrowing)
+    except Exception:
+        if not narrowing.is_wanted:
+            raise
+    return _rolled_or_not(attempt, Narrowing(is_allowed=True))
+
+
+def _rolled_or_not(attempt: Callable[[Habits], _Program], narrowing: Narrowing) -> tuple[_Program, Habits]:
     """If the export fails with its Python loops as ONNX Loops, it starts again without."""
-    habits = Habits(Rolling())
+    habits = Habits(Rolling(), narrowing)
     try:
         return _whole_or_split(attempt, habits), habits
     except CannotRoll as error:
@@ -25,7 +36,7 @@ def first_that_works(attempt: Callable[[Habits], _Program]) -> tuple[_Program, H
         if not habits.rolling.is_tried:
             raise
         obstacle = ""
-    habits = Habits(Rolling(is_allowed=False, obstacle=obstacle))
+    habits = Habits(Rolling(is_allowed=False, obstacle=obstacle), narrowing)
     return _whole_or_split(attempt, habits), habits
 
 
@@ -51,6 +62,7 @@ def _linked_or_guarded(attempt: Callable[[Habits], _Program], first: Habits) -> 
             raise
     second = Habits(
         first.rolling,
+        first.narrowing,
         guards_every_number=True,
         returns_objects=first.returns_objects,
         splits_complex_numbers=first.splits_complex_numbers,

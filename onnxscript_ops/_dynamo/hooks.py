@@ -25,7 +25,7 @@ from .._loops import cut_loops
 from .._objects.packed_call import holds_objects, name_arguments, runs_eagerly
 from . import attempts, names, objects, private_torch, programs
 from .capture import conditions, paths, repairs
-from .capture.habits import Habits
+from .capture.habits import Habits, LosesAnAxis
 from .loops import markers
 
 
@@ -136,6 +136,7 @@ class DynamoHooks:
             with unpacking:
                 program = original(model, own_example, *others, **options)
             self._finish(program)
+            _warn_of_a_static_axis(attempt, model, objects.split_keywords(example, kwargs.get("kwargs")))
             return program
         except _Refused as refused:
             (failure,) = refused.args
@@ -159,8 +160,8 @@ class DynamoHooks:
         may_get_a_guard = attempt.habits.lost_number_at and not attempt.habits.guards_every_number
         for pin in attempt.habits.pins:
             if not may_get_a_guard and private_torch.is_about_a_static_axis(cause, pin.dim):
-                refusal = f"{pin.refusal(name_arguments(model, *call))} {attempt.export.loop_obstacle}"
-                raise UnsupportedError(refusal.rstrip()) from error
+                message = pin.message(name_arguments(model, *call), attempt.export.loop_obstacle)
+                raise UnsupportedError(f"The model cannot be exported: {message}") from error
         unsupported = attempt.unsupported or private_torch.operator_without_a_kernel(cause)
         if attempt.failed or unsupported:
             operator, where = attempt.failed or (name_of(unsupported), "")
@@ -181,7 +182,7 @@ class DynamoHooks:
         try:
             found = paths.find_paths(capture, attempt.export, self._host, attempt.habits, model, *inputs, **named)
         except Exception as error:
-            if isinstance(error, UnsupportedError):
+            if isinstance(error, (UnsupportedError, LosesAnAxis)):
                 raise _Refused(error) from None
             if attempt.habits.returns_objects and not attempt.export.returns_objects:
                 raise _ReturnsObjects from None
@@ -303,6 +304,13 @@ class DynamoHooks:
                 else:
                     attempt.unsupported = None
             raise
+
+
+def _warn_of_a_static_axis(attempt: _Attempt, model: torch.nn.Module, call: tuple[tuple, dict[str, object]]) -> None:
+    narrowing = attempt.habits.narrowing
+    if narrowing.pin:
+        message = narrowing.pin.message(name_arguments(model, *call), attempt.export.loop_obstacle)
+        attempt.export.warn_once("static axis", f"The file has a static axis: {message}")
 
 
 def _is_python(model: object) -> bool:

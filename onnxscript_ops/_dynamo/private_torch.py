@@ -707,7 +707,11 @@ def map_dynamic_shapes(function: Callable[[Any, Any], Any], model: Any, args: An
     inputs = module._combine_args(model, args, kwargs)
     if isinstance(shapes, (tuple, list)):
         inputs = type(shapes)(inputs.values())
-    return module._tree_map_with_path(lambda path, given, shape: function(given, shape), inputs, shapes)
+
+    def describe(path: object, given: Any, shape: Any) -> Any:
+        return function(given, shape)
+
+    return module._tree_map_with_path(describe, inputs, shapes, tree_name="inputs")  # for the error on a mismatch
 
 
 # The dynamo exporter

@@ -21,7 +21,7 @@ def check_loops(paths: Sequence[Path], runner: Runner) -> None:
         if loops.obstacle:
             raise loops.obstacle
         plan = dataclasses.replace(path.run.plan, questions=path.run.questions, is_trial=True, lengthens_loops=True)
-        run, end = runner.run(plan)
+        run, end = runner.run(dataclasses.replace(plan, repeats_the_example=path.run.is_example))
         is_the_same_path = len(run.questions) == len(path.run.questions) and run.loops == loops
         if not isinstance(end, Path) or not is_the_same_path or end.capture.identity != path.capture.identity:
             raise CannotRoll(loops.where, obstacles.HANGS_ON_THE_ROUNDS)

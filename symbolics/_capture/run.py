@@ -90,6 +90,7 @@ class Plan:
     meets_only_checks: bool = False
     is_trial: bool = False
     lengthens_loops: bool = False
+    repeats_the_example: bool = False
 
 
 class Run:
@@ -99,6 +100,7 @@ class Run:
         self.plan = plan
         self.signs = signs
         self.is_example = example is None
+        self.is_like_the_example = self.is_example or plan.repeats_the_example
         self.is_trial = plan.is_trial
         self.lengthens_loops = plan.lengthens_loops
         self.meets_only_checks = plan.meets_only_checks

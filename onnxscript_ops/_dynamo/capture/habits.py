@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -22,7 +22,7 @@ class Pin:
     dim: int
     is_a_loop: bool
 
-    def refusal(self, arguments: Mapping[str, object]) -> str:
+    def message(self, arguments: Mapping[str, object], loop_obstacle: str) -> str:
         """`arguments` are the model's, by their names."""
         inputs = [each for each in structure.tensors_in(dict(arguments)) if each.item is self.input]
         owner = f"`{inputs[0].name}`" if inputs else "an input"
@@ -34,14 +34,34 @@ class Pin:
             cause = f"torch.export needs the size of {axis} as a plain number"
             way_out = "or try dynamo=False"
         return (
-            f"The model cannot be exported: in {self.where}, {cause}, which is dynamic, and a file would hold only "
-            f"the example's size. Make that axis static, {way_out}."
-        )
+            f"in {self.where}, {cause}, which is dynamic, and a file can hold only the example's size. "
+            f"Make that axis static, {way_out}. {loop_obstacle}"
+        ).rstrip()
+
+
+class LosesAnAxis(Exception):
+    """torch.export has made a dynamic axis static without failing, as it does for a named `Dim` or a size of 1."""
+
+
+@dataclass
+class Narrowing:
+    """Whether it may, for one export. That is the last resort."""
+
+    is_allowed: bool = False
+    is_wanted: bool = False
+    pin: Pin | None = None  # for which a named `Dim` has become static
+
+    def ask(self) -> None:
+        """Ends the attempt, unless it is allowed."""
+        if not self.is_allowed:
+            self.is_wanted = True
+            raise LosesAnAxis
 
 
 @dataclass
 class Habits:
     rolling: Rolling
+    narrowing: Narrowing
     uses_squeezed_ranks: bool = False
     # Those that a torch function before 2.16 does not take for a bool, as in `is_causal=n > 1`.
     plain_comparisons: set[Place] = field(default_factory=set)
@@ -49,6 +69,7 @@ class Habits:
     # may still keep that number linked, so a guard is the last resort.
     lost_number_at: str = ""
     guards_every_number: bool = False
+    loosens_named_axes: bool = False  # in the example's capture too
     returns_objects: bool = False
     has_complex_numbers: bool = False
     splits_complex_numbers: bool = False
@@ -56,3 +77,19 @@ class Habits:
     reads_sizes_from_tensors: bool = False
     axes: list[Axis] = field(default_factory=list)
     pins: list[Pin] = field(default_factory=list)
+
+    def note_static_axes(self, axes: Sequence[Axis]) -> None:
+        """The exporter has made these named ones static. Another attempt may keep them."""
+        pins = [pin for pin in self.pins for axis in axes if pin.input is axis.tensor and pin.dim == axis.dim]
+        if pins:
+            self.narrowing.ask()
+            self.narrowing.pin = pins[0]
+        elif any(axis.tensor.size(axis.dim) == 1 for axis in axes):  # for which its own operators take shortcuts
+            self.loosens_named_axes = not self.narrowing.is_allowed
+            self.narrowing.ask()
+
+    def note_a_capture(self) -> None:
+        """It does not fail where Python takes a size of 1, which another attempt may keep linked."""
+        has_a_pinned_one = any(pin.input.size(pin.dim) == 1 for pin in self.pins)
+        if has_a_pinned_one and self.lost_number_at and not self.guards_every_number:
+            self.narrowing.ask()

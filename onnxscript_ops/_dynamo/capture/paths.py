@@ -55,15 +55,18 @@ def find_paths(
     def capture_with(run: Run, pinned: Collection[str]) -> Program:
         own_args, own_kwargs = structure.map_tensors(run.input_for, (args, kwargs))
         watcher = Watcher(model, private_torch.flat_arguments(own_args, own_kwargs), dynamic.axes, run, export, habits)
+        as_given = run.is_like_the_example and not habits.loosens_named_axes
+        described = dynamic.described(pinned, as_given)
         try:
             with watcher.watching(), shortcuts.around_a_capture(run.is_example):
-                exported = capture(model, own_args, own_kwargs, dynamic.described(pinned, as_given=run.is_example))
+                exported = capture(model, own_args, own_kwargs, described)
         except CannotRoll as error:
             if run.is_example or run.lengthens_loops:
                 raise
             raise UnsupportedError(str(error)) from None  # only this side is lost
         except (Exception, RankIsUsed, Differentiates) as error:
-            if not _learns_a_habit(habits, error, watcher):
+            is_loosened_now = as_given and habits.loosens_named_axes
+            if not is_loosened_now and not _learns_a_habit(habits, error, watcher):
                 if watcher.loops.has_rolled:  # the model may have failed for the length of a list
                     run.note_unknown_number()
                 raise

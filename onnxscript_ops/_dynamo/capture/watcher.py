@@ -163,6 +163,8 @@ class Watcher:
         sizes = {axis: stand_ins[position].shape[dim] for (position, dim), axis in self._input_axes.items()}
         symbols = ((private_torch.symbol_of(size), axis) for axis, size in sizes.items())
         self.axes = {symbol.name: axis for symbol, axis in symbols if symbol is not None}
+        if self._calls > 1 and self._run.is_example:
+            self._habits.note_static_axes([axis for axis, size in sizes.items() if not aten.is_symbolic(size)])
         self._run.signs.before_forward()
 
     def _leave(self, _: object, args: object, results: object) -> None:
@@ -336,6 +338,8 @@ class Watcher:
         """Tell the run what the captured program takes for granted."""
         if self._run.is_trial or not self.axes:
             return
+        if self._run.is_example:
+            self._habits.note_a_capture()
         record = Record(program)
         fixed = record.fixed_sizes(self.numbers.fixed_at)
         mispredicted = record.mispredictions(self._read_symbols)
