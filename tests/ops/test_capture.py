@@ -196,6 +196,23 @@ def test_a_script_writes_at_its_index_in_a_loop_that_is_converted_again():
     check(source, tensors((2, 4, 3), (3, 9, 3)), "script")
 
 
+@pytest.mark.parametrize("loop", ["for row in x.unbind(2):\n    row.add_(1)", "for _ in x:\n    x.copy_(x.sin())"])
+def test_a_scripts_loop_may_write_to_its_input(loop):
+    require("script")
+    check(f"{loop}\nreturn x * 2", tensors(*SEQUENCES), "script")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x[:, :2] += 1\nx[:, :2] += x[:, :2].sin()\nx.addcmul_(x.mean(), x.max())",
+        "v = x.narrow(1, 1, 2)\nv[v > 0] = -1.0\nv += 1\nx.clamp_(-1, 1)",
+    ],
+)
+def test_several_writes_to_an_input_keep_their_order(source, torchscript_route):
+    check(f"{source}\nreturn x * 2", tensors(*SEQUENCES), torchscript_route)
+
+
 def test_a_write_through_a_view_in_a_loop():
     require("script")
     check(

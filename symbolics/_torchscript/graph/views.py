@@ -10,7 +10,7 @@ tensor that owns the memory, and every view is taken from that anew where it is 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -18,7 +18,7 @@ from onnxscript_ops._interface import Export
 
 from .. import private_torch
 from . import facts, locations, passed_tensors
-from .families import UNCHANGING, Family, Member, writes, written_families
+from .families import UNCHANGING, Family, Member, members_of, writes, written_families
 from .snippets import insert
 
 _INDEXING = {"aten::select", "aten::slice"}
@@ -68,6 +68,8 @@ def keep_writes(graph: torch.Graph, is_traced: bool, export: Export) -> list[tor
     nodes = list(facts.all_nodes(graph))
     if not any(map(writes, nodes)):
         return []
+    _copy_written_inputs(graph, members_of(nodes, is_traced))
+    nodes = list(facts.all_nodes(graph))
     passed = None if is_traced else passed_tensors.first_lost_write(nodes)
     if passed is not None:
         _refuse(passed, export)
@@ -84,6 +86,16 @@ def keep_writes(graph: torch.Graph, is_traced: bool, export: Export) -> list[tor
             _rewrite(graph, family)
             repaired.append(write)
     return repaired
+
+
+def _copy_written_inputs(graph: torch.Graph, members: Mapping[torch.Value, Member]) -> None:
+    """The exporter copies an input at one write. That is too late for others, and in a loop undoes the last round."""
+    for given in filter(members.__contains__, graph.inputs()):
+        own_writes = members[given].family.writes
+        is_in_a_body = any(write.node.owningBlock().owningNode() is not None for write in own_writes)
+        if len(own_writes) > 1 or is_in_a_body:
+            copy = insert(graph, _CLONE, next(iter(graph.nodes())), given).setType(given.type())
+            given.replaceAllUsesAfterNodeWith(copy.node(), copy)
 
 
 def _refuse(write: torch.Node, export: Export) -> None:
