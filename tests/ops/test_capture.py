@@ -158,6 +158,7 @@ def test_a_scripts_write_through_a_branch_a_loop_or_a_list_is_refused(source):
         "ys = [x]\nys.append(y)\ny.relu_()\nreturn torch.cat(ys)",
     ],
 )
+@pytest.mark.skipif(TORCH < (2, 0), reason="evaluating a script needs torch 2.0")
 def test_a_scripts_write_to_an_item_of_a_fixed_list_is_kept(source):
     require("script")
     check(f"y = x * 2\n{source}", tensors(*SEQUENCES), "script")
