@@ -30,12 +30,6 @@ class GrownList:
     place: Place
 
     @property
-    def rank(self) -> int:
-        """Of the first tensor."""
-        first, *_ = *self.place.before, *self.place.in_its_order(self.pieces.held)
-        return first.dim()
-
-    @property
     def has_only_pieces(self) -> bool:
         return not self.place.before and not self.place.after
 
@@ -65,7 +59,7 @@ def _vstack(grown: GrownList, arguments: Arguments) -> Tensor:
 
 
 def _hstack(grown: GrownList, arguments: Arguments) -> Tensor:
-    dim = 1 if grown.rank > 1 else 0
+    dim = 1 if arguments["tensors"][0].dim() > 1 else 0
     return grown.join(Pieces.concatenated, dim, _with_an_axis)
 
 

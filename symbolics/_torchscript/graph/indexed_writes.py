@@ -13,7 +13,7 @@ from . import facts
 from .families import writes
 from .probe import Inputs, Probe
 from .snippets import STORE, insert
-from .views import is_followed
+from .views import followed_views
 
 # The exporter leaves this twin of `index_put` alone, and we lower it.
 _PUT = """
@@ -70,7 +70,7 @@ class _Write:
             given = enumerate(facts.inputs_of(listed.node()))
             self._indices = {axis: each for axis, each in given if facts.is_tensor(each)}
         self._masks = [each for each in self._indices.values() if facts.read(each).dtype in (torch.bool, torch.uint8)]
-        self._views = _views_before(node, is_traced=traced is not None)
+        self._views = followed_views(node, is_traced=traced is not None)
         axes = (view.inputsAt(1).toIValue() for view in self._views)
         self._viewed_axes = [axis for axis in axes if isinstance(axis, int)]
 
@@ -152,16 +152,6 @@ def _replace(graph: torch.Graph, write: torch.Node) -> None:
 def _sizes_of(value: torch.Value) -> list[int]:
     """The example's in a trace. In a script, 0 stands for one that is not known."""
     return [size or 0 for size in facts.shape_of(value) or ()]
-
-
-def _views_before(write: torch.Node, is_traced: bool) -> list[torch.Node]:
-    """The slices and selects that the exporter takes for part of the write."""
-    views = []
-    view = write.inputsAt(0).node()
-    while is_followed(view, write, is_traced):
-        views.append(view)
-        view = view.inputsAt(0).node()
-    return views
 
 
 def _is_a_whole_slice(node: torch.Node) -> bool:

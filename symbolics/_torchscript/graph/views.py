@@ -115,7 +115,7 @@ def _first_lost_write(family: Family, is_traced: bool) -> torch.Node | None:
             alive.append(unborn.pop())
         alive = [member for member in alive if member.last_read > time]
         indexed = target
-        while indexed.parent and is_followed(indexed.value.node(), node, is_traced):
+        while indexed.parent and _is_followed(indexed.value.node(), node, is_traced):
             indexed = indexed.parent
         followed = target.chain()[len(indexed.chain()) :]
         up_to_date = (indexed,) if node.kind() in _GIVE_THE_WHOLE else (target, indexed)
@@ -143,13 +143,21 @@ def _leaves_a_stale_name(write: torch.Node, time: int, target: Member, is_indexe
 def _place_views_at_their_writes(family: Family) -> None:
     """The exporter follows no view from another function, as in a script's `F.relu(x[0], inplace=True)`."""
     for write in family.writes:
-        view = write.node.inputsAt(0).node()
-        while is_followed(view, write.node, is_traced=False):
+        for view in followed_views(write.node, is_traced=False):
             view.copyMetadata(write.node)
-            view = view.inputsAt(0).node()
 
 
-def is_followed(view: torch.Node, write: torch.Node, is_traced: bool) -> bool:
+def followed_views(write: torch.Node, is_traced: bool) -> list[torch.Node]:
+    """The slices and selects that the exporter takes for part of the write."""
+    views = []
+    view = write.inputsAt(0).node()
+    while _is_followed(view, write, is_traced):
+        views.append(view)
+        view = view.inputsAt(0).node()
+    return views
+
+
+def _is_followed(view: torch.Node, write: torch.Node, is_traced: bool) -> bool:
     """Whether the exporter carries a write back through this view, as it does in `x[0] = 1`."""
     if view.kind() not in _INDEXING or view.owningBlock() is not write.owningBlock():
         return False
