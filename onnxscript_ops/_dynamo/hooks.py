@@ -18,6 +18,7 @@ from .._core.export import Export, Exported, Host, around_an_export
 from .._core.failures import DYNAMO_EXPORTER, explain, explain_a_node
 from .._core.patching import Patches
 from .._core.questions import PathFile, Paths
+from .._core.wrappers import as_given_or_unwrapped
 from .._formulas.formula import name_of
 from .._formulas.private_torch import Overload
 from .._formulas.template import lines_to_fill_in
@@ -93,8 +94,12 @@ class DynamoHooks:
     def _attempt(self) -> _Attempt | None:
         return getattr(self._thread, "attempt", None)
 
-    def _export(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Around a whole export, of whose file the host is then told."""
+    def _export(self, original: Callable[..., Any], model: object, *args: Any, **kwargs: Any) -> Any:
+        """Around a whole export."""
+        return as_given_or_unwrapped(lambda own: self._export_one(original, own, *args, **kwargs), model)
+
+    def _export_one(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Make attempts until one succeeds, and tell the host of the file."""
         with sparing_older_objects():
             program, habits = attempts.first_that_works(lambda own: self._attempt_with(own, original, args, kwargs))
         given = inspect.signature(original).bind(*args, **kwargs).arguments

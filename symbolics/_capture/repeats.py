@@ -29,6 +29,7 @@ from onnxscript_ops._interface import (
     seeding_refusal,
     state_refusal,
     where_operators_fail,
+    without_compiling,
     written_tensors,
 )
 
@@ -186,7 +187,7 @@ class _Eager(torch.overrides.TorchFunctionMode):
         self.draws = {}
         self._arguments.restore_objects()  # a change to those is no hidden state
         with contextlib.suppress(Exception, SystemExit):
-            with where_operators_fail(), self:
+            with without_compiling(), where_operators_fail(), self:
                 results = call()
             self.results = copies_of(results)
             return True

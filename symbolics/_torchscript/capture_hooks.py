@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 
@@ -11,7 +11,7 @@ from onnxscript_ops._interface import Patches
 
 from . import modes, private_torch
 from .attempt import Attempt, Current, HasBranches
-from .graph import probe, python_floats
+from .graph import facts, probe, python_floats
 from .private_torch import Model, Script
 from .script import evaluation, optional_arguments, script_repairs, state
 from .trace import paths, tracing, ways
@@ -30,6 +30,7 @@ class CaptureHooks:
         self.can_evaluate = patches.hook(private_torch.CAPTURE_GRAPH, self._capture_graph)
         self.can_evaluate = self.can_evaluate and patches.hook(private_torch.RUN_SCRIPT, self._run_script)
         patches.hook(private_torch.CHECK_AXES, _check_axes)
+        patches.hook(private_torch.MARK_AXES, _mark_axes)
         patches.hook(private_torch.TYPE_INPUTS, self._type_inputs)
         patches.hook(private_torch.REFUSE_NONE, _refuse_none)
 
@@ -133,3 +134,21 @@ def _check_axes(original: Callable[..., None], axes: object, model: object, *nam
     """The exporter takes any model with an attribute `graph` for a script, as an FX module has."""
     script = model if private_torch.is_script(model) else None
     original(axes, script, *names)
+
+
+def _mark_axes(
+    original: Callable[..., None], graph: torch.Graph, axes: Mapping[str, Mapping[int, str]], names: Sequence[str]
+) -> None:
+    """The exporter writes outside an input's shape for an axis that is counted from the end."""
+    from_the_start = dict(axes)
+    for name, given in zip(names, graph.inputs()):
+        rank = facts.read(given).rank
+        if name in axes and rank:
+            from_the_start[name] = {_from_the_start(axis, rank): label for axis, label in axes[name].items()}
+    original(graph, from_the_start, names)
+
+
+def _from_the_start(axis: int, rank: int) -> int:
+    if axis < -rank:
+        raise ValueError(f"dynamic_axes has the axis {axis} for an input of rank {rank}")
+    return axis + rank if axis < 0 else axis

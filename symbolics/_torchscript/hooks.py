@@ -12,7 +12,17 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Export, Exported, Host, Patches, around_an_export, aten, sparing_older_objects
+from onnxscript_ops._interface import (
+    Export,
+    Exported,
+    Host,
+    Patches,
+    around_an_export,
+    as_given_or_unwrapped,
+    aten,
+    sparing_older_objects,
+    without_compiling,
+)
 
 from . import attempts, joined, modes, private_torch
 from .attempt import Attempt, Current, HasBranches
@@ -48,8 +58,15 @@ class TorchScriptHooks:
     # The call
 
     def _export(self, original: Callable[..., object], *args: object, **kwargs: object) -> object:
-        """Around a whole export: make attempts until one succeeds, and tell the host of the file."""
+        """Around a whole export."""
         given = inspect.signature(original).bind(*args, **kwargs).arguments
+        with without_compiling():
+            return as_given_or_unwrapped(
+                lambda own: self._export_one(original, {**given, "model": own}), given["model"]
+            )
+
+    def _export_one(self, original: Callable[..., object], given: Given) -> object:
+        """Make attempts until one succeeds, and tell the host of the file."""
         model = given["model"]
         training_layers = modes.layers_left_training(model)
 

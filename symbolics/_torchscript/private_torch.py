@@ -67,6 +67,7 @@ CAPTURE_GRAPH = Hook(
 CHECK_AXES = Hook(
     _in("utils"), "_validate_dynamic_axes", "dynamic_axes model input_names output_names", "dynamic axes of FX modules"
 )
+MARK_AXES = Hook(_in("_C"), "_jit_pass_onnx_set_dynamic_input_shape", "...", "a negative axis ends the process")
 RUN_SCRIPT = Hook(_in("utils"), "_get_example_outputs", "model args", "a script's dicts, objects and nested lists")
 TYPE_INPUTS = Hook(
     _in("_C"), "_propagate_and_assign_input_shapes", "...", "a script's Optional arguments and list edits are dropped"

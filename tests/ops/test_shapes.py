@@ -304,3 +304,13 @@ def test_a_convolution_grouped_by_the_batch_is_a_scan_of_plain_ones(opset, expor
     """
     proto = check(source, tensors((2, 2, 6, 7), (3, 2, 6, 7), (1, 2, 6, 7)), exporter_route, opset=opset)
     assert op_counts(proto)["Scan"] == 2 and not op_counts(proto)["MatMul"]
+
+
+@pytest.mark.parametrize("axes", [[0, -1], {0: "batch", -1: "time"}], ids=["list", "dict"])
+@pytest.mark.parametrize("source", ["x.flip(-1) * x.size(-1)", "x.cumsum(-1) if x.size(-1) > 4 else -x"])
+def test_a_dynamic_axis_may_be_counted_from_the_end(source, axes, route):
+    model = model_of(source)
+    example, *others = tensors((2, 3, 5), (4, 3, 7), (1, 3, 2))
+    run = runner(export(model, [example], route, dynamic_axes={"in0": axes}))
+    for args in others:
+        assert_close(run(*args), eager(model, args))

@@ -17,6 +17,7 @@ class DynamicAxes:
         self._args = args
         self._kwargs = kwargs
         self._given = dynamic_shapes
+        self._counts_from_the_end = False  # for some axis, which torch.export would leave static
         inputs = private_torch.flat_arguments(args, kwargs)
         # By the position among the flat arguments, and the dimension.
         self.axes: dict[tuple[int, int], Axis] = {}
@@ -32,7 +33,7 @@ class DynamicAxes:
 
     def described(self, pinned: Collection[str], as_given: bool) -> object:
         """A named `Dim` promises one graph for all its sizes, which a side need not keep. Pinned axes may be fixed."""
-        if as_given and not pinned:
+        if as_given and not pinned and not self._counts_from_the_end:
             return self._given
         names = {(id(axis.tensor), axis.dim): axis.name for axis in self.axes.values()}
 
@@ -55,7 +56,9 @@ class DynamicAxes:
                 described = shape.items()
             else:
                 described = enumerate(shape)
-            dynamic = {dim % given.dim(): each for dim, each in described if private_torch.is_dynamic(each)}
+            as_written = {dim: each for dim, each in described if private_torch.is_dynamic(each)}
+            self._counts_from_the_end |= any(dim < 0 for dim in as_written)
+            dynamic = {dim % given.dim(): each for dim, each in as_written.items()}
             return {dim: function(given, dim, each) for dim, each in dynamic.items()}
 
         if not self._given:
