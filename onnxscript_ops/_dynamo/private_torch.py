@@ -411,6 +411,11 @@ def is_about_data(error: BaseException) -> bool:
     return isinstance(error, shapes.GuardOnDataDependentSymNode)
 
 
+def is_about_a_symbolic_layout(error: RuntimeError) -> bool:
+    """Whether C++ has needed a tensor's sizes as plain numbers."""
+    return "on tensor with symbolic sizes/strides" in str(error)
+
+
 def operator_without_a_kernel(error: BaseException) -> Any:
     """The overload that torch.export has failed to run on stand-ins, if that is what the error is about."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]

@@ -97,7 +97,8 @@ class Links:
         if self.has_arrays:
             self.has_arrays = False
             return True
-        if isinstance(error, TypeError) and self._link_arrays():  # NumPy may have made an array of objects
+        # NumPy may have made an array of objects, or a legacy constructor has rejected a linked number.
+        if (isinstance(error, TypeError) or self.are_used) and self._link_arrays():
             return True
         if self.are_used and self.are_allowed:  # the model may need a real int or float
             self.are_allowed = False

@@ -12,6 +12,7 @@ from typing import Generic, Union
 import torch
 
 from onnxscript_ops._interface import (
+    CannotRoll,
     Captured,
     Export,
     ExportWarning,
@@ -136,12 +137,17 @@ class Runner(Generic[Captured]):
     def _may_need_our_int(self, error: Exception) -> bool:
         """After a lost number, or a failure such as that of `assert isinstance(size, int)`. If so, it is linked now."""
         is_suspect = self._links.can_link_conversions or is_the_users(line_of(error)[0].co_filename)
-        if not self._runs_on_stand_ins or self._has_tried_our_int or not is_suspect:
+        if self._runs_on_stand_ins and is_suspect and not self._has_tried_our_int:
+            self._links.note_failure(error)
+        return self._try_our_int()
+
+    def _try_our_int(self) -> bool:
+        """It gets one try. Returns whether it is linked now."""
+        if self._has_tried_our_int or not self._links.can_link_conversions:
             return False
         self._has_tried_our_int = True
-        self._links.note_failure(error)
-        self._links.are_used |= self._links.can_link_conversions
-        return self._links.can_link_conversions and self._link_conversions() is not None
+        self._links.are_used = True
+        return self._link_conversions() is not None
 
     def _larger_example(self) -> Path[Captured] | None:
         """Where torch.export has taken a size of 1 to be always 1, a larger one gives it a graph for every size."""
@@ -184,6 +190,9 @@ class Runner(Generic[Captured]):
             run = Run(plan, self._axes, self._states, self._links, self._signs)
             try:
                 return Path(run, run.call(self._capture))
+            except CannotRoll:  # a plain number from `int(lengths[i])` is another in each round
+                if not self._try_our_int():
+                    raise
             except Exception as error:
                 last = len(run.questions) - 1
                 if self._has_failed_a_check_of_data(run, error) and last not in turned:

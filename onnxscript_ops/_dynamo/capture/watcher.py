@@ -24,7 +24,7 @@ from ..._loops import iterables
 from ..._objects.packed_call import holds_numbers, holds_objects
 from .. import formulas, private_torch
 from ..loops.roller import ExportedRoller
-from . import broadcasts, buffers, slices, type_tests
+from . import broadcasts, buffers, tensors_as_numbers, type_tests
 from .addresses import Address
 from .answers import Answers
 from .arrays import Arrays
@@ -239,7 +239,7 @@ class Watcher:
                 return from_an_array
         args = iterables.with_indices_as_tensors(function, args)
         if function is torch.Tensor.__setitem__ and self.is_watching:
-            args = args[0], slices.with_numbers_for_bounds(args[1]), args[2]
+            args = args[0], tensors_as_numbers.with_numbers_for_bounds(args[1]), args[2]
         if args and isinstance(args[0], iterables.CountedRange):  # as in `torch.tensor(range(n))`
             self._run.link_builtins("arrays")
         for_a_loop = self.loops.in_place_of(function, args, kwargs)
@@ -269,7 +269,9 @@ class Watcher:
         elif function is torch.Tensor.__len__ and args[0].dim() and aten.is_symbolic(args[0].shape[0]):
             self._run.link_builtins("len", "max", "min")
         try:
-            ours = functools.partial(original, mode, function, types, args, kwargs)
+            torchs_call = functools.partial(original, mode, function, types)
+            name = getattr(function, "__name__", "")
+            ours = functools.partial(tensors_as_numbers.as_given_or_copied, torchs_call, name, args, kwargs)
             if function in SQUEEZES and self.is_watching:
                 ours = functools.partial(self._squeezes.call, calls.bind(function, args, kwargs), ours)
             elif function in (torch.unbind, torch.Tensor.unbind) and self.is_watching:

@@ -34,6 +34,8 @@ def in_place_of(
     function: Callable[..., torch.Tensor], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> torch.Tensor | None:
     """None for a call that takes no such thing."""
+    if function is torch.Tensor.new and len(args) == 2:
+        return in_place_of(torch.Tensor.new_tensor, args, kwargs)
     if function not in _CONSTRUCTORS and function not in _JOINS:
         return None
     if not any(map(_is_a_stand_in, args)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from onnxscript_ops._interface import Patches, held, is_ours
 
+from ..conversions import stands_for_a_number
 from ..functions_of_sizes import is_linked
 from . import lists, twins
 from .array import Array, linked, with_tensors
@@ -146,10 +147,17 @@ def _new(original: _Constructor, cls: type, /, *args: object, **kwargs: object) 
 
 
 def _construct(original: _Constructor, dtype: torch.dtype, /, *args: object, **kwargs: object) -> torch.Tensor:
+    if not kwargs and _are_linked_sizes(args):
+        return torch.empty(args, dtype=dtype, device="cpu")  # type: ignore[call-overload]
     takes_contents = len(args) == 1 and not kwargs and not isinstance(args[0], torch.Size)
     if not takes_contents or not _is_followed(args[0]):
         return original(*args, **kwargs)
     return tensor_of(args[0], torch.float64).to(dtype)
+
+
+def _are_linked_sizes(args: Sequence[object]) -> bool:
+    """As in `torch.LongTensor(len(x), 2)`. The tracer follows the sizes that are tensors."""
+    return any(map(stands_for_a_number, args)) and all(isinstance(each, int) or is_linked(each) for each in args)
 
 
 class _LegacyType(type):

@@ -165,6 +165,8 @@ class ShapeRun:
             arguments = [_to_meta(arguments[0], least_rank=0), arguments[1], 0]
         if step.is_sized_by_data:
             return self._with_a_count(step, arguments)
+        if step.kind == "aten::slice" and any(bound is UNKNOWN for bound in arguments[2:4]):
+            return [self._cut_at_a_count(step, *arguments[:2])]
         if step.kind in facts.CHANGES_SHAPE and isinstance(arguments[0], torch.Tensor):
             arguments[0] = self._values[step.inputs[0]] = arguments[0].detach()  # other values may be this object
         if id(UNKNOWN) not in map(id, arguments):
@@ -184,8 +186,7 @@ class ShapeRun:
             return unknown
         if step.kind in _STRUCTURE:  # a number that follows from a loop's index has a value
             return self._computed(step, arguments) or unknown
-        self._counted += 1
-        count = self._count * self._counted  # so that no two agree by chance
+        count = self._next_count(self._count)
         if step.kind in _COUNTED_ALONG_THE_FIRST_AXIS:
             (result,) = step.outputs
             return [_blank(result, [count, *(facts.shape_of(result) or ())[1:]])]
@@ -194,6 +195,19 @@ class ShapeRun:
             places = [each for index in indices for each in _as_places(index, count)]
             return self._computed(step, [x, places]) or unknown
         return unknown
+
+    def _cut_at_a_count(self, step: Step, source: object, axis: object) -> object:
+        """A slice whose bound hangs on data, as in `x[:length]`, keeps its other sizes."""
+        if self._count is None or not isinstance(source, torch.Tensor) or not isinstance(axis, int):
+            return UNKNOWN
+        sizes = list(source.shape)
+        sizes[axis] = self._next_count(self._count)
+        return self._program.shared(_blank(step.outputs[0], sizes))
+
+    def _next_count(self, unit: int) -> int:
+        """No two agree by chance."""
+        self._counted += 1
+        return unit * self._counted
 
     def _computed(self, step: Step, arguments: list[Any]) -> list[Any] | None:
         """None where the node fails."""

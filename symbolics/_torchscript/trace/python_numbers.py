@@ -12,6 +12,7 @@ import torch
 from onnxscript_ops._interface import DATA, Run, is_the_users
 
 from .. import private_torch
+from ..graph import facts, locations
 from . import callers, plain_sizes
 from .conditions import TracedCondition, has_the_value
 from .fallbacks import Fallbacks, NeedsFormulas, SizesAs
@@ -19,7 +20,8 @@ from .layouts import strides_as_products
 from .losses import Losses
 from .numbers import Number, Shape, replace_numbers
 from .open_trace import OpenTrace
-from .traced_sizes import SizedCalls, is_number, is_size
+from .traced_sizes import SizedCalls, hangs_only_on_sizes, is_number, is_size
+from .ways import Mistraced
 
 _GIVE_ALL_ELEMENTS = ("tolist", "numpy", "__array__")
 
@@ -134,6 +136,17 @@ class PythonNumbers:
         if fallbacks.sizes is SizesAs.TENSORS_IF_RIGHT and self._run.is_example and not fallbacks.tests_types_at:
             fallbacks.tests_types_at = callers.place_in_the_model().where
             self.has_a_new_doubt = True
+
+    def require_sizes_not_taken_for_contents(self) -> None:
+        """Once the model has returned. Given a tensor for `n`, `torch.LongTensor(n)` is that tensor itself."""
+        if self._fallbacks.sizes is not SizesAs.TENSORS_IF_RIGHT:
+            return
+        trace = self._watched.trace
+        for node in facts.nodes_of_kind(trace.graph, "aten::alias"):
+            given = node.inputsAt(0)
+            if facts.shape_of(given) == () and hangs_only_on_sizes(given) and trace.lineage.sources(given):
+                self._fallbacks.tests_types_at = locations.of_node(node)
+                raise Mistraced
 
     def convert(
         self, func: Callable[..., object], tensor: torch.Tensor, args: Sequence[object], kwargs: Mapping[str, object]

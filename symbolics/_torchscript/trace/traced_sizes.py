@@ -54,11 +54,11 @@ def is_size(given: object) -> bool:
     if given.dim() > 0 or given.dtype not in (torch.int64, torch.bool):
         return False
     value = private_torch.traced_value(given)
-    return value is not None and _is_made_of_sizes(value)
+    return value is not None and hangs_only_on_sizes(value)
 
 
-def _is_made_of_sizes(value: torch.Value) -> bool:
-    """And of constants, but of no input's elements."""
+def hangs_only_on_sizes(value: torch.Value) -> bool:
+    """And on constants, but on no input's elements."""
     pending = [value.node()]
     seen = set()
     while pending:

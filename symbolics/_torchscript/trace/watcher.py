@@ -36,7 +36,7 @@ from .fallbacks import Fallbacks
 from .functions import ReplacedFunctions
 from .loops.roller import TracedRoller
 from .losses import Losses
-from .numbers import as_argument, replace_numbers
+from .numbers import Number, as_argument, replace_numbers
 from .open_trace import OpenTrace
 from .python_numbers import PythonNumbers
 from .traced_sizes import SizedCalls, TorchCall, is_size, numbers_in
@@ -153,6 +153,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
             for_a_loop = self._for_a_loop(func, args, kwargs)
             if for_a_loop is not None:
                 return for_a_loop
+            if func is torch.Tensor.new and len(args) == 2 and type(args[1]) is Number:
+                func = torch.Tensor.new_empty  # `new` would take the number's tensor for the contents
             if self.numbers.has_linked:
                 args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
             try:
