@@ -60,6 +60,7 @@ from ._loops import cut_loops, iterables, labels, obstacles
 from ._loops.cuts import CUTTERS, Cut
 from ._loops.labels import Label
 from ._loops.lists import Change, GrowingList, Pieces, Place
+from ._loops.number_lists import GrowingNumbers
 from ._loops.progress import Progress
 from ._loops.roller import Roller
 from ._objects import structure

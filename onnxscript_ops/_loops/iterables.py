@@ -43,6 +43,12 @@ class Roller(Protocol):
     def can_stack(self, tensors: Sequence[torch.Tensor]) -> bool:
         """Whether the rounds of a loop that has ended have added to these, and all have one shape."""
 
+    def stands_for_numbers(self, tensors: Sequence[torch.Tensor]) -> bool:
+        """Whether they can be stacked, and what the rounds have added were Python's numbers."""
+
+    def stacked(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+        """Those of all rounds."""
+
     def at_least_one(self, count: Any) -> Index: ...
 
     def shorter(self, first: Any, second: Any) -> Index: ...
@@ -67,6 +73,19 @@ def has_grown_in_a_loop(items: object) -> TypeGuard[list[torch.Tensor]]:
     """Python then holds the tensors of only two of its rounds, and `torch.stack` gives those of all."""
     roller = _roller.get()
     return roller is not None and type(items) is list and roller.can_stack(items)
+
+
+def holds_a_loops_numbers(items: object) -> TypeGuard[list[torch.Tensor]]:
+    """As `has_grown_in_a_loop`, where the tensors stand for Python's numbers. Their floats have no dtype yet."""
+    roller = _roller.get()
+    return roller is not None and type(items) is list and roller.stands_for_numbers(items)
+
+
+def of_all_rounds(grown: list[torch.Tensor]) -> torch.Tensor:
+    """`torch.stack`, also where no watcher would see that call."""
+    roller = _roller.get()
+    assert roller is not None
+    return roller.stacked(grown)
 
 
 def is_in_a_body() -> bool:
@@ -94,6 +113,8 @@ class TensorInDisguise(StandIn):
 def tensor_behind(given: object) -> torch.Tensor | None:
     if isinstance(given, TensorInDisguise):
         return given.tensor
+    if holds_a_loops_numbers(given):
+        return of_all_rounds(given)
     return None
 
 
@@ -175,6 +196,8 @@ def with_indices_as_tensors(function: object, args: Sequence[object]) -> Sequenc
 
 def _is_a_linked_index(part: object) -> bool:
     """PyTorch may take a list of lists for one index to each axis."""
+    if holds_a_loops_numbers(part):
+        return part[0].dim() == 0
     tensor = tensor_behind(part)
     if tensor is None:
         return type(part) is _Indices
@@ -254,6 +277,9 @@ def _counted(iterable: object) -> _Counted | None:
         return rows_of(iterable, lambda: iter(iterable))
     if isinstance(iterable, TensorInDisguise):
         return _counted(iterable.rows())
+    if holds_a_loops_numbers(iterable):
+        numbers = of_all_rounds(iterable)
+        return rows_of(numbers, lambda: iter(iterable), torch.Tensor.item) if numbers.dim() == 1 else None
     if isinstance(iterable, _CountedIterator) and iterable._is_started:
         return None
     if isinstance(iterable, _Counted):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import abc
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -68,9 +68,13 @@ class GrowingList:
         return self._at_first + self.later
 
 
-def lists_of_tensors(kind: type) -> list[GrowingList]:
-    """All that have a tensor of this type at an end. That of a comprehension has no name by which to find it."""
-    lists = [each for each in gc.get_objects() if type(each) is list]
+def every_list() -> list[list[Any]]:
+    """That of a comprehension has no name by which to find it."""
+    return [each for each in gc.get_objects() if type(each) is list]
+
+
+def lists_of_tensors(lists: Iterable[list[Any]], kind: type) -> list[GrowingList]:
+    """Those that have a tensor of this type at an end."""
     return [GrowingList(each, kind) for each in lists if kind in map(type, each[:1] + each[-1:])]
 
 

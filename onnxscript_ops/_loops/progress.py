@@ -9,7 +9,7 @@ from typing import Generic
 import torch
 
 from .._core.rolling import CannotRoll
-from . import lists
+from . import lists, number_lists
 from .variables import Node, Variables
 
 
@@ -25,13 +25,18 @@ class Progress(Generic[Node]):
         self._frame = frame
         self._node_of = node_of
         self._where = where
-        self.lists = lists.lists_of_tensors(kind)
+        candidates = lists.every_list()
+        self.lists = lists.lists_of_tensors(candidates, kind) + number_lists.among(candidates, kind)
         self.at_first = Variables(frame, node_of)
         self.latest = self.at_first
 
     @property
     def _must_be_steady(self) -> bool:
         return self.latest is not self.at_first
+
+    @property
+    def lists_of_numbers(self) -> list[number_lists.GrowingNumbers]:
+        return [each for each in self.lists if isinstance(each, number_lists.GrowingNumbers)]
 
     def note_lists(self, rounds: int = 1) -> None:
         """After so many more rounds."""

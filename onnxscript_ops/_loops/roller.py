@@ -18,6 +18,7 @@ from . import cuts, iterables
 from .iterables import Index
 from .joins import JOINS, EndedLoop, GrownList
 from .lists import Pieces
+from .number_lists import GrowingNumbers
 
 
 class Loop(EndedLoop, Protocol):
@@ -26,6 +27,7 @@ class Loop(EndedLoop, Protocol):
     where: str
     fillers: list[torch.Tensor]  # which stand for the pieces of many rounds, in a trial
     pieces: Sequence[Pieces]  # once it has ended
+    lists_of_numbers: Sequence[GrowingNumbers]  # likewise
 
 
 OwnLoop = TypeVar("OwnLoop", bound=Loop)
@@ -47,6 +49,7 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
         self._unfinished: list[str] = []  # the places of the loops that have begun and not ended
         self._bodies: list[OwnLoop] = []  # that are in a round with a symbolic index, from the outside in
         self._fillers: dict[int, OwnLoop] = {}  # by the ids of those tensors
+        self._numbers: dict[int, OwnLoop] = {}  # by the ids of the tensors that stand in lists for numbers
         self._failure: CannotRoll | None = None
 
     @abc.abstractmethod
@@ -139,8 +142,17 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
             yield index
         self._bodies.pop()
         self._unfinished.pop()
+        self._prepare_for_lists_of_numbers(loop)
         if not self._bodies:
             self._run.on_fix("for", "a Python loop becomes a Loop", where)
+
+    def _prepare_for_lists_of_numbers(self, loop: OwnLoop) -> None:
+        for each in loop.lists_of_numbers:
+            self._numbers.update(dict.fromkeys(map(id, each.pieces), loop))
+        if loop.lists_of_numbers:
+            self._run.link_builtins("arrays", "len", "sum", "max", "min", "zip", "enumerate")
+        elif any(each.rank == 0 for each in loop.pieces):  # which a constructor takes for numbers
+            self._run.link_builtins("arrays")
 
     def in_place_of(
         self, function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
@@ -152,12 +164,17 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
             joined = self._joined(function, calls.bind(function, args, kwargs) or {})
             if joined is not None:
                 return joined
-        if self._fillers:
-            items = (item for given in (*args, *kwargs.values()) for item in aten.as_list(given))
-            for loop in filter(None, map(self._fillers.get, map(id, items))):
-                cause = "a list that it adds to is used otherwise than by one torch.stack or torch.cat after it"
-                raise CannotRoll(loop.where, cause)
+        if self._fillers or self._numbers:
+            self._reject_stand_ins_among((*args, *kwargs.values()))
         return None
+
+    def _reject_stand_ins_among(self, given: object) -> None:
+        if type(given) is list or type(given) is tuple:
+            for each in given:
+                self._reject_stand_ins_among(each)
+        loop = self._fillers.get(id(given)) or self._numbers.get(id(given))
+        if loop:
+            raise CannotRoll(loop.where, "a list that it adds to is used otherwise than to make one tensor after it")
 
     def _cut(self, function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]) -> object:
         def plain() -> object:
@@ -182,7 +199,19 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
         return None
 
     def can_stack(self, tensors: Sequence[torch.Tensor]) -> bool:
-        return any(each.pieces.can_be_stacked and each.has_only_pieces for each in self._lists_among(tensors))
+        return self._stackable(tensors) is not None
+
+    def stands_for_numbers(self, tensors: Sequence[torch.Tensor]) -> bool:
+        return bool(tensors) and id(tensors[0]) in self._numbers and self.can_stack(tensors)
+
+    def stacked(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+        grown = self._stackable(tensors)
+        assert grown is not None
+        return grown.join(Pieces.stacked, 0)
+
+    def _stackable(self, tensors: Sequence[torch.Tensor]) -> GrownList | None:
+        whole = (each for each in self._lists_among(tensors) if each.has_only_pieces)
+        return next((each for each in whole if each.pieces.can_be_stacked), None)
 
     def _lists_among(self, tensors: Sequence[torch.Tensor]) -> Iterator[GrownList]:
         """Of the loops that have ended."""
@@ -195,6 +224,8 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
 
     def _require_an_orderly_end(self) -> None:
         """When the model has returned."""
+        for each in (each for loop in self._loops for each in loop.lists_of_numbers):
+            each.give_back()
         if self._failure:
             raise self._failure
         if self._unfinished:

@@ -31,7 +31,7 @@ class _Extreme(NamedTuple):
 
 def _len(sized: Sized) -> int:
     if iterables.has_grown_in_a_loop(sized):
-        sized = torch.stack(sized)
+        sized = iterables.of_all_rounds(sized)
     if isinstance(sized, torch.Tensor):
         return sized.__len__()
     tensor = iterables.tensor_behind(sized)
@@ -47,8 +47,8 @@ def _sum(items: Iterable[Any], /, start: Any = 0) -> object:
     if numbers is not None:
         as_in_python = torch.float64 if numbers.is_floating_point() else torch.int64
         return start + numbers.sum(dtype=as_in_python).item()
-    if iterables.has_grown_in_a_loop(items):
-        items = torch.stack(items)
+    if iterables.has_grown_in_a_loop(items) and not iterables.holds_a_loops_numbers(items):
+        items = iterables.of_all_rounds(items)
     if not isinstance(items, torch.Tensor) or not items.dim() or items.is_sparse:
         return sum(items, start)
     # Python adds the first row to 0, which makes integers of booleans and keeps every other dtype.

@@ -133,6 +133,7 @@ class Run:
         """Stacks end at this frame."""
         while True:
             self._is_running = True
+            had_arrays = self._links.has_arrays
             try:
                 with self.signs.marking_the_seed(), self._with_arrays():
                     captured = capture(self)
@@ -140,10 +141,15 @@ class Run:
                 self._skip_unasked()
                 return captured
             except Restart:
-                self._states[0].restore()
-                self._clear()
+                pass
+            except Exception:
+                # C++ code that tests an argument with `__index__` clears our Restart, and raises its own error.
+                if had_arrays or not self._links.has_arrays:
+                    raise
             finally:
                 self._is_running = False
+            self._states[0].restore()
+            self._clear()
 
     def _with_arrays(self) -> contextlib.AbstractContextManager[None]:
         if self._links.has_arrays:

@@ -15,6 +15,7 @@ from ..._core.rolling import CannotRoll
 from ..._loops import labels
 from ..._loops.labels import Label
 from ..._loops.lists import Change, Pieces, Place
+from ..._loops.number_lists import GrowingNumbers
 from ..._loops.progress import Progress
 from .. import private_torch
 from . import markers
@@ -31,6 +32,7 @@ class Loop:
         self.where = where
         self.fillers: list[torch.Tensor] = []
         self.pieces: Sequence[Pieces] = []
+        self.lists_of_numbers: Sequence[GrowingNumbers] = []
         self._count = count
         self._tracer = tracer
         self._rounds = torch.scalar_tensor(count, dtype=torch.int64)  # type: ignore[arg-type]
@@ -76,6 +78,7 @@ class Loop:
             for each, copy in zip(growing, copies)
         ]
         private_torch.redirect(self._tracer, self.body.results)
+        self.lists_of_numbers = self._progress.lists_of_numbers
         del self._progress
 
     def joined(self, join: Callable[[Place, int, int], torch.Tensor], place: Place, dim: int) -> torch.Tensor:

@@ -67,8 +67,17 @@ def holds_numbers(given: object) -> bool:
     return type(given) in (bool, int, float, Repeated) or is_linked(given)
 
 
+def holds_tensors(given: object) -> bool:
+    """Whether it is a list with one, at any depth."""
+    if not _is_a_plain_list(given):
+        return False
+    return any(isinstance(each, torch.Tensor) or holds_tensors(each) for each in given)
+
+
 def has_a_dtype_of_its_own(given: object) -> bool:
     """Whether it is or holds such a tensor. One of int64 may be a traced size, and is promoted as Python's int is."""
+    if iterables.holds_a_loops_numbers(given):
+        return False
     if _is_a_plain_list(given):
         return any(map(has_a_dtype_of_its_own, given))
     return isinstance(given, torch.Tensor) and given.dtype != torch.int64
@@ -76,6 +85,8 @@ def has_a_dtype_of_its_own(given: object) -> bool:
 
 def changes(given: object) -> bool:
     """Whether this number, or one in these lists, follows the input."""
+    if iterables.has_grown_in_a_loop(given):
+        return True
     if _is_a_plain_list(given):
         return any(map(changes, given))
     if is_linked(given):
@@ -85,6 +96,8 @@ def changes(given: object) -> bool:
 
 def changes_in_length(given: object) -> bool:
     """On any axis."""
+    if iterables.has_grown_in_a_loop(given):
+        return True
     if _is_a_plain_list(given):
         return any(map(changes_in_length, given))
     return isinstance(given, (Elements, iterables.CountedRange))
@@ -92,6 +105,12 @@ def changes_in_length(given: object) -> bool:
 
 def tensor_of(contents: object, floats: torch.dtype) -> torch.Tensor:
     """A new one. `floats` is the dtype for Python's."""
+    numbers = iterables.tensor_behind(contents) if isinstance(contents, list) else None
+    if numbers is not None:
+        dtype = floats if numbers.is_floating_point() else numbers.dtype
+        return numbers.to(dtype).clone()
+    if iterables.has_grown_in_a_loop(contents):  # each tensor has one element
+        return iterables.of_all_rounds(contents).detach().reshape(-1)
     if _is_a_plain_list(contents):
         parts = [tensor_of(each, floats) for each in contents]
         dtype = functools.reduce(torch.promote_types, (each.dtype for each in parts))
@@ -99,9 +118,6 @@ def tensor_of(contents: object, floats: torch.dtype) -> torch.Tensor:
     if isinstance(contents, iterables.CountedRange):
         places = torch.arange(contents.length, dtype=torch.int64)
         return contents.item_at(places)  # type: ignore[arg-type, return-value]
-    if isinstance(contents, Elements):
-        dtype = floats if contents.tensor.is_floating_point() else contents.tensor.dtype
-        return contents.tensor.to(dtype).clone()
     if isinstance(contents, torch.Tensor):
         return contents.detach().reshape(()).clone()
     dtypes = {bool: torch.bool, int: torch.int64, float: floats}

@@ -12,6 +12,7 @@ import torch
 from onnxscript_ops._interface import (
     CannotRoll,
     GrowingList,
+    GrowingNumbers,
     Label,
     Pieces,
     Place,
@@ -55,6 +56,7 @@ class Loop:
         self.where = where
         self.fillers: list[torch.Tensor] = []
         self.pieces: Sequence[Pieces] = []
+        self.lists_of_numbers: Sequence[GrowingNumbers] = []
         self.is_in_a_spare_round = False
         self.steps: Sequence[Step] = []  # of all its later rounds
         self.results: dict[torch.Value, torch.Value] = {}  # the marker for each value of the body that outlives it
@@ -94,6 +96,7 @@ class Loop:
         with self._watched.unwatched():
             self.steps = self._trace.steps_since(self._first_step)
             self._hand_on(body, written)
+        self.lists_of_numbers = self._progress.lists_of_numbers
         del self._progress
 
     def index(self, role: str, place: int) -> Number:
@@ -199,6 +202,8 @@ class Loop:
         first = private_torch.value_of(grown.first)
         self.listed += [first, of_the_body]
         # A trial has fillers too, and may have run one round more than the model would.
-        real = (grown.first, *grown.later[1 - max(self._count, 2) :])
+        rounds = (grown.first, *grown.later[1 - max(self._count, 2) :])
+        with private_torch.not_tracing():
+            real = [each.detach() for each in rounds]  # whose use by us is not taken for the model's
         ends = first, of_the_body, self._count_value, self._last_marker
         return TracedPieces(grown.pieces, real, self._trace, self.number, *ends)

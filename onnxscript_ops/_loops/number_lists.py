@@ -1,0 +1,92 @@
+"""The lists to which each round of a loop adds a Python number, or a list of them.
+
+    torch.LongTensor([(length - 1) // 2 for length in lengths.tolist()])
+
+After each round its number is replaced by a tensor, so that the list is rolled as any list of tensors is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from .._core.questions import StandIn
+from .iterables import TensorInDisguise
+from .lists import GrowingList
+
+
+class GrowingNumbers(GrowingList):
+    """The first round has left one item in the list."""
+
+    def __init__(self, items: list[Any], kind: type) -> None:
+        super().__init__(items, kind)
+        self._dtype = torch.int64
+        self._numbers: dict[int, object] = {}  # by the ids of the tensors in their places
+
+    def notes_more(self, rounds: int) -> bool:
+        """Only numbers that follow the input count, which sets the model's lists apart from the exporter's own."""
+        new = self._items[len(self.pieces) :]
+        if len(new) != rounds or self._items[0] is not self.first or not all(map(_are_linked_numbers, new)):
+            return False
+        if not self.later:
+            if any(map(_is_a_float, _leaves([self.first, *new]))):
+                self._dtype = torch.float64
+            self._items[0] = self._in_place_of(self.first)
+            self._at_first = (self._items[0],)
+        self._items[-rounds:] = map(self._in_place_of, new)
+        return super().notes_more(rounds)
+
+    def give_back(self) -> None:
+        """The model may keep the list."""
+        items: list[Any] = self._items
+        items[:] = [self._numbers.get(id(each), each) for each in items]
+
+    def _in_place_of(self, numbers: object) -> torch.Tensor:
+        tensor = _as_a_tensor(numbers, self._dtype)
+        self._numbers[id(tensor)] = numbers
+        return tensor
+
+
+def among(lists: Iterable[list[object]], kind: type) -> list[GrowingList]:
+    """Those that may turn out to be such lists."""
+    return [GrowingNumbers(each, kind) for each in lists if len(each) == 1 and _are_numbers(each[0])]
+
+
+def _leaves(item: Any, depth: int = 4) -> Iterator[object]:
+    """The depth is limited, since any list of the process comes here, and one may hold itself."""
+    if type(item) in (list, tuple) and item and depth:
+        for each in item:
+            yield from _leaves(each, depth - 1)
+    else:
+        yield item
+
+
+def _are_numbers(item: object) -> bool:
+    return all(type(each) in (int, float) or _is_linked(each) for each in _leaves(item))
+
+
+def _are_linked_numbers(item: object) -> bool:
+    return _are_numbers(item) and any(map(_is_linked, _leaves(item)))
+
+
+def _is_linked(leaf: object) -> bool:
+    """A number, or a stand-in for a list of them."""
+    if issubclass(type(leaf), StandIn):
+        return isinstance(leaf, (int, float)) or (isinstance(leaf, list) and isinstance(leaf, TensorInDisguise))
+    return type(leaf) in (torch.SymInt, torch.SymFloat)
+
+
+def _is_a_float(leaf: object) -> bool:
+    if isinstance(leaf, TensorInDisguise):
+        return leaf.tensor.is_floating_point()
+    return isinstance(leaf, (float, torch.SymFloat))
+
+
+def _as_a_tensor(numbers: Any, dtype: torch.dtype) -> torch.Tensor:
+    if type(numbers) in (list, tuple):
+        return torch.stack([_as_a_tensor(each, dtype) for each in numbers])
+    if issubclass(type(numbers), StandIn):
+        return numbers.tensor.to("cpu", dtype, copy=True)
+    return torch.full((), numbers, dtype=dtype, device="cpu")
