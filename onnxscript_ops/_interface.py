@@ -56,7 +56,7 @@ from ._formulas.private_torch import Overload, overloads_named, shares_memory
 from ._formulas.registry import are_available as formulas_are_available
 from ._formulas.registry import our_formulas, register, unregister, users_formulas
 from ._formulas.template import lines_to_fill_in
-from ._loops import cut_loops, iterables, labels, obstacles
+from ._loops import cut_loops, indices, iterables, labels, obstacles
 from ._loops.cuts import CUTTERS, Cut
 from ._loops.labels import Label
 from ._loops.lists import Change, GrowingList, Pieces, Place

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 Index = Union[int, "torch.SymInt"]  # torch 1.13 lacks that class, and in a trace a linked number passes for an int
 ItemAt = Callable[[Index], object]
 ITERATE = Hook(lambda: torch.Tensor, "__iter__", "self", "a loop over a tensor with a dynamic first axis")
-_TAKE_AN_INDEX = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
 STARTS_A_FOR = opcode.opmap["GET_ITER"]
 
 
@@ -167,7 +166,7 @@ class CountedRange(_Counted, Sequence):
         return _CountedIterator(self.length, lambda index: self.item_at(last - index), lambda: reversed(self.plain()))
 
 
-class _Indices(CountedRange):
+class Indices(CountedRange):
     """`range(n)` or `np.arange(n)`, which need not become plain numbers to index a tensor."""
 
     def __array__(self, *args: Any, **kwargs: Any) -> object:
@@ -178,41 +177,8 @@ def indices_up_to(count: Any, plain: Callable[[], Any]) -> Any:
     """`count` may be a linked number of a trace, too."""
     is_a_linked_int = issubclass(type(count), StandIn) and isinstance(count, int)
     if is_a_linked_int or _is_rolled(count):
-        return _Indices(count, lambda index: index, plain)
+        return Indices(count, lambda index: index, plain)
     return plain()
-
-
-def with_indices_as_tensors(function: object, args: Sequence[object]) -> Sequence[object]:
-    """The arguments of a torch function, as for `scores[range(n), labels]`."""
-    if function is torch.as_tensor and args and type(args[0]) is _Indices:
-        return _as_tensor(args[0]), *args[1:]
-    if function in _TAKE_AN_INDEX:
-        tensor, index, *value = args
-        parts = index if type(index) is tuple else (index,)
-        if any(map(_is_a_linked_index, parts)):
-            return tensor, tuple(map(_as_tensor, parts)), *value
-    return args
-
-
-def _is_a_linked_index(part: object) -> bool:
-    """PyTorch may take a list of lists for one index to each axis."""
-    if holds_a_loops_numbers(part):
-        return part[0].dim() == 0
-    tensor = tensor_behind(part)
-    if tensor is None:
-        return type(part) is _Indices
-    return isinstance(part, np.ndarray) or tensor.dim() == 1
-
-
-def _as_tensor(part: object) -> object:
-    if not _is_a_linked_index(part):
-        return part
-    if type(part) is not _Indices:
-        return tensor_behind(part)
-    count: Any = part.length
-    if issubclass(type(count), StandIn):
-        count = count.tensor
-    return torch.arange(count)
 
 
 def range_of(bounds: Sequence[Any], plain: Callable[[], range]) -> range | CountedRange:

@@ -31,7 +31,7 @@ class GrowingNumbers(GrowingList):
         if len(new) != rounds or self._items[0] is not self.first or not all(map(_are_linked_numbers, new)):
             return False
         if not self.later:
-            if any(map(_is_a_float, _leaves([self.first, *new]))):
+            if any(map(_is_a_float, leaves([self.first, *new]))):
                 self._dtype = torch.float64
             self._items[0] = self._in_place_of(self.first)
             self._at_first = (self._items[0],)
@@ -44,7 +44,7 @@ class GrowingNumbers(GrowingList):
         items[:] = [self._numbers.get(id(each), each) for each in items]
 
     def _in_place_of(self, numbers: object) -> torch.Tensor:
-        tensor = _as_a_tensor(numbers, self._dtype)
+        tensor = as_a_tensor(numbers, self._dtype)
         self._numbers[id(tensor)] = numbers
         return tensor
 
@@ -54,21 +54,21 @@ def among(lists: Iterable[list[object]], kind: type) -> list[GrowingList]:
     return [GrowingNumbers(each, kind) for each in lists if len(each) == 1 and _are_numbers(each[0])]
 
 
-def _leaves(item: Any, depth: int = 4) -> Iterator[object]:
+def leaves(item: Any, depth: int = 4) -> Iterator[object]:
     """The depth is limited, since any list of the process comes here, and one may hold itself."""
     if type(item) in (list, tuple) and item and depth:
         for each in item:
-            yield from _leaves(each, depth - 1)
+            yield from leaves(each, depth - 1)
     else:
         yield item
 
 
 def _are_numbers(item: object) -> bool:
-    return all(type(each) in (int, float) or _is_linked(each) for each in _leaves(item))
+    return all(type(each) in (int, float) or _is_linked(each) for each in leaves(item))
 
 
 def _are_linked_numbers(item: object) -> bool:
-    return _are_numbers(item) and any(map(_is_linked, _leaves(item)))
+    return _are_numbers(item) and any(map(_is_linked, leaves(item)))
 
 
 def _is_linked(leaf: object) -> bool:
@@ -84,9 +84,11 @@ def _is_a_float(leaf: object) -> bool:
     return isinstance(leaf, (float, torch.SymFloat))
 
 
-def _as_a_tensor(numbers: Any, dtype: torch.dtype) -> torch.Tensor:
+def as_a_tensor(numbers: Any, dtype: torch.dtype) -> torch.Tensor:
     if type(numbers) in (list, tuple):
-        return torch.stack([_as_a_tensor(each, dtype) for each in numbers])
+        return torch.stack([as_a_tensor(each, dtype) for each in numbers])
     if issubclass(type(numbers), StandIn):
         return numbers.tensor.to("cpu", dtype, copy=True)
+    if isinstance(numbers, torch.Tensor):  # with one element
+        return numbers.reshape(()).to("cpu", dtype)
     return torch.full((), numbers, dtype=dtype, device="cpu")

@@ -18,7 +18,6 @@ from onnxscript_ops._interface import Cut, Patches, is_ours, is_the_users, itera
 
 from . import conversions, reductions
 from .functions_of_sizes import item_of, stand_ins_for
-from .stack import line_of
 
 _DISPATCHERS = (
     "__len__",
@@ -99,8 +98,7 @@ class Links:
             self.has_arrays = False
             return True
         # NumPy may have made an array of objects, or a constructor that no watcher sees has rejected its arguments.
-        is_from_a_builtin = is_the_users(line_of(error)[0].co_filename)
-        if (isinstance(error, TypeError) or is_from_a_builtin) and self._link_arrays():
+        if self._link_arrays():
             return True
         if self.are_used and self.are_allowed:  # the model may need a real int or float
             self.are_allowed = False

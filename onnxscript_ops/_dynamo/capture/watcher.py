@@ -20,7 +20,7 @@ from ..._core.truths import TRUTHS, as_a_number
 from ..._core.writes import RESIZES, resized_copy
 from ..._formulas.checks import failure_in_a_formula
 from ..._formulas.library import packed
-from ..._loops import iterables
+from ..._loops import indices, iterables
 from ..._objects.packed_call import holds_numbers, holds_objects
 from .. import formulas, private_torch
 from ..loops.roller import ExportedRoller
@@ -211,6 +211,14 @@ class Watcher:
             return describe_constant(result)
         return self.graph.identity(node)
 
+    def is_a_size(self, given: object) -> bool:
+        """No tensor is, under torch.export."""
+        return False
+
+    def changes(self, tensor: torch.Tensor) -> bool:
+        """Any stand-in may."""
+        return private_torch.is_stand_in(tensor)
+
     def value_of(self, node: torch.fx.Node) -> object:
         """Only the example's own run is computed in full. On another, any answer will do."""
         if not self.graph.varies(node):
@@ -237,7 +245,7 @@ class Watcher:
             from_an_array = self._run.with_linked_arrays(function, args, kwargs)
             if from_an_array is not None:
                 return from_an_array
-        args = iterables.with_indices_as_tensors(function, args)
+        args = indices.with_tensors(function, args, self)
         if function is torch.Tensor.__setitem__ and self.is_watching:
             args = args[0], tensors_as_numbers.with_numbers_for_bounds(args[1]), args[2]
         if args and isinstance(args[0], iterables.CountedRange):  # as in `torch.tensor(range(n))`

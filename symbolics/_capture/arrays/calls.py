@@ -57,6 +57,8 @@ def tensor_of(contents: object, floats: torch.dtype) -> torch.Tensor:
 
 def _is_a_stand_in(contents: object) -> bool:
     """The watchers follow a plain list of sizes by themselves."""
+    if lists.holds_tensors(contents) and not torch.jit.is_tracing():  # whose elements torch.export cannot read
+        return True
     return isinstance(contents, (Array, lists.RepeatedTensors)) or lists.changes_in_length(contents)
 
 

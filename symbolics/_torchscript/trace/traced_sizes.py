@@ -180,7 +180,8 @@ class SizedCalls:
             first = result[0]
         else:
             first = result
-        if not isinstance(first, torch.Tensor) or call.name == "to":
+        gives_or_writes_a_tensor = isinstance(first, torch.Tensor) or call.name == "__setitem__"
+        if not gives_or_writes_a_tensor or call.name == "to":
             return result
         linked: set[torch.Value] = set()
         if linkable and self.replaced_calls == replaced_before:  # a formula leaves no node of this operator
@@ -214,6 +215,25 @@ class SizedCalls:
                 self._losses.found.append(self._losses.relinked(node, position, values, place))
                 linked.update(values.values())
         return linked
+
+
+def with_numbers_for_elements(call: TorchCall) -> TorchCall:
+    """`torch.tensor([x[:1], y[:1]])` takes each tensor for a number, and is traced as a constant."""
+    if call.called not in _FROM_LISTS and call.name != "new":
+        return call
+    args = list(map(_with_scalars, call.args))
+    kwargs = {name: _with_scalars(each) for name, each in call.kwargs.items()}
+    return replace(call, args=args, kwargs=kwargs)
+
+
+def _with_scalars(given: object) -> object:
+    if type(given) is not list and type(given) is not tuple:
+        return given
+    return [each.reshape(()) if _is_a_wrapped_number(each) else _with_scalars(each) for each in given]
+
+
+def _is_a_wrapped_number(item: object) -> bool:
+    return isinstance(item, torch.Tensor) and item.dim() > 0 and private_torch.traced_value(item) is not None
 
 
 def _run(call: TorchCall) -> Any:

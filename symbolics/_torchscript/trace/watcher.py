@@ -22,7 +22,7 @@ from onnxscript_ops._interface import (
     calls,
     failure_in_a_formula,
     is_the_users,
-    iterables,
+    indices,
     resized_copy,
     structure,
     without_generator,
@@ -39,7 +39,7 @@ from .losses import Losses
 from .numbers import Number, as_argument, replace_numbers
 from .open_trace import OpenTrace
 from .python_numbers import PythonNumbers
-from .traced_sizes import SizedCalls, TorchCall, is_size, numbers_in
+from .traced_sizes import SizedCalls, TorchCall, is_size, numbers_in, with_numbers_for_elements
 from .unseen_writes import OPENERS, UnseenWrites
 from .writes import Writes
 
@@ -149,7 +149,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
                     from_an_array = self._run.with_linked_arrays(func, args, kwargs)
                 if from_an_array is not None:
                     return from_an_array
-            args = tuple(iterables.with_indices_as_tensors(func, args))
+            args = tuple(indices.with_tensors(func, args, self))
             for_a_loop = self._for_a_loop(func, args, kwargs)
             if for_a_loop is not None:
                 return for_a_loop
@@ -267,6 +267,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         """Make one of the model's calls, and note its writes, and any rank or count of pieces that can vary."""
         for target in written_tensors(call.name, call.args, call.kwargs):
             self.writes.before(target)
+        call = with_numbers_for_elements(call)
         if numbers_in([*call.args, *call.kwargs.values()]):
             self.losses.forget_type_checks(callers.place)
             result: Any = self.sized_calls.make(call)
@@ -344,6 +345,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if may_be_spared and callers.may_be_in("max", "min") and self.changes(truth):
             self._run.link_builtins("len", "max", "min")
         return self.loops.answer(TracedCondition(self.trace, truth, self.conditions))
+
+    def is_a_size(self, given: object) -> bool:
+        return self.numbers.is_a_size(given)
 
     def changes(self, tensor: torch.Tensor) -> bool:
         """Whether its value may be another for another input."""
