@@ -24,6 +24,7 @@ from onnxscript_ops._interface import (
 
 from .. import private_torch
 from ..graph import facts
+from . import loose_weights
 from .loops.lessons import Lessons
 
 
@@ -50,6 +51,7 @@ class Fallbacks:
     splits_complex: bool = False
     writes_out_packing: bool = False  # of sequences
     packs_sizes: bool = False  # see `numbers.pack_sizes`
+    has_loose_weights: bool = False  # see `loose_weights`
     counts_in_shapes: bool = False  # whether `shape.numel()` may have lost a number
     sizes: SizesAs = SizesAs.TENSORS_IF_RIGHT
     has_given_sizes: bool = False
@@ -72,7 +74,10 @@ class Fallbacks:
         return True
 
     def learn_from_a_failed_trace(self, error: Exception, graph: torch.Graph) -> bool:
-        """The tracer fails to look up a tensor that a Function has used beside its arguments, as a checkpoint does."""
+        if loose_weights.is_rejection(error) and not self.has_loose_weights:
+            self.has_loose_weights = True
+            return True
+        # The tracer fails to look up a tensor that a Function has used beside its arguments, as a checkpoint does.
         return str(error).endswith(("unordered_map::at", "_Map_base::at")) and self.inline_the_last_function(graph)
 
     def learn_from_a_rejected_number(self, error: Exception) -> bool:

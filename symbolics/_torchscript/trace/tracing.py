@@ -29,7 +29,7 @@ from onnxscript_ops._interface import (
 
 from .. import private_torch
 from ..graph import bool_scalars, draw_order, facts, probe, python_floats
-from . import callers, packed, plain_sizes
+from . import callers, loose_weights, packed, plain_sizes
 from .conditions import TracedCondition, has_the_value
 from .fallbacks import Fallbacks, NeedsFormulas
 from .formulas import TracedFormulas
@@ -66,6 +66,8 @@ def watched(
         graph = private_torch.graph_being_traced()
         if depth == 1 and graph is not None:
             run.signs.before_forward()
+            if options.fallbacks.has_loose_weights:  # which may go to a Function, where the watcher sees no call
+                loose_weights.enter(held(model))
             watcher.open(OpenTrace(graph, inputs), traced, python_floats.is_float64_model(model, args))
 
     def after(_: torch.nn.Module, traced: object, results: object) -> object:
@@ -178,9 +180,10 @@ def _check_a_tensor(original: Callable[..., None], error_type: type, cond: objec
 def _trace_stored_results(results: object, model: torch.nn.Module) -> None:
     """The tracer rejects a result that it has not seen yet, such as a loss of zero that the model keeps at hand."""
     returned = {id(each.item) for each in structure.tensors_in(results)}
-    for item in held(model):
-        if id(item) in returned and isinstance(item, torch.Tensor):
-            private_torch.traced_value(item)  # which enters it as a constant
+    stored = [item for item in held(model) if id(item) in returned and isinstance(item, torch.Tensor)]
+    loose_weights.enter(stored)
+    for tensor in stored:
+        private_torch.traced_value(tensor)  # which enters it as a constant
 
 
 def describe_inputs(model: object, args: Sequence[object], names: Sequence[str], dynamic: DynamicAxes) -> probe.Inputs:

@@ -30,7 +30,7 @@ from onnxscript_ops._interface import (
 )
 
 from .. import private_torch
-from . import callers, layouts, packed, pieces, plain_sizes, ranks, size_conditions
+from . import callers, layouts, loose_weights, packed, pieces, plain_sizes, ranks, size_conditions
 from .conditions import TracedCondition
 from .fallbacks import Fallbacks
 from .functions import ReplacedFunctions
@@ -58,6 +58,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         settings = export.settings
         self._generators = export.generators
         self._run = run
+        self._fallbacks = fallbacks
         self._arguments: list[torch.Tensor] = []  # the model's
         self.widest_float = settings.widest_float
         self.is_open = False  # while the model runs
@@ -142,6 +143,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
             self.losses.match_constructors()
             if func is torch._assert:  # whose failure is the model's own
                 return func(*args, **kwargs)
+            if self._fallbacks.has_loose_weights:
+                loose_weights.enter(item for given in (*args, *kwargs.values()) for item in aten.as_list(given))
             self._run.signs.before_call(kwargs)
             kwargs = without_generator(kwargs, self._generators)
             if self._run.has_linked_arrays:
