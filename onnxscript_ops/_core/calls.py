@@ -25,6 +25,7 @@ _WITHOUT_A_SCHEMA: dict[object, Callable[..., None]] = {
     torch.tensor: lambda data, *, dtype=None, device=None, requires_grad=False, pin_memory=False: None,
     torch.as_tensor: lambda data, dtype=None, device=None: None,
     torch.Tensor.new_tensor: lambda input, data, dtype=None, device=None, requires_grad=False: None,
+    torch.Tensor.where: lambda input, condition, other: None,  # whose schema has the condition first
     torch.Tensor.new: lambda input, *contents, size=None, device=None: None,
 }
 

@@ -73,6 +73,8 @@ def _fault(b: Builder, self: Value, indices: list[Value | None]) -> str | None:
     masks = list(filter(_is_a_mask, given))
     has_a_wide_mask = any(each.rank != 1 for each in masks)
     if b.exporter == DYNAMO:
+        if any(each.dtype == torch.uint8 for each in masks):
+            return "stock takes a mask of bytes for a list of places"
         is_misread = len(given) > 1 and (has_a_wide_mask or 0 < len(masks) < len(given))
         return _MASK_AMONG_OTHERS if is_misread else None
     if (masks and len(given) > 1) or (has_a_wide_mask and len(indices) > 1):

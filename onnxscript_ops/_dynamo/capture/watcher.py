@@ -24,7 +24,7 @@ from ..._loops import indices, iterables
 from ..._objects.packed_call import holds_numbers, holds_objects
 from .. import formulas, private_torch
 from ..loops.roller import ExportedRoller
-from . import broadcasts, buffers, tensors_as_numbers, type_tests
+from . import broadcasts, buffers, mixed_indices, tensors_as_numbers, type_tests
 from .addresses import Address
 from .answers import Answers
 from .arrays import Arrays
@@ -246,9 +246,11 @@ class Watcher:
             if from_an_array is not None:
                 return from_an_array
         args = indices.with_tensors(function, args, self)
+        if self.is_watching:
+            args = mixed_indices.with_numbers_applied(function, args)
         if function is torch.Tensor.__setitem__ and self.is_watching:
             args = args[0], tensors_as_numbers.with_numbers_for_bounds(args[1]), args[2]
-        if args and isinstance(args[0], iterables.CountedRange):  # as in `torch.tensor(range(n))`
+        if any(isinstance(each, iterables.CountedRange) for each in args[:2]):  # as in `torch.tensor(range(n))`
             self._run.link_builtins("arrays")
         for_a_loop = self.loops.in_place_of(function, args, kwargs)
         if for_a_loop is not None:

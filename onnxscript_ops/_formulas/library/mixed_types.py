@@ -7,9 +7,9 @@ import functools
 import torch
 from torch import Tensor
 
-from ..._core import aten
+from ..._core import aten, calls
 from ..._core.registry import DYNAMO, TORCHSCRIPT
-from ..registry import formula
+from ..registry import formula, formula_for_calls
 from .common import cast
 
 _KEEPS_A_DTYPE = "stock computes in the dtype of the first operand"
@@ -153,3 +153,14 @@ def _fill_fault(self: Tensor, value: Tensor) -> str | None:
 @formula("index_fill.int_Tensor", fault=_fill_fault)
 def index_fill(self: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
     return self.index_fill(dim, index, value.to(self.dtype))
+
+
+def _has_bytes_for_truths(arguments: calls.Arguments) -> bool:
+    condition = arguments.get("condition")
+    return "other" in arguments and isinstance(condition, Tensor) and condition.dtype == torch.uint8
+
+
+@formula_for_calls(torch.where, Tensor.where, is_needed=_has_bytes_for_truths)
+def where(condition: Tensor, input: Tensor | float, other: Tensor | float) -> Tensor:
+    """Eager mode still takes the masks of older code, and torch.export does not."""
+    return torch.where(condition.bool(), input, other)

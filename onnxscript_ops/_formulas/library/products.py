@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from ..._core.registry import DYNAMO, TORCHSCRIPT
@@ -49,3 +50,16 @@ def addbmm(self: Tensor, batch1: Tensor, batch2: Tensor, beta: float, alpha: flo
 def channel_shuffle(self: Tensor, groups: int) -> Tensor:
     grouped = self.reshape(self.size(0), groups, self.size(1) // groups, -1)
     return grouped.transpose(1, 2).reshape(self.shape)
+
+
+# A file has no sparse tensors, but torch.sparse takes dense ones too.
+
+
+@formula("_sparse_mm.default")
+def sparse_mm(sparse: Tensor, dense: Tensor) -> Tensor:
+    return sparse @ dense
+
+
+@formula("_sparse_addmm.default")
+def sparse_addmm(self: Tensor, mat1: Tensor, mat2: Tensor, beta: float, alpha: float) -> Tensor:
+    return torch.addmm(self, mat1, mat2, beta=beta, alpha=alpha)

@@ -1,0 +1,59 @@
+"""`scores[t, rows, labels]` with a symbolic `t` beside tensors, which torch.export takes only from torch 2.16.
+
+PyTorch applies the numbers and slices of an index first, so the same is done here in two calls.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..._core import aten
+from .. import private_torch
+
+_TAKE_AN_INDEX = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
+_WHOLE_AXIS = slice(None)
+
+
+def with_numbers_applied(function: object, args: Sequence[Any]) -> Sequence[Any]:
+    """The arguments of a torch function: for such an index, a view and the rest of the index."""
+    if function not in _TAKE_AN_INDEX or aten.torch_version() >= (2, 16):
+        return args
+    tensor, index, *value = args
+    if type(index) is not tuple or not any(map(aten.is_symbolic, index)) or not any(map(_picks_elements, index)):
+        return args
+    for_the_view: list[object] = []
+    rest: list[object] = []
+    for part in index:
+        if _picks_elements(part):
+            for_the_view += [_WHOLE_AXIS] * _axes_taken_by(part)
+            rest.append(part)
+        elif part is None or part is ... or type(part) is slice:
+            for_the_view.append(part)
+            rest.append(... if part is ... else _WHOLE_AXIS)
+        else:
+            for_the_view.append(part)
+    with private_torch.capturing_calls_again():
+        view = tensor[tuple(for_the_view)]
+    return view, tuple(rest), *value
+
+
+def _picks_elements(part: object) -> bool:
+    """Anything but a whole number, a slice or a new axis."""
+    if isinstance(part, torch.Tensor):
+        return part.dim() > 0 or _is_a_mask(part)
+    return isinstance(part, (list, tuple, range, bool, np.ndarray))
+
+
+def _axes_taken_by(part: Any) -> int:
+    if not isinstance(part, torch.Tensor):
+        with aten.eager_mode(), aten.without_function_modes():
+            part = torch.tensor(part)
+    return part.dim() if _is_a_mask(part) else 1
+
+
+def _is_a_mask(part: torch.Tensor) -> bool:
+    return part.dtype in (torch.bool, torch.uint8)
