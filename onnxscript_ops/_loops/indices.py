@@ -8,8 +8,8 @@ PyTorch reads their numbers before any operator is called, so an exporter keeps 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,30 +19,20 @@ from .._objects.structure import SYMBOLIC
 from . import number_lists
 from .iterables import Indices, holds_a_loops_numbers, tensor_behind
 
-_TAKE_AN_INDEX = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
+Changes = Callable[[torch.Tensor], bool]  # whether its value may be another for another input
+TAKE_AN_INDEX = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
 _INDEX_DTYPES = (torch.int64, torch.int32, torch.bool)
 
 
-class Knowledge(Protocol):
-    """What an exporter's watcher knows of a tensor."""
-
-    def is_a_size(self, given: object) -> bool:
-        """Whether it is an `int` in eager mode."""
-
-    def changes(self, tensor: torch.Tensor) -> bool: ...
-
-
-def with_tensors(function: object, args: Sequence[object], known: Knowledge) -> Sequence[object]:
+def with_tensors(function: object, args: Sequence[object], changes: Changes) -> Sequence[object]:
     """The arguments of a torch function."""
     if function is torch.as_tensor and args and type(args[0]) is Indices:
         return _as_a_tensor(args[0]), *args[1:]
-    if function not in _TAKE_AN_INDEX:
+    if function not in TAKE_AN_INDEX:
         return args
     tensor, index, *value = args
-    if _is_a_list_with_sizes(index, known):  # which PyTorch would take for one index to each axis
-        return tensor, _as_a_tensor(index), *value
     parts = index if _has_parts(index) else (index,)
-    are_linked = [_is_linked(each, known) for each in parts]
+    are_linked = [_is_linked(each, changes) for each in parts]
     if not any(are_linked):
         return args
     own_parts = tuple(_as_a_tensor(each) if is_linked else each for each, is_linked in zip(parts, are_linked))
@@ -56,18 +46,12 @@ def _has_parts(index: Any) -> bool:
     return type(index) is tuple
 
 
-def _is_a_list_with_sizes(index: object, known: Knowledge) -> bool:
-    if type(index) is not list or holds_a_loops_numbers(index) or not any(map(known.is_a_size, index)):
-        return False
-    return all(isinstance(each, int) or known.is_a_size(each) for each in index)
-
-
-def _is_linked(part: object, known: Knowledge) -> bool:
+def _is_linked(part: object, changes: Changes) -> bool:
     if holds_a_loops_numbers(part):
         return part[0].dim() == 0
     if type(part) is list or type(part) is tuple:
         leaves = list(number_lists.leaves(part))
-        return all(map(_is_a_whole_number, leaves)) and any(_changes(each, known) for each in leaves)
+        return all(map(_is_a_whole_number, leaves)) and any(_changes(each, changes) for each in leaves)
     tensor = tensor_behind(part)
     if tensor is None:
         return type(part) is Indices
@@ -87,9 +71,9 @@ def _is_a_truth(leaf: object) -> bool:
     return isinstance(leaf, bool) or type(leaf).__name__ == "SymBool"
 
 
-def _changes(number: object, known: Knowledge) -> bool:
+def _changes(number: object, changes: Changes) -> bool:
     if isinstance(number, torch.Tensor):
-        return known.changes(number)
+        return changes(number)
     return not isinstance(number, (int, np.integer)) or issubclass(type(number), StandIn)
 
 

@@ -7,7 +7,7 @@ import contextvars
 import functools
 import opcode
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, Union
+from typing import TYPE_CHECKING, Any, Protocol, Union, cast
 
 import numpy as np
 import torch
@@ -47,6 +47,9 @@ class Roller(Protocol):
 
     def stacked(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         """Those of all rounds."""
+
+    def link_list(self) -> None:
+        """Python's `list` may be about to count the items, and ours need not."""
 
     def at_least_one(self, count: Any) -> Index: ...
 
@@ -117,6 +120,12 @@ def tensor_behind(given: object) -> torch.Tensor | None:
     return None
 
 
+def _before_a_count() -> None:
+    roller = _roller.get()
+    if roller:
+        roller.link_list()
+
+
 class _Counted:
     """`plain` makes the iterable that Python would have, which fixes the count."""
 
@@ -129,6 +138,7 @@ class _Counted:
         roller = _roller.get()
         if roller and is_wanted_by_a_for() and roller.takes(self.length):
             return roller.rounds(self.length, self.item_at, self.plain)
+        _before_a_count()
         return iter(self.plain())
 
 
@@ -150,6 +160,7 @@ class _CountedIterator(_Counted):
 
 class CountedRange(_Counted, Sequence):
     def __len__(self) -> int:
+        _before_a_count()
         return len(self.plain())
 
     def __getitem__(self, place: Any) -> Any:
@@ -163,10 +174,32 @@ class CountedRange(_Counted, Sequence):
 
     def __reversed__(self) -> _CountedIterator:
         last = self.length - 1
-        return _CountedIterator(self.length, lambda index: self.item_at(last - index), lambda: reversed(self.plain()))
+        kind = _WholeNumberIterator if isinstance(self, _WholeNumbers) else _CountedIterator
+        return kind(self.length, lambda index: self.item_at(last - index), lambda: reversed(self.plain()))
 
 
-class Indices(CountedRange):
+class _WholeNumbers(CountedRange):
+    """Its `item_at` is arithmetic, which takes a tensor of places too."""
+
+
+class _WholeNumberIterator(_CountedIterator):
+    """Over those."""
+
+
+def take_the_numbers(given: object) -> torch.Tensor | None:
+    """Of a `range` whose length changes with the input. An iterator over one is then used up."""
+    is_an_unused_iterator = isinstance(given, _WholeNumberIterator) and not given._is_started
+    if not is_an_unused_iterator and not issubclass(type(given), _WholeNumbers):
+        return None
+    counted = cast(_Counted, given)
+    if isinstance(counted, _CountedIterator):
+        counted._is_started = True
+        counted.plain = functools.cache(lambda: iter(()))
+    places = torch.arange(counted.length, dtype=torch.int64)
+    return cast(torch.Tensor, counted.item_at(cast(Index, places)))
+
+
+class Indices(_WholeNumbers):
     """`range(n)` or `np.arange(n)`, which need not become plain numbers to index a tensor."""
 
     def __array__(self, *args: Any, **kwargs: Any) -> object:
@@ -200,7 +233,7 @@ def range_of(bounds: Sequence[Any], plain: Callable[[], range]) -> range | Count
         count = (start - given.stop + (-step - 1)) // -step
     if not _is_rolled(count):
         return plain()
-    return CountedRange(count, lambda index: start + index * step, plain)
+    return _WholeNumbers(count, lambda index: start + index * step, plain)
 
 
 def rows_of(

@@ -10,7 +10,7 @@ from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 import torch
 
-from .._core import aten, calls
+from .._core import calls
 from .._core.locations import calling_frame, is_the_users, users_line
 from .._core.questions import Run
 from .._core.rolling import CannotRoll, Rolling
@@ -102,6 +102,10 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
             return False
         self._rolling.is_tried = True
         return True
+
+    def link_list(self) -> None:
+        if "list" in calling_frame().f_code.co_names:  # which only spares needless runs
+            self._run.link_builtins("int", "arrays")
 
     def over_a_tensor(
         self, original: Callable[[torch.Tensor], Iterator[torch.Tensor]], tensor: torch.Tensor

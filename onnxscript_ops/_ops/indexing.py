@@ -79,6 +79,8 @@ def _fault(b: Builder, self: Value, indices: list[Value | None]) -> str | None:
         return _MASK_AMONG_OTHERS if is_misread else None
     if (masks and len(given) > 1) or (has_a_wide_mask and len(indices) > 1):
         return _MASK_AMONG_OTHERS
+    if len(given) > 1 and any(0 in (each.shape or ()) for each in given):
+        return "stock ends the process for an empty index beside other indices"
     # Stock adds several indices up to one, which is right only if all but the first count from the start.
     if not all(map(b.is_nonnegative, given[1:])):
         return "stock misreads a negative index beside other indices"

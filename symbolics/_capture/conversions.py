@@ -1,6 +1,6 @@
-"""Stand-ins for `int` and `float`, with which `int(n / 2)` and `loss / float(n)` stay linked to the graph.
+"""Stand-ins for `int`, `float` and `list`, with which `int(n / 2)` and `list(range(n))` stay linked to the graph.
 
-Python's own can only give a plain number. These take their place in one module, and pass for them in every other use.
+Python's own can only give plain numbers. These take their place in one module, and pass for them in every other use.
 """
 
 from __future__ import annotations
@@ -87,12 +87,24 @@ class _Float(float, metaclass=_PassesForItsBase):
         return number * 1.0
 
 
+def list_of(*args: Any) -> object:
+    """`arrays.hooks` wraps this, while lists are linked."""
+    return list(*args)
+
+
+class _List(list, metaclass=_PassesForItsBase):
+    def __new__(cls, *args: Any) -> Any:
+        if cls is not _List:  # a class that the model derives meanwhile
+            return super().__new__(cls)
+        return list_of(*args)
+
+
 class _Type(type, metaclass=_PassesForItsBase):
     """So that `type(n) is int` still holds."""
 
     def __new__(cls, *args: Any) -> Any:
         found = type_in_eager_mode(args[0]) if len(args) == 1 else type(*args)
-        return {int: _Int, float: _Float}.get(found, found)
+        return {int: _Int, float: _Float, list: _List}.get(found, found)
 
 
-STAND_INS: dict[str, object] = {"int": _Int, "float": _Float, "type": _Type}
+STAND_INS: dict[str, object] = {"int": _Int, "float": _Float, "list": _List, "type": _Type}

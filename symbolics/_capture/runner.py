@@ -103,6 +103,7 @@ class Runner(Generic[Captured]):
         """The example with our `int` and `float`, if that serves it better and still gives the same results."""
         if not self._links.can_link_conversions:
             return None
+        had_arrays = self._links.has_arrays
         with self.restoring():
             unlink = self._link_conversions()
             if unlink is None:
@@ -114,13 +115,16 @@ class Runner(Generic[Captured]):
                 if self._is_better(linked):
                     return linked
         unlink()
+        self._links.has_arrays = had_arrays  # our `list` may have made the run give them up
         return None
 
     def _is_better(self, linked: Path[Captured]) -> bool:
-        """It loses fewer numbers, or at no cost goes the way of eager mode, in which a size is an `int`."""
+        """It loses or assumes less, or at no cost goes the way of eager mode, in which a size is an `int`."""
         example = self.example
         if len(linked.run.lost_numbers) != len(example.run.lost_numbers):
             return len(linked.run.lost_numbers) < len(example.run.lost_numbers)
+        if len(linked.run.assumptions) < len(example.run.assumptions):
+            return True
         goes_another_way = self._runs_on_stand_ins and linked.capture.identity != example.capture.identity
         return goes_another_way and len(linked.run.assumptions) <= len(example.run.assumptions)
 

@@ -52,6 +52,13 @@ LISTS = {
     "a tensor's own dtype": "return torch.stack([x.sum().double()] * steps)",
     "beside a plain list": "return torch.as_tensor([0.1] * steps, dtype=torch.float64), torch.tensor([batch, 3])",
     "range": "return torch.tensor(range(steps)), torch.FloatTensor(range(1, batch + 4, 2))",
+    "a list of a range": """
+rising, falling = list(range(steps)), list(reversed(range(1, steps + 2, 2)))
+return x[:, rising[::-1]], torch.LongTensor([rising] * batch), torch.tensor(falling)""",
+    "joined": "return torch.tensor([7] + [0] * batch + [1] * (steps - 3) + list(range(steps)))",
+    "tensors for numbers": """
+corner = x[0, 0, :1]
+return torch.tensor([corner, corner * 2]), torch.Tensor([x.sum(), 1.5]), x.new([corner])""",
     "each tensor is a copy": """
 ones = [1] * steps
 first = torch.LongTensor(ones)
@@ -77,7 +84,8 @@ def test_a_list_follows_the_input(source, exporter_route):
     "line",
     [
         "torch.from_numpy(np.arange(steps).cumsum())",
-        "torch.tensor([1] * steps + [2])[1:]",
+        "torch.tensor([1.0] * steps + [2.0])[1:]",
+        "torch.tensor(sorted(list(range(steps))))",
         "torch.ones(math.ceil(np.float64(steps)))",
     ],
 )
@@ -88,6 +96,33 @@ def test_any_other_use_gets_a_guard(line):
     run = runner(guarded(model, inputs, "trace")[0])
     assert_close(run(*inputs[0]), eager(model, inputs[0]))
     assert_stops(run, inputs[2], model, line=2)
+
+
+@pytest.mark.parametrize("change", ["alias += [1]", "alias.reverse()", "alias[0] = 4"])
+def test_a_list_of_a_range_that_is_changed_gets_a_guard(change):
+    model = with_numpy(f"places = alias = list(range(steps))\n{change}\nreturn torch.tensor(places)")
+    inputs = tensors(*SHAPES)
+    run = runner(guarded(model, inputs, "trace")[0])
+    assert_close(run(*inputs[0]), eager(model, inputs[0]))
+    assert_stops(run, inputs[1], model, line=2)
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        "torch.LongTensor(batch)",
+        "torch.Tensor(batch)",
+        "x.long().new(batch)",
+        "x.new(len(x))",
+        "torch.FloatTensor(len(x), (x[0, 0] > 0).sum().item() + 1)",
+    ],
+)
+def test_a_legacy_constructor_takes_a_traced_size_for_a_size(made):
+    check(with_numpy(f"return {made}.fill_(3), x * batch"), tensors(*SHAPES), "trace")
+
+
+def test_a_legacy_constructor_takes_a_static_size_for_a_size():
+    check(with_numpy("return torch.LongTensor(batch).fill_(3), x * batch"), tensors(SHAPES[0]), "trace")
 
 
 @pytest.mark.parametrize(("stored", "kind"), [("np.ones(steps)", np.ndarray), ("[1.0] * steps", list)])
@@ -129,6 +164,13 @@ return torch.stack([each[:height, :width].sum() for each, (height, width) in zip
     "reductions": "own = lengths.tolist()\nreturn x[:, : max(own)] * min(own) + sum(own[1:])",
     "floats": "own = x[:, 0, 0].tolist()\nreturn torch.tensor(own) * max(own) + sum(own) / len(own)",
     "constructors": "own = lengths.tolist()\nreturn torch.LongTensor(own), torch.Tensor(own), x.new_tensor(own)",
+    "a padding mask": """
+own = lengths.tolist()
+places = torch.arange(0, int(max(own)) + 1).unsqueeze(0).expand(int(len(own)), -1)
+return places >= places.new(own).unsqueeze(-1)""",
+    "a list of a tensor": """
+packed = torch.nn.utils.rnn.pack_padded_sequence(x, list(lengths.clamp(min=1)), True, False)
+return packed.data.sum(0)""",
     "indices": "best = x[..., 0].argmax(1).tolist()\nreturn x[:, best], x[range(batch), best]",
     "pieces": """
 rows = x.flatten(0, 1)[: lengths.sum()]

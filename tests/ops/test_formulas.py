@@ -68,6 +68,7 @@ OURS = {
     "kron": ("torch.kron(x, x.cos()), torch.kron(x[0], x)", BOTH),
     "bilinear": ("F.bilinear(x, x[:, :2], x[:, :, None] * x[:, None, :2].cos(), x[:, 0])", TRACE),
     "addbmm": ("torch.addbmm(x[0], x[:, :, None], x[:, None], beta=0.5, alpha=2), torch.addbmm(x[0].long(), x[:, :, None].long(), x[:, None].long(), beta=1.5)", TRACE),
+    "_sparse_addmm": ("torch.sparse.addmm(x[0], x.t(), x.cos(), beta=0.5, alpha=2), torch.sparse.mm(x, x.t())", BOTH),
     "channel_shuffle": ("F.channel_shuffle(torch.cat([x, x.cos()], 1)[:, :, None], 2)", TRACE),
     "fmax": ("x.masked_fill(x > 2, math.nan).fmax(x[0].masked_fill(x[0] < 0, math.nan)), x.long().fmax(x[0])", BOTH),
     "fmin": ("x.masked_fill(x > 2, math.nan).fmin(x[0].masked_fill(x[0] < 0, math.nan))", BOTH),

@@ -31,6 +31,47 @@ def test_a_mask_beside_other_indices(index, exporter_route):
     check(reading(index), tensors(*SHAPES), exporter_route)
 
 
+def test_an_empty_index_beside_another():
+    assert "index" in fixed_operators(reading("rows[:0], [], 0, 0"), tensors(*SHAPES), "trace")
+
+
+LISTED = [
+    "[0, x.size(0) - 1]",
+    ":, :, [x.size(2) - 1, 0]",
+    "[0, 1], [[x.size(1) - 1], [0]], [x.size(2) // 2, 0]",
+    "..., [x[0, 0, 0].argmax(), x[0, 0, :1].argmin(1)]",
+    ":, [x.size(0) > 2, True, False, x.sum() > 0]",
+]
+
+
+@needs_a_recent_torch
+@pytest.mark.parametrize("index", LISTED)
+def test_a_list_in_an_index_follows_the_input(index, exporter_route):
+    check(model_of(f"y = x * 1\ny[{index}] = 7\nreturn y, x[{index}]"), tensors(*SHAPES), exporter_route)
+
+
+@sees_assignments
+def test_a_list_of_static_sizes_is_not_taken_for_one_index_to_each_axis():
+    check(model_of("x[[0, x.size(0) - 1]]"), tensors(SHAPES[0]), "trace")
+
+
+@needs_a_recent_torch
+@pytest.mark.parametrize(
+    "index", ["rows, 1, x.size(2) - 1, rows", "x.size(0) // 2, None, wide, 1:", "..., x.size(2) - 1, [0, 2]"]
+)
+def test_a_dynamic_number_beside_tensors_in_an_index(index):
+    check(model_of(f"{BEFORE}y[{index}] += 1\nreturn y, x[{index}]"), tensors(*SHAPES), "dynamo")
+
+
+@needs_a_recent_torch
+@pytest.mark.filterwarnings("ignore:.*uint8")
+@pytest.mark.parametrize(
+    "source", ["x[:, mask.byte()]", "torch.where((x > 0).byte(), x, -x), x.where((x > 1).byte(), 0.0)"]
+)
+def test_a_mask_of_bytes(source, exporter_route):
+    check(model_of(f"{BEFORE}return {source}"), tensors(*SHAPES), exporter_route)
+
+
 def test_a_mask_of_two_axes_after_a_slice():
     check(reading(":, wide"), tensors(*SHAPES), "trace")
 
@@ -118,6 +159,7 @@ def test_a_write_through_one_index_after_another(statement, torchscript_route):
         "y[0][1] = x[1, 0]\nreturn y",
         "y[0, :, 0] = x[0, 0, 0]\nreturn y",
         "y[:, 1] = self.row\nreturn y",
+        "return x[:, [0, x.size(1) - 1]]",
         "y[x > 1] = x[x > 1] * 2\nreturn y",
     ],
 )

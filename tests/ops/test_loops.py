@@ -6,7 +6,7 @@ import textwrap
 import pytest
 import torch
 from branching import guarded, model_with
-from harness import assert_close, check, eager, model_of, needs_a_recent_torch, op_counts, runner
+from harness import assert_close, check, eager, export, model_of, needs_a_recent_torch, op_counts, runner
 
 import symbolics
 
@@ -20,6 +20,15 @@ ROLLED = {
             h = torch.tanh(self.a(x[t]) + self.b(h))
             outputs.append(h)
         return torch.stack(outputs, dim=-1), h""",
+    "plain_lengths": """
+        total = 0
+        for row in x:
+            length = int((row > 0).sum()) + 1
+            total += row[:length].mean()
+        return total""",
+    "tensors_for_sizes": """
+        counts = (x > 0).sum(1) + 1
+        return torch.cat([row.expand(int(count), -1) + torch.ones(count, 1) for row, count in zip(x, counts)])""",
     "comprehension": "return torch.stack([self.a(row) for row in x])",
     "python_number_at_first": """
         total = 0
@@ -197,6 +206,46 @@ def test_a_loop_serves_every_count(name, route):
 def test_a_traced_loop_serves_every_count(name):
     proto = check(model_with(textwrap.dedent(ROLLED_IN_A_TRACE[name])), rows(5, 1, 2, 3, 12, 12, 12), "trace")
     assert op_counts(proto)["Loop"] >= 1
+
+
+NUMBERS = {
+    "constructors": """
+        halves = [(count + 1) // 2 for count in counts.tolist()]
+        return torch.LongTensor(halves), x.new_tensor(halves), x[range(len(x)), halves]""",
+    "floats": """
+        weights = [0.5**i for i in range(len(x))]
+        return torch.tensor(weights), torch.tensor(weights, dtype=torch.float64), counts * sum(weights)""",
+    "reductions": """
+        ends = []
+        for count in counts.tolist():
+            ends.append(count + 1)
+        return x[:, : max(ends)] * min(ends) / len(ends)""",
+    "rows": "return torch.tensor([[i, 0.5] for i in reversed(range(len(x)))])",
+    "padded_rows": "return torch.tensor([list(range(count)) + [-1] * (4 - count) for count in counts.tolist()] )",
+    "tensors": "return torch.tensor([row.sum() for row in x]), torch.LongTensor([count // 2 for count in counts])",
+}
+
+
+@pytest.mark.parametrize("name", NUMBERS)
+@on_both_exporters
+def test_a_loop_may_gather_numbers(name, route):
+    model = model_with("counts = (x[:, 1:] > 0).sum(1) + 1\n" + textwrap.dedent(NUMBERS[name]).strip())
+    assert op_counts(check(model, rows(5, 1, 2, 12), route))["Loop"] >= 1
+
+
+@pytest.mark.parametrize("use", ["places[-1] * x.long()", "torch.tensor(places[1:])", "torch.tensor(sorted(places))"])
+def test_any_other_use_of_a_loops_numbers_gets_a_guard(use):
+    model, inputs = model_with(f"places = [i / -2 for i in range(len(x))]\nreturn {use}"), rows(3, 12)
+    run = runner(guarded(model, inputs, "trace")[0])
+    assert_close(run(*inputs[0]), eager(model, inputs[0]))
+    with pytest.raises(Exception, match="symbolics guard"):
+        run(*inputs[1])
+
+
+def test_the_model_keeps_a_loops_numbers_as_numbers():
+    model = model_with("self.places = [2 * i for i in range(len(x))]\nreturn torch.tensor(self.places)")
+    assert op_counts(export(model, rows(4, 7), "trace"))["Loop"] == 1
+    assert [(type(each), each) for each in model.places] == [(int, 0), (int, 2), (int, 4), (int, 6)]
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])

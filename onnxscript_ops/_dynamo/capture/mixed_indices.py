@@ -12,15 +12,15 @@ import numpy as np
 import torch
 
 from ..._core import aten
+from ..._loops.indices import TAKE_AN_INDEX
 from .. import private_torch
 
-_TAKE_AN_INDEX = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
 _WHOLE_AXIS = slice(None)
 
 
 def with_numbers_applied(function: object, args: Sequence[Any]) -> Sequence[Any]:
     """The arguments of a torch function: for such an index, a view and the rest of the index."""
-    if function not in _TAKE_AN_INDEX or aten.torch_version() >= (2, 16):
+    if function not in TAKE_AN_INDEX or aten.torch_version() >= (2, 16):
         return args
     tensor, index, *value = args
     if type(index) is not tuple or not any(map(aten.is_symbolic, index)) or not any(map(_picks_elements, index)):

@@ -211,14 +211,6 @@ class Watcher:
             return describe_constant(result)
         return self.graph.identity(node)
 
-    def is_a_size(self, given: object) -> bool:
-        """No tensor is, under torch.export."""
-        return False
-
-    def changes(self, tensor: torch.Tensor) -> bool:
-        """Any stand-in may."""
-        return private_torch.is_stand_in(tensor)
-
     def value_of(self, node: torch.fx.Node) -> object:
         """Only the example's own run is computed in full. On another, any answer will do."""
         if not self.graph.varies(node):
@@ -245,7 +237,7 @@ class Watcher:
             from_an_array = self._run.with_linked_arrays(function, args, kwargs)
             if from_an_array is not None:
                 return from_an_array
-        args = indices.with_tensors(function, args, self)
+        args = indices.with_tensors(function, args, changes=private_torch.is_stand_in)
         if self.is_watching:
             args = mixed_indices.with_numbers_applied(function, args)
         if function is torch.Tensor.__setitem__ and self.is_watching:

@@ -49,6 +49,8 @@ class Elements(iterables.TensorInDisguise, Sequence):
         return len(self.plain)
 
     def __getitem__(self, place: Any) -> Any:
+        if type(place) is slice and (place.start, place.stop) == (None, None) and place.step == -1:
+            return Elements(self.tensor.flip(0), self._give_up)
         return self.plain[place]
 
     def __contains__(self, item: object) -> bool:
@@ -58,10 +60,30 @@ class Elements(iterables.TensorInDisguise, Sequence):
         return self.plain == other
 
     def __add__(self, other: list[object]) -> object:
-        return self.plain + other
+        others = self._alike(other)
+        if others is None:
+            return self.plain + other
+        return Elements(torch.cat([self.tensor, others]), self._give_up)
 
     def __radd__(self, other: list[object]) -> object:
-        return other + self.plain
+        others = self._alike(other)
+        if others is None:
+            return other + self.plain
+        return Elements(torch.cat([others, self.tensor]), self._give_up)
+
+    def __iadd__(self, other: list[object]) -> object:
+        return self.plain.__iadd__(other)
+
+    def _alike(self, other: object) -> torch.Tensor | None:
+        """The numbers of another list, if both are flat and hold whole numbers."""
+        if isinstance(other, Elements):
+            others = other.tensor
+        elif type(other) is list and all(type(each) is int for each in other):
+            others = torch.tensor(other, dtype=torch.int64)
+        else:
+            return None
+        are_alike = all(each.dim() == 1 and each.dtype == torch.int64 for each in (self.tensor, others))
+        return others.to(self.tensor.device) if are_alike else None
 
     def __repr__(self) -> str:
         return repr(self.plain)
@@ -115,7 +137,7 @@ class Listed(Elements):
             return self._item(self.tensor.select(0, place))
         if type(place) is slice and _only_drops_ends(place) and self.tensor.dim() == 1:
             return Listed(self.tensor[place], self._give_up, self._link)
-        return self.plain[place]
+        return super().__getitem__(place)
 
 
 def _only_drops_ends(part: slice) -> bool:

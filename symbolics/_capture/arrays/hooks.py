@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
-from onnxscript_ops._interface import Patches, held, is_ours
+from onnxscript_ops._interface import Patches, held, is_ours, iterables
 
+from .. import conversions
 from ..conversions import stands_for_a_number
 from ..functions_of_sizes import is_linked
 from . import lists, twins
@@ -77,6 +78,7 @@ def _hook_sources(give_up: _GiveUp, patches: Patches) -> None:
         patches.wrap(np, name, functools.partial(_make, twin, give_up))
     patches.wrap(np, "array", functools.partial(_array, give_up))
     patches.wrap(np, "asarray", functools.partial(_as_array, give_up))
+    patches.wrap(conversions, "list_of", functools.partial(_list, give_up))
     patches.wrap(torch.Tensor, "__rmul__", functools.partial(_repeat, give_up))
     if hasattr(torch, "SymFloat"):  # as every torch with a dynamo exporter does
         patches.wrap(torch.SymInt, "__rmul__", functools.partial(_repeat, give_up))
@@ -109,6 +111,23 @@ def _as_array(give_up: _GiveUp, original: _Original, /, *args: object, **kwargs:
     if len(args) == 1 and not kwargs:
         return args[0]
     return original(*args, **kwargs)
+
+
+def _list(give_up: _GiveUp, original: _Original, /, *args: object) -> object:
+    """`list(range(n))`, and `list(lengths)` of a tensor or of a linked list."""
+    numbers = _numbers_to_list(args[0]) if len(args) == 1 else None
+    if numbers is None:
+        return original(*args)
+    return Elements(numbers, give_up)
+
+
+def _numbers_to_list(given: object) -> torch.Tensor | None:
+    if isinstance(given, Elements):
+        return given.tensor
+    if not isinstance(given, torch.Tensor):
+        return iterables.take_the_numbers(given)
+    has_whole_numbers = given.dim() == 1 and given.dtype == torch.int64
+    return given.clone() if has_whole_numbers and lists.changes(given.size(0)) else None
 
 
 def _repeat(give_up: _GiveUp, original: _Original, count: object, items: object) -> object:

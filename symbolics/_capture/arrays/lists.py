@@ -10,7 +10,7 @@ import torch
 
 from onnxscript_ops._interface import iterables
 
-from ..conversions import type_in_eager_mode
+from ..conversions import is_symbolic, type_in_eager_mode
 from ..functions_of_sizes import is_linked, item_of
 from .elements import Elements
 
@@ -23,8 +23,15 @@ class Repeated(Elements):
 
     def __init__(self, items: Sequence[object], count: object, give_up: Callable[[], None]) -> None:
         once = tensor_of(items, torch.float64)
-        counts = [item_of(count)] + [1] * (once.dim() - 1)
+        counts = [_at_least_zero(count)] + [1] * (once.dim() - 1)
         super().__init__(once.repeat(counts), give_up)
+
+
+def _at_least_zero(count: object) -> object:
+    """Python repeats a list no times for a negative count."""
+    if is_symbolic(count):
+        return torch.sym_max(count, 0)
+    return torch.full((), count, dtype=torch.int64).clamp(min=0).item()  # type: ignore[call-overload]
 
 
 class RepeatedTensors(Sequence):
@@ -64,7 +71,7 @@ def holds_numbers(given: object) -> bool:
         return len(given) > 0 and all(map(holds_numbers, given))
     if has_a_dtype_of_its_own(given):
         return False
-    return type(given) in (bool, int, float, Repeated) or is_linked(given)
+    return type(given) in (bool, int, float, Elements, Repeated) or is_linked(given)
 
 
 def holds_tensors(given: object) -> bool:

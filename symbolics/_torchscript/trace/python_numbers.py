@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol, cast
@@ -20,7 +21,7 @@ from .layouts import strides_as_products
 from .losses import Losses
 from .numbers import Number, Shape, replace_numbers
 from .open_trace import OpenTrace
-from .traced_sizes import SizedCalls, hangs_only_on_sizes, is_number, is_size
+from .traced_sizes import SizedCalls, is_number, is_size, may_be_a_size
 from .ways import Mistraced
 
 _GIVE_ALL_ELEMENTS = ("tolist", "numpy", "__array__")
@@ -137,16 +138,22 @@ class PythonNumbers:
             fallbacks.tests_types_at = callers.place_in_the_model().where
             self.has_a_new_doubt = True
 
-    def require_sizes_not_taken_for_contents(self) -> None:
+    def require_no_size_in(self, index: object) -> None:
+        """A list with a tensor in it, unlike `[0, n - 1]` in eager mode, is taken for one index to each axis."""
+        if type(index) is list:
+            for value in map(private_torch.traced_value, filter(is_number, index)):
+                self._require_no_size(value, lambda: callers.place_in_the_model().where)
+
+    def require_no_size_as_contents(self) -> None:
         """Once the model has returned. Given a tensor for `n`, `torch.LongTensor(n)` is that tensor itself."""
-        if self._fallbacks.sizes is not SizesAs.TENSORS_IF_RIGHT:
-            return
-        trace = self._watched.trace
-        for node in facts.nodes_of_kind(trace.graph, "aten::alias"):
-            given = node.inputsAt(0)
-            if facts.shape_of(given) == () and hangs_only_on_sizes(given) and trace.lineage.sources(given):
-                self._fallbacks.tests_types_at = locations.of_node(node)
-                raise Mistraced
+        for node in facts.nodes_of_kind(self._watched.trace.graph, "aten::alias"):
+            self._require_no_size(node.inputsAt(0), functools.partial(locations.of_node, node))
+
+    def _require_no_size(self, value: torch.Value | None, where: Callable[[], str]) -> None:
+        """The next trace gets its sizes as numbers, and so shows whether this is one."""
+        if self._fallbacks.sizes is SizesAs.TENSORS_IF_RIGHT and value is not None and may_be_a_size(value):
+            self._fallbacks.tests_types_at = where()
+            raise Mistraced
 
     def convert(
         self, func: Callable[..., object], tensor: torch.Tensor, args: Sequence[object], kwargs: Mapping[str, object]

@@ -54,21 +54,29 @@ def is_size(given: object) -> bool:
     if given.dim() > 0 or given.dtype not in (torch.int64, torch.bool):
         return False
     value = private_torch.traced_value(given)
-    return value is not None and hangs_only_on_sizes(value)
+    return value is not None and _shapes_read_for(value) is not None
 
 
-def hangs_only_on_sizes(value: torch.Value) -> bool:
-    """And on constants, but on no input's elements."""
+def may_be_a_size(value: torch.Value) -> bool:
+    """Static or dynamic, but no mere constant."""
+    return facts.shape_of(value) == () and bool(_shapes_read_for(value))
+
+
+def _shapes_read_for(value: torch.Value) -> set[torch.Node] | None:
+    """The nodes that read them. None if the value hangs on an input's elements too."""
     pending = [value.node()]
     seen = set()
+    readers = set()
     while pending:
         node = pending.pop()
         if node.kind() == "prim::Param":
-            return False
-        if node not in seen and node.kind() not in facts.READS_NO_ELEMENTS:
+            return None
+        if node.kind() in facts.READS_NO_ELEMENTS:
+            readers.add(node)
+        elif node not in seen:
             seen.add(node)
             pending += [each.node() for each in facts.inputs_of(node)]
-    return bool(seen)
+    return readers if seen else None
 
 
 @dataclass(frozen=True)

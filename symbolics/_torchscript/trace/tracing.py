@@ -80,7 +80,7 @@ def watched(
                 f"a torch call in {watcher.failed_at} fails and the model goes on, after which the tracer cannot. "
                 "Test the condition with an `if`, or use dynamo=True."
             )
-        watcher.numbers.require_sizes_not_taken_for_contents()
+        watcher.numbers.require_no_size_as_contents()
         if watcher.numbers.has_a_new_doubt:
             raise NeedsFormulas
         if options.fallbacks.splits_complex:

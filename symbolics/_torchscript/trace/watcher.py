@@ -21,8 +21,8 @@ from onnxscript_ops._interface import (
     aten,
     calls,
     failure_in_a_formula,
-    is_the_users,
     indices,
+    is_the_users,
     resized_copy,
     structure,
     without_generator,
@@ -152,7 +152,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
                     from_an_array = self._run.with_linked_arrays(func, args, kwargs)
                 if from_an_array is not None:
                     return from_an_array
-            args = tuple(indices.with_tensors(func, args, self))
+            if func in indices.TAKE_AN_INDEX:
+                self.numbers.require_no_size_in(args[1])
+            args = tuple(indices.with_tensors(func, args, self.changes))
             for_a_loop = self._for_a_loop(func, args, kwargs)
             if for_a_loop is not None:
                 return for_a_loop
@@ -348,9 +350,6 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if may_be_spared and callers.may_be_in("max", "min") and self.changes(truth):
             self._run.link_builtins("len", "max", "min")
         return self.loops.answer(TracedCondition(self.trace, truth, self.conditions))
-
-    def is_a_size(self, given: object) -> bool:
-        return self.numbers.is_a_size(given)
 
     def changes(self, tensor: torch.Tensor) -> bool:
         """Whether its value may be another for another input."""
