@@ -31,7 +31,7 @@ def with_tensors(function: object, args: Sequence[object], changes: Changes) -> 
     if function not in TAKE_AN_INDEX:
         return args
     tensor, index, *value = args
-    parts = index if _has_parts(index) else (index,)
+    parts = _parts_of(index)
     are_linked = [_is_linked(each, changes) for each in parts]
     if not any(are_linked):
         return args
@@ -39,11 +39,14 @@ def with_tensors(function: object, args: Sequence[object], changes: Changes) -> 
     return tensor, own_parts, *value
 
 
-def _has_parts(index: Any) -> bool:
+def _parts_of(index: object) -> Sequence[object]:
     """A list is taken for a tuple if it holds more than numbers."""
-    if type(index) is list and not holds_a_loops_numbers(index):
-        return not all(isinstance(each, (int, *SYMBOLIC)) for each in index)
-    return type(index) is tuple
+    if type(index) is tuple:
+        return index
+    if type(index) is not list or holds_a_loops_numbers(index):
+        return [index]
+    holds_only_numbers = all(isinstance(each, (int, np.integer, *SYMBOLIC)) for each in index)
+    return [index] if holds_only_numbers else index
 
 
 def _is_linked(part: object, changes: Changes) -> bool:

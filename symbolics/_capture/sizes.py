@@ -54,6 +54,12 @@ class Axes:
 
         return tuple(other for other in sizes if sizes[other] == sizes[name] and not is_by_chance(other))
 
+    def _in_the_place_of(self, name: str, others: Sequence[str]) -> tuple[str, ...]:
+        """Those that have its position in their tensors, as the batches of all inputs do."""
+        dims = {axis.dim for axis in self._axes if axis.name == name}
+        in_its_place = {axis.name for axis in self._axes if axis.dim in dims}
+        return tuple(other for other in others if other in in_its_place)
+
     def resized(self, tensor: torch.Tensor, sizes: Sizes) -> torch.Tensor:
         """New positions repeat old ones, so that indices and masks stay valid."""
         result = tensor
@@ -164,7 +170,8 @@ class Axes:
         # Axes of different names must often be equal, so those that are equal now first change together.
         equals = [self._equal_to(name, current) for name in names]
         everything = tuple(dict.fromkeys(itertools.chain.from_iterable(equals)))
-        for group in dict.fromkeys([*equals, *((name,) for name in names), everything]):
+        alike = map(self._in_the_place_of, names, equals)
+        for group in dict.fromkeys([*equals, *alike, *((name,) for name in names), everything]):
             yield self._with_other_size(group, literals, current)
         if wanted.condition.is_formula:
             for first, second in itertools.combinations(names, 2):

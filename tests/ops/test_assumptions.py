@@ -269,6 +269,13 @@ def test_squeeze_is_right_at_every_size(source, sizes):
     check(source, batches(*sizes), "dynamo")
 
 
+@pytest.mark.skipif(TORCH < (2, 9), reason="an older torch.export makes such an axis static")
+def test_the_side_for_a_batch_of_one_is_found_where_all_sizes_are_equal():
+    model = model_of("F.mse_loss(x.flatten(1).squeeze(), y.flatten(1).squeeze())", "x, y")
+    inputs = [(torch.randn(shape), torch.randn(shape)) for shape in ((4, 4, 4), (1, 3, 5))]
+    check(model, inputs, "dynamo")
+
+
 @pytest.mark.skipif(TORCH < (2, 1), reason="eager takes one axis")
 def test_squeeze_of_several_axes_in_a_trace():
     check("x[None].squeeze((0, 1))", batches(3, 1), "trace")

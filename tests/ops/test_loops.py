@@ -26,6 +26,7 @@ ROLLED = {
             length = int((row > 0).sum()) + 1
             total += row[:length].mean()
         return total""",
+    "conversions_of_the_index": "return torch.stack([x[int(i / 2)] * float(i) for i in range(len(x))])",
     "tensors_for_sizes": """
         counts = (x > 0).sum(1) + 1
         return torch.cat([row.expand(int(count), -1) + torch.ones(count, 1) for row, count in zip(x, counts)])""",

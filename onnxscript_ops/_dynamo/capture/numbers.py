@@ -100,6 +100,7 @@ class Numbers:
     def _unknown_to_torch(self, number: Any, error: Exception) -> _Plain | None:
         """A value for a number that hangs on data, or None to let torch.export's error stand."""
         if self._watched.loops.is_in_a_body:
+            self._run.link_builtins("int", "float", "math")
             self._watched.loops.give_up(f"in {users_line()}, Python needs a number that changes from round to round")
         if self._watched.is_watching and (value := self._of_stored_tensors(number)) is not None:
             self._run.on_fix("aten::item", FIXED, users_line())

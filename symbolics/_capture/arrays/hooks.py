@@ -167,7 +167,7 @@ def _new(original: _Constructor, cls: type, /, *args: object, **kwargs: object) 
 
 def _construct(original: _Constructor, dtype: torch.dtype, /, *args: object, **kwargs: object) -> torch.Tensor:
     if not kwargs and _are_linked_sizes(args):
-        return torch.empty(args, dtype=dtype, device="cpu")  # type: ignore[call-overload]
+        return torch.empty(args, dtype=dtype, device="cpu")  # type: ignore[arg-type]
     takes_contents = len(args) == 1 and not kwargs and not isinstance(args[0], torch.Size)
     if not takes_contents or not (_is_followed(args[0]) or lists.holds_tensors(args[0])):
         return original(*args, **kwargs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 
@@ -27,11 +27,11 @@ class Repeated(Elements):
         super().__init__(once.repeat(counts), give_up)
 
 
-def _at_least_zero(count: object) -> object:
+def _at_least_zero(count: Any) -> int:
     """Python repeats a list no times for a negative count."""
     if is_symbolic(count):
-        return torch.sym_max(count, 0)
-    return torch.full((), count, dtype=torch.int64).clamp(min=0).item()  # type: ignore[call-overload]
+        return cast(int, torch.sym_max(count, 0))
+    return cast(int, torch.full((), count, dtype=torch.int64).clamp(min=0).item())
 
 
 class RepeatedTensors(Sequence):
