@@ -185,18 +185,19 @@ class _WholeNumbers(CountedRange):
 class _WholeNumberIterator(_CountedIterator):
     """Over those."""
 
+    def use_up(self) -> None:
+        self._is_started = True
+        self.plain = functools.cache(lambda: iter(()))
+
 
 def take_the_numbers(given: object) -> torch.Tensor | None:
     """Of a `range` whose length changes with the input. An iterator over one is then used up."""
-    is_an_unused_iterator = isinstance(given, _WholeNumberIterator) and not given._is_started
-    if not is_an_unused_iterator and not issubclass(type(given), _WholeNumbers):
+    if isinstance(given, _WholeNumberIterator) and not given._is_started:
+        given.use_up()
+    elif not isinstance(given, _WholeNumbers):
         return None
-    counted = cast(_Counted, given)
-    if isinstance(counted, _CountedIterator):
-        counted._is_started = True
-        counted.plain = functools.cache(lambda: iter(()))
-    places = torch.arange(counted.length, dtype=torch.int64)
-    return cast(torch.Tensor, counted.item_at(cast(Index, places)))
+    places = torch.arange(given.length, dtype=torch.int64)
+    return cast(torch.Tensor, given.item_at(cast(Index, places)))
 
 
 class Indices(_WholeNumbers):

@@ -92,8 +92,8 @@ def has_a_dtype_of_its_own(given: object) -> bool:
 
 def changes(given: object) -> bool:
     """Whether this number, or one in these lists, follows the input."""
-    if iterables.has_grown_in_a_loop(given):
-        return True
+    if iterables.has_grown_in_a_loop(given):  # NumPy would keep the axes of its tensors
+        return iterables.holds_a_loops_numbers(given) or given[0].dim() == 0
     if _is_a_plain_list(given):
         return any(map(changes, given))
     if is_linked(given):
@@ -122,9 +122,9 @@ def tensor_of(contents: object, floats: torch.dtype) -> torch.Tensor:
         parts = [tensor_of(each, floats) for each in contents]
         dtype = functools.reduce(torch.promote_types, (each.dtype for each in parts))
         return torch.stack([each.to(dtype) for each in parts])
-    if isinstance(contents, iterables.CountedRange):
-        places = torch.arange(contents.length, dtype=torch.int64)
-        return contents.item_at(places)  # type: ignore[arg-type, return-value]
+    of_a_range = iterables.take_the_numbers(contents)
+    if of_a_range is not None:
+        return of_a_range
     if isinstance(contents, torch.Tensor):
         return contents.detach().reshape(()).clone()
     dtypes = {bool: torch.bool, int: torch.int64, float: floats}

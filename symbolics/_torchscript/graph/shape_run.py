@@ -21,6 +21,7 @@ from .shape_rules import rule_for
 UNKNOWN = object()
 _MOST_ELEMENTS = 64  # of a stored tensor whose values are followed
 _MOST_ZEROS = 2**20
+_MOST_PIECES = 2**12  # into which a tensor is cut. Each takes as long as a whole step.
 _PROPERTIES = {"prim::dtype", "prim::device", "prim::layout"}
 _OPAQUE = ("prim::Call", "prim::PythonOp", "onnx::Placeholder")
 _RECURRENT = {"aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu"}  # slow on shapes alone, step by step
@@ -167,6 +168,8 @@ class ShapeRun:
             return self._with_a_count(step, arguments)
         if step.kind == "aten::slice" and any(bound is UNKNOWN for bound in arguments[2:4]):
             return [self._cut_at_a_count(step, *arguments[:2])]
+        if step.varies and _count_of_pieces(step.kind, arguments) > _MOST_PIECES:
+            return [UNKNOWN]
         if step.kind in facts.CHANGES_SHAPE and isinstance(arguments[0], torch.Tensor):
             arguments[0] = self._values[step.inputs[0]] = arguments[0].detach()  # other values may be this object
         if id(UNKNOWN) not in map(id, arguments):
@@ -226,6 +229,16 @@ class ShapeRun:
         if all(each.is_meta for each in _tensors(made)):  # values may be written to
             self._program.results[key] = made, arguments
         return made
+
+
+def _count_of_pieces(kind: str, arguments: list[Any]) -> int:
+    """Roughly, and 0 for a step that cuts nothing."""
+    if kind not in ("aten::unbind", "aten::split") or any(each is UNKNOWN for each in arguments):
+        return 0
+    whole, *sizes, axis = arguments
+    if not -whole.dim() <= axis < whole.dim() or not all(type(each) is int and each > 0 for each in sizes):
+        return 0
+    return whole.size(axis) // math.prod(sizes)
 
 
 def _for_a_marker(step: Step, arguments: list[Any], count: int | None) -> object:
