@@ -271,9 +271,9 @@ def test_squeeze_is_right_at_every_size(source, sizes):
 
 @pytest.mark.skipif(TORCH < (2, 9), reason="an older torch.export makes such an axis static")
 def test_the_side_for_a_batch_of_one_is_found_where_all_sizes_are_equal():
-    model = model_of("F.mse_loss(x.flatten(1).squeeze(), y.flatten(1).squeeze())", "x, y")
+    model = model_of("(x.reshape(len(x), -1).squeeze() * y.reshape(len(x), -1).squeeze()).sum()", "x, y")
     inputs = [(torch.randn(shape), torch.randn(shape)) for shape in ((4, 4, 4), (1, 3, 5))]
-    check(model, inputs, "dynamo")
+    check(model, inputs, "dynamo", quiet=False)  # an input of one element has a guard
 
 
 @pytest.mark.skipif(TORCH < (2, 1), reason="eager takes one axis")

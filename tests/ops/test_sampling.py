@@ -262,6 +262,7 @@ def test_empty_draws(route):
     [
         "torch.FloatTensor(x.size())",
         "torch.Tensor(x.size(0), x.size(1))",
+        "torch.FloatTensor(len(x), x.size(1))",
         "x.new(x.size())",
         "x.data.new(x.size(0) + 0, x.size(1))",
     ],
@@ -273,7 +274,7 @@ def test_legacy_constructors_follow_the_input(constructor):
 
 def test_a_legacy_constructor_whose_size_is_lost_warns():
     with pytest.warns(symbolics.ExportWarning, match="torch.empty"):
-        export(model_of("torch.FloatTensor(len(x), 7).normal_() + x[:, :1]"), tensors((2, 3), (4, 3)), "trace")
+        export(model_of("torch.FloatTensor(x.size(0), 2).normal_() + x[:, :1]"), tensors((2, 3), (4, 3)), "trace")
 
 
 def test_draw_into_a_slice(route):
