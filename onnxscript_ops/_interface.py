@@ -49,6 +49,7 @@ from ._core.writes import RESIZES, resized_copy, written_tensors
 from ._dynamo.hooks import DynamoHooks
 from ._formulas import aliases, decompositions, interception
 from ._formulas.checks import checking_formulas, failure_in_a_formula
+from ._formulas.device_checks import sparing_the_gpu
 from ._formulas.eager import where_operators_fail, where_operators_fail_or_draw
 from ._formulas.formula import Call, Formula, Target, name_of
 from ._formulas.library import packed, sized_calls

@@ -11,12 +11,14 @@ import symbolics
 
 def pytest_addoption(parser):
     parser.addoption("--target", default="portable", help="the symbolics target that the lowering tests export for")
+    parser.addoption("--device", help="a device, such as cuda, to which models are moved while they are exported")
     parser.addoption("--programs", type=int, default=40, help="how many programs the differential test generates")
     parser.addoption("--programs-seed", type=int, default=0, help="which programs those are")
 
 
 def pytest_configure(config):
     harness.TARGET = config.getoption("--target")
+    harness.DEVICE = config.getoption("--device")
     torch.set_num_threads(1)
     quick_exports.enable()
     for name in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):

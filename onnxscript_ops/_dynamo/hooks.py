@@ -19,6 +19,7 @@ from .._core.failures import DYNAMO_EXPORTER, explain, explain_a_node
 from .._core.patching import Patches
 from .._core.questions import PathFile, Paths
 from .._core.wrappers import as_given_or_unwrapped
+from .._formulas.device_checks import sparing_the_gpu
 from .._formulas.formula import name_of
 from .._formulas.private_torch import Overload
 from .._formulas.template import lines_to_fill_in
@@ -100,7 +101,7 @@ class DynamoHooks:
 
     def _export_one(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Make attempts until one succeeds, and tell the host of the file."""
-        with sparing_older_objects():
+        with sparing_older_objects(), sparing_the_gpu():
             program, habits = attempts.first_that_works(lambda own: self._attempt_with(own, original, args, kwargs))
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         file = program if given.get("f") is None else given["f"]

@@ -60,6 +60,9 @@ PREPARE = Hook(
     "exported_program registry",
     "dynamo drops unused draws before they are numbered, and drops guards without a word",
 )
+PROMOTE_TYPES = Hook(
+    _in(f"{_DYNAMO}._fx_passes"), "insert_type_promotion_nodes", "graph_module", "a `sum` under CUDA's autocast fails"
+)
 DECOMPOSITIONS = Hook(
     _in(f"{_DYNAMO}._decomp"),
     "create_onnx_friendly_decomposition_table",

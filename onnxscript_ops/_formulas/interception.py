@@ -20,10 +20,12 @@ from .formula import Call, Target, takes_context
 from .private_torch import Overload
 
 Handler = Callable[[Call], Any]
+Check = Callable[[Call], None]
 
 
 class _Thread(threading.local):
     handlers: Mapping[Target, Handler] = {}
+    checks: Mapping[Target, Check] = {}
 
 
 _thread = _Thread()
@@ -32,13 +34,35 @@ _thread = _Thread()
 @contextlib.contextmanager
 def intercepting(targets: Collection[Target], handler: Handler) -> Iterator[None]:
     """In this thread. While `handler` deals with a call, that target is the real one."""
+    with _standing_before(targets), _with_handlers({**_thread.handlers, **dict.fromkeys(targets, handler)}):
+        yield
+
+
+@contextlib.contextmanager
+def checking(targets: Collection[Target], check: Check) -> Iterator[None]:
+    """In this thread. `check` sees each call just before the real target runs, and may raise."""
+    with _standing_before(targets), _with_checks({**_thread.checks, **dict.fromkeys(targets, check)}):
+        yield
+
+
+@contextlib.contextmanager
+def _with_checks(checks: Mapping[Target, Check]) -> Iterator[None]:
+    outer = _thread.checks
+    _thread.checks = checks
+    try:
+        yield
+    finally:
+        _thread.checks = outer
+
+
+@contextlib.contextmanager
+def _standing_before(targets: Collection[Target]) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         for target in targets:
             undo.callback(_patches_for(target).hold())
         if targets:
             undo.callback(_others_pass.hold())
             undo.enter_context(private_torch.our_kernels_on())
-        undo.enter_context(_with_handlers({**_thread.handlers, **dict.fromkeys(targets, handler)}))
         yield
 
 
@@ -63,10 +87,14 @@ def _with_handlers(handlers: Mapping[Target, Handler]) -> Iterator[None]:
 
 def _dispatch(call: Call, as_usual: Callable[[], Any]) -> Any:
     handler = _thread.handlers.get(call.target)
-    if handler is None:
-        return as_usual()
-    with leaving_alone(call.target):
-        return handler(call)
+    if handler is not None:
+        with leaving_alone(call.target):
+            return handler(call)
+    check = _thread.checks.get(call.target)
+    if check is not None:
+        with suspended(), _with_checks({}):
+            check(call)
+    return as_usual()
 
 
 @functools.cache

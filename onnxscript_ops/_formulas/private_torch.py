@@ -119,6 +119,11 @@ def our_kernels_on() -> AbstractContextManager[None]:
     return torch._C._IncludeDispatchKeyGuard(_our_key())
 
 
+def past_the_tracer() -> AbstractContextManager[None]:
+    """Meanwhile no trace records an operator."""
+    return torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(torch._C._dispatch_key_parse("Tracer")))
+
+
 def add_kernel(overload: Overload, kernel: Kernel) -> Callable[[], None]:
     """`kernel` gets a function that makes the call as usual, and then the call's arguments. Returns the undo."""
 
@@ -150,10 +155,14 @@ def _with_numbers_as_tensors(overload: Overload, args: tuple[object, ...]) -> tu
 # torch's decompositions
 
 
+def decomposition_in_python(overload: Overload) -> Kernel | None:
+    importlib.import_module("torch._refs")
+    return importlib.import_module("torch._decomp").decomposition_table.get(overload)
+
+
 def decompositions_of(overload: Overload) -> list[Kernel]:
     """The one in Python first, which seldom fixes a size."""
-    importlib.import_module("torch._refs")
-    in_python = importlib.import_module("torch._decomp").decomposition_table.get(overload)
+    in_python = decomposition_in_python(overload)
     found = [in_python] if in_python else []
     if overload._can_decompose():
         found.append(overload.decompose)

@@ -239,10 +239,10 @@ def like_an_image(tensor: torch.Tensor) -> torch.Tensor:
     """Values that nearly every model takes."""
     if not tensor.is_floating_point():
         return tensor.clone()
-    return torch.rand(tensor.shape, generator=torch.Generator().manual_seed(0)).to(tensor)
+    return torch.rand(tensor.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(tensor)
 
 
 def unlike_the_example(tensor: torch.Tensor) -> torch.Tensor:
     if not tensor.is_floating_point():
         return tensor.flip(list(range(tensor.dim())))
-    return 4 * torch.randn(tensor.shape, generator=torch.Generator().manual_seed(1)).to(tensor)
+    return 4 * torch.randn(tensor.shape, generator=torch.Generator().manual_seed(1), device="cpu").to(tensor)

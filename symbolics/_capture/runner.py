@@ -376,4 +376,4 @@ class Runner(Generic[Captured]):
 
 def _spread(tensor: torch.Tensor) -> torch.Tensor:
     """Values of both signs, well beyond the usual range."""
-    return 8 * torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0)).to(tensor)
+    return 8 * torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(tensor)

@@ -22,7 +22,7 @@ from . import private_torch
 from .attempt import Attempt, Current
 from .capture_hooks import CaptureHooks
 from .graph import draw_order, facts, in_place_operators, indexed_writes, locations, packed_layers, views
-from .lowering import folding, new_nodes, rank_zero
+from .lowering import folding, new_nodes, placement, rank_zero
 from .lowering.conversion import Conversion
 from .lowering.symbolic import Symbolics
 from .private_torch import GraphContext, Made
@@ -46,6 +46,7 @@ class ConversionHooks:
         patches.hook(private_torch.CONVERT_GRAPH, self._convert_graph)
         patches.hook(private_torch.REMOVE_MUTATION, self._remove_mutation)
         patches.hook(private_torch.PEEPHOLE, self._peephole)
+        patches.hook(private_torch.FOLD_CONSTANTS, self._fold_constants)
         patches.hook(private_torch.CONVERT_NODE, self._convert_node)
         self.can_mark_draws = patches.hook(private_torch.CREATE_NODE, self._create_node)
         patches.hook(private_torch.ADD_NODE, self._add_node)
@@ -74,7 +75,8 @@ class ConversionHooks:
         if attempt.must_be_sound or conversion.is_traced:  # whose failure, and the graph after it, may be discarded
             attempt.muting.enter_context(private_torch.without_graph_dumps())
         try:
-            converted = original(graph, *args, **kwargs)
+            with placement.with_constants_on_the_cpu():
+                converted = original(graph, *args, **kwargs)
         except Exception as error:
             self._after_a_failure(error, graph, conversion)
             raise
@@ -135,6 +137,27 @@ class ConversionHooks:
             for layer in packed_layers.give_unused_steps_a_reader(graph):
                 self._conversion.record(layer, "stock fails where only the last state is used")
         original(graph, *args)
+
+    def _fold_constants(
+        self,
+        original: Callable[..., Mapping[str, torch.Tensor]],
+        graph: torch.Graph,
+        weights: Mapping[str, torch.Tensor],
+        *args: object,
+    ) -> Mapping[str, torch.Tensor]:
+        """The exporter's pass fails on tensors of two devices. Copying all weights has a cost, so that comes second."""
+        attempt = self._current.attempt
+        if attempt is None or attempt.users_call is None:
+            return original(graph, weights, *args)
+        if attempt.fallbacks.folds_on_the_cpu:
+            return original(graph, placement.moved_to_the_cpu(graph, weights), *args)
+        try:
+            return original(graph, weights, *args)
+        except RuntimeError:
+            if placement.is_all_on_the_cpu(graph, weights):
+                raise
+            attempt.fallbacks.folds_on_the_cpu = True
+            raise NeedsFormulas from None
 
     # One node of the graph
 

@@ -21,6 +21,7 @@ from onnxscript_ops._interface import (
     as_given_or_unwrapped,
     aten,
     sparing_older_objects,
+    sparing_the_gpu,
     without_compiling,
 )
 
@@ -60,7 +61,7 @@ class TorchScriptHooks:
     def _export(self, original: Callable[..., object], *args: object, **kwargs: object) -> object:
         """Around a whole export."""
         given = inspect.signature(original).bind(*args, **kwargs).arguments
-        with without_compiling():
+        with without_compiling(), sparing_the_gpu():
             return as_given_or_unwrapped(
                 lambda own: self._export_one(original, {**given, "model": own}), given["model"]
             )

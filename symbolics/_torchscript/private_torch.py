@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, Union, cast
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef as Memory
 
 from onnxscript_ops._interface import Hook, Target, aten, overloads_named
 
@@ -86,6 +87,9 @@ REMOVE_MUTATION = Hook(
 )
 PEEPHOLE = Hook(
     REMOVE_MUTATION.owner, "_jit_pass_onnx_peephole", "graph ...", "the last state alone of a packed sequence"
+)
+FOLD_CONSTANTS = Hook(
+    _in("_C"), "_jit_pass_onnx_constant_fold", "...", "folding fails where a weight on a GPU meets a constant"
 )
 CONVERT_NODE = Hook(
     # Older C++ goes through an alias in torch.onnx.
@@ -397,6 +401,21 @@ def was_written_to(x: torch.Tensor) -> bool:
     return not x.is_inference() and x._version > 0
 
 
+def memory_of(x: torch.Tensor) -> Memory | None:
+    """Equal for a tensor and its views, and keeps none of them alive. None for a tensor without plain elements."""
+    if x.layout != torch.strided or x.is_meta or x.is_quantized or aten.torch_version() < (2, 2):
+        return None
+    try:
+        return Memory(x.untyped_storage())
+    except RuntimeError:  # as for the wrappers of torch.func
+        return None
+
+
+def fills_its_memory(x: torch.Tensor) -> bool:
+    with not_tracing():
+        return x.numel() * x.element_size() == x.untyped_storage().nbytes() > 0
+
+
 def set_traced_value(x: torch.Tensor, raw: torch.Value | None) -> None:
     module("_C")._set_value_trace(x, raw)
 
@@ -442,11 +461,16 @@ def not_tracing() -> Iterator[None]:
             module("_C")._set_tracing_state(state)
 
 
+def is_tracer_shut_out() -> bool:
+    """As while `copy_` moves its source to another device, with calls that belong in no graph."""
+    return bool(module("_C")._dispatch_tls_is_dispatch_key_excluded("Tracer"))
+
+
 @contextlib.contextmanager
 def tracing_inside_a_constructor() -> Iterator[None]:
     """While `torch.Tensor([n])` reads its elements the tracer is shut out, and it is an error to switch it."""
     native = module("_C")
-    if not native._dispatch_tls_is_dispatch_key_excluded("Tracer"):
+    if not is_tracer_shut_out():
         yield
         return
     native._dispatch_tls_set_dispatch_key_excluded("Tracer", False)

@@ -11,7 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import Step, default_generators, is_an_output, structure, where_operators_fail
+from onnxscript_ops._interface import (
+    Step,
+    default_generators,
+    is_an_output,
+    sparing_the_gpu,
+    structure,
+    where_operators_fail,
+)
 
 from .calls import Call
 
@@ -68,6 +75,7 @@ class Eager:
             for module in self._modules:
                 undo.callback(setattr, module, "training", module.training)
             undo.enter_context(where_operators_fail())
+            undo.enter_context(sparing_the_gpu())
             yield
 
     @contextlib.contextmanager

@@ -195,6 +195,6 @@ def _terms_of(total: _Axis, dynamic: Sequence[_Axis], static: Sequence[_Axis]) -
 def _with_length(tensor: torch.Tensor, dim: int, length: int) -> torch.Tensor:
     """New positions repeat old ones, so that indices and masks stay valid."""
     old = tensor.size(dim)
-    added = torch.arange(max(length - old, 0)).flip(0) % old
-    places = torch.cat([torch.arange(min(old, length)), added])
-    return tensor.detach().index_select(dim, places.to(tensor.device))
+    added = torch.arange(max(length - old, 0), device=tensor.device).flip(0) % old
+    places = torch.cat([torch.arange(min(old, length), device=tensor.device), added])
+    return tensor.detach().index_select(dim, places)

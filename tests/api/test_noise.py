@@ -179,8 +179,13 @@ def test_a_seed_gives_sound_draws_that_repeat_in_any_session():
     first, second = (runner(proto)(x, noise_seed=np.int64(seed))[0] for seed in (0, 1))
     assert_sound(first, second, stats.norm())
     onnxruntime.set_seed(5)
-    threaded = onnxruntime.InferenceSession(proto.SerializeToString())
-    assert (threaded.run(None, {"in0": x.numpy(), "noise_seed": np.array(0)})[0] == first).all()
+    assert (runner(proto)(x, noise_seed=np.int64(0))[0] == first).all()
+    # Each thread's last few elements go through the scalar form of the runtime's Log, Sin and Cos.
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 16
+    threaded = onnxruntime.InferenceSession(proto.SerializeToString(), options)
+    (again,) = threaded.run(None, {"in0": x.numpy(), "noise_seed": np.array(0)})
+    np.testing.assert_array_max_ulp(again, first, maxulp=2)
     assert runner(proto)(x[:0], noise_seed=np.int64(0))[0].shape == (0, 300)
 
 

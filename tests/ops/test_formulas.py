@@ -215,3 +215,10 @@ def test_sizes_stay_dynamic_in_the_body_of_a_cond():
         "lambda z: F.max_pool1d(z, 2).sum(2), (x,))"
     )
     check(source, [(torch.rand(2, 3, 8),), (torch.rand(3, 3, 12),), (-torch.rand(3, 3, 13),)], "dynamo")
+
+
+@pytest.mark.skipif(not hasattr(torch, "float8_e4m3fn"), reason="needs float8")
+def test_a_cast_that_no_formula_serves_still_fails():
+    model = model_of("self.layer(x).to(torch.float8_e4m3fn).float()", layer=torch.nn.Linear(4, 4))
+    with pytest.raises(ValueError, match="JitScalarType"):
+        export(model, tensors((2, 4), (3, 4)), "trace")

@@ -93,6 +93,14 @@ def test_attention_with_a_row_that_sees_nothing(mask, opset, exporter_route):
     check(source, tensors((2, 2, 4, 8), (3, 2, 6, 8)), exporter_route, opset=opset)
 
 
+@needs_a_recent_torch
+@pytest.mark.parametrize("mask", ["is_causal=True", "attn_mask=x[..., :1].mT > -3"])
+def test_traced_attention_in_half_precision_stays_half(mask):
+    source = f"F.scaled_dot_product_attention(x, x.cos(), x.sin(), {mask})"
+    inputs = tensors((2, 2, 4, 8), (3, 2, 6, 8), dtype=torch.half)
+    assert "scaled_dot_product_attention" in fixed_operators(source, inputs, "trace", opset=18)
+
+
 @pytest.mark.parametrize(
     "options", [{"num_layers": 2, "nonlinearity": "relu"}, {"batch_first": True, "bidirectional": True, "bias": False}]
 )

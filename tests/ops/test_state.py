@@ -208,7 +208,7 @@ def test_state_is_seen_though_a_first_attempt_has_failed():
 @pytest.mark.parametrize("result", ["y", "x + y[0]"])
 def test_a_traced_write_that_goes_around_pytorch_is_refused(write, result):
     model = model_of(f"y = torch.ones(2, 4)\n{write}\nreturn {result}")
-    with pytest.raises(symbolics.UnsupportedError, match=r"through NumPy or a Python function \(see .*py:4"):
+    with pytest.raises(symbolics.UnsupportedError, match=r"through NumPy or a Python function.* \(see .*py:4"):
         export(model, tensors((2, 4)), "trace")
 
 

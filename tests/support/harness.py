@@ -11,6 +11,7 @@ import typing
 import warnings
 from collections import Counter
 
+import devices
 import numpy as np
 import onnx
 import onnxruntime
@@ -21,6 +22,7 @@ import symbolics
 
 ROUTES = ("trace", "script", "dynamo")
 TARGET = "portable"
+DEVICE = None
 TOLERANCE = {torch.bfloat16: 3e-2, torch.float16: 4e-3, torch.float32: 1e-4, torch.float64: 1e-9}
 TORCH = tuple(map(int, torch.__version__.split(".")[:2]))
 _OPTIONS = inspect.signature(torch.onnx.export).parameters
@@ -75,10 +77,15 @@ def scrambled(model):
 
 def export_as_is(model, inputs, route, opset=None, **options):
     """Export with whatever is installed. Axes whose size differs between `inputs` are dynamic."""
-    example = tuple(each.clone() for each in inputs[0])
-    names = [f"in{i}" for i in range(len(example))]
+    copies = tuple(each.clone() for each in inputs[0])
     axes = [[a for a in range(same[0].dim()) if len({t.shape[a] for t in same}) > 1] for same in zip(*inputs)]
     options.setdefault("opset_version", opset)
+    with devices.moved(model, copies, DEVICE) as example:
+        return _export_example(model, example, axes, route, options)
+
+
+def _export_example(model, example, axes, route, options):
+    names = [f"in{i}" for i in range(len(example))]
     options["input_names"] = names
     if route == "dynamo":
         if any(axes):

@@ -49,6 +49,7 @@ def export_repairs(patches: Patches) -> None:
     patches.hook(private_torch.RECORD_CALL, _record_call)
     patches.hook(private_torch.DECOMPOSITIONS, _decompositions)
     patches.hook(private_torch.PREPARE, _prepare)
+    patches.hook(private_torch.PROMOTE_TYPES, _promote_types)
     patches.hook(private_torch.TRANSLATION, _translate)
     patches.hook(private_torch.MATCH_CONSTANT, _match_exactly)
     patches.hook(private_torch.MATCH_SCATTER, _match_only_overwrites)
@@ -117,6 +118,15 @@ def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
     if findings:
         prepared.graph_module.meta[_GUARDS] = functools.partial(size_guards.add_guards, findings, program, export)
     return prepared
+
+
+def _promote_types(original: Callable[[torch.fx.GraphModule], None], module: torch.fx.GraphModule) -> None:
+    """Autocast has left its casts in the graph by now, and its look at a device would derail this pass."""
+    if not torch.is_autocast_enabled("cuda"):
+        original(module)
+        return
+    with torch.autocast("cuda", enabled=False):
+        original(module)
 
 
 def _translate(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:

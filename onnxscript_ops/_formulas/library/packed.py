@@ -29,9 +29,10 @@ def pad_in_a_trace(
     padded, lengths = torch.ops.aten._pad_packed_sequence(data, batch_sizes, False, 0.0, 0)
     lengths = lengths.long()
     count = lengths.max().clamp(min=total_length)
-    steps = places_up_to(count, padded.device)
-    padded = padded.index_select(0, steps.clamp(max=padded.size(0) - 1))
-    padded = _filled(padded, steps[:, None] < lengths.to(padded.device), padding_value)
+    steps = places_up_to(count, lengths.device)
+    rows = steps.clamp(max=padded.size(0) - 1)
+    padded = padded.index_select(0, rows.to(padded.device))
+    padded = _filled(padded, steps[:, None] < lengths, padding_value)
     if batch_first:
         padded = padded.transpose(0, 1)
     return padded, lengths
@@ -40,7 +41,7 @@ def pad_in_a_trace(
 @formula_for_calls(torch._pack_padded_sequence, is_needed=lambda arguments: True)
 def pack(input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
     padded = input.transpose(0, 1) if batch_first else input
-    is_going = torch.arange(padded.size(0))[:, None] < lengths
+    is_going = torch.arange(padded.size(0), device=lengths.device)[:, None] < lengths
     longest = is_going.any(1).nonzero().flatten()
     return _rows_where(padded, is_going), is_going.sum(1).index_select(0, longest)
 
@@ -50,7 +51,7 @@ def pad(
     data: Tensor, batch_sizes: Tensor, batch_first: bool, padding_value: float, total_length: int
 ) -> tuple[Tensor, Tensor]:
     lengths = _lengths(batch_sizes)
-    is_going = torch.arange(total_length)[:, None] < lengths
+    is_going = torch.arange(total_length, device=lengths.device)[:, None] < lengths
     padded = _filled(_spread(data, is_going), is_going, padding_value)
     if batch_first:
         padded = padded.transpose(0, 1)
@@ -74,7 +75,7 @@ def _run_on_packed(
 ) -> tuple[PackedSequence, Tensor | tuple[Tensor, Tensor]]:
     """In place of the layer's `forward`, which reads the size of the batch from a tensor's values."""
     lengths = _lengths(packed.batch_sizes)
-    is_going = torch.arange(packed.batch_sizes.size(0))[:, None] < lengths
+    is_going = torch.arange(packed.batch_sizes.size(0), device=lengths.device)[:, None] < lengths
     if hx is None:
         directions = 2 if layer.bidirectional else 1
         count = layer.num_layers * directions
@@ -86,7 +87,7 @@ def _run_on_packed(
         states = [_in_order(each, packed.sorted_indices) for each in as_list(hx)]
     options = layer.mode, layer.bias, layer.num_layers, layer.bidirectional
     padded, *states = operator(RECURRENT)(
-        _spread(packed.data, is_going), lengths, states, layer._flat_weights, *options
+        _spread(packed.data, is_going), lengths.to(packed.data.device), states, layer._flat_weights, *options
     )
     first, *others = (_in_order(each, packed.unsorted_indices) for each in states)
     output = packed._replace(data=_rows_where(padded, is_going))
@@ -114,7 +115,7 @@ def _declare_plain_rnn(name: str) -> None:
         time_axis = 1 if batch_first else 0
         options = name.upper(), has_biases, num_layers, bidirectional
         steps = input.transpose(0, time_axis)
-        lengths = torch.full((steps.size(1),), steps.size(0))
+        lengths = torch.full((steps.size(1),), steps.size(0), device=input.device)
         outputs, state = operator(RECURRENT)(steps, lengths, [hx], params, *options)
         return outputs.transpose(0, time_axis), state
 
@@ -131,7 +132,7 @@ def _in_order(state: Tensor, order: Tensor | None) -> Tensor:
 
 def _lengths(batch_sizes: Tensor) -> Tensor:
     batch = batch_sizes.max().item()
-    return (torch.arange(batch) < batch_sizes[:, None]).sum(0)
+    return (torch.arange(batch, device=batch_sizes.device) < batch_sizes[:, None]).sum(0)
 
 
 def _rows_where(padded: Tensor, is_going: Tensor) -> Tensor:
@@ -142,7 +143,7 @@ def _rows_where(padded: Tensor, is_going: Tensor) -> Tensor:
 def _spread(data: Tensor, is_going: Tensor) -> Tensor:
     """To [steps, batch, ...]. The padding holds copies of other rows."""
     counts = is_going.sum(1, keepdim=True)
-    places = counts.cumsum(0) - counts + torch.arange(is_going.size(1))
+    places = counts.cumsum(0) - counts + torch.arange(is_going.size(1), device=is_going.device)
     return data[(places * is_going).to(data.device)]  # row 0 where a sequence has ended
 
 

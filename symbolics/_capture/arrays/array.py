@@ -196,7 +196,7 @@ def _as_a_tensor(operand: object, dtype: torch.dtype) -> torch.Tensor:
         return own.to(dtype)
     if isinstance(own, (torch.Tensor, list)):
         raise TypeError("only arrays and numbers are followed")
-    return torch.full((1,), own, dtype=dtype)
+    return torch.full((1,), own, dtype=dtype, device="cpu")
 
 
 def _sample_of(operand: Any) -> object:

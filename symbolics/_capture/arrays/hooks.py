@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -147,10 +148,10 @@ def _repeat(give_up: _GiveUp, original: _Original, count: object, items: object)
 def _hook_constructors(patches: Patches) -> None:
     patches.wrap(torch, "from_numpy", _from_numpy)
     patches.wrap(torch.Tensor, "__new__", _new)
-    for name in _LEGACY_TYPES:
-        original = getattr(torch, name)
+    for owner, name in itertools.product((torch, torch.cuda), _LEGACY_TYPES):
+        original = getattr(owner, name)
         # `x.type(torch.LongTensor)` goes by the name of the class.
-        patches.put(torch, name, _LegacyType(f"torch.{name}", (), {"_original": original}))
+        patches.put(owner, name, _LegacyType(f"{owner.__name__}.{name}", (), {"_original": original}))
 
 
 def _from_numpy(original: _Constructor, array: object) -> torch.Tensor:
@@ -162,16 +163,18 @@ def _from_numpy(original: _Constructor, array: object) -> torch.Tensor:
 def _new(original: _Constructor, cls: type, /, *args: object, **kwargs: object) -> torch.Tensor:
     if cls is not torch.Tensor:
         return original(cls, *args, **kwargs)
-    return _construct(functools.partial(original, cls), torch.get_default_dtype(), *args, **kwargs)
+    return _construct(functools.partial(original, cls), torch.get_default_dtype(), "cpu", *args, **kwargs)
 
 
-def _construct(original: _Constructor, dtype: torch.dtype, /, *args: object, **kwargs: object) -> torch.Tensor:
+def _construct(
+    original: _Constructor, dtype: torch.dtype, device: str, /, *args: object, **kwargs: object
+) -> torch.Tensor:
     if not kwargs and _are_linked_sizes(args):
-        return torch.empty(args, dtype=dtype, device="cpu")  # type: ignore[arg-type]
+        return torch.empty(args, dtype=dtype, device=device)  # type: ignore[arg-type]
     takes_contents = len(args) == 1 and not kwargs and not isinstance(args[0], torch.Size)
     if not takes_contents or not (_is_followed(args[0]) or lists.holds_tensors(args[0])):
         return original(*args, **kwargs)
-    return tensor_of(args[0], torch.float64).to(dtype)
+    return tensor_of(args[0], torch.float64).to(device, dtype)
 
 
 def _are_linked_sizes(args: Sequence[object]) -> bool:
@@ -185,7 +188,8 @@ class _LegacyType(type):
     _original: Any  # of a type that torch does not name
 
     def __call__(cls, *args: object, **kwargs: object) -> torch.Tensor:
-        return _construct(cls._original, cls._original.dtype, *args, **kwargs)
+        device = "cuda" if cls._original.is_cuda else "cpu"
+        return _construct(cls._original, cls._original.dtype, device, *args, **kwargs)
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, cls._original)

@@ -121,6 +121,9 @@ def tensor_of(contents: object, floats: torch.dtype) -> torch.Tensor:
     if _is_a_plain_list(contents):
         parts = [tensor_of(each, floats) for each in contents]
         dtype = functools.reduce(torch.promote_types, (each.dtype for each in parts))
+        devices = {each.device for each in parts}
+        if len(devices) > 1:  # a number beside an element of a tensor on a GPU
+            parts = [each.cpu() for each in parts]
         return torch.stack([each.to(dtype) for each in parts])
     of_a_range = iterables.take_the_numbers(contents)
     if of_a_range is not None:

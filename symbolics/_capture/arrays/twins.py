@@ -50,21 +50,21 @@ def _as_sizes(shape: _Shape) -> list[int]:
 
 
 def _zeros(shape: _Shape, dtype: DTypeLike = float) -> Tensor:
-    return torch.zeros(_as_sizes(shape), dtype=dtype_in_torch(dtype))
+    return torch.zeros(_as_sizes(shape), dtype=dtype_in_torch(dtype), device="cpu")
 
 
 def _ones(shape: _Shape, dtype: DTypeLike = float) -> Tensor:
-    return torch.ones(_as_sizes(shape), dtype=dtype_in_torch(dtype))
+    return torch.ones(_as_sizes(shape), dtype=dtype_in_torch(dtype), device="cpu")
 
 
 def _full(shape: _Shape, fill_value: float, dtype: DTypeLike | None = None) -> Tensor:
     if dtype is None:
         dtype = type_in_eager_mode(fill_value)
-    return torch.full(_as_sizes(shape), fill_value, dtype=dtype_in_torch(dtype))
+    return torch.full(_as_sizes(shape), fill_value, dtype=dtype_in_torch(dtype), device="cpu")
 
 
 def _eye(count: int, /, *, dtype: DTypeLike = float) -> Tensor:
-    places = torch.arange(count, dtype=torch.int64)
+    places = torch.arange(count, dtype=torch.int64, device="cpu")
     is_on_the_diagonal = places[:, None] == places
     return is_on_the_diagonal.to(dtype_in_torch(dtype))
 
@@ -76,17 +76,17 @@ def _arange(first: int, second: int | None = None, step: int = 1, /, dtype: DTyp
         bounds = first, second, step
     if any(type_in_eager_mode(each) is not int for each in bounds):
         raise TypeError("with floats, the length hangs on how they are rounded")
-    return torch.arange(*bounds, dtype=torch.int64).to(dtype_in_torch(dtype))
+    return torch.arange(*bounds, dtype=torch.int64, device="cpu").to(dtype_in_torch(dtype))
 
 
 def _linspace(start: float, stop: float, num: int = 50, endpoint: bool = True, *, dtype: DTypeLike = float) -> Tensor:
     if np.dtype(dtype).kind != "f":
         raise TypeError("only floats are followed")
-    first = torch.full((), start, dtype=torch.float64)
-    last = torch.full((), stop, dtype=torch.float64)
-    gaps = torch.full((1,), num - 1 if endpoint else num, dtype=torch.int64).clamp(min=1)
+    first = torch.full((), start, dtype=torch.float64, device="cpu")
+    last = torch.full((), stop, dtype=torch.float64, device="cpu")
+    gaps = torch.full((1,), num - 1 if endpoint else num, dtype=torch.int64, device="cpu").clamp(min=1)
     step = (last - first) / gaps.double()
-    places = torch.arange(num, dtype=torch.int64)
+    places = torch.arange(num, dtype=torch.int64, device="cpu")
     values = places.double() * step + first
     return torch.where(places == gaps, last, values).to(dtype_in_torch(dtype))
 

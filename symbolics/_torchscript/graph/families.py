@@ -213,9 +213,14 @@ def _has_given_a_view(node: torch.Node) -> bool:
     if node.kind() in UNCHANGING:
         copy_flag = facts.named_inputs(node).get("copy")
         is_told_to_copy = copy_flag is not None and bool(copy_flag.toIValue())
-        return not is_told_to_copy and (before.scalarType(), before.strides()) == (after.scalarType(), after.strides())
+        return not is_told_to_copy and _storage_form(before) == _storage_form(after)
     try:
         torch.empty_strided(before.sizes() or (), before.strides() or (), device="meta").view(after.sizes() or ())
     except RuntimeError:
         return False
     return True
+
+
+def _storage_form(tensor: torch.TensorType) -> tuple[object, ...]:
+    """What a copy is made to change."""
+    return tensor.scalarType(), tensor.strides(), tensor.device()

@@ -82,7 +82,7 @@ class Program:
         for raw in step.outputs:
             if step.kind == "prim::Constant" and not facts.is_tensor(raw):
                 with contextlib.suppress(RuntimeError):  # a function has no value
-                    self._fixed[raw] = raw.toIValue()
+                    self._fixed[raw] = _off_the_gpu(raw.toIValue())
             elif step.varies or is_small(raw):
                 self.makers[raw] = step
 
@@ -229,6 +229,13 @@ class ShapeRun:
         if all(each.is_meta for each in _tensors(made)):  # values may be written to
             self._program.results[key] = made, arguments
         return made
+
+
+def _off_the_gpu(constant: object) -> object:
+    """The values that a run follows are all on the CPU."""
+    if isinstance(constant, torch.device):
+        return torch.device("cpu")
+    return constant
 
 
 def _count_of_pieces(kind: str, arguments: list[Any]) -> int:

@@ -51,8 +51,13 @@ def may_be_in(*builtins: str) -> bool:
 
 def is_inside_a_function_with_a_symbolic() -> bool:
     """The `forward` of such an autograd.Function is traced, and then thrown away."""
+    return any(hasattr(each, "symbolic") for each in functions_at_work())
+
+
+def functions_at_work() -> list[object]:
+    """The autograd.Functions that the call being watched is inside."""
     frames = (frame for frame, _ in traceback.walk_stack(caller()))
-    return any(hasattr(_function_at_work(frame), "symbolic") for frame in frames)
+    return [each for each in map(_function_at_work, frames) if each is not None]
 
 
 def _function_at_work(frame: FrameType) -> object:

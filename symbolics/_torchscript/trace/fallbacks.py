@@ -52,6 +52,8 @@ class Fallbacks:
     writes_out_packing: bool = False  # of sequences
     packs_sizes: bool = False  # see `numbers.pack_sizes`
     has_loose_weights: bool = False  # see `loose_weights`
+    moves_sizes: bool = False  # see `devices`
+    folds_on_the_cpu: bool = False
     counts_in_shapes: bool = False  # whether `shape.numel()` may have lost a number
     sizes: SizesAs = SizesAs.TENSORS_IF_RIGHT
     has_given_sizes: bool = False

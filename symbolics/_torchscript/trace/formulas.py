@@ -25,6 +25,7 @@ from onnxscript_ops._interface import (
     name_of,
     our_formulas,
     overloads_named,
+    shares_memory,
     users_formulas,
 )
 
@@ -73,13 +74,14 @@ class TracedFormulas:
 
         with interception.intercepting(factories, intercepted):
             result = make_call()
-        if made and isinstance(result, torch.Tensor):
+        # Another overload may have run, and then those calls are ones that we have made meanwhile.
+        if made and isinstance(result, torch.Tensor) and shares_memory(result, made[-1]):
             private_torch.set_traced_value(result, private_torch.traced_value(made[-1]))
         return result
 
     def _intercepted(self, call: Call) -> Any:
         """Trace a call as its formula if it needs one, and otherwise as it is."""
-        is_traced = self._watcher.is_tracing
+        is_traced = self._watcher.is_tracing and not private_torch.is_tracer_shut_out()
         chosen = self._choose(call) if is_traced else None
         if chosen is None and is_traced and call.target in self._fallbacks.inlined:
             with interception.intercepting([call.target], self._intercepted):  # one may be inside another

@@ -24,7 +24,7 @@ from .open_trace import OpenTrace
 from .traced_sizes import SizedCalls, is_number, is_size, may_be_a_size
 from .ways import Mistraced
 
-_GIVE_ALL_ELEMENTS = ("tolist", "numpy", "__array__")
+_GIVE_ALL_ELEMENTS = ("tolist", "numpy", "__array__", "__dlpack__")
 
 
 class Watched(Protocol):
@@ -54,6 +54,7 @@ class PythonNumbers:
         self._run = run
         self._fallbacks = fallbacks
         self.widest_float = watched.widest_float
+        self._lent: list[torch.Tensor] = []
         self.has_linked = False
         self.has_a_new_doubt = False
 
@@ -169,6 +170,15 @@ class PythonNumbers:
             taken = self._with_sizes_lost(tensor, taken, name)
         with private_torch.not_tracing():
             return func(taken, *args, **kwargs)
+
+    def lend(self, describe: Callable[[torch.Tensor], object], tensor: torch.Tensor) -> object:
+        """Another library gets the address of the elements, and does not keep a trial's copy of them alive."""
+        taken = self.lose(tensor, "__array__")
+        if not callers.is_inside_a_function_with_a_symbolic():
+            taken = self._with_sizes_lost(tensor, taken, "__array__")
+        self._lent.append(taken)
+        with private_torch.not_tracing():
+            return describe(taken)
 
     def _with_sizes_lost(self, tensor: torch.Tensor, taken: torch.Tensor, name: str) -> torch.Tensor:
         """Python can count the elements, too. So a trial with other numbers also gives it another count of them."""

@@ -116,7 +116,8 @@ def watched(
             patches.wrap(torch, "is_tensor", functools.partial(_overhear_is_tensor, watcher))
         if hasattr(torch, private_torch.CHECK.name):
             patches.hook(private_torch.CHECK, _check_a_tensor)
-        if any(inputs.fed.values()):
+        watcher.has_dynamic_axes = any(inputs.fed.values())
+        if watcher.has_dynamic_axes or aten.torch_version() >= (2, 2):
             watcher.reads = stack.enter_context(reads_mode()(watcher))
             if aten.torch_version() < (2, 2):
                 patches.hook(private_torch.NEW_TENSOR, watcher.new_tensor)

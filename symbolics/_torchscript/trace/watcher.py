@@ -30,7 +30,7 @@ from onnxscript_ops._interface import (
 )
 
 from .. import private_torch
-from . import callers, layouts, loose_weights, packed, pieces, plain_sizes, ranks, size_conditions
+from . import callers, devices, layouts, loose_weights, packed, pieces, plain_sizes, ranks, size_conditions
 from .conditions import TracedCondition
 from .fallbacks import Fallbacks
 from .functions import ReplacedFunctions
@@ -40,10 +40,11 @@ from .numbers import Number, as_argument, replace_numbers
 from .open_trace import OpenTrace
 from .python_numbers import PythonNumbers
 from .traced_sizes import SizedCalls, TorchCall, is_size, numbers_in, with_numbers_for_elements
-from .unseen_writes import OPENERS, UnseenWrites
+from .unseen_writes import UnseenWrites
 from .writes import Writes
 
-_CONVERSIONS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__"}
+_CONVERSIONS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__", "__dlpack__"}
+_OPENERS = ("numpy", "__array__", "__dlpack__", "apply_", "map_", "map2_")  # after which an unseen write may follow
 _COUNTING = ("add", "sub", "neg", "__add__", "__radd__", "__sub__", "__rsub__", "__neg__")
 _GRADIENTS = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 
@@ -62,6 +63,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._arguments: list[torch.Tensor] = []  # the model's
         self.widest_float = settings.widest_float
         self.is_open = False  # while the model runs
+        self.has_dynamic_axes = False
         self.failed_at = "the model"  # the place of the last call that has raised
         self.reads: contextlib.AbstractContextManager[object] | None = None  # see `reads_mode`
         self.wrappers: dict[str, Callable[[Callable[[], Any]], Any]] = {}  # of the functions with these names
@@ -137,53 +139,70 @@ class Watcher(torch.overrides.TorchFunctionMode):
     ) -> object:
         kwargs = kwargs or {}
         with self.unseen():
-            if not self.is_tracing:
-                return func(*args, **kwargs)
-            self.functions.relink_results()
-            self.losses.match_constructors()
-            if func is torch._assert:  # whose failure is the model's own
-                return func(*args, **kwargs)
-            if self._fallbacks.has_loose_weights:
-                loose_weights.enter(item for given in (*args, *kwargs.values()) for item in aten.as_list(given))
-            self._run.signs.before_call(kwargs)
-            kwargs = without_generator(kwargs, self._generators)
-            if self._run.has_linked_arrays:
-                with self.watching_again():
-                    from_an_array = self._run.with_linked_arrays(func, args, kwargs)
-                if from_an_array is not None:
-                    return from_an_array
-            if func in indices.TAKE_AN_INDEX:
-                self.numbers.require_no_size_in(args[1])
-            args = tuple(indices.with_tensors(func, args, self.changes))
-            for_a_loop = self._for_a_loop(func, args, kwargs)
-            if for_a_loop is not None:
-                return for_a_loop
-            if func is torch.Tensor.new and len(args) == 2 and type(args[1]) is Number:
-                func = torch.Tensor.new_empty  # `new` would take the number's tensor for the contents
-            if self.numbers.has_linked:
-                args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
-            try:
-                return self._around_a_call(func, args, kwargs)
-            except Exception as error:
-                if not failure_in_a_formula(error):  # whose own calls have been watched
-                    self.failed_at = callers.place_in_the_model().where
-                    self._run.note_failed_call()
-                raise
+            if self.is_tracing:
+                return self._between_looks_for_writes(func, args, kwargs)
+            result = func(*args, **kwargs)
+            if self.is_open:
+                self.unseen_writes.after_a_use((*args, *kwargs.values()))
+            return result
+
+    def outside_a_function(self, operator: Callable[..., object], args: tuple, kwargs: dict) -> object:
+        """An operator that C++ code or a script calls."""
+        if not self.is_open:
+            return operator(*args, **kwargs)
+        if self.is_tracing and self.has_dynamic_axes and operator is private_torch.read_scalar():
+            self.losses.read(args[0], callers.place())
+        name = operator.__name__.partition(".")[0]
+        return self.unseen_writes.around(name, (*args, *kwargs.values()), lambda: operator(*args, **kwargs))
+
+    def _between_looks_for_writes(self, func: Callable[..., object], args: tuple, kwargs: dict) -> object:
+        name = getattr(func, "__name__", "")
+        is_the_users_address = name == "data_ptr" and is_the_users(callers.caller().f_code.co_filename)
+        if name in _OPENERS or is_the_users_address or _is_for_a_cuda_library(func, args):
+            self.unseen_writes.open(args[0])
+            return self._prepared_call(func, args, kwargs)
+        arguments = (*args, *kwargs.values())
+        return self.unseen_writes.around(name, arguments, lambda: self._prepared_call(func, args, kwargs))
+
+    def _prepared_call(self, func: Callable[..., object], args: tuple, kwargs: dict) -> object:
+        """Make a call, with tensors in the place of our stand-ins among its arguments."""
+        self.functions.relink_results()
+        self.losses.match_constructors()
+        if func is torch._assert:  # whose failure is the model's own
+            return func(*args, **kwargs)
+        if self._fallbacks.has_loose_weights:
+            loose_weights.enter(item for given in (*args, *kwargs.values()) for item in aten.as_list(given))
+        self._run.signs.before_call(kwargs)
+        kwargs = without_generator(kwargs, self._generators)
+        if self._run.has_linked_arrays:
+            with self.watching_again():
+                from_an_array = self._run.with_linked_arrays(func, args, kwargs)
+            if from_an_array is not None:
+                return from_an_array
+        if func in indices.TAKE_AN_INDEX:
+            self.numbers.require_no_size_in(args[1])
+        args = tuple(indices.with_tensors(func, args, self.changes))
+        for_a_loop = self._for_a_loop(func, args, kwargs)
+        if for_a_loop is not None:
+            return for_a_loop
+        if func is torch.Tensor.new and len(args) == 2 and type(args[1]) is Number:
+            func = torch.Tensor.new_empty  # `new` would take the number's tensor for the contents
+        if self.numbers.has_linked:
+            args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
+        try:
+            return self._around_a_call(func, args, kwargs)
+        except Exception as error:
+            if not failure_in_a_formula(error):  # whose own calls have been watched
+                self.failed_at = callers.place_in_the_model().where
+                self._run.note_failed_call()
+            raise
 
     def _around_a_call(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, object]) -> object:
         name = getattr(func, "__name__", "")
-        if name in OPENERS:
-            self.unseen_writes.open(args[0], callers.place_in_the_model().where)
-            return self._call(func, args, kwargs)
-        arguments = (*args, *kwargs.values())
-        self.unseen_writes.before_a_use(arguments)
         wrapper = self.wrappers.get(name.partition(".")[0])
         if wrapper is None:
-            result = self._call(func, args, kwargs)
-        else:
-            result = wrapper(lambda: self._call(func, args, kwargs))
-        self.unseen_writes.after_a_use(arguments)
-        return result
+            return self._call(func, args, kwargs)
+        return wrapper(lambda: self._call(func, args, kwargs))
 
     def _for_a_loop(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, object]) -> object:
         if func not in CUTTERS:
@@ -203,6 +222,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             self.loops.before_a_gradient()
             # Autograd saves sizes as plain numbers: the gradient of `x.mean()` has the example's 1 / n.
             self._assume_the_examples_sizes("a gradient uses a size that changes with the input")
+            func = devices.in_this_thread(func)
         if layouts.is_read_as_a_constant(func, args, kwargs):
             self._assume_the_examples_sizes("Python reads a memory layout that changes with the input")
         if func in TRUTHS:
@@ -225,6 +245,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return self.numbers.strides(*args, *kwargs.values())
         if name in ("tolist", "numpy") and args[0].dim():
             return self.numbers.elements(func, args[0], kwargs)
+        if _is_for_a_cuda_library(func, args):
+            return self.numbers.lend(func, args[0])
         if name in _CONVERSIONS:
             return self.numbers.convert(func, self.numbers.as_in_python(args[0]), args[1:], kwargs)
         call = TorchCall(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
@@ -275,7 +297,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         call = with_numbers_for_elements(call)
         if numbers_in([*call.args, *call.kwargs.values()]):
             self.losses.forget_type_checks(callers.place)
-            result: Any = self.sized_calls.make(call)
+            result: Any = devices.with_sizes_at_hand(self.sized_calls.make, call, self._fallbacks)
         else:
             result = call.run()
         if call.called in ranks.SQUEEZES and self._may_branch_on_ranks:
@@ -369,12 +391,17 @@ class Watcher(torch.overrides.TorchFunctionMode):
         return any(probe.number_at(cast(torch.Value, size), probe.sizes) is None for size in sources)
 
 
+def _is_for_a_cuda_library(func: Callable[..., object], args: Sequence[Any]) -> bool:
+    """As CuPy and Numba ask for a tensor's memory."""
+    return getattr(func, "__self__", None) is torch.Tensor.__cuda_array_interface__ and args[0].is_cuda
+
+
 @functools.cache
 def reads_mode() -> Callable[[Watcher], Any]:
     """The class is made on first use, since its base differs between torch versions."""
 
     class Reads(aten.dispatch_mode()):  # type: ignore[misc]
-        """Sees C++ code read a size outside any torch function, as the legacy constructors do."""
+        """Sees C++ code outside any torch function: an extension, or a legacy constructor that reads a size."""
 
         def __init__(self, watcher: Watcher) -> None:
             super().__init__()
@@ -384,8 +411,6 @@ def reads_mode() -> Callable[[Watcher], Any]:
             self, func: Callable[..., object], types: object, args: tuple = (), kwargs: dict | None = None
         ) -> object:
             with aten.without_function_modes():
-                if self._watcher.is_tracing and func is private_torch.read_scalar():
-                    self._watcher.losses.read(args[0], callers.place())
-                return func(*args, **(kwargs or {}))
+                return self._watcher.outside_a_function(func, args, kwargs or {})
 
     return Reads
