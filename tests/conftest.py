@@ -18,7 +18,6 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     harness.TARGET = config.getoption("--target")
-    harness.DEVICE = config.getoption("--device")
     torch.set_num_threads(1)
     quick_exports.enable()
     for name in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
@@ -46,6 +45,12 @@ def seeded_and_uninstalled():
     onnxruntime.set_seed(20240607)
     yield
     symbolics.uninstall()
+
+
+@pytest.fixture(autouse=True)
+def device_for_exports(request):
+    stays = request.node.get_closest_marker("on_the_cpu")
+    harness.DEVICE = None if stays else request.config.getoption("--device")
 
 
 @pytest.fixture(params=harness.ROUTES)

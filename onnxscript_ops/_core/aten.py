@@ -44,6 +44,12 @@ def eager_mode() -> AbstractContextManager[Any]:
     return importlib.import_module("torch.utils._python_dispatch")._disable_current_modes()
 
 
+def default_device() -> torch.device:
+    if hasattr(torch, "get_default_device"):  # from torch 2.3
+        return torch.get_default_device()
+    return torch.device("cpu")
+
+
 def without_function_modes() -> AbstractContextManager[Any]:
     return torch._C.DisableTorchFunction()
 

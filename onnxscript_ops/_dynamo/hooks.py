@@ -30,6 +30,10 @@ from .capture import conditions, paths, repairs
 from .capture.habits import Habits, LosesAnAxis
 from .loops import markers
 
+_FOR_A_TRITON_KERNEL = (
+    "  Or launch the kernel in a torch.autograd.Function, and give that a formula with symbolics.register."
+)
+
 
 class _Refused(BaseException):
     """Carries a refusal past the exporter, which would try its other ways to capture after an `Exception`."""
@@ -173,6 +177,8 @@ class DynamoHooks:
             operator, where = attempt.failed or (name_of(unsupported), "")
             if unsupported:
                 template = lines_to_fill_in(unsupported)
+            elif operator.startswith("triton_kernel"):
+                template = _FOR_A_TRITON_KERNEL
             else:
                 template = ""
             explain_a_node(error, operator, where, attempt.untranslated, DYNAMO_EXPORTER, template)

@@ -155,14 +155,10 @@ def _with_numbers_as_tensors(overload: Overload, args: tuple[object, ...]) -> tu
 # torch's decompositions
 
 
-def decomposition_in_python(overload: Overload) -> Kernel | None:
-    importlib.import_module("torch._refs")
-    return importlib.import_module("torch._decomp").decomposition_table.get(overload)
-
-
 def decompositions_of(overload: Overload) -> list[Kernel]:
     """The one in Python first, which seldom fixes a size."""
-    in_python = decomposition_in_python(overload)
+    importlib.import_module("torch._refs")
+    in_python = importlib.import_module("torch._decomp").decomposition_table.get(overload)
     found = [in_python] if in_python else []
     if overload._can_decompose():
         found.append(overload.decompose)

@@ -8,7 +8,7 @@ import operator
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -45,17 +45,31 @@ class Links:
         self.has_disguised_a_tensor = False  # as a list or an array
         self._has_tried_arrays = False
         self._undo = contextlib.ExitStack()
+        self._wishes: dict[tuple[CodeType, tuple[str, ...]], FrameType] = {}
         self._converting: dict[int, dict[str, object]] = {}  # the modules in which `int` or `float` has lost a number
 
     def link_builtins(self, wanted: Sequence[str]) -> None:
         """In the module whose code is asking about a tensor."""
-        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-        asker = next(frame for frame in frames if not is_ours(frame.f_code.co_filename) and not _dispatches(frame))
+        asker = _asking_frame()
         if "int" in wanted:
             self._note_a_conversion(asker)
-        has_new_arrays = "arrays" in wanted and self._link_arrays()
-        if self._link_in(asker, wanted) or has_new_arrays:
+        if self._link(asker, wanted):
             raise Restart
+
+    def note_a_wish(self, wanted: Sequence[str]) -> None:
+        """For a run that cannot start again by itself, since the earlier ones would no longer be like it."""
+        asker = _asking_frame()
+        self._wishes.setdefault((asker.f_code, tuple(wanted)), asker)
+
+    def grant_wishes(self) -> bool:
+        """Returns whether anything is newly linked."""
+        are_new = [self._link(asker, wanted) for (_, wanted), asker in self._wishes.items()]
+        self._wishes.clear()
+        return any(are_new)
+
+    def _link(self, asker: FrameType, wanted: Sequence[str]) -> bool:
+        has_new_arrays = "arrays" in wanted and self._link_arrays()
+        return self._link_in(asker, wanted) or has_new_arrays
 
     def _link_in(self, frame: FrameType, wanted: Sequence[str]) -> bool:
         """Returns whether its module has got a new stand-in."""
@@ -136,6 +150,11 @@ class Links:
 
     def undo(self) -> None:
         self._undo.close()
+
+
+def _asking_frame() -> FrameType:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next(frame for frame in frames if not is_ours(frame.f_code.co_filename) and not _dispatches(frame))
 
 
 def _dispatches(frame: FrameType) -> bool:

@@ -29,26 +29,42 @@ def explore(subject: Subject, capture: Callable[[Run], Captured], export: Export
     """Capture the example and, if Python has asked or taken anything that can vary, the model's other paths."""
     links = Links()
     try:
-        runner = Runner(subject, capture, links, export)
-        runner.start()
-        run = runner.example.run
-        has_open_questions = any(question.is_open for question in run.questions)
-        if not (has_open_questions or run.lost_numbers or run.assumptions or run.loops):
-            runner.check_repeats([])
-            return Paths(runner.example, runner.example, export, host)
-        with runner.restoring():
-            check_loops([runner.example], runner)  # which may spare the search
-            tree, found = find_paths(runner)
-            check_loops([path for path in found if not _are_alike(path, runner.example)], runner)
-            runner.check_repeats(found)
-            guard_lost_numbers(found, runner)
-            guard_assumptions(found, runner)
-            paths = Paths(tree, runner.example, export, host)
-            if paths.has_only_checks:
-                paths.example = runner.with_checks_assumed()
-        return paths
+        while True:
+            runner = Runner(subject, capture, links, export)
+            paths = _explore_once(runner, links, export, host)
+            if paths is not None:
+                return paths
+            runner.undo_the_example()
     finally:
         links.undo()
+
+
+def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: Host) -> Paths[Captured] | None:
+    """None if it has to start again, with links that only another side than the example's needs."""
+    runner.start()
+    run = runner.example.run
+    has_open_questions = any(question.is_open for question in run.questions)
+    if not (has_open_questions or run.lost_numbers or run.assumptions or run.loops):
+        runner.check_repeats([])
+        return Paths(runner.example, runner.example, export, host)
+    with runner.restoring():
+        check_loops([runner.example], runner)  # which may spare the search
+        tree, found = find_paths(runner)
+        check_loops([path for path in found if not _are_alike(path, runner.example)], runner)
+        runner.check_repeats(found)
+        guard_lost_numbers(found, runner)
+        guard_assumptions(found, runner)
+        if _needs_a_warning(tree) and links.grant_wishes():
+            return None
+        paths = Paths(tree, runner.example, export, host)
+        if paths.has_only_checks:
+            paths.example = runner.with_checks_assumed()
+    return paths
+
+
+def _needs_a_warning(tree: Side) -> bool:
+    stretches = pruned(tree, {}).stretches()
+    return any(not guard.gap.is_quiet for stretch in stretches for guard in stretch.guards)
 
 
 def _are_alike(first: Path, second: Path) -> bool:

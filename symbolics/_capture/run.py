@@ -189,9 +189,12 @@ class Run:
             state.before_write(tensor)
 
     def link_builtins(self, *names: str) -> None:
-        # Later, other runs would ask other questions than those that were planned.
-        if self.is_example and self._is_running:
+        if not self._is_running:
+            return
+        if self.is_example:
             self._links.link_builtins(names)
+        elif not self.is_trial:
+            self._links.note_a_wish(names)
 
     @property
     def has_linked_arrays(self) -> bool:

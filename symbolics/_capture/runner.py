@@ -91,6 +91,9 @@ class Runner(Generic[Captured]):
             self.example = larger
         self._remember(self.example)
 
+    def undo_the_example(self) -> None:
+        self._states[0].restore()
+
     def _sees_through_disguises(self) -> bool:
         """Whether the model tells our lists and arrays from real ones, as `type(lengths) is list` does."""
         with self.restoring():

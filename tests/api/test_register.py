@@ -178,6 +178,7 @@ def test_an_operator_inside_a_python_function_of_torchs(way, register):
     ],
     ids=["a size", "a factory", "in place", "an alias", "over our lowering"],
 )  # fmt: skip
+@pytest.mark.on_the_cpu
 def test_an_operator_of_torchs(target, formula, source, node, exporter_route, register):
     register(target, formula)
     with symbolics.installed() as report:
@@ -212,6 +213,7 @@ def test_a_program_that_was_exported_earlier(register):
     assert_close(runner(proto)(*inputs[1]), eager(model, inputs[1]))
 
 
+@pytest.mark.on_the_cpu
 def test_our_fixes_apply_inside_a_formula(exporter_route, register):
     def formula(x, count):
         assert x.size(0) < 100, "too many rows"

@@ -60,6 +60,7 @@ def test_a_wrapper_with_a_hook_is_not_left_out(route):
         export(model, tensors(*SHAPES), route)
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="DataParallel would move the model to the GPU")
 def test_a_subclass_is_not_left_out(route):
     class Doubling(torch.nn.DataParallel):
         def forward(self, x):

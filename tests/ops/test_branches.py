@@ -19,6 +19,7 @@ from harness import (
     export,
     export_as_is,
     model_of,
+    needs_a_recent_torch,
     no_export_warning,
     op_counts,
     require,
@@ -314,6 +315,7 @@ def test_a_line_that_is_a_check_in_some_layers_only(exporter_route):
 
 
 @pytest.mark.parametrize("name", FIXED)
+@pytest.mark.on_the_cpu
 def test_a_condition_that_cannot_vary_takes_one_run(name, exporter_route):
     model, calls = model_with(FIXED[name]), []
     model.register_forward_pre_hook(lambda *_: calls.append(None))
@@ -469,3 +471,17 @@ def test_weights_as_inputs():
 )
 def test_other_options(options):
     check(model_with("x = self.a(x) if x.mean() > 0 else self.b(x)"), levels(1, -1), "trace", **options)
+
+
+@needs_a_recent_torch
+@pytest.mark.parametrize(
+    "side",
+    [
+        "x[:3] * len(x)",
+        "x * math.sqrt(x.size(0))",
+        "torch.stack([x[row] * 2 for row in range(x.size(0))])",
+    ],
+)
+def test_a_number_that_only_the_other_side_takes_stays_linked(side, exporter_route):
+    model = model_with(f"x = self.a(x) if x.mean() > 0 else {side}")
+    check(model, levels(1, -1, -1, 1), exporter_route)

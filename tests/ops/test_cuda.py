@@ -3,6 +3,7 @@
 `pytest --device cuda` exports the other tests' models from the GPU too.
 """
 
+import numpy as np
 import onnxruntime
 import pytest
 import torch
@@ -233,3 +234,45 @@ def test_a_triton_kernel_is_refused_until_it_has_a_formula():
         check(model, inputs, "trace")
     finally:
         symbolics.unregister(kernels.Double)
+
+
+DRAWS = [
+    "x + torch.randn_like(x), torch.rand(x.shape, device=x.device), torch.randn(x.shape).cuda()",
+    "F.dropout(x, 0.3, training=True), F.dropout2d(x[:, :, None], 0.3, training=True)",
+    "torch.multinomial(x[0].softmax(1), 2), torch.randperm(x.size(1), device=x.device), torch.randint_like(x, 9)",
+    "torch.bernoulli(x.sigmoid()), x.clone().exponential_(), F.gumbel_softmax(x), torch.normal(2.0, x.abs())",
+]
+
+
+@pytest.mark.parametrize("source", DRAWS)
+def test_replay_on_the_gpu_gives_the_files_noise(source, exporter_route):
+    model, inputs = model_of(source), on_gpu(tensors(*SHAPES))
+    run = runner(export(model, inputs, exporter_route, opset=18, noise="seed"))
+    with symbolics.replay(7):
+        replayed = eager(model, inputs[1])
+    assert_close(run(*inputs[1], noise_seed=np.int64(7)), replayed)
+
+
+@pytest.mark.parametrize("source", ["self.linear(x).softmax(1)", *DRAWS])
+def test_verify_takes_a_model_on_the_gpu(source, exporter_route):
+    model, inputs = gpu_model(source), on_gpu(tensors(*SHAPES))
+    proto = export(model, inputs, exporter_route, opset=18)
+    state = torch.cuda.get_rng_state()
+    assert symbolics.verify(model, proto, inputs, resize=True)
+    assert torch.equal(torch.cuda.get_rng_state(), state)
+
+
+def test_verify_finds_a_wrong_file_of_a_model_on_the_gpu(exporter_route):
+    model, inputs = gpu_model("self.linear(x).relu()"), on_gpu(tensors(*SHAPES))
+    proto = export(model, inputs, exporter_route)
+    model.linear.bias.data += 1
+    assert not symbolics.verify(model, proto, inputs)
+
+
+def test_the_gradient_of_the_fused_norm():
+    source = """
+        with torch.enable_grad():
+            y = x.detach().requires_grad_()
+            return torch.autograd.grad(self.rms_norm(y).sin().sum(), y)[0]
+    """
+    check(gpu_model(source), on_gpu(tensors(*SHAPES)), "dynamo")

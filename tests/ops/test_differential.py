@@ -3,6 +3,7 @@ right file comes with no warning."""
 
 import contextlib
 
+import pytest
 import torch
 from harness import assert_close, eager, export_as_is, export_warnings, model_of, runner
 from hypothesis import HealthCheck, Phase, given, seed, settings
@@ -44,6 +45,7 @@ def problem(program, route):
     return None
 
 
+@pytest.mark.on_the_cpu
 def test_generated_programs(route, request):
     count = round(request.config.getoption("--programs") * SHARE[route])
     problems = []

@@ -24,6 +24,7 @@ HELD = {
 
 
 @pytest.mark.parametrize("name", HELD)
+@pytest.mark.on_the_cpu
 def test_weights_that_the_model_holds(name):
     source, make = HELD[name]
     check(model_of(source, held=make(), scale=Scale.apply), tensors(*SHAPES), "trace")

@@ -171,6 +171,7 @@ def test_rms_norm(dtype, route):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.slow_with(route="dynamo", dtype=torch.float32)
+@pytest.mark.on_the_cpu
 def test_native_forms_return_their_statistics(dtype, route):
     source = """
     n, c, h, w = x.shape

@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..._core.registry import DYNAMO, TORCHSCRIPT
-from ..private_torch import decomposition_in_python, overloads_named
 from ..registry import formula
 from .common import cast
 
@@ -101,27 +100,6 @@ def baddbmm(self: Tensor, batch1: Tensor, batch2: Tensor, out_dtype: torch.dtype
 
 
 # What only torch.export trips over
-
-
-def _norm_fault(input: Tensor) -> str | None:
-    is_decomposed = any(map(decomposition_in_python, overloads_named("aten::_fused_rms_norm")))
-    return "stock has no translation for the GPU's fused kernel" if input.is_cuda and not is_decomposed else None
-
-
-@formula("_fused_rms_norm", fault=_norm_fault, only=DYNAMO)
-def fused_rms_norm(
-    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None, eps: float | None
-) -> tuple[Tensor, Tensor]:
-    work = torch.promote_types(input.dtype, torch.float32)
-    if eps is None:
-        eps = torch.finfo(work).eps
-    x = cast(input, work)
-    axes = list(range(-len(normalized_shape), 0))
-    inverse_deviation = torch.rsqrt(x.pow(2).mean(axes, keepdim=True) + eps)
-    y = x * inverse_deviation
-    if weight is not None:
-        y = y * cast(weight, work)
-    return cast(y, input.dtype), inverse_deviation
 
 
 def _sampler_fault(input: Tensor, align_corners: bool) -> str | None:

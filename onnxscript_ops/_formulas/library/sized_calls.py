@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..._core import calls
+from ..._core import aten, calls
 from ..._core.errors import UnsupportedError
 from .. import private_torch
 from ..formula import has_a_dynamic_size
@@ -152,7 +152,7 @@ def affine_grid(theta: Tensor, size: Any, align_corners: bool | None = None) -> 
 
 @formula_for_calls(torch.tensor, torch.as_tensor)
 def as_tensor(data: Any, dtype: torch.dtype | None = None, device: Any = None) -> Tensor:
-    return private_torch.tensor_of_sizes(data, dtype=dtype, device=device)
+    return private_torch.tensor_of_sizes(data, dtype=dtype, device=device or aten.default_device())
 
 
 @formula_for_calls(Tensor.new_tensor)

@@ -137,6 +137,21 @@ def rms_norm(b: Builder, input: Value, normalized_shape: Ints, weight: Value | N
     return core.restore(b, y, input, weight)
 
 
+@lowers("_fused_rms_norm", only=DYNAMO)
+def fused_rms_norm(
+    b: Builder, input: Value, normalized_shape: Ints, weight: Value | None, eps: Operand | None
+) -> tuple[Value, Value | None]:
+    """What is left of `rms_norm` on a GPU. It also gives the inverse deviation, for the gradient."""
+    y = rms_norm(b, input, normalized_shape, weight, eps)
+    if not core.wants_statistics(b):
+        return y, None
+    if eps is None:
+        eps = _default_eps(input.dtype)
+    x, _ = core.widen(b, input, weight)
+    mean_square = b.reduce("Mean", x * x, _trailing_axes(b, normalized_shape, weight), keep=True)
+    return y, core.statistic(b, 1, 1.0 / core.deviation(b, mean_square, eps), input, weight)
+
+
 @functools.cache
 def _default_eps(dtype: torch.dtype | None) -> float:
     """For 16-bit inputs, some torch versions take that dtype's eps and some float32's: ask this one."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import calls
+from onnxscript_ops._interface import aten, calls
 
 from . import lists, twins
 from .array import COMPUTED_DTYPES, Array
@@ -78,7 +78,10 @@ def _constructed(arguments: calls.Arguments, copies: bool) -> torch.Tensor:
         dtype = dtype or arguments["input"].dtype
         device = device or arguments["input"].device
     floats = torch.get_default_dtype() if dtype is None else torch.float64
-    tensor = tensor_of(arguments["data"], floats).to(device=device, dtype=dtype)
+    tensor = tensor_of(arguments["data"], floats)
+    if device is None and tensor.device != aten.default_device():
+        device = aten.default_device()
+    tensor = tensor.to(device=device, dtype=dtype)
     if copies:
         tensor = tensor.clone()
     if arguments.get("requires_grad"):

@@ -44,6 +44,14 @@ def place_in_the_model() -> Place:
     return Place(frame.f_code, frame.f_lineno, frame.f_lasti)
 
 
+def place_in_a_forward() -> Place:
+    """Of a module or a Function, and so outside a library that launches kernels."""
+    for frame, _ in traceback.walk_stack(caller()):
+        if frame.f_code.co_name == "forward" and is_the_models(frame.f_code.co_filename):
+            return Place(frame.f_code, frame.f_lineno, frame.f_lasti)
+    return place_in_the_model()
+
+
 def may_be_in(*builtins: str) -> bool:
     """Those have no frame. This only spares needless runs, and decides nothing about the file."""
     return not set(builtins).isdisjoint(caller().f_code.co_names)

@@ -38,7 +38,7 @@ class UnseenWrites:
     def open(self, tensor: torch.Tensor) -> None:
         """Python gets its array or its address."""
         if not _will_show_any_write(tensor) and not self._is_inside_a_translated_function():
-            self._opened.append(_Opened(tensor, _contents_of(tensor), callers.place_in_the_model().where))
+            self._opened.append(_Opened(tensor, _contents_of(tensor), callers.place_in_a_forward().where))
 
     def around(self, function: str, arguments: Sequence[object], call: Callable[[], object]) -> object:
         """Make a torch call, and look at the watched tensors among its arguments before and after."""
@@ -87,7 +87,7 @@ class UnseenWrites:
         if function in _UNFILLED:  # or it may still hold what the kernel has written in an earlier call
             _clear(result)
         if private_torch.fills_its_memory(result) and _is_zero(result):
-            self._blanks[memory] = callers.place_in_the_model().where
+            self._blanks[memory] = callers.place_in_a_forward().where
 
     def _refuse(self, where: str) -> None:
         if not self._is_inside_a_translated_function():
@@ -115,7 +115,12 @@ class UnseenWrites:
 
 
 def _tensors_among(arguments: Iterable[object]) -> list[torch.Tensor]:
-    return [each for given in arguments for each in aten.as_list(given) if isinstance(each, torch.Tensor)]
+    tensors = []
+    for given in arguments:
+        is_plain_list = type(given) in (list, tuple)  # one of our stand-ins for a list must not be read
+        items = aten.as_list(given) if is_plain_list else [given]
+        tensors += [each for each in items if isinstance(each, torch.Tensor)]
+    return tensors
 
 
 def _will_show_any_write(tensor: torch.Tensor) -> bool:
