@@ -1,7 +1,7 @@
 """All that `symbolics` may import from this package."""
 
 from ._complex.mode import RealParts
-from ._core import aten, calls, guards, type_tests
+from ._core import aten, autocast, calls, guards, type_tests
 from ._core.builder import LOWEST_OPSET, Builder
 from ._core.collection import sparing_older_objects
 from ._core.errors import (
@@ -16,7 +16,7 @@ from ._core.errors import (
 from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Exported, Host, Mark, Site, around_an_export
 from ._core.failures import TORCHSCRIPT_EXPORTER, explain, explain_a_node
 from ._core.file_builder import FileBuilder
-from ._core.generators import RandomState, default_generators, without_generator
+from ._core.generators import RandomState, default_generators, keeping_the_random_state, without_generator
 from ._core.guards import announce as announce_guards
 from ._core.lineage import DATA, Lineage, describe_tensor
 from ._core.locations import describe, frames_in, is_ours, is_the_models, is_the_users
@@ -68,4 +68,5 @@ from ._objects import structure
 from ._objects.holdings import CONTAINERS, PLAIN, Holding, held, leaves
 from ._objects.packed_call import PackedCall, holds_numbers, is_an_output, runs_eagerly
 from ._objects.step import Step
+from ._ops.arithmetic import is_beyond_half
 from ._ops.sampling import samplers, streams

@@ -60,8 +60,9 @@ PREPARE = Hook(
     "exported_program registry",
     "dynamo drops unused draws before they are numbered, and drops guards without a word",
 )
-PROMOTE_TYPES = Hook(
-    _in(f"{_DYNAMO}._fx_passes"), "insert_type_promotion_nodes", "graph_module", "a `sum` under CUDA's autocast fails"
+_PROMOTION = "torch.onnx._internal.fx.passes.type_promotion"
+FIND_OVERLOAD = Hook(  # in older versions
+    _in(_PROMOTION, "_OpTraceDispatchMode"), "__torch_dispatch__", "...", "some models fail under autocast"
 )
 DECOMPOSITIONS = Hook(
     _in(f"{_DYNAMO}._decomp"),
@@ -723,6 +724,20 @@ def map_dynamic_shapes(function: Callable[[Any, Any], Any], model: Any, args: An
 
 
 # The dynamo exporter
+
+
+def has_a_rule_for_autocast(overload: Any, device: torch.device) -> bool:
+    key = "AutocastCPU" if device.type == "cpu" else "AutocastCUDA"
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), key))
+
+
+def finds_overloads_by_running() -> bool:
+    return hasattr(_in(_PROMOTION)(), "_OpTraceDispatchMode")
+
+
+def forget_the_last_operator(mode: Any) -> None:
+    """Of the mode that `FIND_OVERLOAD` is about."""
+    mode.traced_ops.pop()
 
 
 def can_fall_back_on_a_trace() -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 import torch
 
-from .._core import aten
+from .._core import aten, autocast
 from .._core.export import Export
 from . import private_torch, programs
 
@@ -25,6 +25,36 @@ def spell_out_inferred_ones(program: Any) -> None:
             if requested[axis] == -1 and not aten.is_symbolic(size) and size == 1:
                 requested[axis] = 1
         node.update_arg(1, requested)
+
+
+def spell_out_hidden_casts(program: Any) -> None:
+    """Before it is decomposed, which forgets them. See `_core/autocast.py`."""
+    for node, _, _ in list(programs.calls(program.graph_module)):
+        if not _hides_a_cast(node):
+            continue
+        dtype = node.meta["val"].dtype
+        for given in node.all_input_nodes:
+            value = given.meta.get("val")
+            if isinstance(value, torch.Tensor) and value.is_floating_point():
+                with node.graph.inserting_before(node):
+                    cast = node.graph.call_function(torch.ops.aten._to_copy.default, (given,), {"dtype": dtype})
+                cast.meta = {**node.meta, "val": value.to(dtype)}
+                node.replace_input_with(given, cast)
+        node.graph.owning_module.recompile()
+
+
+def _hides_a_cast(node: torch.fx.Node) -> bool:
+    result = node.meta.get("val")
+    if not isinstance(result, torch.Tensor) or not programs.name_of(node).startswith("aten::"):
+        return False
+    values = [each.meta.get("val") for each in node.all_input_nodes]
+    inputs = [each.dtype for each in values if isinstance(each, torch.Tensor)]
+    if not autocast.has_cast_its_inputs(inputs, result.dtype):
+        return False
+    if private_torch.has_a_rule_for_autocast(node.target, result.device):  # whose casts decomposition does record
+        return False
+    arguments = aten.named_arguments(node.target, node.args, node.kwargs)
+    return not any(autocast.chooses_a_dtype(name, given) for name, given in arguments.items())
 
 
 def follow_final_casts(program: Any) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy
 import torch
 
@@ -10,6 +12,7 @@ from .._core.registry import DYNAMO, TORCHSCRIPT, lowers
 from .._core.value import Operand, Value, is_taken_for_zero
 
 _ROUNDED = "stock rounds a float64 constant to float32"
+BEYOND_HALF = "stock casts that number to float16, which may not hold it"
 DELETED_EPS = "onnxscript's optimizer deletes so small an eps"
 
 
@@ -66,6 +69,40 @@ def multiply(b: Builder, self: Value, other: Operand) -> Value:
 def subtract(b: Builder, self: Value, other: Operand, alpha: Operand) -> Value:
     dtype = b.results[0].dtype or torch.float32
     return b.cast(self, dtype) - b.cast(other, dtype) * b.cast_operand(alpha, dtype)
+
+
+def is_beyond_half(given: object) -> bool:
+    """Whether it is a number of which float16 would make infinity, or keep few digits."""
+    if not isinstance(given, (int, float)) or given == 0 or not math.isfinite(given):
+        return False
+    limits = torch.finfo(torch.float16)
+    return not limits.tiny <= abs(given) <= limits.max
+
+
+def _factor_fault(b: Builder, self: Value, other: Operand) -> str | None:
+    is_half = isinstance(self, Value) and self.dtype == torch.float16
+    return BEYOND_HALF if is_half and is_beyond_half(number(b, other)) else None
+
+
+def _divisor_fault(b: Builder, self: Value, other: Operand) -> str | None:
+    is_half = isinstance(self, Value) and self.dtype == torch.float16
+    is_whole = isinstance(other, Value) and other.rank == 0 and other.dtype in (torch.int32, torch.int64)
+    if not is_half or not is_whole:
+        return _factor_fault(b, self, other)
+    (count,) = b.known_ints(other) or [None]
+    may_be_beyond = count is None or is_beyond_half(count)  # a dynamic size, or a count of elements
+    return BEYOND_HALF if may_be_beyond else None
+
+
+@lowers("mul.Tensor", fault=_factor_fault, only=TORCHSCRIPT)
+def half_times_a_number(b: Builder, self: Value, other: Operand) -> Value:
+    """PyTorch computes it in float32. `_formulas/library/half_scales.py` is for dynamo, which casts earlier."""
+    return b.cast_like(b.cast(self, torch.float32) * b.cast(other, torch.float32), self)
+
+
+@lowers("div.Tensor", fault=_divisor_fault, only=TORCHSCRIPT)
+def half_over_a_number(b: Builder, self: Value, other: Operand) -> Value:
+    return b.cast_like(b.cast(self, torch.float32) / b.cast(other, torch.float32), self)
 
 
 def _clamped_dtype(b: Builder, self: Value, *bounds: Operand | None) -> torch.dtype | None:

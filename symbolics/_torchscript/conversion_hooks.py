@@ -21,7 +21,7 @@ from onnxscript_ops._interface import (
 from . import private_torch
 from .attempt import Attempt, Current
 from .capture_hooks import CaptureHooks
-from .graph import draw_order, facts, in_place_operators, indexed_writes, locations, packed_layers, views
+from .graph import draw_order, facts, hidden_casts, in_place_operators, indexed_writes, locations, packed_layers, views
 from .lowering import folding, new_nodes, placement, rank_zero
 from .lowering.conversion import Conversion
 from .lowering.symbolic import Symbolics
@@ -120,6 +120,9 @@ class ConversionHooks:
             original(graph, *args)
             return
         in_place_operators.rename(graph)
+        if conversion.is_traced:
+            for node in hidden_casts.spell_out(graph):
+                conversion.record(node, "autocast casts inside this operator, where a trace does not see it")
         for write in in_place_operators.keep_dtypes(graph):
             conversion.record(write, "stock changes the dtype of the tensor that is written to")
         for write in views.keep_writes(graph, conversion.is_traced, conversion.export):

@@ -143,6 +143,7 @@ def test_a_kernel_that_only_a_gpu_has(operator, source, exporter_route):
     [
         "self.rms_norm(x), F.rms_norm(x.half() / 4096, x.shape[1:])",
         "self.rnn(x)",
+        "x.argmax(2).int().histc(8, 0, 7), x.argmax(2).histc(3)",
         PACKED,
         "F.grid_sample(x[:, None], x.unflatten(2, (4, 2)).sin(), align_corners=True)",
         "x.clamp(max=x.size(0)), x.repeat_interleave(x.size(1), 0), x.view(x.size(0), -1)",
@@ -161,6 +162,7 @@ def test_everyday_code_for_a_gpu(source, exporter_route):
     "source",
     [
         "self.linear(x).sum(1), self.linear(x).softmax(1)",
+        "(x.half() * 999).square(), F.interpolate(self.linear(x)[:, None], scale_factor=2, mode='bilinear')",
         "self.gru_cell(x[:, 0], x[:, 1].tanh()), self.lstm_cell(x[:, 0])",
         "y = self.linear(x)[:, None]\nreturn F.scaled_dot_product_attention(y, y / 64, y, is_causal=True)",
     ],

@@ -8,14 +8,15 @@ import torch
 
 
 @contextlib.contextmanager
-def moved(model, example, device):
+def moved(model, example, device, route):
     """Holds `model` on `device`, and gives its example there. Skips the test if the model cannot run there."""
     if device is None or any(each.device.type != "cpu" for each in example):
         yield example
         return
     example = tuple(each.to(device) for each in example)
-    # A model that makes tensors without naming a device runs only where that device is the default.
-    for default in (contextlib.nullcontext(), torch.device(device)):
+    # A model that makes tensors without naming a device runs only where that is the default, which no script sees.
+    defaults = [contextlib.nullcontext()] if route == "script" else [contextlib.nullcontext(), torch.device(device)]
+    for default in defaults:
         if _runs(model, example, device, default):
             break
     else:

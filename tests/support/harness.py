@@ -80,7 +80,7 @@ def export_as_is(model, inputs, route, opset=None, **options):
     copies = tuple(each.clone() for each in inputs[0])
     axes = [[a for a in range(same[0].dim()) if len({t.shape[a] for t in same}) > 1] for same in zip(*inputs)]
     options.setdefault("opset_version", opset)
-    with devices.moved(model, copies, DEVICE) as example:
+    with devices.moved(model, copies, DEVICE, route) as example:
         return _export_example(model, example, axes, route, options)
 
 

@@ -49,7 +49,8 @@ def export_repairs(patches: Patches) -> None:
     patches.hook(private_torch.RECORD_CALL, _record_call)
     patches.hook(private_torch.DECOMPOSITIONS, _decompositions)
     patches.hook(private_torch.PREPARE, _prepare)
-    patches.hook(private_torch.PROMOTE_TYPES, _promote_types)
+    if private_torch.finds_overloads_by_running():
+        patches.hook(private_torch.FIND_OVERLOAD, _overlook_devices)
     patches.hook(private_torch.TRANSLATION, _translate)
     patches.hook(private_torch.MATCH_CONSTANT, _match_exactly)
     patches.hook(private_torch.MATCH_SCATTER, _match_only_overwrites)
@@ -99,6 +100,7 @@ def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
         raise RuntimeError(f"The strict capture has lost the number in {export.number_at_risk}")
     window_writes.refuse_lost_writes(program, export)
     program_repairs.refuse_float64(program, export)
+    program_repairs.spell_out_hidden_casts(program)
     if export.is_watched:
         program_repairs.spell_out_inferred_ones(program)
         findings = []
@@ -120,13 +122,12 @@ def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
     return prepared
 
 
-def _promote_types(original: Callable[[torch.fx.GraphModule], None], module: torch.fx.GraphModule) -> None:
-    """Autocast has left its casts in the graph by now, and its look at a device would derail this pass."""
-    if not torch.is_autocast_enabled("cuda"):
-        original(module)
-        return
-    with torch.autocast("cuda", enabled=False):
-        original(module)
+def _overlook_devices(original: Callable[..., Any], mode: object, function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Type promotion takes the first operator that it sees for the overload, though autocast asks for a device."""
+    result = original(mode, function, *args, **kwargs)
+    if function is torch.ops.prim.device.default:
+        private_torch.forget_the_last_operator(mode)
+    return result
 
 
 def _translate(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:

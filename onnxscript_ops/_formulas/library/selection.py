@@ -144,7 +144,9 @@ def unique_consecutive(
     return values, inverse, counts
 
 
-def _histogram_fault(min: float, max: float) -> str | None:
+def _histogram_fault(self: Tensor, min: float, max: float) -> str | None:
+    if not self.is_floating_point():  # as a mixture of experts counts its tokens on a GPU
+        return "stock takes only floats"
     are_constant = isinstance(min, (int, float)) and isinstance(max, (int, float))
     return None if are_constant and min != max else "stock cannot take the range from the data"
 

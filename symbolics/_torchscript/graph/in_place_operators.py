@@ -6,7 +6,7 @@ import functools
 
 import torch
 
-from onnxscript_ops._interface import Facts
+from onnxscript_ops._interface import Facts, is_beyond_half
 
 from .. import private_torch
 from . import facts
@@ -39,6 +39,8 @@ def keep_dtypes(graph: torch.Graph) -> list[torch.Node]:
     mended = []
     for node in list(facts.all_nodes(graph)):
         computed = _other_dtype_of_the_result(node)
+        if _scales_beyond_half(node):  # the exporter would cast the number first, and our lowering come too late
+            computed = torch.float16
         if computed is not None:
             node = _as_a_copy(graph, node, computed)
         elif node.kind() != "aten::copy_" or not _loses_its_cast(node):
@@ -65,6 +67,18 @@ def _other_dtype_of_the_result(write: torch.Node) -> torch.dtype | None:
         others = [each.dtype for each in operands if each.dtype is not None and each.rank != 0]
         dtype = functools.reduce(torch.promote_types, others, target.dtype)
     return None if dtype == target.dtype else dtype
+
+
+def _scales_beyond_half(write: torch.Node) -> bool:
+    """As `total /= count` does in float16."""
+    if write.kind() not in ("aten::mul_", "aten::div_") or write.inputsSize() != 2:
+        return False
+    target, number = facts.inputs_of(write)
+    if facts.read(target).dtype != torch.float16 or not facts.is_tensor(number) or facts.shape_of(number) != ():
+        return False
+    if number.node().kind() == "prim::Constant":
+        return is_beyond_half(number.node().t("value").item())
+    return write.kind() == "aten::div_" and facts.read(number).dtype in (torch.int32, torch.int64)
 
 
 def _loses_its_cast(copy: torch.Node) -> bool:

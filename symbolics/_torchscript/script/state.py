@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from onnxscript_ops._interface import Export, seeding_refusal, state_refusal
+from onnxscript_ops._interface import Export, keeping_the_random_state, seeding_refusal, state_refusal
 
 from ..._capture.repeats import are_close, copies_of, like_an_image, unlike_the_example
 from .. import private_torch
@@ -38,7 +38,7 @@ def _differs_once_used(model: torch.nn.Module, args: Sequence[object]) -> bool:
     """Whether a copy that has been called before gives other results than a fresh one."""
 
     def results(own: torch.nn.Module, refill: Callable[[torch.Tensor], torch.Tensor]) -> list[torch.Tensor]:
-        with torch.no_grad(), torch.random.fork_rng([]):
+        with torch.no_grad(), keeping_the_random_state():
             return copies_of(own(*(refill(each) if isinstance(each, torch.Tensor) else each for each in args)))
 
     # An example of zeros would hide the state, but the script may reject other values.

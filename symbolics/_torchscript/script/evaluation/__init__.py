@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from onnxscript_ops._interface import keeping_the_random_state
+
 from ... import private_torch
 from .evaluator import Evaluator
 from .values import CannotEvaluate, KeepInGraph, Raised
@@ -34,7 +36,7 @@ def evaluate(
     while True:
         evaluator = Evaluator(kept, names, dynamic)
         try:
-            with torch.random.fork_rng(devices=[]), torch.jit.optimized_execution(False):
+            with keeping_the_random_state(), torch.jit.optimized_execution(False):
                 results = evaluator.run(source, model, args, given)
         except KeepInGraph as request:
             if request.node is None or request.node in kept:
