@@ -29,7 +29,12 @@ def test_a_number_that_it_can_hold_keeps_stocks_graph(exporter_route):
 
 
 @pytest.mark.parametrize(
-    "call", ["F.pad(self.layer(x), (1, 1), mode='replicate')", "torch.inner(x, self.layer.weight)"]
+    "call",
+    [
+        "F.pad(self.layer(x), (1, 1), mode='replicate')",
+        "torch.inner(x, self.layer.weight)",
+        "torch.einsum('bnc,bmc->bnm', x, x)",
+    ],
 )
 @pytest.mark.parametrize("is_inside", [False, True], ids=["around the export", "in the model"])
 def test_a_cast_that_autocast_makes_inside_an_operator(call, is_inside, exporter_route):

@@ -27,23 +27,35 @@ def spell_out(graph: torch.Graph) -> list[torch.Node]:
     for node in mended:
         dtype = facts.read(node.output()).dtype
         assert dtype is not None
-        for position, given in enumerate(facts.inputs_of(node)):
+        for reader, position in _tensor_inputs(node):
+            given = reader.inputsAt(position)
             known = facts.read(given)
-            if facts.is_tensor(given) and known.dtype in _CODES:
-                cast = insert(graph, _CAST.format(code=_CODES[dtype]), node, given)
+            if known.dtype in _CODES:
+                cast = insert(graph, _CAST.format(code=_CODES[dtype]), reader, given)
                 cast.node().copyMetadata(node)
                 facts.write(cast, Facts(dtype, known.shape))
-                node.replaceInput(position, cast)
+                reader.replaceInput(position, cast)
     return mended
 
 
 def _hides_a_cast(node: torch.Node) -> bool:
     if node.outputsSize() != 1 or not node.kind().startswith("aten::") or not facts.is_tensor(node.output()):
         return False
-    inputs = [facts.read(each).dtype for each in node.inputs() if facts.is_tensor(each)]
+    inputs = [facts.read(reader.inputsAt(position)).dtype for reader, position in _tensor_inputs(node)]
     if not autocast.has_cast_its_inputs(inputs, facts.read(node.output()).dtype):
         return False
     if private_torch.schema_of(node) is None:
         return False
     given = {name: each for name, each in facts.named_inputs(node).items() if not each.node().mustBeNone()}
     return not any(autocast.chooses_a_dtype(name, each) for name, each in given.items())
+
+
+def _tensor_inputs(node: torch.Node) -> list[tuple[torch.Node, int]]:
+    """Where each is read: by the node itself, or by the list that the tracer has made for it."""
+    places = []
+    for position, given in enumerate(facts.inputs_of(node)):
+        if facts.is_tensor(given):
+            places.append((node, position))
+        elif given.node().kind() == "prim::ListConstruct":
+            places += _tensor_inputs(given.node())
+    return places
