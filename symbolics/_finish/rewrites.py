@@ -11,6 +11,7 @@ from . import (
     bfloat16,
     falling_ranges,
     known_sequences,
+    padded_maxima,
     padded_pools,
     real_bins,
     scans,
@@ -39,6 +40,9 @@ _WIDER_TYPES = Rewrite(wider_types.find, wider_types.widen, "ONNX Runtime has no
 _BFLOAT16 = Rewrite(bfloat16.find, bfloat16.widen, "ONNX Runtime has no kernel for bfloat16")
 _FALLING_RANGES = Rewrite(falling_ranges.find, falling_ranges.hide, "ONNX Runtime would turn it into a wrong Slice")
 _PADDED_POOLS = Rewrite(padded_pools.find, padded_pools.count_the_padding, "ONNX Runtime 1.19 would drop its padding")
+_PADDED_MAXIMA = Rewrite(
+    padded_maxima.find, padded_maxima.pad_with_a_negative_zero, "ONNX Runtime before 1.32 would drop its zeros"
+)
 _VECTOR_EXTREMES = Rewrite(vector_extremes.find, vector_extremes.lift, "TensorRT rejects it at rank 1")
 _SEQUENCES = Rewrite(known_sequences.find, known_sequences.unpack, "few runtimes have Sequence operators")
 _STALE_CASTS = Rewrite(stale_casts.find, stale_casts.cast_to_float16, "a float16 converter has overlooked it")
@@ -66,7 +70,7 @@ def _candidates(survey: Survey, export: Export) -> list[Rewrite]:
         candidates.append(_STALE_CASTS)
     if not has_a_runtime:
         candidates.append(_BFLOAT16)
-    candidates += [_FALLING_RANGES, _PADDED_POOLS]
+    candidates += [_FALLING_RANGES, _PADDED_POOLS, _PADDED_MAXIMA]
     if survey.opset < LOWEST_OPSET:
         return candidates
     if has_a_runtime or not export.is_a_repair:

@@ -161,3 +161,10 @@ def test_a_model_without_weights_exports():
     with symbolics.installed(), no_export_warning():
         program = torch.onnx.export(model, (x,), dynamo=True, verbose=False, optimize=False)
     assert set(program.model.graph.initializers) == {"weight", "bias"}
+
+
+@pytest.mark.parametrize(
+    "padding", ["F.pad(x, (0, 1, 0, 1))", "F.pad(x, (1, 1), value=0.0)", "F.pad(x, (1, 0), value=-1.0)"]
+)
+def test_padding_takes_part_in_a_maximum(padding, route):
+    check(f"F.max_pool2d({padding}, [2, 2], [1, 1])", tensors((2, 2, 3, 4), (3, 2, 5, 6), mean=-9), route)

@@ -4,6 +4,8 @@ import pytest
 import torch
 from harness import TORCH, check, fixed_operators, model_of, needs_a_recent_torch, op_counts, tensors
 
+from onnxscript_ops._formulas.library import packed
+
 pytestmark = pytest.mark.skipif(TORCH < (2, 6), reason="formulas need torch 2.6")
 
 PACKED = """
@@ -154,3 +156,12 @@ def test_the_ctc_loss(arguments, exporter_route):
     model = model_of(f"scores = x.log_softmax(2)\nreturn F.ctc_loss({arguments})", "x, targets, steps, counts")
     inputs = labelled_batches(([6, 5], [3, 2]), ([9, 2, 7], [4, 3, 0]))
     assert "ctc_loss" in fixed_operators(model, inputs, exporter_route)
+
+
+@needs_a_recent_torch
+@pytest.mark.parametrize("options", ["batch_first=True", "padding_value=2.0, padding_side='left'"])
+def test_any_sequence_may_be_the_longest(options, monkeypatch):
+    monkeypatch.setattr(packed, "_LONGEST_IS_RIGHT_FROM", (99, 0))  # so that every torch runs our formula
+    model = model_of(f"torch.nn.utils.rnn.pad_sequence([x, y], {options})", "x, y")
+    inputs = [(torch.randn(one, 2), torch.randn(other, 2)) for one, other in ((3, 5), (7, 4), (2, 2))]
+    assert "pad_sequence" in fixed_operators(model, inputs, "dynamo")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from ..._core.aten import as_list, is_symbolic
+from ..._core.aten import as_list, is_symbolic, torch_version
 from ..._core.patching import Patches
 from ..._core.registry import DYNAMO, TORCHSCRIPT
 from ..registry import formula, formula_for_calls
 from ..sized_operators import RECURRENT, operator
-from .common import places_up_to
+from .common import cast, places_up_to
+
+_LONGEST_IS_RIGHT_FROM = (2, 15)
 
 
 @formula(
@@ -94,6 +97,24 @@ def _run_on_packed(
     if others:
         return output, (first, others[0])
     return output, first
+
+
+def _lengths_fault(sequences: list[Tensor]) -> str | None:
+    has_dynamic_lengths = any(is_symbolic(each.size(0)) for each in sequences)
+    is_affected = has_dynamic_lengths and torch_version() < _LONGEST_IS_RIGHT_FROM
+    return "torch's formula pads to the sequence that is longest in the example" if is_affected else None
+
+
+@formula("pad_sequence", fault=_lengths_fault, only=DYNAMO)
+def pad_sequence(sequences: list[Tensor], batch_first: bool, padding_value: float, padding_side: str) -> Tensor:
+    longest = functools.reduce(torch.sym_max, (each.size(0) for each in sequences))
+    rows = []
+    for each in sequences:
+        sequence = cast(each, sequences[0].dtype)
+        padding = sequence.new_full([longest - each.size(0), *each.shape[1:]], padding_value)
+        parts = [sequence, padding] if padding_side == "right" else [padding, sequence]
+        rows.append(torch.cat(parts))
+    return torch.stack(rows, 0 if batch_first else 1)
 
 
 def _steps_fault(input: Tensor, batch_first: bool, dropout: float, train: bool) -> str | None:
