@@ -12,15 +12,14 @@ import numpy as np
 import torch
 
 from ..._core import aten
-from ..._loops.indices import TAKE_AN_INDEX
 from .. import private_torch
 
 _WHOLE_AXIS = slice(None)
 
 
-def with_numbers_applied(function: object, args: Sequence[Any]) -> Sequence[Any]:
-    """The arguments of a torch function: for such an index, a view and the rest of the index."""
-    if function not in TAKE_AN_INDEX or aten.torch_version() >= (2, 16):
+def with_numbers_applied(args: Sequence[Any]) -> Sequence[Any]:
+    """The arguments of `__getitem__` or `__setitem__`: for such an index, a view and the rest of the index."""
+    if aten.torch_version() >= (2, 16):
         return args
     tensor, index, *value = args
     if type(index) is not tuple or not any(map(aten.is_symbolic, index)) or not any(map(_picks_elements, index)):
@@ -51,7 +50,7 @@ def _picks_elements(part: object) -> bool:
 def _axes_taken_by(part: Any) -> int:
     if not isinstance(part, torch.Tensor):
         with aten.eager_mode(), aten.without_function_modes():
-            part = torch.tensor(part)
+            part = torch.tensor(part, device="cpu")
     return part.dim() if _is_a_mask(part) else 1
 
 

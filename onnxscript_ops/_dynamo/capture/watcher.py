@@ -238,8 +238,8 @@ class Watcher:
             if from_an_array is not None:
                 return from_an_array
         args = indices.with_tensors(function, args, changes=private_torch.is_stand_in)
-        if self.is_watching:
-            args = mixed_indices.with_numbers_applied(function, args)
+        if function in indices.TAKE_AN_INDEX and self.is_watching:
+            args = mixed_indices.with_numbers_applied(args)
         if function is torch.Tensor.__setitem__ and self.is_watching:
             args = args[0], tensors_as_numbers.with_numbers_for_bounds(args[1]), args[2]
         if any(isinstance(each, iterables.CountedRange) for each in args[:2]):  # as in `torch.tensor(range(n))`

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -62,3 +62,10 @@ def in_this_thread(differentiate: Callable[..., object]) -> Callable[..., object
             return differentiate(*args, **kwargs)
 
     return single_threaded
+
+
+def is_for_another_library(function: object, args: Sequence[object]) -> bool:
+    """As CuPy and Numba ask for a tensor's memory. For a tensor on the CPU, that only raises."""
+    if getattr(function, "__self__", None) is not torch.Tensor.__cuda_array_interface__:
+        return False
+    return isinstance(args[0], torch.Tensor) and args[0].is_cuda

@@ -8,16 +8,17 @@ result is that a C++ extension allocates, or is given, before its kernel runs.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, cast
 
 import torch
 
-from onnxscript_ops._interface import Export, aten, describe_tensor, shares_memory
+from onnxscript_ops._interface import Export, aten, describe_tensor, is_the_users, shares_memory
 
 from .. import private_torch
-from . import callers
+from . import callers, devices
 
+_OPENERS = ("numpy", "__array__", "__dlpack__", "apply_", "map_", "map2_")
 _UNFILLED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _MAY_GIVE_ZEROS = {"zeros", "zeros_like", "new_zeros", "zero_", "fill_", "full", "full_like", "new_full", *_UNFILLED}
 _VIEWS = ("view", "view_as")  # autograd takes one of an argument that a Function returns, before the tracer knows
@@ -35,19 +36,21 @@ class UnseenWrites:
         self._opened: list[_Opened] = []
         self._blanks: dict[private_torch.Memory, str] = {}  # each with the place where it was made
 
-    def open(self, tensor: torch.Tensor) -> None:
-        """Python gets its array or its address."""
-        if not _will_show_any_write(tensor) and not self._is_inside_a_translated_function():
-            self._opened.append(_Opened(tensor, _contents_of(tensor), callers.place_in_a_forward().where))
-
-    def around(self, function: str, arguments: Sequence[object], call: Callable[[], object]) -> object:
-        """Make a torch call, and look at the watched tensors among its arguments before and after."""
-        if function in _VIEWS:
+    def around(
+        self, function: object, args: Sequence[object], kwargs: Mapping[str, object], call: Callable[[], object]
+    ) -> object:
+        """Make a call of a torch function or an operator, and look at its watched tensors before and after."""
+        name = getattr(function, "__name__", "").partition(".")[0]
+        if name in _VIEWS:
             return call()
+        if _hands_out_memory(name) or devices.is_for_another_library(function, args):
+            self._open(cast(torch.Tensor, args[0]))
+            return call()
+        arguments = (*args, *kwargs.values())
         self.before_a_use(arguments)
         result = call()
         self.after_a_use(arguments)
-        self._note_result(function, arguments, result)
+        self._note_result(name, arguments, result)
         return result
 
     def before_a_use(self, arguments: Iterable[object]) -> None:
@@ -73,6 +76,10 @@ class UnseenWrites:
         for memory, tensor in self._blanks_among(tensors):
             if not _is_zero(tensor):
                 self._blanks.pop(memory, None)
+
+    def _open(self, tensor: torch.Tensor) -> None:
+        if not _will_show_any_write(tensor) and not self._is_inside_a_translated_function():
+            self._opened.append(_Opened(tensor, _contents_of(tensor), callers.place_in_a_forward().where))
 
     def _note_result(self, function: str, arguments: Iterable[object], result: object) -> None:
         """A blank comes from a factory, or is a copy of another."""
@@ -112,6 +119,12 @@ class UnseenWrites:
     def _blanks_among(self, tensors: list[torch.Tensor]) -> list[tuple[private_torch.Memory, torch.Tensor]]:
         memories = map(private_torch.memory_of, tensors)
         return [(memory, tensor) for memory, tensor in zip(memories, tensors) if memory and memory in self._blanks]
+
+
+def _hands_out_memory(function: str) -> bool:
+    if function == "data_ptr":  # which torch's own layers only compare
+        return is_the_users(callers.caller().f_code.co_filename)
+    return function in _OPENERS
 
 
 def _tensors_among(arguments: Iterable[object]) -> list[torch.Tensor]:

@@ -44,7 +44,6 @@ from .unseen_writes import UnseenWrites
 from .writes import Writes
 
 _CONVERSIONS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__", "__dlpack__"}
-_OPENERS = ("numpy", "__array__", "__dlpack__", "apply_", "map_", "map2_")  # after which an unseen write may follow
 _COUNTING = ("add", "sub", "neg", "__add__", "__radd__", "__sub__", "__rsub__", "__neg__")
 _GRADIENTS = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 
@@ -140,7 +139,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         kwargs = kwargs or {}
         with self.unseen():
             if self.is_tracing:
-                return self._between_looks_for_writes(func, args, kwargs)
+                return self.unseen_writes.around(func, args, kwargs, lambda: self._prepared_call(func, args, kwargs))
             result = func(*args, **kwargs)
             if self.is_open:
                 self.unseen_writes.after_a_use((*args, *kwargs.values()))
@@ -152,17 +151,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return operator(*args, **kwargs)
         if self.is_tracing and self.has_dynamic_axes and operator is private_torch.read_scalar():
             self.losses.read(args[0], callers.place())
-        name = operator.__name__.partition(".")[0]
-        return self.unseen_writes.around(name, (*args, *kwargs.values()), lambda: operator(*args, **kwargs))
-
-    def _between_looks_for_writes(self, func: Callable[..., object], args: tuple, kwargs: dict) -> object:
-        name = getattr(func, "__name__", "")
-        is_the_users_address = name == "data_ptr" and is_the_users(callers.caller().f_code.co_filename)
-        if name in _OPENERS or is_the_users_address or _is_for_a_cuda_library(func, args):
-            self.unseen_writes.open(args[0])
-            return self._prepared_call(func, args, kwargs)
-        arguments = (*args, *kwargs.values())
-        return self.unseen_writes.around(name, arguments, lambda: self._prepared_call(func, args, kwargs))
+        return self.unseen_writes.around(operator, args, kwargs, lambda: operator(*args, **kwargs))
 
     def _prepared_call(self, func: Callable[..., object], args: tuple, kwargs: dict) -> object:
         """Make a call, with tensors in the place of our stand-ins among its arguments."""
@@ -245,7 +234,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return self.numbers.strides(*args, *kwargs.values())
         if name in ("tolist", "numpy") and args[0].dim():
             return self.numbers.elements(func, args[0], kwargs)
-        if _is_for_a_cuda_library(func, args):
+        if devices.is_for_another_library(func, args):
             return self.numbers.lend(func, args[0])
         if name in _CONVERSIONS:
             return self.numbers.convert(func, self.numbers.as_in_python(args[0]), args[1:], kwargs)
@@ -389,11 +378,6 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if DATA in sources:
             return True
         return any(probe.number_at(cast(torch.Value, size), probe.sizes) is None for size in sources)
-
-
-def _is_for_a_cuda_library(func: Callable[..., object], args: Sequence[Any]) -> bool:
-    """As CuPy and Numba ask for a tensor's memory."""
-    return getattr(func, "__self__", None) is torch.Tensor.__cuda_array_interface__ and args[0].is_cuda
 
 
 @functools.cache
