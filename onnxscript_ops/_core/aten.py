@@ -50,6 +50,11 @@ def default_device() -> torch.device:
     return torch.device("cpu")
 
 
+def has_a_rule_for_autocast(overload: Any, device: torch.device) -> bool:
+    key = "AutocastCPU" if device.type == "cpu" else "AutocastCUDA"
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), key))
+
+
 def without_function_modes() -> AbstractContextManager[Any]:
     return torch._C.DisableTorchFunction()
 

@@ -726,9 +726,12 @@ def map_dynamic_shapes(function: Callable[[Any, Any], Any], model: Any, args: An
 # The dynamo exporter
 
 
-def has_a_rule_for_autocast(overload: Any, device: torch.device) -> bool:
-    key = "AutocastCPU" if device.type == "cpu" else "AutocastCUDA"
-    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), key))
+def forget_the_compilers_handlers() -> None:
+    """torch.compile files them by function at its first use, which may be a `torch.cond` while we stand in for some."""
+    variables = importlib.import_module("torch._dynamo.variables.torch")
+    handlers = getattr(variables.TorchInGraphFunctionVariable, "_get_handlers", None)
+    if hasattr(handlers, "cache_clear"):
+        handlers.cache_clear()
 
 
 def finds_overloads_by_running() -> bool:

@@ -51,7 +51,7 @@ def _hides_a_cast(node: torch.fx.Node) -> bool:
     inputs = [each.dtype for each in values if isinstance(each, torch.Tensor)]
     if not autocast.has_cast_its_inputs(inputs, result.dtype):
         return False
-    if private_torch.has_a_rule_for_autocast(node.target, result.device):  # whose casts decomposition does record
+    if aten.has_a_rule_for_autocast(node.target, result.device):  # whose casts decomposition does record
         return False
     arguments = aten.named_arguments(node.target, node.args, node.kwargs)
     return not any(autocast.chooses_a_dtype(name, given) for name, given in arguments.items())

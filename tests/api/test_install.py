@@ -18,6 +18,7 @@ from harness import (
     export,
     export_as_is,
     model_of,
+    needs_a_recent_torch,
     nodes,
     op_counts,
     require,
@@ -303,3 +304,18 @@ def test_our_table_makes_torch_log_nothing(caplog, monkeypatch):
     with caplog.at_level(logging.WARNING, "torch.onnx"):
         export(model_of("x.roll(1)"), tensors((3,)), "dynamo")
     assert "Translator" not in caplog.text
+
+
+@needs_a_recent_torch
+def test_torch_compile_learns_nothing_of_our_stand_ins():
+    in_fresh_python("""
+import numpy as np, torch
+from harness import check, model_of, tensors
+
+source = "y = x + torch.from_numpy(np.arange(x.size(1)))\\nreturn torch.cond(x.sum() > 0, torch.sin, torch.cos, (y,))"
+model = model_of(source)
+model.forward.__globals__["np"] = np
+check(model, tensors((2, 3), (3, 4)), "dynamo")
+compiled = torch.compile(lambda x: torch.from_numpy(x.numpy() * 2), backend="eager", fullgraph=True)
+assert compiled(torch.ones(2)).tolist() == [2, 2]
+""")

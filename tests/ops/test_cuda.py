@@ -166,6 +166,7 @@ def test_everyday_code_for_a_gpu(source, exporter_route):
     [
         "self.linear(x).sum(1), self.linear(x).softmax(1)",
         "(x.half() * 999).square()",
+        "y = self.linear(x)\nreturn F.interpolate(y, scale_factor=2), F.interpolate(y[None], (3, 4), mode='bilinear')",
         "self.gru_cell(x[:, 0], x[:, 1].tanh()), self.lstm_cell(x[:, 0])",
         "y = self.linear(x)[:, None]\nreturn F.scaled_dot_product_attention(y, y / 64, y, is_causal=True)",
     ],

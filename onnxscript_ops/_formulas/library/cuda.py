@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..._core.aten import has_a_rule_for_autocast
 from ..._core.registry import DYNAMO, TORCHSCRIPT
 from ..registry import formula
 from .common import cast
@@ -116,6 +117,29 @@ def grid_sampler(
         input = cast(input, widest)
         grid = cast(grid, widest)
     return torch.grid_sampler_2d(input, grid, interpolation_mode, padding_mode, align_corners)
+
+
+def _declare_resize(name: str) -> None:
+    def fault(input: Tensor) -> str | None:
+        is_narrow = input.is_cuda and input.dtype in (torch.float16, torch.bfloat16)
+        if not is_narrow or not torch.is_autocast_enabled("cuda"):
+            return None
+        is_widened = has_a_rule_for_autocast(getattr(torch.ops.aten, name).default, input.device)
+        return "torch.export does not see that autocast resizes in float32" if is_widened else None
+
+    def nearest(input: Tensor, output_size: list[int] | None, scale_factors: list[float] | None) -> Tensor:
+        return getattr(torch.ops.aten, name).vec(input.float(), output_size, scale_factors)
+
+    def smooth(
+        input: Tensor, output_size: list[int] | None, align_corners: bool, scale_factors: list[float] | None
+    ) -> Tensor:
+        return getattr(torch.ops.aten, name).vec(input.float(), output_size, align_corners, scale_factors)
+
+    formula(f"{name}.vec", fault=fault, only=DYNAMO)(nearest if "nearest" in name else smooth)
+
+
+for _name in "nearest1d nearest2d nearest3d linear1d bilinear2d trilinear3d bicubic2d".split():
+    _declare_resize(f"upsample_{_name}")
 
 
 def _mean_fault(std: Tensor) -> str | None:
