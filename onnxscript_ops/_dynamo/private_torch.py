@@ -730,7 +730,7 @@ def forget_the_compilers_handlers() -> None:
     """torch.compile files them by function at its first use, which may be a `torch.cond` while we stand in for some."""
     variables = importlib.import_module("torch._dynamo.variables.torch")
     handlers = getattr(variables.TorchInGraphFunctionVariable, "_get_handlers", None)
-    if hasattr(handlers, "cache_clear"):
+    if handlers is not None and hasattr(handlers, "cache_clear"):
         handlers.cache_clear()
 
 

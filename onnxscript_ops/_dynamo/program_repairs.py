@@ -40,7 +40,9 @@ def spell_out_hidden_casts(program: Any) -> None:
                     cast = node.graph.call_function(torch.ops.aten._to_copy.default, (given,), {"dtype": dtype})
                 cast.meta = {**node.meta, "val": value.to(dtype)}
                 node.replace_input_with(given, cast)
-        node.graph.owning_module.recompile()
+        owner = node.graph.owning_module
+        assert owner is not None
+        owner.recompile()  # a block's graph runs as its module's code
 
 
 def _hides_a_cast(node: torch.fx.Node) -> bool:

@@ -85,9 +85,9 @@ def _factor_fault(b: Builder, self: Value, other: Operand) -> str | None:
 
 
 def _divisor_fault(b: Builder, self: Value, other: Operand) -> str | None:
-    is_half = isinstance(self, Value) and self.dtype == torch.float16
-    is_whole = isinstance(other, Value) and other.rank == 0 and other.dtype in (torch.int32, torch.int64)
-    if not is_half or not is_whole:
+    if not isinstance(self, Value) or self.dtype != torch.float16:
+        return None
+    if not isinstance(other, Value) or other.rank != 0 or other.dtype not in (torch.int32, torch.int64):
         return _factor_fault(b, self, other)
     (count,) = b.known_ints(other) or [None]
     may_be_beyond = count is None or is_beyond_half(count)  # a dynamic size, or a count of elements

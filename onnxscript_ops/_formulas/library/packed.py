@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -107,7 +106,9 @@ def _lengths_fault(sequences: list[Tensor]) -> str | None:
 
 @formula("pad_sequence", fault=_lengths_fault, only=DYNAMO)
 def pad_sequence(sequences: list[Tensor], batch_first: bool, padding_value: float, padding_side: str) -> Tensor:
-    longest = functools.reduce(torch.sym_max, (each.size(0) for each in sequences))
+    longest = sequences[0].size(0)
+    for each in sequences[1:]:
+        longest = torch.sym_max(longest, each.size(0))  # type: ignore[assignment]
     rows = []
     for each in sequences:
         sequence = cast(each, sequences[0].dtype)
