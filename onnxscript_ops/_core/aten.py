@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import sys
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
 pad_sequence = torch._C._nn.pad_sequence  # what a mode sees of the public function
+_COMPILERS_TABLES = (
+    ("trace_rules", "get_torch_obj_rule_map"),
+    ("trace_rules", "_numpy_function_ids"),
+    ("variables.misc", "get_np_to_tnp_map"),
+    ("variables.torch", "TorchInGraphFunctionVariable._get_handlers"),
+)
 
 
 def torch_version() -> tuple[int, int]:
@@ -53,6 +60,18 @@ def default_device() -> torch.device:
 def has_a_rule_for_autocast(overload: Any, device: torch.device) -> bool:
     key = "AutocastCPU" if device.type == "cpu" else "AutocastCUDA"
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), key))
+
+
+def forget_the_compilers_tables() -> None:
+    """torch.compile files torch's and NumPy's functions when it first needs them, which may be while we stand in."""
+    for module_name, path in _COMPILERS_TABLES:
+        table: Any = sys.modules.get(f"torch._dynamo.{module_name}")
+        for name in path.split("."):
+            table = getattr(table, name, None)
+        if hasattr(table, "cache_clear"):
+            table.cache_clear()
+        elif hasattr(table, "function_ids"):
+            table.function_ids = None
 
 
 def without_function_modes() -> AbstractContextManager[Any]:

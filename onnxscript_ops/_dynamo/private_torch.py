@@ -726,14 +726,6 @@ def map_dynamic_shapes(function: Callable[[Any, Any], Any], model: Any, args: An
 # The dynamo exporter
 
 
-def forget_the_compilers_handlers() -> None:
-    """torch.compile files them by function at its first use, which may be a `torch.cond` while we stand in for some."""
-    variables = importlib.import_module("torch._dynamo.variables.torch")
-    handlers = getattr(variables.TorchInGraphFunctionVariable, "_get_handlers", None)
-    if handlers is not None and hasattr(handlers, "cache_clear"):
-        handlers.cache_clear()
-
-
 def finds_overloads_by_running() -> bool:
     return hasattr(_in(_PROMOTION)(), "_OpTraceDispatchMode")
 

@@ -309,12 +309,13 @@ def test_our_table_makes_torch_log_nothing(caplog, monkeypatch):
 @needs_a_recent_torch
 def test_torch_compile_learns_nothing_of_our_stand_ins():
     in_fresh_python("""
-import numpy as np, torch
+import importlib, numpy as np, torch
 from harness import check, model_of, tensors
 
 source = "y = x + torch.from_numpy(np.arange(x.size(1)))\\nreturn torch.cond(x.sum() > 0, torch.sin, torch.cos, (y,))"
 model = model_of(source)
 model.forward.__globals__["np"] = np
+importlib.import_module("torch._dynamo.trace_rules").clear_lru_cache()  # as torch does when a backend is added
 check(model, tensors((2, 3), (3, 4)), "dynamo")
 compiled = torch.compile(lambda x: torch.from_numpy(x.numpy() * 2), backend="eager", fullgraph=True)
 assert compiled(torch.ones(2)).tolist() == [2, 2]

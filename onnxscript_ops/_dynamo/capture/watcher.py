@@ -127,7 +127,6 @@ class Watcher:
         finally:
             self._depth = 0
             patches.undo()
-            private_torch.forget_the_compilers_handlers()
 
     @property
     def is_in_forward(self) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
-from onnxscript_ops._interface import Patches, held, is_ours, iterables
+from onnxscript_ops._interface import Patches, aten, held, is_ours, iterables
 
 from .. import conversions
 from ..conversions import stands_for_a_number
@@ -33,6 +33,7 @@ _LEGACY_TYPES = ("FloatTensor", "DoubleTensor", "HalfTensor", "LongTensor", "Int
 def in_force(give_up: _GiveUp, roots: object) -> Iterator[None]:
     """During one run, which `give_up` ends. `roots` are the model and its arguments, which must keep no stand-in."""
     patches = Patches()
+    patches.on_undo(aten.forget_the_compilers_tables)
     try:
         _hook_sources(give_up, patches)
         _hook_constructors(patches)
