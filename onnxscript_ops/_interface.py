@@ -13,13 +13,13 @@ from ._core.errors import (
     state_refusal,
     summarize,
 )
-from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Export, Exported, Host, Mark, Site, around_an_export
+from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Doubt, Export, Exported, Host, Mark, Site, around_an_export
 from ._core.failures import TORCHSCRIPT_EXPORTER, explain, explain_a_node
 from ._core.file_builder import FileBuilder
 from ._core.generators import RandomState, default_generators, keeping_the_random_state, without_generator
 from ._core.guards import announce as announce_guards
 from ._core.lineage import DATA, Lineage, describe_tensor
-from ._core.locations import describe, frames_in, is_ours, is_the_models, is_the_users
+from ._core.locations import describe, frames_in, is_ours, is_the_models, is_the_users, users_line
 from ._core.patching import Hook, Patches, SharedPatches
 from ._core.questions import (
     FUNCTIONS_OF_FLOATS,

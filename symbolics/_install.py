@@ -202,7 +202,7 @@ class _Host:
         return explore(subject, capture, export, self)
 
     def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> bool:
-        return results_of_a_rehearsal(model, export, call) is not None
+        return results_of_a_rehearsal(model, export.generators, call) is not None
 
     def finish(self, model: ir.Model | onnx.ModelProto, export: Export) -> onnx.ModelProto | None:
         from ._finish import finish  # onnx is slow to import

@@ -53,6 +53,19 @@ class SizeCheck:
     dim: int
 
 
+@dataclass(frozen=True)
+class Doubt:
+    """Why a file might be wrong."""
+
+    cause: str
+    way_out: str
+
+
+_MODEL_IS_NOT_RUN = Doubt(
+    "here the export cannot try whether they matter", "Export the Python model itself, with symbolics installed"
+)
+
+
 @dataclass
 class Export:
     settings: Settings
@@ -74,6 +87,8 @@ class Export:
     spare_input: tuple[str, Facts] | None = None
     # The place in the model that a value of the file comes from, where the file itself does not tell.
     locate: Callable[[str], str] = field(default=lambda name: "")
+    # Takes a place that uses singular vectors or eigenvectors. Gives None if any valid ones will do there.
+    doubt_about_vectors: Callable[[str], Doubt | None] = field(default=lambda place: _MODEL_IS_NOT_RUN)
     _claimed: set[Hashable] = field(default_factory=set)
     _warned: set[Hashable] = field(default_factory=set)
     _fixes: set[Hashable] = field(default_factory=set)

@@ -72,6 +72,14 @@ def unfold(b: Builder, self: Value, dimension: Int, size: Int, step: Int) -> Val
     return b.transpose(windows, [*range(inner), *range(inner + 1, rank + 1), inner])
 
 
+@lowers("mT", only=TORCHSCRIPT)
+def matrix_transpose(b: Builder, self: Value) -> Value:
+    if b.rank(self) == 0:
+        return b.op("Identity", self)
+    *leading, rows, columns = range(b.rank(self))
+    return b.transpose(self, [*leading, columns, rows])
+
+
 @lowers("unflatten.int", only=TORCHSCRIPT)
 def unflatten(b: Builder, self: Value, dim: Int, sizes: Ints) -> Value:
     axis = constant_axis(b, dim)

@@ -61,6 +61,10 @@ class Links:
         asker = _asking_frame()
         self._wishes.setdefault((asker.f_code, tuple(wanted)), asker)
 
+    @property
+    def has_wishes(self) -> bool:
+        return bool(self._wishes)
+
     def grant_wishes(self) -> bool:
         """Returns whether anything is newly linked."""
         are_new = [self._link(asker, wanted) for (_, wanted), asker in self._wishes.items()]

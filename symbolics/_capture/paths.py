@@ -46,6 +46,7 @@ def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: 
     has_open_questions = any(question.is_open for question in run.questions)
     if not (has_open_questions or run.lost_numbers or run.assumptions or run.loops):
         runner.check_repeats([])
+        export.doubt_about_vectors = runner.vector_trials([]).doubt_at
         return Paths(runner.example, runner.example, export, host)
     with runner.restoring():
         check_loops([runner.example], runner)  # which may spare the search
@@ -54,8 +55,9 @@ def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: 
         runner.check_repeats(found)
         guard_lost_numbers(found, runner)
         guard_assumptions(found, runner)
-        if _needs_a_warning(tree) and links.grant_wishes():
+        if links.has_wishes and _needs_a_warning(tree) and links.grant_wishes():
             return None
+        export.doubt_about_vectors = runner.vector_trials(found).doubt_at
         paths = Paths(tree, runner.example, export, host)
         if paths.has_only_checks:
             paths.example = runner.with_checks_assumed()

@@ -159,10 +159,10 @@ def _fill_pythons_generators(word: int) -> None:
 
 
 def results_of_a_rehearsal(
-    model: torch.nn.Module, export: Export, call: Callable[[], object]
+    model: torch.nn.Module, generators: Sequence[object], call: Callable[[], object]
 ) -> list[torch.Tensor] | None:
     """Of an eager call that leaves no trace. None if it fails."""
-    state = State((model, export.generators))
+    state = State((model, generators))
     eager = _Eager([state], State(()))
     try:
         with unheard(), torch.no_grad():

@@ -29,12 +29,13 @@ from .quiet import unheard
 from .rehearsal import Rehearsal
 from .rejections import Rejections
 from .repeats import Repeats, are_close
-from .run import Abandoned, Plan, Question, Run, answers_by_place
+from .run import Abandoned, Change, Plan, Question, Run, answers_by_place
 from .signs import Signs
 from .sizes import Axes
 from .stack import Line, is_raised_by_the_model, line_of
 from .state import State
 from .tree import Check, Gap, Path
+from .vectors import VectorTrials
 
 LIKELY_A_CHECK = Gap("the model most likely raises there", "Make that check outside the model", is_quiet=True)
 _NEVER_REACHED = Gap("the model fails earlier at such sizes", "Make that axis static", is_quiet=True)
@@ -54,10 +55,11 @@ class Runner(Generic[Captured]):
         self._capture = capture
         self._links = links
         self._runs_on_stand_ins = subject.runs_on_stand_ins
+        self._subject = subject
+        self._generators = export.generators
         self._roots = subject.model, subject.arguments, export.generators
         self._axes = Axes(subject.axes, subject.runs_on_stand_ins)
         self._states = [State(self._roots)]
-        self._call_on = subject.call_on
         self._rehearsal: Rehearsal | None = None
         self._known_graphs: set[Hashable] = set()
         self._has_tried_our_int = False
@@ -185,10 +187,20 @@ class Runner(Generic[Captured]):
     def check_repeats(self, paths: Sequence[Path]) -> None:
         if not self._signs.of_state and not self._signs.of_seeding:
             return
-        all_sizes = [self._axes.example, *(path.run.plan.sizes for path in paths)]
         with self.restoring():
-            for sizes in {tuple(each.items()): each for each in all_sizes}.values():
-                self._repeats.check(functools.partial(self._axes.resized, sizes=sizes))
+            for resize in self._resizings(paths):
+                self._repeats.check(resize)
+
+    def vector_trials(self, paths: Sequence[Path]) -> VectorTrials:
+        courses = {tuple(each.answer for each in path.run.questions if each.is_on_data) for path in paths}
+        branches_on_data = len(courses) > 1
+        return VectorTrials(self._subject, self._generators, self._resizings(paths), branches_on_data)
+
+    def _resizings(self, paths: Sequence[Path]) -> list[Change]:
+        """To the sizes of the example and of each path, without repeats."""
+        all_sizes = [self._axes.example, *(path.run.plan.sizes for path in paths)]
+        distinct = {tuple(each.items()): each for each in all_sizes}
+        return [functools.partial(self._axes.resized, sizes=sizes) for sizes in distinct.values()]
 
     def _run_example(self, plan: Plan) -> Path[Captured]:
         """Capture the example. After a failure, try the other side of a check of data, or plain Python numbers."""
@@ -243,7 +255,7 @@ class Runner(Generic[Captured]):
 
         def prepare() -> Callable[[], object]:
             self._states[0].restore()
-            return self._call_on(parent.input_for)
+            return self._subject.call_on(parent.input_for)
 
         if self._rehearsal is None or self._rehearsal.run is not parent:
             self._rehearsal = Rehearsal(parent, prepare)

@@ -198,8 +198,8 @@ def test_a_formula_on_a_side_that_the_example_does_not_take():
 
 
 def test_the_error_names_the_models_operator_and_not_a_piece_of_its_formula():
-    with pytest.raises(torch.onnx.errors.UnsupportedOperatorError, match="aten::pinverse"):
-        export(model_of("x.fliplr().pinverse()"), tensors(*SHAPES), "trace")
+    with pytest.raises(torch.onnx.errors.UnsupportedOperatorError, match="aten::geqrf"):
+        export(model_of("x.fliplr().geqrf()"), tensors(*SHAPES), "trace")
 
 
 def test_a_discarded_attempt_is_neither_reported_nor_printed(capfd):

@@ -27,7 +27,7 @@ import symbolics
 OTHER_RESULTS = "if x.mean() < 0:\n    return x, x"
 GAPS = {
     "other_results": (OTHER_RESULTS, "number, nesting or dtype"),
-    "no_translation": ("if x.mean() < 0:\n    x = torch.linalg.eigvalsh(x.T @ x)", "cannot be exported"),
+    "no_translation": ("if x.mean() < 0:\n    x = torch.special.airy_ai(x)", "cannot be exported"),
     "pythons_own_error": ("if x.mean() < 0:\n    first, second = [x]", "not enough values"),
     "reworded_failure": (
         "if x.mean() < 0:\n    try:\n        x.view(7)\n    except Exception:\n        raise ValueError('bad')",

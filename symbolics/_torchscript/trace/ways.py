@@ -71,7 +71,7 @@ class UsersCall:
 
     def eager_results(self, export: Export) -> list[torch.Tensor] | None:
         args, kwargs = structure.map_tensors(lambda tensor: tensor.detach().clone(), (self.args, self.kwargs))
-        return results_of_a_rehearsal(self.model, export, lambda: self.model(*args, **kwargs))
+        return results_of_a_rehearsal(self.model, export.generators, lambda: self.model(*args, **kwargs))
 
     def _split(self, given: object) -> tuple[tuple, dict[str, object]]:
         """A dict at the end holds keywords, which are put in the order of the signature."""

@@ -1,0 +1,1 @@
+"""QR, singular values and the eigenvalues of symmetric matrices, with what follows from them."""
