@@ -70,3 +70,5 @@ from ._objects.packed_call import PackedCall, holds_numbers, is_an_output, runs_
 from ._objects.step import Step
 from ._ops.arithmetic import is_beyond_half
 from ._ops.sampling import samplers, streams
+from ._sparse.entries import Entries
+from ._sparse.fallback import SparseFallback

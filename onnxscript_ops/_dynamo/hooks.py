@@ -25,9 +25,11 @@ from .._formulas.private_torch import Overload
 from .._formulas.template import lines_to_fill_in
 from .._loops import cut_loops
 from .._objects.packed_call import holds_objects, name_arguments, runs_eagerly
+from .._sparse.fallback import SparseFallback
 from . import attempts, names, objects, private_torch, programs
 from .capture import conditions, paths, repairs
 from .capture.habits import Habits, LosesAnAxis
+from .capture.sparse import ExportedSparse
 from .loops import markers
 
 _FOR_A_TRITON_KERNEL = (
@@ -105,15 +107,22 @@ class DynamoHooks:
 
     def _export_one(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Make attempts until one succeeds, and tell the host of the file."""
-        with sparing_older_objects(), sparing_the_gpu():
-            program, habits = attempts.first_that_works(lambda own: self._attempt_with(own, original, args, kwargs))
         given = inspect.signature(original).bind(*args, **kwargs).arguments
-        file = program if given.get("f") is None else given["f"]
+        model = given["model"]
         example = tuple(given["args"] or ())
         keywords = given.get("kwargs") or {}
-        self._host.on_export(
-            Exported(given["model"], example, keywords, file, given.get("input_names"), axes=habits.axes)
-        )
+
+        def export() -> tuple[Any, Habits]:
+            return attempts.first_that_works(lambda own: self._attempt_with(own, original, args, kwargs))
+
+        with sparing_older_objects(), sparing_the_gpu():
+            if _is_python(model):
+                sparse = SparseFallback(model, *objects.split_keywords(example, keywords), self._host)
+                program, habits = sparse.as_given_or_as_entries(export, ExportedSparse())
+            else:
+                program, habits = export()
+        file = program if given.get("f") is None else given["f"]
+        self._host.on_export(Exported(model, example, keywords, file, given.get("input_names"), axes=habits.axes))
         return program
 
     def _attempt_with(

@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import importlib
+import inspect
 import math
 import operator
 import os
@@ -285,7 +286,15 @@ def are_of_one_form(first: torch.Tensor, second: torch.Tensor) -> bool:
     """Whether two stand-ins have one dtype and one shape, for every input."""
     if first.dtype != second.dtype or first.dim() != second.dim():
         return False
-    return all(is_certain(one == other) for one, other in zip(first.shape, second.shape))
+    return all(map(are_always_equal, first.shape, second.shape))
+
+
+def are_always_equal(first: int, second: int) -> bool:
+    """Past our hook on `==`, which would take this for a question of the model's."""
+    gap = first - second
+    if not isinstance(gap, torch.SymInt):
+        return gap == 0
+    return is_certain(inspect.unwrap(torch.SymInt.__eq__)(gap, 0))
 
 
 class InputSize(NamedTuple):
@@ -628,12 +637,21 @@ def trace_as(tracer: Any, tensor: torch.Tensor, other: torch.Tensor) -> None:
     tracer.tensor_tracker[tensor] = tracer.tensor_tracker[other]
 
 
+def tracked_tensors(tracer: Any) -> list[tuple[torch.Tensor, torch.fx.Node]]:
+    """Each stand-in that is alive, and the node that it is the result of."""
+    return [(tensor, entry.proxy.node) for tensor, entry in tracer.tensor_tracker.items()]
+
+
+def track_as(tracer: Any, tensor: torch.Tensor, node: torch.fx.Node) -> None:
+    entry = tracer.tensor_tracker[tensor]
+    tracer.tensor_tracker[tensor] = dataclasses.replace(entry, proxy=torch.fx.Proxy(node, tracer))
+
+
 def redirect(tracer: Any, new_nodes: Mapping[torch.fx.Node, torch.fx.Node]) -> None:
     """From now on, each stand-in that is the result of a key is taken for the result of its value."""
-    for tensor, entry in list(tracer.tensor_tracker.items()):
-        if entry.proxy.node in new_nodes:
-            proxy = torch.fx.Proxy(new_nodes[entry.proxy.node], tracer)
-            tracer.tensor_tracker[tensor] = dataclasses.replace(entry, proxy=proxy)
+    for tensor, node in tracked_tensors(tracer):
+        if node in new_nodes:
+            track_as(tracer, tensor, new_nodes[node])
 
 
 def has_constants(tracer: Any, nodes: Container[torch.fx.Node]) -> bool:

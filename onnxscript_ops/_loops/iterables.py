@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
+import inspect
 import opcode
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, Union, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Union, cast
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from typing_extensions import TypeGuard
 
 Index = Union[int, "torch.SymInt"]  # torch 1.13 lacks that class, and in a trace a linked number passes for an int
+_Item = TypeVar("_Item")
 ItemAt = Callable[[Index], object]
 ITERATE = Hook(lambda: torch.Tensor, "__iter__", "self", "a loop over a tensor with a dynamic first axis")
 STARTS_A_FOR = opcode.opmap["GET_ITER"]
@@ -88,6 +90,16 @@ def of_all_rounds(grown: list[torch.Tensor]) -> torch.Tensor:
     roller = _roller.get()
     assert roller is not None
     return roller.stacked(grown)
+
+
+def gathered(items: Iterable[_Item]) -> Iterable[_Item]:
+    """A generator's items in a list, so that its loop can be rolled as that of a list comprehension."""
+    if _roller.get() is None or not inspect.isgenerator(items):
+        return items
+    pieces = []
+    for item in items:
+        pieces.append(item.clone() if isinstance(item, torch.Tensor) else item)  # a later round may write to it
+    return pieces
 
 
 def is_in_a_body() -> bool:

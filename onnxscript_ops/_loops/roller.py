@@ -120,7 +120,9 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
 
     def rounds(self, count: Any, item_at: iterables.ItemAt, plain: Callable[[], Iterable[object]]) -> Iterator[object]:
         frame = calling_frame()
-        if frame.f_code.co_flags & inspect.CO_GENERATOR:  # its rounds go on in code that we do not see
+        if _yields_to_unseen_code(frame):
+            if _may_sum_a_list(frame):
+                self._run.link_builtins("sum")
             yield from plain()
             return
         for index in self._indices(count, frame):
@@ -234,6 +236,12 @@ class Roller(abc.ABC, Generic[OwnLoop, Count]):
             raise self._failure
         if self._unfinished:
             raise CannotRoll(self._unfinished[0], "it may end before its last round")
+
+
+def _yields_to_unseen_code(frame: FrameType) -> bool:
+    """A generator's rounds go on in whatever takes its items."""
+    is_gathered = frame.f_back is not None and frame.f_back.f_code is iterables.gathered.__code__
+    return bool(frame.f_code.co_flags & inspect.CO_GENERATOR) and not is_gathered
 
 
 def _may_sum_a_list(frame: FrameType) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import os
 import sys
 import types
 import weakref
@@ -11,7 +10,7 @@ from collections.abc import Callable, Hashable
 
 import torch
 
-from onnxscript_ops._interface import CONTAINERS, PLAIN, Holding, held, is_ours, is_the_users, leaves
+from onnxscript_ops._interface import CONTAINERS, PLAIN, Holding, held, is_the_models, is_the_users, leaves
 
 _MOST_LINES_WATCHED = 100_000
 
@@ -78,11 +77,9 @@ class Snapshot:
 
 
 def _is_the_models(frame: types.FrameType) -> bool:
-    """Not the standard library, nor code that it has generated for us."""
+    """Not the standard library, nor code that it has generated, as for a dataclass."""
     file = frame.f_code.co_filename
-    caller = frame.f_back
-    is_pythons = os.path.dirname(file) == os.path.dirname(os.__file__)
-    return is_the_users(file) and not is_pythons and not (caller and is_ours(caller.f_code.co_filename))
+    return is_the_models(file) and file != "<string>"
 
 
 def _mark(item: object) -> Hashable:

@@ -43,6 +43,7 @@ def _len(sized: Sized) -> int:
 
 
 def _sum(items: Iterable[Any], /, start: Any = 0) -> object:
+    items = iterables.gathered(items)
     numbers = _vector_behind(items)
     if numbers is not None:
         as_in_python = torch.float64 if numbers.is_floating_point() else torch.int64

@@ -215,7 +215,8 @@ class _Eager(torch.overrides.TorchFunctionMode):
 def copies_of(results: object) -> list[torch.Tensor]:
     """Copies, since a result may be the state itself."""
     items = (each.item for each in leaves(results))
-    return [torch.as_tensor(each).clone() for each in items if isinstance(each, (torch.Tensor, int, float))]
+    tensors = [torch.as_tensor(each) for each in items if isinstance(each, (torch.Tensor, int, float))]
+    return [each.coalesce().values().clone() if each.is_sparse else each.clone() for each in tensors]
 
 
 def are_close(first: Sequence[torch.Tensor], second: Sequence[torch.Tensor]) -> bool:

@@ -173,7 +173,8 @@ class Runner(Generic[Captured]):
             for sizes in kept_ones[0].other_sizes:
                 self._axes.enlarged = sizes
                 larger = self._example_at(sizes)
-                if larger and len(larger.run.kept_ones()) < len(kept_ones):
+                # A guard for a number would hold only at the larger sizes, and stop the user's own example.
+                if larger and len(larger.run.kept_ones()) < len(kept_ones) and not _loses_a_size(larger.run):
                     return larger
             self._axes.enlarged = enlarged
         return None
@@ -387,6 +388,10 @@ class Runner(Generic[Captured]):
         if has_new_failures and isinstance(error, UnsupportedError):
             return Gap(_GOES_ON, _NEEDS_AN_EXAMPLE)
         return Gap(f"that side fails at export ({first_line(error)})", _NEEDS_AN_EXAMPLE)
+
+
+def _loses_a_size(run: Run) -> bool:
+    return any(not each.is_from_data for each in run.lost_numbers.values())
 
 
 def _spread(tensor: torch.Tensor) -> torch.Tensor:

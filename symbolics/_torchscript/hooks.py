@@ -6,6 +6,7 @@ In every hook, `original` is torch's own function.
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,6 +18,7 @@ from onnxscript_ops._interface import (
     Exported,
     Host,
     Patches,
+    SparseFallback,
     around_an_export,
     as_given_or_unwrapped,
     aten,
@@ -29,6 +31,7 @@ from . import attempts, joined, modes, private_torch
 from .attempt import Attempt, Current, HasBranches
 from .capture_hooks import CaptureHooks
 from .conversion_hooks import ConversionHooks
+from .trace.sparse import TracedSparse
 from .trace.ways import UsersCall
 from .weights import LightFile
 
@@ -86,7 +89,10 @@ class TorchScriptHooks:
             # The target runtimes lack the sequences that the exporter makes of lists.
             results = attempts.export_script(run, new, evaluates_first=self._host.settings().runtime is not None)
         elif UsersCall.can_be_made(model):
-            results = attempts.export_trace(run, new, UsersCall(given))
+            call = UsersCall(given)
+            export = functools.partial(attempts.export_trace, run, new, call)
+            sparse = SparseFallback(model, call.args, call.kwargs, self._host)
+            results = sparse.as_given_or_as_entries(export, TracedSparse())
         else:
             results = attempts.export_trace(run, new, None)
         training = modes.mode_during_the_export(model, given.get("training"))

@@ -20,6 +20,40 @@ ROLLED = {
             h = torch.tanh(self.a(x[t]) + self.b(h))
             outputs.append(h)
         return torch.stack(outputs, dim=-1), h""",
+    "state_that_passes_through_dropout": """
+        h, outputs = x.new_zeros(4), []
+        for t in range(x.size(0)):
+            kept = F.dropout(h, 0.5, False).type_as(x)
+            h = torch.tanh(x.float()[t] + self.b(kept.to(x.device)))
+            outputs.append(h)
+        return torch.stack(outputs) + x, h""",
+    "growing_tensor": """
+        for i, row in enumerate(x):
+            grown = row[None] if i == 0 else torch.cat([grown, self.a(grown[-1:] + row)])
+        return F.layer_norm(grown, grown.shape[1:]) + x""",
+    "growing_from_its_first_piece": """
+        for t in range(len(x)):
+            y = self.a(x[t : t + 1])
+            if t == 0:
+                grown, first = y, y
+            else:
+                grown = torch.cat([y / grown.size(0), grown])
+        return grown, first, y""",
+    "growing_by_a_dynamic_size": """
+        grown = x[0, :1]
+        for row in x:
+            grown = torch.cat([grown, x @ row])
+        return grown""",
+    "sum_from_its_first_term": """
+        total = None
+        for row in x:
+            term = self.a(row)
+            total = term if total is None else total * 0.5 + term
+        return total, term""",
+    "generator": "return sum(self.a(x[i]) * i for i in range(len(x))), sum((row.norm() for row in x), x[0])",
+    "generator_that_writes": """
+        h = x[0] * 1
+        return sum(h.add_(row) for row in x)""",
     "plain_lengths": """
         total = 0
         for row in x:
@@ -171,13 +205,9 @@ ROLLED = {
         return torch.stack([x[max(0, t - 2) : min(t + 3, count)].mean(0) for t in range(count)])""",
 }
 
-# On dynamo, torch.export makes the count of `chunk` static, and takes neither a tensor that grows nor this arithmetic.
+# On dynamo, torch.export makes the count of `chunk` static, and does not take this arithmetic.
 ROLLED_IN_A_TRACE = {
     "chunk": "return torch.stack([self.a(piece.squeeze(0)) for piece in x.chunk(len(x))])",
-    "growing_tensor": """
-        for i, row in enumerate(x):
-            grown = row[None] if i == 0 else torch.cat([grown, self.a(grown[-1:] + row)])
-        return F.layer_norm(grown, grown.shape[1:]) + x""",
     "python_arithmetic": """
         h = x[0]
         for t in range(len(x)):
@@ -317,6 +347,9 @@ NOT_ROLLED = {
     "bounded_list": ("kept.append(h)\ndel kept[:-8]", "torch.stack(kept)", "does not grow"),
     "second_piece": ("kept.append(h)", "kept[1] + kept[-1]", "used otherwise|used after it"),
     "growing_tensor": ("grown = F.pad(grown, (0, 1, 0, 1)) + h[0]", "grown", "changes its shape"),
+    "grown_long": ("grown = F.pad(grown, (0, 1)) + (2 if grown.size(1) > 8 else 1)", "grown", "either way"),
+    "both_names_are_read": ("total = total + term + h if i else x[0]\nterm = x[i] if i else total", "total", "rounds"),
+    "counter_beside_a_slice": ("step += 1\nh = h + self.a(x[i : i + 1])[0] * step", "h", "changes `step`"),
     "index_after_it": ("pass", "h * i", "is used after it|how many rounds"),
     "written_piece": ("total += h\nkept.append(total)", "torch.stack(kept)", "another name"),
     "written_after_it": ("row = x[i]", "(x.mul_(2), row * 1, h)[1]", "later written to"),

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import CodeType
 
 import torch
 
 from ..._core.questions import Axis
 from ..._core.rolling import Rolling
 from ..._objects import structure
+from ..loops.growth import OpenAxes
 from .callers import Place
 
 
@@ -75,6 +77,8 @@ class Habits:
     splits_complex_numbers: bool = False
     differentiates: bool = False
     reads_sizes_from_tensors: bool = False
+    # For each `for` statement, by its code and instruction.
+    open_axes: dict[tuple[CodeType, int], OpenAxes] = field(default_factory=dict)
     axes: list[Axis] = field(default_factory=list)
     pins: list[Pin] = field(default_factory=list)
 

@@ -15,6 +15,7 @@ from ..._core.questions import PathFile, Paths, Run, Subject
 from ..._core.rolling import CannotRoll
 from ..._objects import structure
 from .. import private_torch
+from ..loops.growth import Grows
 from ..size_guards import SizeTests
 from . import conditions
 from .axes import DynamicAxes
@@ -60,6 +61,9 @@ def find_paths(
         try:
             with watcher.watching(), shortcuts.around_a_capture(run.is_example):
                 exported = capture(model, own_args, own_kwargs, described)
+        except Grows:
+            run.start_again()
+            return capture_with(run, pinned)
         except CannotRoll as error:
             if run.is_example or run.lengthens_loops:
                 raise

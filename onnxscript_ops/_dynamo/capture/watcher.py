@@ -74,7 +74,7 @@ class Watcher:
         self.formulas: dict[int, private_torch.Expression] = {}  # the conditions that are kept without a marker
         # Older versions cannot index with an unknown number, and the target runtimes take few forms of Loop.
         can_roll = aten.torch_version() >= (2, 9) and export.settings.runtime is None
-        self.loops = ExportedRoller(self, run, habits.rolling, can_roll)
+        self.loops = ExportedRoller(self, run, habits, can_roll)
         self._start_a_call()
         self.form: Hashable = None
         self.identity: Hashable = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 import torch
@@ -24,18 +24,33 @@ class Carried(NamedTuple):
     after: Node
 
 
-class Round:
-    """The nodes that have been added to the graph since `last_before`."""
+class Start(NamedTuple):
+    """The graph just before a round."""
 
-    def __init__(self, tracer: torch.fx.Tracer, last_before: Node, where: str) -> None:
+    last_node: Node
+    tensors: list[tuple[torch.Tensor, Node]]
+
+
+class Round:
+    """The nodes that have been added to the graph since `start`."""
+
+    def __init__(self, tracer: torch.fx.Tracer, start: Start, where: str) -> None:
         self._tracer = tracer
         self._where = where
-        self.nodes = nodes_after(last_before)
+        self.nodes = nodes_after(start.last_node)
         self._inside = set(self.nodes)
         self._writes = [node for node in self.nodes if programs.written_by(node)]
         if any(map(programs.may_draw, self.nodes)):
             raise CannotRoll(where, obstacles.DRAWS)
         self._name_writes_by_their_targets()
+        self._give_back_earlier_nodes(start)
+
+    def _give_back_earlier_nodes(self, start: Start) -> None:
+        """A call that returns its argument, as `h.float()` or dropout may, gives that tensor a new node too."""
+        for tensor, earlier in start.tensors:
+            node = private_torch.node_of(self._tracer, tensor)
+            if node in self._inside and _place(node) == _place(earlier):
+                private_torch.track_as(self._tracer, tensor, earlier)
 
     def _name_writes_by_their_targets(self) -> None:
         """torch gives `x` a new node after `x += 1`, by which it would pass for a new tensor."""
@@ -55,10 +70,28 @@ class Round:
             if not node.users:
                 node.graph.erase_node(node)
 
-    def make_body(self, loop: int, variables: Iterable[Carried], pieces: Collection[Node]) -> Body:
-        """`pieces` are what the rounds add to lists."""
+    def leads_to(self, source: Node, target: Node) -> bool:
+        """Whether it computes the one from the other."""
+        following = {source}
+        for node in self.nodes:
+            if not following.isdisjoint(node.all_input_nodes):
+                following.add(node)
+        return target is not source and target in following
+
+    def writes_to(self, node: Node) -> bool:
+        return bool(self._written_among([node]))
+
+    def has_made_the_memory_of(self, node: Node) -> bool:
+        return node in self._inside and _memory(node) not in map(_memory, self._read_tensors())
+
+    def _read_tensors(self) -> list[Node]:
+        """From before the round."""
         read = dict.fromkeys(each for node in self.nodes for each in node.all_input_nodes if each not in self._inside)
-        read_tensors = list(filter(_is_a_tensor, read))
+        return list(filter(_is_a_tensor, read))
+
+    def make_body(self, loop: int, variables: Iterable[Carried], pieces: Collection[Node], used_slots: int) -> Body:
+        """`pieces` are what the rounds add to lists."""
+        read_tensors = self._read_tensors()
         written = self._written_among(read_tensors)
         written_memory = set(map(_memory, written))
         if not written_memory.isdisjoint(map(_memory, pieces)):
@@ -66,6 +99,7 @@ class Round:
 
         changing = [each for each in dict.fromkeys(variables) if each.before is not each.after]
         body = Body(self.nodes, loop, self._where, read_tensors, pieces)
+        body.slots = used_slots
         results: dict[Node, Node] = {}
         for node in read_tensors:
             carried = self._carried_in(node, changing)
@@ -97,6 +131,8 @@ class Round:
         holders = [each for each in changing if each.before is read]
         if not holders:
             return None
+        # After `total = row` in the first round, two names hold one tensor. The trial shows whether this one is read.
+        holders = [each for each in holders if self.leads_to(read, each.after)] or holders
         first = holders[0].after_the_first_round
         if first is None or len({(each.after_the_first_round, each.after) for each in holders}) > 1:
             raise CannotRoll(self._where, obstacles.UNEVEN_ROUNDS)
@@ -136,6 +172,11 @@ class Body:
         self.inside.add(entering)
         self.carrying.append(self.hand_on(after, slot))
         return self.carrying[-1]
+
+    def carry_between(self, entering: Node, leaving: Node) -> None:
+        """Markers that are in the graph already."""
+        self.inside.update((entering, leaving))
+        self.carrying.append(leaving)
 
     def hand_on(self, after: Node, slot: int = labels.NO_SLOT) -> Node:
         leave = markers.insert(self._entering.get(after, after), Label(labels.LEAVE, self._loop, slot), like=after)
@@ -194,6 +235,10 @@ def _is_a_tensor(node: Node) -> bool:
 
 def _memory(node: Node) -> int:
     return private_torch.storage_of(node.meta["val"])
+
+
+def _place(node: Node) -> Hashable:
+    return private_torch.place_in_memory(node.meta["val"])
 
 
 def _are_of_one_form(first: Node, second: Node) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import FrameType
 from typing import cast
@@ -12,14 +12,15 @@ import torch
 from torch.fx import Node
 
 from ..._core.rolling import CannotRoll
-from ..._loops import labels
+from ..._loops import labels, obstacles
 from ..._loops.labels import Label
 from ..._loops.lists import Change, Pieces, Place
 from ..._loops.number_lists import GrowingNumbers
 from ..._loops.progress import Progress
 from .. import private_torch
 from . import markers
-from .body import Body, Carried, Round, nodes_after
+from .body import Body, Carried, Round, Start, nodes_after
+from .growth import GrowingTensor, Grows, OpenAxes, changed_axis
 
 
 class Loop:
@@ -27,29 +28,48 @@ class Loop:
 
     body: Body
 
-    def __init__(self, number: int, count: torch.SymInt, frame: FrameType, tracer: torch.fx.Tracer, where: str) -> None:
+    def __init__(
+        self,
+        number: int,
+        count: torch.SymInt,
+        frame: FrameType,
+        tracer: torch.fx.Tracer,
+        open_axes: OpenAxes,
+        where: str,
+    ) -> None:
         self.number = number
         self.where = where
         self.fillers: list[torch.Tensor] = []
         self.pieces: Sequence[Pieces] = []
         self.lists_of_numbers: Sequence[GrowingNumbers] = []
         self._count = count
+        self._open_axes = open_axes
+        self._growing: dict[Hashable, GrowingTensor] = {}  # by the paths of their variables
         self._tracer = tracer
         self._rounds = torch.scalar_tensor(count, dtype=torch.int64)  # type: ignore[arg-type]
         node_of = functools.partial(private_torch.node_of, tracer)
         self._progress = Progress[Node](frame, type(self._rounds), node_of, where)
-        self._last_before_the_round = self._last_node()
+        self._start = self._start_now()
 
     def begin_round(self, role: str) -> torch.SymInt:
         """Returns its index, of which torch.export knows only the range."""
-        self._last_before_the_round = self._last_node()
+        self._start = self._start_now()
         index = markers.mark(self._rounds, Label(role, self.number)).item()
         private_torch.assume(index >= 1)
         private_torch.assume(index < self._count)
         return index  # type: ignore[return-value]
 
+    def open_growing_tensors(self) -> None:
+        """Just before the round that becomes the body."""
+        at_first = self._progress.at_first.tensors
+        latest = self._progress.latest.tensors
+        for path, axis in self._open_axes.items():
+            if path in at_first and path in latest:
+                label = Label(labels.ENTER, self.number, slot=len(self._growing))
+                self._growing[path] = GrowingTensor(self._tracer, latest[path], at_first[path], label, axis)
+
     def end_spare_round(self) -> None:
-        Round(self._tracer, self._last_before_the_round, self.where).undo_writes()
+        Round(self._tracer, self._start, self.where).undo_writes()
         self._progress.note_lists()
         self._progress.note_variables()
         for each in self._progress.lists:
@@ -63,23 +83,44 @@ class Loop:
         progress.note_lists()
         growing = progress.lists
         copies = [each.later[-1].clone() for each in growing]
-        own = Round(self._tracer, self._last_before_the_round, self.where)
+        own = Round(self._tracer, self._start, self.where)
         progress.note_variables()
 
-        variables = [
-            Carried(progress.at_first.nodes.get(path), before.nodes.get(path), node)
+        variables = {
+            path: Carried(progress.at_first.nodes.get(path), before.nodes.get(path), node)
             for path, node in progress.latest.nodes.items()
-        ]
+            if path not in self._growing
+        }
+        self._look_for_growth(own, variables)
         last_pieces = [Carried(*self._nodes(each.first, *each.pieces[-2:])) for each in growing]
         pieces = [node for each in growing for node in self._nodes(each.first, each.later[-1])]
-        self.body = own.make_body(self.number, [*variables, *last_pieces], pieces)
+        self.body = own.make_body(self.number, [*variables.values(), *last_pieces], pieces, len(self._growing))
+        for path, each in self._growing.items():
+            self._hand_on_grown(own, each, progress.latest.tensors.get(path))
         self.pieces = [
             _ExportedPieces(each.pieces, each.first.clone(), copy, self.number, self._count)
             for each, copy in zip(growing, copies)
         ]
         private_torch.redirect(self._tracer, self.body.results)
         self.lists_of_numbers = self._progress.lists_of_numbers
-        del self._progress
+        del self._progress, self._start
+
+    def _look_for_growth(self, own: Round, variables: Mapping[Hashable, Carried]) -> None:
+        found = {}
+        for path, each in variables.items():
+            if each.after_the_first_round and each.before and own.leads_to(each.before, each.after):
+                found[path] = changed_axis(each.before.meta["val"], each.after.meta["val"])
+        new = {path: axis for path, axis in found.items() if axis is not None}
+        if new:
+            self._open_axes.update(new)
+            raise Grows
+
+    def _hand_on_grown(self, own: Round, growing: GrowingTensor, after: torch.Tensor | None) -> None:
+        if after is None or not growing.keeps_its_form_in(after):
+            raise CannotRoll(self.where, obstacles.CHANGING_FORM)
+        if own.writes_to(growing.entering) or not own.has_made_the_memory_of(*self._nodes(after)):
+            raise CannotRoll(self.where, obstacles.SHARED_MEMORY)
+        self.body.carry_between(growing.entering, growing.leave(after))
 
     def joined(self, join: Callable[[Place, int, int], torch.Tensor], place: Place, dim: int) -> torch.Tensor:
         last_before = self._last_node()
@@ -93,6 +134,9 @@ class Loop:
         if None in nodes:
             raise CannotRoll(self.where, "it adds a stored tensor to a list")
         return nodes
+
+    def _start_now(self) -> Start:
+        return Start(self._last_node(), private_torch.tracked_tensors(self._tracer))
 
     def _last_node(self) -> Node:
         return next(reversed(self._tracer.graph.nodes))

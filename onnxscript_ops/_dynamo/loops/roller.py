@@ -11,11 +11,11 @@ from torch.fx import Node
 
 from ..._core import aten
 from ..._core.questions import Axis, Run
-from ..._core.rolling import Rolling
 from ..._loops import labels
 from ..._loops.iterables import Index
 from ..._loops.roller import Roller
 from .. import private_torch
+from ..capture.habits import Habits
 from ..capture.open_graph import OpenGraph
 from . import assignment
 from .loop import Loop
@@ -33,8 +33,9 @@ class Watched(Protocol):
 
 
 class ExportedRoller(Roller[Loop, "torch.SymInt"]):
-    def __init__(self, watched: Watched, run: Run, rolling: Rolling, is_possible: bool) -> None:
-        super().__init__(run, rolling, is_possible)
+    def __init__(self, watched: Watched, run: Run, habits: Habits, is_possible: bool) -> None:
+        super().__init__(run, habits.rolling, is_possible)
+        self._open_axes = habits.open_axes
         self._watched = watched
 
     def start_again(self) -> None:
@@ -54,13 +55,15 @@ class ExportedRoller(Roller[Loop, "torch.SymInt"]):
         return torch.sym_min(first, second)
 
     def _new_loop(self, count: torch.SymInt, frame: FrameType, where: str) -> Loop:
-        return Loop(len(self._loops), count, frame, self._watched.graph.tracer, where)
+        open_axes = self._open_axes.setdefault((frame.f_code, frame.f_lasti), {})
+        return Loop(len(self._loops), count, frame, self._watched.graph.tracer, open_axes, where)
 
     def _later_rounds(self, loop: Loop) -> Iterator[torch.SymInt]:
         if self._run.lengthens_loops:
             yield loop.begin_round(labels.SPARE_INDEX)
             loop.end_spare_round()
             del self._loops[loop.number + 1 :]  # those inside that round
+        loop.open_growing_tensors()
         yield loop.begin_round(labels.INDEX)
         loop.end_body()
         self._watched.forget_the_graph()

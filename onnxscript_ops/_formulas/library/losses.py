@@ -1,14 +1,17 @@
-"""Cross entropy in the forms that ONNX's own operator lacks."""
+"""The losses, and forms of cross entropy, that the exporters lack."""
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..._core import aten
 from ..._core.registry import DYNAMO
-from ..registry import formula
-from .common import MEAN, NO_REDUCTION, cast
+from ..registry import formula, formula_for_calls
+from .common import MEAN, NO_REDUCTION, cast, places_up_to
 
 
 def _fault(self: Tensor, target: Tensor, reduction: int, label_smoothing: float) -> str | None:
@@ -69,3 +72,35 @@ def cross_entropy(
         else:
             losses = losses.sum()
     return cast(losses, torch.result_type(self, target))
+
+
+@formula("multilabel_margin_loss.default", fault=lambda: "stock has no translation")
+def multilabel_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
+    """A row of `target` lists its classes up to the first negative number. One that is listed twice counts twice."""
+    scores = torch.atleast_1d(self)
+    labels = torch.atleast_1d(target)
+    is_listed = (labels < 0).long().cumsum(-1) == 0
+    classes = places_up_to(scores.size(-1), scores.device)
+    matches = (labels.unsqueeze(-1) == classes) & is_listed.unsqueeze(-1)
+    counts = matches.to(scores.dtype).sum(-2)
+    margins = (1 - scores.unsqueeze(-1) + scores.unsqueeze(-2)).relu()
+    weights = counts.unsqueeze(-1) * (counts == 0).unsqueeze(-2)
+    losses = (margins * weights).sum(-1).mean(-1)
+    if reduction == NO_REDUCTION:
+        return losses
+    return losses.mean() if reduction == MEAN else losses.sum()
+
+
+@formula_for_calls(functional.gaussian_nll_loss, is_needed=lambda arguments: isinstance(arguments["var"], Tensor))
+def gaussian_nll_loss(
+    input: Tensor, target: Tensor, var: Tensor, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Tensor:
+    """PyTorch's own checks the variance's values, which torch.export cannot."""
+    if var.dim() < input.dim():  # one for each row
+        var = var.unsqueeze(-1)
+    variance = var.clamp(min=eps)
+    losses = (variance.log() + (input - target).square() / variance) / 2
+    if full:
+        losses = losses + math.log(2 * math.pi) / 2
+    reductions = {"none": torch.clone, "mean": torch.mean, "sum": torch.sum}
+    return reductions[reduction](losses)  # type: ignore[operator]

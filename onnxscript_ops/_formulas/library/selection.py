@@ -260,3 +260,15 @@ def scatter_a_corner(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tens
 @formula("scatter_add.default", fault=_source_fault)
 def add_a_corner(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return self.scatter_add(dim, index, _as_large_as(src, index))
+
+
+def _class_count_fault(num_classes: int) -> str | None:
+    is_open = isinstance(num_classes, int) and num_classes == -1
+    return "stock needs the number of classes" if is_open else None
+
+
+@formula("one_hot", fault=_class_count_fault)
+def one_hot(self: Tensor) -> Tensor:
+    """With as many classes as the largest needs."""
+    classes = places_up_to(self.max() + 1, self.device)
+    return (self.unsqueeze(-1) == classes).long()

@@ -58,6 +58,29 @@ class Body:
                 growing[path] = axes[0]
         return growing
 
+    def overwritten_variables(self) -> set[Hashable]:
+        """After `total = row` in the first round, two names hold one tensor, and only `total` is computed from it.
+
+        The other is taken not to be read. The trial, in which they hold two tensors, shows whether that is so.
+        """
+        holders: dict[torch.Value, list[Hashable]] = {}
+        for path in self._assigned & self._before.keys():
+            holders.setdefault(self._before[path], []).append(path)
+        overwritten: set[Hashable] = set()
+        for value, paths in holders.items():
+            following = self._following(value) if len(paths) > 1 else set()
+            unrelated = {path for path in paths if self.after[path] not in following}
+            if len(unrelated) < len(paths):
+                overwritten |= unrelated
+        return overwritten
+
+    def _following(self, source: torch.Value) -> set[torch.Value]:
+        following = {source}
+        for step in self._steps:
+            if not following.isdisjoint(step.inputs):
+                following.update(step.outputs)
+        return following
+
     def assigned_tensors(self) -> list[torch.Tensor]:
         return [tensor for path, tensor in self._progress.latest.tensors.items() if path in self._assigned]
 
@@ -77,7 +100,8 @@ class Body:
         return carried
 
     def _successor_of(self, entry: Entry) -> torch.Value:
-        assigned = [path for path in self._assigned if self._before.get(path) is entry.marker]
+        read_first = self._assigned - self.entrance.overwritten
+        assigned = [path for path in read_first if self._before.get(path) is entry.marker]
         holders = assigned or [entry.path]
         starts = {self._progress.at_first.nodes.get(path) for path in holders}
         successors = {self.after.get(path) for path in holders}

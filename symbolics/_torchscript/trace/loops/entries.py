@@ -33,10 +33,12 @@ class Entrance:
     def __init__(self, graph: torch.Graph, progress: Progress[torch.Value], lessons: Lessons, label: Label) -> None:
         self.tensors = progress.latest.tensors
         self._unmarked = self._values()
+        self.overwritten = lessons.overwritten
+        marked = lessons.changing - lessons.overwritten
         entries: dict[int, Entry] = {}
         for path, start in progress.at_first.nodes.items():
             tensor = self.tensors.get(path)
-            if path not in lessons.changing or tensor is None or id(tensor) in entries:
+            if path not in marked or tensor is None or id(tensor) in entries:
                 continue
             keep_the_constant_behind(tensor)
             own_label = label._replace(slot=len(entries))

@@ -18,15 +18,19 @@ class Lessons:
 
     changing: set[Hashable] = field(default_factory=set)
     growing: dict[Hashable, int] = field(default_factory=dict)  # with the axis whose size changes
+    overwritten: set[Hashable] = field(default_factory=set)  # which change too, but are taken not to be read first
     _restarts: int = 0
 
-    def learn(self, changing: Set[Hashable], growing: Mapping[Hashable, int], where: str) -> None:
+    def learn(
+        self, changing: Set[Hashable], growing: Mapping[Hashable, int], overwritten: Set[Hashable], where: str
+    ) -> None:
         """If any of that is new, the run begins again."""
-        if changing <= self.changing and growing.keys() <= self.growing.keys():
+        if changing <= self.changing and growing.keys() <= self.growing.keys() and overwritten <= self.overwritten:
             return
         if self._restarts == _MOST_RESTARTS:
             raise CannotRoll(where, "it changes other variables each time that it runs")
         self._restarts += 1
         self.changing |= changing
         self.growing.update(growing)
+        self.overwritten |= overwritten
         raise Restart

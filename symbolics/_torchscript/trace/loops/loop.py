@@ -149,7 +149,8 @@ class Loop:
             if step.kind in facts.CHANGES_SHAPE:
                 raise CannotRoll(self.where, f"it changes a tensor in place by {step.kind}")
         body = Body(self._trace, steps, self._progress, entrance, self.where)
-        self._lessons.learn(body.changed_variables(), body.growing_variables(), self.where)
+        overwritten = body.overwritten_variables()
+        self._lessons.learn(body.changed_variables(), body.growing_variables(), overwritten, self.where)
         return body
 
     def _close(self, body: Body, index: torch.Value) -> list[tuple[Entry, torch.Value]]:

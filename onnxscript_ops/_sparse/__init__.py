@@ -1,0 +1,1 @@
+"""Sparse tensors, which a file holds as their indices and values."""
