@@ -6,11 +6,12 @@ takes float16 and gives float32. Its translation stays in float16, and overflows
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import torch
 
-_NARROW = {torch.float16, torch.bfloat16}
+from .value import HALF_TYPES
+
 _OWN_CHOICES = ("dtype", "out_dtype", "half_to_float")
 
 
@@ -18,9 +19,9 @@ def has_cast_its_inputs(inputs: Collection[torch.dtype | None], result: torch.dt
     """By the dtypes of an operator's tensors, where no argument has chosen that of the result."""
     floats = {each for each in inputs if each is not None and each.is_floating_point}
     if result == torch.float32:
-        return bool(floats) and floats <= _NARROW
-    return result in _NARROW and floats == {torch.float32}
+        return bool(floats) and floats.issubset(HALF_TYPES)
+    return result in HALF_TYPES and floats == {torch.float32}
 
 
-def chooses_a_dtype(parameter: str, given: object) -> bool:
-    return parameter in _OWN_CHOICES and given is not None
+def chooses_a_dtype(arguments: Mapping[str, object]) -> bool:
+    return any(arguments.get(name) is not None for name in _OWN_CHOICES)

@@ -9,6 +9,7 @@ import torch
 
 Shape = tuple[Optional[int], ...]
 
+HALF_TYPES = torch.float16, torch.bfloat16
 ONNX_TYPES = {
     torch.float32: 1,
     torch.uint8: 2,

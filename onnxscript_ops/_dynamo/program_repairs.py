@@ -56,7 +56,7 @@ def _hides_a_cast(node: torch.fx.Node) -> bool:
     if aten.has_a_rule_for_autocast(node.target, result.device):  # whose casts decomposition does record
         return False
     arguments = aten.named_arguments(node.target, node.args, node.kwargs)
-    return not any(autocast.chooses_a_dtype(name, given) for name, given in arguments.items())
+    return not autocast.chooses_a_dtype(arguments)
 
 
 def follow_final_casts(program: Any) -> None:

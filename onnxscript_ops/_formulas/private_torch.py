@@ -193,6 +193,9 @@ class SymbolicSizes:
     """Captures a function on stand-in tensors, and tells what the capture assumes of their sizes."""
 
     def __init__(self) -> None:
+        # A ShapeEnv imports it too. With torch functions switched off, that fails and leaves it broken for good.
+        with torch._C._EnableTorchFunction():  # type: ignore[attr-defined]
+            importlib.import_module("torch._dynamo")
         self._shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
         self._known = self._shapes.ShapeEnv(duck_shape=False)
         self._mode = torch._subclasses.FakeTensorMode(shape_env=self._known, allow_non_fake_inputs=True)

@@ -6,10 +6,10 @@ import torch
 
 from .._core.builder import Builder, work_dtype
 from .._core.registry import DYNAMO, TORCHSCRIPT, Harmless, lowers
-from .._core.value import Int, Operand, Value
+from .._core.value import HALF_TYPES, Int, Operand, Value
 
 _WIDER = {
-    **dict.fromkeys((torch.float16, torch.bfloat16), torch.float32),
+    **dict.fromkeys(HALF_TYPES, torch.float32),
     **dict.fromkeys((torch.uint8, torch.int8, torch.int16, torch.int32), torch.int64),
 }
 

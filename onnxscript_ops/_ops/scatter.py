@@ -8,7 +8,7 @@ import torch
 
 from .._core.builder import Builder, work_dtype
 from .._core.registry import DYNAMO, TORCHSCRIPT, always, lowers
-from .._core.value import Int, Operand, Value
+from .._core.value import HALF_TYPES, Int, Operand, Value
 from .axes import constant_axis
 from .doubling import bit_length, power_of_two
 from .windows import with_trailing_axes
@@ -98,7 +98,7 @@ def _reduced(b: Builder, self: Value, axis: int, index: Value, source: Value, re
 
 
 def half_fault(b: Builder, self: Value) -> str | None:
-    is_half = self.dtype in (torch.float16, torch.bfloat16)
+    is_half = self.dtype in HALF_TYPES
     return "ONNX Runtime cannot reduce 16-bit floats in a scatter" if is_half else None
 
 

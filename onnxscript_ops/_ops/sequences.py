@@ -7,7 +7,7 @@ import torch
 from .._core.aten import torch_version
 from .._core.builder import Builder
 from .._core.registry import DYNAMO, TORCHSCRIPT, lowers
-from .._core.value import Int, Ints, Value
+from .._core.value import HALF_TYPES, Int, Ints, Value
 from .axes import constant_axis
 
 _MIXED_UP = "stock mixes up the dynamic axes beside the repeated one"
@@ -121,7 +121,7 @@ def _summed_dtype(x: Value, dtype: torch.dtype | None) -> torch.dtype | None:
 def _cumsum_fault(b: Builder, self: Value, dtype: torch.dtype | None) -> str | None:
     if _summed_dtype(self, dtype) != self.dtype and (b.exporter == TORCHSCRIPT or dtype is None):
         return "stock sums in the input's dtype"
-    if self.dtype in (torch.float16, torch.bfloat16) and b.opset < 14:
+    if self.dtype in HALF_TYPES and b.opset < 14:
         return "CumSum takes no 16-bit floats before opset 14"
     return None
 

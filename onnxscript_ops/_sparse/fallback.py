@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from .._core import aten
 from .._core.export import Export, Host
 from .._core.patching import Patches
 from .._formulas.registry import are_available
@@ -102,6 +103,7 @@ def _unregister_sparse_tensors(module: torch.nn.Module, patches: Patches) -> Non
 def _constructors_seen() -> Iterator[None]:
     patches = Patches()
     try:
+        patches.on_undo(aten.forget_the_compilers_tables)
         patches.wrap(torch, "sparse_coo_tensor", _straight_to_the_mode)
         for name in _OLD_CONSTRUCTORS:
             patches.put(torch.sparse, name, _OldConstructor(name, (), {"original": getattr(torch.sparse, name)}))

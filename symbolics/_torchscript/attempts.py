@@ -25,7 +25,7 @@ from onnxscript_ops._interface import (
 
 from .attempt import Attempt, Unsound
 from .script.evaluation import CannotEvaluate
-from .trace.fallbacks import Fallbacks, NeedsFormulas, SizesAs
+from .trace.fallbacks import Fallbacks, SizesAs, TraceAgain
 from .trace.ways import Mistraced, TracedCall, UsersCall, Way
 
 RunAttempt = Callable[[Attempt], object]
@@ -141,7 +141,7 @@ def _in_some_way(run: RunAttempt, new: NewAttempt, call: UsersCall | None, fallb
         attempt = _attempt_for(plan, dataclasses.replace(new(), fallbacks=fallbacks, users_call=call))
         try:
             results = run(attempt)
-        except NeedsFormulas:  # `fallbacks` has learnt which
+        except TraceAgain:  # `fallbacks` has learnt how
             plans.append(plan)
         except Exception as error:
             plans += _plans_after(plan, attempt, error)

@@ -27,7 +27,7 @@ from .lowering.conversion import Conversion
 from .lowering.symbolic import Symbolics
 from .private_torch import GraphContext, Made
 from .recovery.example_sizes import ExampleSizes
-from .trace.fallbacks import NeedsFormulas
+from .trace.fallbacks import TraceAgain
 
 _AXES_ARE_INPUTS_FROM = 18
 
@@ -87,9 +87,9 @@ class ConversionHooks:
         may_trace_again = conversion.is_traced and attempt is self._current.attempt and attempt.export.is_standard_onnx
         # The exporter cannot inline a Function that calls a script, and would fail on it when it writes the file.
         if may_trace_again and attempt.fallbacks.inline_the_last_function(converted):
-            raise NeedsFormulas
+            raise TraceAgain
         if may_trace_again and packed_layers.has_packing_left(converted) and attempt.fallbacks.learn_from_packing():
-            raise NeedsFormulas
+            raise TraceAgain
         _remove_dead_loops(converted)
         _note_for_finish(converted, conversion, attempt)
         return converted
@@ -98,7 +98,7 @@ class ConversionHooks:
         """Starts another attempt if a formula may help. Otherwise it adds our note."""
         attempt = self._current.attempt
         if attempt and conversion.is_traced and attempt.fallbacks.learn_from_complex_values(graph):
-            raise NeedsFormulas from None
+            raise TraceAgain from None
         node = conversion.node
         if node is None:
             return
@@ -107,7 +107,7 @@ class ConversionHooks:
         if conversion.is_traced and formulas_are_available() and not isinstance(error, UnsupportedError):
             may_try_again = private_torch.opset() >= LOWEST_OPSET
             if attempt and may_try_again and attempt.fallbacks.learn_from_failure(node.kind(), untranslated):
-                raise NeedsFormulas from None
+                raise TraceAgain from None
             target = private_torch.formula_target_of(node)
             if target is not None:
                 template = lines_to_fill_in(target)
@@ -160,7 +160,7 @@ class ConversionHooks:
             if placement.is_all_on_the_cpu(graph, weights):
                 raise
             attempt.fallbacks.folds_on_the_cpu = True
-            raise NeedsFormulas from None
+            raise TraceAgain from None
 
     # One node of the graph
 

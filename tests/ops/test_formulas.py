@@ -1,10 +1,13 @@
 """Operators that export as formulas, ours or torch's. Each row must appear in the report on the routes that it lists."""
 
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
 from harness import (
+    TORCH,
     assert_close,
     check,
     eager,
@@ -160,11 +163,40 @@ def test_small_results_keep_their_digits():
         torch.testing.assert_close(torch.from_numpy(got), wanted, rtol=1e-4, atol=0)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "F.one_hot(x.argmax(1)), F.one_hot(x[0].argmin()), F.one_hot(x.argmax(1), 20)",
+        "F.gaussian_nll_loss(x, x.sin(), x.exp()), F.gaussian_nll_loss(x, -x, x[:, 0].abs(), True, 0.5, 'none')",
+        "t = x.argsort(1).masked_fill(x > 2, -1)\nloss = F.multilabel_margin_loss\n"
+        "return loss(x, t), loss(x, t // 2, reduction='none'), loss(x[0], t[0], reduction='sum')",
+        "torch.cat([torch.zeros(0), x.new_zeros(0).double()]).sum() + x[0, 0]",
+    ],
+)
+@pytest.mark.skipif(TORCH < (2, 13), reason="older versions fix a size")
+def test_calls_that_stock_cannot_translate(source, exporter_route):
+    check(source, tensors(*SHAPES), exporter_route)
+
+
 def test_a_full_covariance_and_a_beta_density(exporter_route):
     source = (
         POSITIVE_DEFINITE + "D.MultivariateNormal(x.cos(), a).log_prob(x), D.Beta(x.exp(), 2.0).log_prob(x.sigmoid())"
     )
     check(source, tensors(*SHAPES[:2]), exporter_route)
+
+
+@pytest.mark.smoke
+def test_torchs_formula_serves_the_first_export_of_a_process():
+    """It imports torch.compile in the middle of a trace."""
+    script = (
+        "import io, torch, symbolics\n"
+        "class Flip(torch.nn.Module):\n    def forward(self, x): return x.fliplr()\n"
+        "with symbolics.installed() as report:\n"
+        "    torch.onnx.export(Flip(), (torch.ones(2, 3),), io.BytesIO(), dynamo=False)\n"
+        "print(*[fix.operator for fix in report])"
+    )
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert finished.stdout.strip() == "aten::fliplr", finished.stderr
 
 
 def test_a_formula_that_fixes_a_size_gets_a_guard():

@@ -1,5 +1,6 @@
 """Sparse tensors that a model holds or makes, which a file computes with as indices and values."""
 
+import onnx
 import pytest
 import torch
 from harness import assert_close, check, eager, export, model_of, needs_a_recent_torch, runner, tensors
@@ -129,6 +130,13 @@ def test_a_function_with_a_gradient_of_its_own(exporter_route):
     source = "y = self.product(self.a, x * self.gain)\nreturn self.product(self.a.t(), y), self.a @ y"
     model = model_of(source, a=stored_matrix(), product=Product.apply, gain=torch.nn.Parameter(torch.tensor(2.0)))
     check(model, tensors((6, 3), (6, 5)), exporter_route)
+
+
+def test_verify_takes_such_a_model(exporter_route, tmp_path):
+    model, path = model_of("self.a @ x", a=stored_matrix()), tmp_path / "model.onnx"
+    inputs = tensors((6, 3), (6, 5))
+    onnx.save(export(model, inputs, exporter_route), path)
+    assert symbolics.verify(model, path, inputs).ok
 
 
 REFUSED = {

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from ..._core.aten import has_a_rule_for_autocast
 from ..._core.registry import DYNAMO, TORCHSCRIPT
+from ..._core.value import HALF_TYPES
 from ..registry import formula
 from .common import cast
 
@@ -121,7 +122,7 @@ def grid_sampler(
 
 def _declare_resize(name: str) -> None:
     def fault(input: Tensor) -> str | None:
-        is_narrow = input.is_cuda and input.dtype in (torch.float16, torch.bfloat16)
+        is_narrow = input.is_cuda and input.dtype in HALF_TYPES
         if not is_narrow or not torch.is_autocast_enabled("cuda"):
             return None
         is_widened = has_a_rule_for_autocast(getattr(torch.ops.aten, name).default, input.device)
@@ -143,7 +144,7 @@ for _name in "nearest1d nearest2d nearest3d linear1d bilinear2d trilinear3d bicu
 
 
 def _mean_fault(std: Tensor) -> str | None:
-    is_promoted = std.is_cuda and std.dtype in (torch.float16, torch.bfloat16)
+    is_promoted = std.is_cuda and std.dtype in HALF_TYPES
     return "stock makes a tensor on the CPU of the mean" if is_promoted else None
 
 

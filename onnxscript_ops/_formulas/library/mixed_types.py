@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -164,3 +165,14 @@ def _has_bytes_for_truths(arguments: calls.Arguments) -> bool:
 def where(condition: Tensor, input: Tensor | float, other: Tensor | float) -> Tensor:
     """Eager mode still takes the masks of older code, and torch.export does not."""
     return torch.where(condition.bool(), input, other)
+
+
+def _empties_fault(tensors: Sequence[Tensor]) -> str | None:
+    are_empty = all(each.dim() == 1 and not aten.is_symbolic(each.size(0)) and each.size(0) == 0 for each in tensors)
+    return "stock fails where every tensor is an empty vector" if are_empty else None
+
+
+@formula("cat.default", fault=_empties_fault)
+def cat_of_empties(tensors: Sequence[Tensor]) -> Tensor:
+    """The sum has the promoted dtype."""
+    return functools.reduce(torch.add, tensors)

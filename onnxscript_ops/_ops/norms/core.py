@@ -8,10 +8,8 @@ from typing import Any
 import torch
 
 from ..._core.builder import Builder, work_dtype
-from ..._core.value import Int, Ints, Operand, Value, dtype_of, is_taken_for_zero
+from ..._core.value import HALF_TYPES, Int, Ints, Operand, Value, dtype_of, is_taken_for_zero
 from ..arithmetic import DELETED_EPS
-
-HALF_TYPES = (torch.float16, torch.bfloat16)
 
 
 def dtype_fault(x: Value, *parameters: Value | None, fine: Sequence[torch.dtype] = (torch.float32,)) -> str | None:

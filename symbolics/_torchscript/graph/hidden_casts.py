@@ -47,7 +47,7 @@ def _hides_a_cast(node: torch.Node) -> bool:
     if private_torch.schema_of(node) is None:
         return False
     given = {name: each for name, each in facts.named_inputs(node).items() if not each.node().mustBeNone()}
-    return not any(autocast.chooses_a_dtype(name, each) for name, each in given.items())
+    return not autocast.chooses_a_dtype(given)
 
 
 def _tensor_inputs(node: torch.Node) -> list[tuple[torch.Node, int]]:

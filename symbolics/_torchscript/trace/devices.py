@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import torch
 
-from .fallbacks import Fallbacks, NeedsFormulas
+from .fallbacks import Fallbacks, TraceAgain
 from .traced_sizes import TorchCall, is_number
 
 _READ_ONLY_THE_DEVICE = ("to", "type_as")
@@ -29,7 +29,7 @@ def with_sizes_at_hand(make: Callable[[TorchCall], object], call: TorchCall, fal
         return make(call)
     except RuntimeError:
         fallbacks.moves_sizes = True
-        raise NeedsFormulas from None
+        raise TraceAgain from None
 
 
 def _is_a_number_on_the_cpu(given: object) -> bool:

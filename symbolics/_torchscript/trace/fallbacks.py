@@ -28,7 +28,7 @@ from . import loose_weights
 from .loops.lessons import Lessons
 
 
-class NeedsFormulas(BaseException):
+class TraceAgain(BaseException):
     """Another attempt may get further. It is no `Exception`, which a side of a branch would turn into a guard."""
 
 

@@ -16,7 +16,7 @@ from .. import private_torch
 from ..graph import facts, locations
 from . import callers, plain_sizes
 from .conditions import TracedCondition, has_the_value
-from .fallbacks import Fallbacks, NeedsFormulas, SizesAs
+from .fallbacks import Fallbacks, SizesAs, TraceAgain
 from .layouts import strides_as_products
 from .losses import Losses
 from .numbers import Number, Shape, replace_numbers
@@ -118,7 +118,7 @@ class PythonNumbers:
         if not self._fallbacks.counts_in_shapes:
             self._fallbacks.counts_in_shapes = True
             self._fallbacks.tests_types_at = callers.place_in_the_model().where  # ours is of another type
-            raise NeedsFormulas
+            raise TraceAgain
 
     def sizes_for_the_model(self, sizes: torch.Tensor | torch.Size) -> object:
         fallbacks = self._fallbacks
@@ -165,20 +165,23 @@ class PythonNumbers:
             linked = self._linked_item(tensor)
             if linked is not None:
                 return linked
-        taken = self.lose(tensor, name)
-        if name in _GIVE_ALL_ELEMENTS and not callers.is_inside_a_function_with_a_symbolic():
-            taken = self._with_sizes_lost(tensor, taken, name)
+        taken = self._taken_by(name, tensor)
         with private_torch.not_tracing():
             return func(taken, *args, **kwargs)
 
     def lend(self, describe: Callable[[torch.Tensor], object], tensor: torch.Tensor) -> object:
         """Another library gets the address of the elements, and does not keep a trial's copy of them alive."""
-        taken = self.lose(tensor, "__array__")
-        if not callers.is_inside_a_function_with_a_symbolic():
-            taken = self._with_sizes_lost(tensor, taken, "__array__")
+        taken = self._taken_by("__array__", tensor)
         self._lent.append(taken)
         with private_torch.not_tracing():
             return describe(taken)
+
+    def _taken_by(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        """The tensor that a conversion is to read."""
+        taken = self.lose(tensor, name)
+        if name in _GIVE_ALL_ELEMENTS and not callers.is_inside_a_function_with_a_symbolic():
+            return self._with_sizes_lost(tensor, taken, name)
+        return taken
 
     def _with_sizes_lost(self, tensor: torch.Tensor, taken: torch.Tensor, name: str) -> torch.Tensor:
         """Python can count the elements, too. So a trial with other numbers also gives it another count of them."""

@@ -31,7 +31,7 @@ from .. import private_torch
 from ..graph import bool_scalars, draw_order, facts, probe, python_floats
 from . import callers, loose_weights, packed, plain_sizes
 from .conditions import TracedCondition, has_the_value
-from .fallbacks import Fallbacks, NeedsFormulas
+from .fallbacks import Fallbacks, TraceAgain
 from .formulas import TracedFormulas
 from .losses import Loss
 from .numbers import pack_sizes, round_as_items
@@ -56,7 +56,7 @@ def watched(
     model: torch.nn.Module, args: Sequence[object], inputs: probe.Inputs, run: Run, options: Options
 ) -> Iterator[Mapping[int, torch.Value]]:
     """Gives the conditions that the run keeps. They become the graph's first outputs."""
-    watcher = Watcher(run, options.export, options.fallbacks)
+    watcher = Watcher(run, options.export, options.fallbacks, has_dynamic_axes=any(inputs.fed.values()))
     depth = 0
     real_parts = RealParts(watcher, private_torch.not_tracing)
 
@@ -82,7 +82,7 @@ def watched(
             )
         watcher.numbers.require_no_size_as_contents()
         if watcher.numbers.has_a_new_doubt:
-            raise NeedsFormulas
+            raise TraceAgain
         if options.fallbacks.splits_complex:
             results = real_parts.as_results(results)
         results = watcher.numbers.with_plain_numbers(results)
@@ -116,7 +116,6 @@ def watched(
             patches.wrap(torch, "is_tensor", functools.partial(_overhear_is_tensor, watcher))
         if hasattr(torch, private_torch.CHECK.name):
             patches.hook(private_torch.CHECK, _check_a_tensor)
-        watcher.has_dynamic_axes = any(inputs.fed.values())
         if watcher.has_dynamic_axes or aten.torch_version() >= (2, 2):
             watcher.reads = stack.enter_context(reads_mode()(watcher))
             if aten.torch_version() < (2, 2):
@@ -137,9 +136,9 @@ def watched(
             yield watcher.conditions
         except Exception as error:
             if watcher.is_open and options.fallbacks.learn_from_a_failed_trace(error, watcher.trace.graph):
-                raise NeedsFormulas from None
+                raise TraceAgain from None
             if watcher.numbers.has_linked and options.fallbacks.learn_from_a_rejected_number(error):
-                raise NeedsFormulas from None
+                raise TraceAgain from None
             raise
 
 

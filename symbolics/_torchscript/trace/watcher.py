@@ -53,7 +53,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
     losses: Losses
     sized_calls: SizedCalls
 
-    def __init__(self, run: Run, export: Export, fallbacks: Fallbacks) -> None:
+    def __init__(self, run: Run, export: Export, fallbacks: Fallbacks, has_dynamic_axes: bool) -> None:
         super().__init__()
         settings = export.settings
         self._generators = export.generators
@@ -62,7 +62,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._arguments: list[torch.Tensor] = []  # the model's
         self.widest_float = settings.widest_float
         self.is_open = False  # while the model runs
-        self.has_dynamic_axes = False
+        self.has_dynamic_axes = has_dynamic_axes
         self.failed_at = "the model"  # the place of the last call that has raised
         self.reads: contextlib.AbstractContextManager[object] | None = None  # see `reads_mode`
         self.wrappers: dict[str, Callable[[Callable[[], Any]], Any]] = {}  # of the functions with these names
