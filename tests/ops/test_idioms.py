@@ -286,3 +286,19 @@ def test_an_example_of_one_chunk_serves_more():
 @needs_a_recent_torch
 def test_writes_copies_and_losses_of_older_code(source, exporter_route):
     check(model_of(source, deepcopy=copy.deepcopy), tensors(*ROWS), exporter_route)
+
+
+@pytest.mark.parametrize(
+    ("change", "put_back"),
+    [
+        ("weight.data = kept.sign()", "weight.data = kept"),
+        ("weight.data.mul_(2)", "weight.data.copy_(kept)"),
+        ("weight.data[0] = 0", "weight.data[0] = kept[0]"),
+        ("weight.data.zero_()", "weight.data = kept"),
+    ],
+)
+@needs_a_recent_torch
+def test_a_weight_that_is_changed_for_one_call_and_put_back(change, put_back, exporter_route):
+    source = f"weight = self.layer.weight\nkept = weight.data.clone()\n{change}\ny = self.layer(x)\n{put_back}\n"
+    model = model_of(source + "return y, self.layer(x)", layer=torch.nn.Linear(4, 4))
+    check(model, tensors((2, 4), (3, 4)), exporter_route)

@@ -34,6 +34,8 @@ LOWERED = {
     "eig": SYMMETRIC + "torch.linalg.eigvalsh(s), torch.linalg.eigvalsh(s[0], 'U'), torch.linalg.eigh(s)[0]",
     "pinv": "torch.linalg.pinv(x), x[0].pinverse(), torch.linalg.pinv(x, 0.3), torch.linalg.pinv(x, atol=2.0), "
     "torch.linalg.pinv(x, rtol=x[:, 0, 0].sigmoid() / 2)",
+    "reflections": "y = torch.cat([x, x[:, :1].cos() * x.transpose(1, 2)[:, :, :1].sin()], 1) / 9\n"
+    "return torch.linalg.householder_product(y, x[:, 0]), torch.linalg.householder_product(y[0], x[0, 0, :1])",
     "hermitian": SYMMETRIC + "torch.linalg.pinv(s, rtol=0.1, hermitian=True)",
 }
 BY_FORMULAS = [
@@ -202,6 +204,15 @@ def test_the_trials_take_objects_and_draws(exporter_route, tmp_path):
         torch.onnx.export(model, (points,), path, dynamo=exporter_route == "dynamo")
     (orthogonal,) = runner(onnx.load(path))(**{"points.places": points.places})
     assert_close([orthogonal.T @ orthogonal], [torch.eye(3)])
+
+
+@needs_formulas
+@pytest.mark.parametrize("sizes", [(3, 5), (5, 3)])
+def test_an_orthogonal_weight_that_is_not_square(sizes, exporter_route):
+    layer = torch.nn.utils.parametrizations.orthogonal(torch.nn.Linear(*sizes))
+    layer.parametrizations.weight.original.data += torch.randn(sizes[::-1]).tril(-1) / 4
+    inputs = tensors((2, sizes[0]), (4, sizes[0]))
+    assert "linalg_householder_product" in fixed_operators(layer.eval(), inputs, exporter_route)
 
 
 def test_matrix_transpose(route):

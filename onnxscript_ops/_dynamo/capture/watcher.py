@@ -118,6 +118,7 @@ class Watcher:
                 type_tests.listen(self._run, patches)
             patches.put(torch.SymFloat, "is_integer", is_integer)
             add_divmod(patches)
+            patches.wrap(torch.utils, "swap_tensors", _swap_stand_ins)
             in_force = formulas.current()
             if in_force:
                 patches.on_undo(functools.partial(setattr, in_force, "on_fix", in_force.on_fix))
@@ -352,6 +353,18 @@ class Watcher:
                 formula = SizeFormula(each.expression, self.axes, self.formulas)
                 message = each.where, each.cause, each.way_out
                 self._run.assume(Assumption(formula, *message, each.is_in_the_translation, each.keeps_a_one))
+
+
+def _swap_stand_ins(original: Callable[..., None], t1: torch.Tensor, t2: torch.Tensor) -> None:
+    """A layer that `forward` makes and moves with `to` swaps its weights, which torch refuses for those of a graph."""
+    try:
+        original(t1, t2)
+    except RuntimeError:
+        if not private_torch.is_stand_in(t1) or not private_torch.is_stand_in(t2):
+            raise
+        first = t1.detach()
+        t1.data = t2.detach()
+        t2.data = first
 
 
 def _stored_tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._core.builder import Builder
 from ..._core.registry import lowers
-from ..._core.value import Facts, Int, Value
+from ..._core.value import Facts, Int, Operand, Value
 from .batches import batch_of, identities, is_below_the_diagonal, nothing, row_products, transposed
 
 
@@ -21,6 +21,25 @@ def qr(b: Builder, A: Value, mode: str) -> list[Value]:
         return [nothing(b, A), r]
     q = _reflected_back(b, identities(b, batch.count, batch.rows, width), normals, steps)
     return [batch.restore(b, q, batch.rows, width), r]
+
+
+@lowers("linalg_householder_product")
+def householder_product(b: Builder, input: Value, tau: Value) -> Value:
+    """Each normal lies below the diagonal, after a 1 on it. Orthogonal weights that are not square are made so."""
+    batch = batch_of(b, input)
+    steps = b.size(tau, -1)
+    weights = b.reshape_exactly(b.cast(tau, b.widest_float), [batch.count, steps, 1, 1])
+    start = identities(b, batch.count, batch.rows, batch.columns).with_shape((None,) * 3)
+    unscaled = batch.matrices * b.unsqueeze(batch.scales, [2])
+    normals = b.where(is_below_the_diagonal(b, batch.rows, batch.columns), unscaled, start)
+
+    def reflect(number: Int, partial: Value) -> list[Value]:
+        place = steps - 1 - number
+        normal = b.unsqueeze(b.gather(normals, place, 2), [1])
+        return [_reflect(b, partial, normal, b.gather(weights, place, 1))]
+
+    (result,) = b.repeat(steps, [start], reflect, most_unrolled=0)
+    return batch.restore(b, result, batch.rows, batch.columns)
 
 
 def orthonormal(b: Builder, vectors: Value, count: Int, given: Int, length: Int, wanted: Int) -> Value:
@@ -65,6 +84,7 @@ def _reflected_back(b: Builder, matrices: Value, normals: Value, steps: Int) -> 
     return result
 
 
-def _reflect(b: Builder, matrices: Value, unit: Value) -> Value:
-    along = b.op("MatMul", unit, matrices)
-    return matrices - transposed(b, unit) * (along * 2.0)
+def _reflect(b: Builder, matrices: Value, normal: Value, weight: Operand = 2.0) -> Value:
+    """The default weight is that of a unit normal."""
+    along = b.op("MatMul", normal, matrices)
+    return matrices - transposed(b, normal) * (along * weight)

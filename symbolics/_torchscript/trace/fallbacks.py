@@ -52,6 +52,7 @@ class Fallbacks:
     writes_out_packing: bool = False  # of sequences
     packs_sizes: bool = False  # see `numbers.pack_sizes`
     has_loose_weights: bool = False  # see `loose_weights`
+    follows_weights: bool = False  # whether each write to a weight is in the graph
     moves_sizes: bool = False  # see `devices`
     folds_on_the_cpu: bool = False
     counts_in_shapes: bool = False  # whether `shape.numel()` may have lost a number

@@ -71,7 +71,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self.conditions: dict[int, torch.Value] = {}
         self._may_branch_on_ranks = settings.runtime is None
         self._squeezes: dict[int, tuple[torch.Tensor, calls.Arguments]] = {}  # by the id of their result, with that
-        self.writes = Writes(run, self.changes)
+        self.writes = Writes(run, fallbacks, self.changes)
         self.unseen_writes = UnseenWrites(export)
         self.numbers = PythonNumbers(self, run, fallbacks)
         self.loops = TracedRoller(self, run, fallbacks, export)

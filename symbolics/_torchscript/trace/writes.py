@@ -11,21 +11,37 @@ from onnxscript_ops._interface import Run
 
 from .. import private_torch
 from ..graph import facts, indexed_writes
+from .fallbacks import Fallbacks, TraceAgain
 from .open_trace import OpenTrace
 
 
 class Writes:
     """`changes` tells whether a tensor's value may be another for another input."""
 
-    def __init__(self, run: Run, changes: Callable[[torch.Tensor], bool]) -> None:
+    def __init__(self, run: Run, fallbacks: Fallbacks, changes: Callable[[torch.Tensor], bool]) -> None:
         self._run = run
+        self._fallbacks = fallbacks
+        self._written_weights: set[torch.Value] = set()
         self._changes = changes
         self._data_reads: list[tuple[torch.Tensor, torch.Value]] = []  # of stored tensors, each with its `detach`
 
     def before(self, tensor: torch.Tensor) -> None:
         keep_the_constant_behind(tensor)
+        self._note_a_written_weight(tensor)
         with private_torch.not_tracing():
             self._run.before_write(tensor)
+
+    def _note_a_written_weight(self, tensor: torch.Tensor) -> None:
+        """A file has a weight's last values. A model that binarizes it, uses it and puts it back needs the others."""
+        if self._fallbacks.follows_weights:
+            return
+        source = _input_behind(tensor)
+        if source is None:
+            return
+        if source in self._written_weights and not self._changes(tensor):
+            self._fallbacks.follows_weights = True
+            raise TraceAgain
+        self._written_weights.add(source)
 
     @contextlib.contextmanager
     def assigning(self, trace: OpenTrace, values: torch.Tensor) -> Iterator[None]:
@@ -39,19 +55,24 @@ class Writes:
     def get_data(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tracer would take it for a constant, whatever is written to it."""
         data = tensor.detach()
-        raw = private_torch.traced_value(tensor)
-        if raw is not None and raw.node().kind() == "prim::Param" and not self._changes(tensor):
+        if self._is_a_fixed_weight(tensor):
             self._data_reads.append((tensor, private_torch.value_of(data)))
         return data
 
     def set_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
         """The tracer would go on reading the old value."""
-        changes = self._changes(data)
-        with private_torch.not_tracing():
-            self._run.before_write(tensor)
+        is_stored_with_the_model = self._is_a_fixed_weight(tensor) and not self._changes(data)
+        self.before(tensor)
         tensor.data = data
-        if changes:
+        if not is_stored_with_the_model:
             private_torch.set_traced_value(tensor, private_torch.traced_value(data))
+
+    def _is_a_fixed_weight(self, tensor: torch.Tensor) -> bool:
+        """The file gets the values that it has after the trace."""
+        if self._fallbacks.follows_weights:
+            return False
+        raw = private_torch.traced_value(tensor)
+        return raw is not None and raw.node().kind() == "prim::Param" and not self._changes(tensor)
 
     def resize(self, tensor: torch.Tensor, contents: torch.Tensor) -> torch.Tensor:
         """The tracer would take a tensor that is resized for a constant from then on."""
@@ -99,6 +120,18 @@ def keep_the_constant_behind(tensor: torch.Tensor) -> None:
         node = node.inputsAt(0).node()
     if _is_a_tensor_constant(node):
         _give_its_own_copy(node)
+
+
+def _input_behind(tensor: torch.Tensor) -> torch.Value | None:
+    """The graph's input, which may be a weight, whose memory this tensor has."""
+    value = private_torch.traced_value(tensor)
+    while value is not None and value.node().kind() != "prim::Param":
+        node = value.node()
+        is_a_write = node.kind().startswith("aten::") and node.kind().endswith("_")
+        if not is_a_write and not _passes_on_its_memory(node):
+            return None
+        value = node.inputsAt(0)
+    return value
 
 
 def _passes_on_its_memory(node: torch.Node) -> bool:

@@ -1,0 +1,31 @@
+"""A `forward` that builds a layer and gives it weights, as code for fixed filters does."""
+
+import pytest
+from harness import check, needs_a_recent_torch, tensors
+
+pytestmark = needs_a_recent_torch
+SHAPES = (2, 1, 5), (3, 1, 8)
+MAKE = "kernel = torch.tensor([[[1.0, 0.0, -1.0]]])\nlayer = torch.nn.Conv1d(1, 1, 3, bias=False)\n"
+
+
+@pytest.mark.parametrize(
+    "fill",
+    [
+        "layer.weight.data = kernel",
+        "layer.weight.data = kernel * x.size(0)",
+        "layer.weight = torch.nn.Parameter(kernel)",
+        "layer.weight.data.copy_(kernel)",
+        "layer.load_state_dict({'weight': kernel})",
+        "layer.weight.data = kernel.double()\nlayer = layer.to(x)",
+        "torch.nn.init.constant_(layer.to(x.device).weight, 0.5)",
+    ],
+)
+@pytest.mark.on_the_cpu
+def test_the_file_has_the_weights_that_the_layer_was_given(fill, exporter_route):
+    check(f"{MAKE}{fill}\nreturn layer(x)", tensors(*SHAPES), exporter_route)
+
+
+@pytest.mark.parametrize("first", ["torch.tensor([2.0])", "torch.ones(1) * 2", "x[0, 0, :1] * 2"])
+@pytest.mark.on_the_cpu
+def test_new_data_reaches_only_the_later_reads(first, exporter_route):
+    check(f"w = {first}\ny = x * w\nw.data = torch.full((1,), 5.0)\nreturn y + w", tensors(*SHAPES), exporter_route)
