@@ -8,7 +8,7 @@ import functools
 import inspect
 import opcode
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Union, cast
+from typing import TYPE_CHECKING, Any, Protocol, Union, cast
 
 import numpy as np
 import torch
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from typing_extensions import TypeGuard
 
 Index = Union[int, "torch.SymInt"]  # torch 1.13 lacks that class, and in a trace a linked number passes for an int
-_Item = TypeVar("_Item")
 ItemAt = Callable[[Index], object]
 ITERATE = Hook(lambda: torch.Tensor, "__iter__", "self", "a loop over a tensor with a dynamic first axis")
 STARTS_A_FOR = opcode.opmap["GET_ITER"]
@@ -92,7 +91,7 @@ def of_all_rounds(grown: list[torch.Tensor]) -> torch.Tensor:
     return roller.stacked(grown)
 
 
-def gathered(items: Iterable[_Item]) -> Iterable[_Item]:
+def gathered(items: Iterable[Any]) -> Iterable[Any]:
     """A generator's items in a list, so that its loop can be rolled as that of a list comprehension."""
     if _roller.get() is None or not inspect.isgenerator(items):
         return items
