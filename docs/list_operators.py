@@ -9,7 +9,7 @@ from onnxscript_ops._formulas.registry import declared_formulas
 
 PAGE = Path(__file__).with_name("operators.md")
 MARKER = "<!-- The rest is written by list_operators.py. -->"
-FAMILIES = {"sampling": "Sampling", "norms": "Normalization", "_ops": "Other operators"}
+FAMILIES = {"sampling": "Sampling", "norms": "Normalization", "spectral": "Decompositions", "_ops": "Other operators"}
 
 
 def overloads_by_name(family: str, exporter: str) -> dict[str, set[str]]:
