@@ -31,7 +31,11 @@ def explore(subject: Subject, capture: Callable[[Run], Captured], export: Export
     try:
         while True:
             runner = Runner(subject, capture, links, export)
-            paths = _explore_once(runner, links, export, host)
+            try:
+                paths = _explore_once(runner, links, export, host)
+            except BaseException:  # another attempt may follow, and must find the model as it was
+                runner.undo_the_example()
+                raise
             if paths is not None:
                 return paths
             runner.undo_the_example()

@@ -74,11 +74,8 @@ class Runner(Generic[Captured]):
         except Exception:
             # The dynamo exporter has other ways to capture, which we do not watch.
             self._signs.of_state |= self._runs_on_stand_ins
-            self._states[0].restore()  # another attempt may follow, and must find the model as it was
-            self.check_repeats([])
-            raise
-        except BaseException:
             self._states[0].restore()
+            self.check_repeats([])
             raise
         if self._links.has_arrays and self._links.has_disguised_a_tensor and self._sees_through_disguises():
             self._links.has_arrays = False

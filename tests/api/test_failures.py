@@ -17,7 +17,7 @@ def note_on(model, route, inputs=None):
 
 def test_a_loop_over_a_dynamic_axis_names_the_loop_and_the_axis():
     require("dynamo")
-    model = model_of("y = x * 2\nreturn sum(row.cumsum(0) for row in y)")
+    model = model_of("y = x * 2\nreturn sum(tuple(row.cumsum(0) for row in y))")
     with pytest.raises(
         symbolics.UnsupportedError, match=r"py:4, Python loops over axis 0 of `x`.*Make that axis static"
     ):

@@ -35,7 +35,7 @@ ROWS = {
         [{"source": "x * torch.full((), x.size(0)).atan()"}, STATIC],
     ),
     "data": warned(
-        "sum(x * each for each in x.sign().unique())",
+        "sum(tuple(x * each for each in x.sign().unique()))",
         BOTH,
         r"t.long\(\).*every case",
         {},

@@ -29,7 +29,7 @@ def test_a_library_that_computes_something_else_during_the_export(exporter_route
 
 @pytest.mark.filterwarnings("ignore::symbolics.ExportWarning")
 def test_a_guard_is_reported_with_its_line():
-    model = model_of("sum(row for row in x)")
+    model = model_of("sum(tuple(row for row in x))")
     symbolics.install(verify=True)
     with pytest.raises(AssertionError, match=r"a guard stops this input: .* in Model\d+\.py:3\n"):
         export_as_is(model, tensors(*SIZES), "trace")

@@ -208,8 +208,8 @@ def signs(*rows):
 @pytest.mark.parametrize(
     ("source", "same", "other"),
     [
-        ("x = sum(x * each for each in x.sign().unique())", (3, -2, 1), (1, 2)),
-        ("x = sum(x * at for at, _ in enumerate((x[:, 0] > 0).nonzero(), 1))", (3, -2, -1), (1, 2)),
+        ("x = sum(tuple(x * each for each in x.sign().unique()))", (3, -2, 1), (1, 2)),
+        ("x = sum(tuple(x * at for at, _ in enumerate((x[:, 0] > 0).nonzero(), 1)))", (3, -2, -1), (1, 2)),
         ("x = self.layers[(x[0, 0] < 0).long()](x)", (3, 2, 1), (-1, 2)),
     ],
 )

@@ -153,7 +153,7 @@ def test_the_guard_speaks_before_the_examples_path_fails(exporter_route):
 LOST_NUMBERS = [
     "self.kept.copy_(x[0, :2]); x = x + self.kept[0].long().tolist()",
     "x = x / math.hypot(x.size(0), 0.5)",
-    "x = sum(x[i] for i in range(len(x)))",
+    "x = sum(tuple(x[i] for i in range(len(x))))",
     "x = x * 2 if x.min().long().tolist() == -1 or x.min().tolist() < -0.5 else x",
     "x = x * (x[0] > 0).tolist()[0]",
     "x = {'0': self.a, '1': self.b}[str((x.mean() > 0).long().item())](x)",
@@ -171,7 +171,7 @@ def test_a_number_that_leaves_the_trace_is_held_to_the_examples(source):
 
 
 def test_a_loop_over_chunks_keeps_running_at_the_sizes_that_it_serves(exporter_route):
-    model = model_with("x = sum(x[:, i : i + 64].amax(1) for i in range(0, x.size(1), 64))")
+    model = model_with("x = sum(tuple(x[:, i : i + 64].amax(1) for i in range(0, x.size(1), 64)))")
     inputs = lengths(8, 64)
     proto, message = guarded(model, inputs, exporter_route)
     assert place_of(model, 1) in message

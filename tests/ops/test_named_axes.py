@@ -58,7 +58,7 @@ def test_a_size_of_one_that_python_takes_stays_linked():
 
 
 def test_an_axis_that_cannot_be_kept_is_static_with_a_warning():
-    model = model_of("sum(row * 2 for row in x) * mask.sum()", "x, mask")
+    model = model_of("sum(tuple(row * 2 for row in x)) * mask.sum()", "x, mask")
     proto, (message,) = exported(model, 3, torch.export.Dim("batch"))
     assert ".py:3, Python loops over axis 0 of `x`" in message
     assert_serves(proto, model, 3)
