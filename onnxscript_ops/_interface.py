@@ -1,7 +1,7 @@
 """All that `symbolics` may import from this package."""
 
 from ._complex.mode import RealParts
-from ._core import aten, autocast, calls, guards, type_tests
+from ._core import aten, autocast, calls, guards, running_statistics, type_tests
 from ._core.builder import LOWEST_OPSET, Builder
 from ._core.collection import sparing_older_objects
 from ._core.errors import (
@@ -19,6 +19,7 @@ from ._core.file_builder import FileBuilder
 from ._core.generators import RandomState, default_generators, keeping_the_random_state, without_generator
 from ._core.guards import announce as announce_guards
 from ._core.lineage import DATA, Lineage, describe_tensor
+from ._core.loans import Loans, is_borrowed
 from ._core.locations import describe, frames_in, is_ours, is_the_models, is_the_users, users_line
 from ._core.patching import Hook, Patches, SharedPatches
 from ._core.questions import (

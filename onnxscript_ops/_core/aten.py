@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import sys
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef as Memory
 
 pad_sequence = torch._C._nn.pad_sequence  # what a mode sees of the public function
 _COMPILERS_TABLES = (
@@ -19,6 +22,7 @@ _COMPILERS_TABLES = (
 )
 
 
+@functools.cache
 def torch_version() -> tuple[int, int]:
     major, minor = torch.__version__.split(".")[:2]
     return int(major), int(minor)
@@ -94,3 +98,26 @@ def as_list(one_or_many: Any) -> list[Any]:
     if isinstance(one_or_many, (list, tuple)):
         return list(one_or_many)
     return [one_or_many]
+
+
+def items_among(arguments: Iterable[object]) -> list[object]:
+    """A call's arguments, with the items of each list or tuple in its place."""
+    items = []
+    for given in arguments:
+        is_plain_list = type(given) in (list, tuple)  # one of our stand-ins for a list must not be read
+        items += as_list(given) if is_plain_list else [given]
+    return items
+
+
+def tensors_among(arguments: Iterable[object]) -> list[torch.Tensor]:
+    return [each for each in items_among(arguments) if isinstance(each, torch.Tensor)]
+
+
+def memory_of(x: torch.Tensor) -> Memory | None:
+    """Equal for a tensor and its views, and keeps none of them alive. None for a tensor without plain elements."""
+    if x.layout != torch.strided or x.is_meta or x.is_quantized or torch_version() < (2, 2):
+        return None
+    try:
+        return Memory(x.untyped_storage())
+    except RuntimeError:  # as for the wrappers of torch.func
+        return None

@@ -108,6 +108,9 @@ class Signs(Protocol):
     def note_write(self) -> None:
         """One to a stored tensor, of a kind that may leave no trace."""
 
+    def note_write_to_an_array(self, where: str) -> None:
+        """One to a tensor with the memory of a NumPy array, which does not get the file's values."""
+
 
 class Run(Protocol):
     is_trial: bool  # whether its graph is only compared, and goes into no file

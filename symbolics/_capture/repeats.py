@@ -74,11 +74,11 @@ class Repeats:
         with unheard(), torch.no_grad():
             return not _Eager(self._states, State(())).runs(call)
 
-    def results(self) -> list[torch.Tensor] | None:
+    def results(self, refill: Change = torch.clone) -> list[torch.Tensor] | None:
         """Of an eager call on the example, from the model's first state. None if it fails."""
         self._states[0].restore()
         eager = _Eager(self._states, State(self._subject.arguments))
-        call = self._subject.call_on(lambda tensor: tensor.detach().clone())
+        call = self._subject.call_on(lambda tensor: refill(tensor.detach()))
         with unheard(), torch.no_grad():
             return eager.results if eager.runs(call) else None
 

@@ -24,6 +24,7 @@ from onnxscript_ops._interface import (
 )
 
 from .arrays import hooks as array_hooks
+from .lent_arrays import check_lent_arrays
 from .links import Links
 from .quiet import unheard
 from .rehearsal import Rehearsal
@@ -56,7 +57,7 @@ class Runner(Generic[Captured]):
         self._links = links
         self._runs_on_stand_ins = subject.runs_on_stand_ins
         self._subject = subject
-        self._generators = export.generators
+        self._export = export
         self._roots = subject.model, subject.arguments, export.generators
         self._axes = Axes(subject.axes, subject.runs_on_stand_ins)
         self._states = [State(self._roots)]
@@ -189,10 +190,15 @@ class Runner(Generic[Captured]):
             for resize in self._resizings(paths):
                 self._repeats.check(resize)
 
+    def check_lent_arrays(self) -> None:
+        if self._signs.write_to_an_array:
+            with self.restoring():
+                check_lent_arrays(self._repeats, self._signs.write_to_an_array, self._export)
+
     def vector_trials(self, paths: Sequence[Path]) -> VectorTrials:
         courses = {tuple(each.answer for each in path.run.questions if each.is_on_data) for path in paths}
         branches_on_data = len(courses) > 1
-        return VectorTrials(self._subject, self._generators, self._resizings(paths), branches_on_data)
+        return VectorTrials(self._subject, self._export.generators, self._resizings(paths), branches_on_data)
 
     def _resizings(self, paths: Sequence[Path]) -> list[Change]:
         """To the sizes of the example and of each path, without repeats."""

@@ -21,6 +21,7 @@ class Signs:
     def __init__(self, model: torch.nn.Module) -> None:
         self._model = model
         self.of_state = self.of_seeding = False
+        self.write_to_an_array = ""  # the place of the first
         self.has_left_forward = False  # in the last run. torch.export may still fail after that.
 
     @contextlib.contextmanager
@@ -54,6 +55,9 @@ class Signs:
 
     def note_write(self) -> None:
         self.of_state = True
+
+    def note_write_to_an_array(self, where: str) -> None:
+        self.write_to_an_array = self.write_to_an_array or where
 
 
 def _relabel(seed: int) -> None:

@@ -11,7 +11,6 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, Union, cast
 
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef as Memory
 
 from onnxscript_ops._interface import Hook, Target, aten, overloads_named
 
@@ -399,16 +398,6 @@ def traced_value(x: torch.Tensor) -> torch.Value | None:
 
 def was_written_to(x: torch.Tensor) -> bool:
     return not x.is_inference() and x._version > 0
-
-
-def memory_of(x: torch.Tensor) -> Memory | None:
-    """Equal for a tensor and its views, and keeps none of them alive. None for a tensor without plain elements."""
-    if x.layout != torch.strided or x.is_meta or x.is_quantized or aten.torch_version() < (2, 2):
-        return None
-    try:
-        return Memory(x.untyped_storage())
-    except RuntimeError:  # as for the wrappers of torch.func
-        return None
 
 
 def fills_its_memory(x: torch.Tensor) -> bool:

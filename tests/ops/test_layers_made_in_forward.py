@@ -29,3 +29,16 @@ def test_the_file_has_the_weights_that_the_layer_was_given(fill, exporter_route)
 @pytest.mark.on_the_cpu
 def test_new_data_reaches_only_the_later_reads(first, exporter_route):
     check(f"w = {first}\ny = x * w\nw.data = torch.full((1,), 5.0)\nreturn y + w", tensors(*SHAPES), exporter_route)
+
+
+@pytest.mark.on_the_cpu
+def test_set_reaches_only_the_later_reads(exporter_route):
+    source = "w = torch.tensor([2.0])\ny = x * w\nw.set_(torch.tensor([5.0]))\nreturn y + w"
+    check(source, tensors(*SHAPES), exporter_route)
+
+
+@pytest.mark.parametrize("layer", ["BatchNorm1d(2)", "InstanceNorm1d(2, momentum=0.3, track_running_stats=True)"])
+@pytest.mark.on_the_cpu
+def test_a_norm_has_the_statistics_that_it_has_gathered(layer, exporter_route):
+    source = f"norm = torch.nn.{layer}\ny = norm(x)\ny = norm(x * y)\nreturn norm.eval()(x) + y, norm.running_var"
+    check(source, tensors((2, 2, 5), (3, 2, 8)), exporter_route)

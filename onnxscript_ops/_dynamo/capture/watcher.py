@@ -9,18 +9,20 @@ from typing import Any
 
 import torch
 
-from ..._core import aten, calls
+from ..._core import aten, calls, running_statistics
 from ..._core.errors import first_line
 from ..._core.export import Export
 from ..._core.generators import without_generator
+from ..._core.loans import Loans, is_borrowed
 from ..._core.locations import users_line
 from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, RolledLoops, Run
 from ..._core.truths import TRUTHS, as_a_number
-from ..._core.writes import RESIZES, resized_copy
+from ..._core.writes import RESIZES, resized_copy, written_tensors
 from ..._formulas.checks import failure_in_a_formula
 from ..._formulas.library import packed
 from ..._loops import indices, iterables
+from ..._objects import structure
 from ..._objects.packed_call import holds_numbers, holds_objects
 from .. import formulas, private_torch
 from ..loops.roller import ExportedRoller
@@ -87,6 +89,7 @@ class Watcher:
         self._gradients = Gradients()
         self.size_tensors = SizeTensors(self._habits.reads_sizes_from_tensors)
         self._arrays = Arrays(self, self._run, self._habits)
+        self._loans = Loans(aten.eager_mode)
         self._squeezes = Squeezes(self.answers.ask, self._habits, self._export.settings)
 
     @contextlib.contextmanager
@@ -173,6 +176,7 @@ class Watcher:
         if self._depth == 1 and self.numbers.failure:
             raise self.numbers.failure
         if self._depth == 1:
+            self._loans.before_a_use(each.item for each in structure.tensors_in(results))
             self._arrays.refuse_stale_copies()
             self._squeezes.forget()
             self._run.signs.after_forward()
@@ -229,6 +233,10 @@ class Watcher:
         if self._depth == 0 or torch.compiler.is_dynamo_compiling() or function is torch._assert:
             return original(mode, function, types, args, kwargs)
         self._run.signs.before_call(kwargs)
+        name = getattr(function, "__name__", "")
+        self._loans.before_a_use((*args, *kwargs.values()))
+        if self._loans.borrowers_among(written_tensors(name, args, kwargs)):
+            self._run.signs.note_write_to_an_array(users_line())
         kwargs = without_generator(kwargs, self._export.generators)
         generator = kwargs.get("generator")
         if isinstance(generator, torch.Generator):  # which the exporter cannot take
@@ -273,12 +281,13 @@ class Watcher:
             self._run.link_builtins("len", "max", "min")
         try:
             torchs_call = functools.partial(original, mode, function, types)
-            name = getattr(function, "__name__", "")
             ours = functools.partial(tensors_as_numbers.as_given_or_copied, torchs_call, name, args, kwargs)
             if function in SQUEEZES and self.is_watching:
                 ours = functools.partial(self._squeezes.call, calls.bind(function, args, kwargs), ours)
             elif function in (torch.unbind, torch.Tensor.unbind) and self.is_watching:
                 ours = functools.partial(self.numbers.unbind, calls.bind(function, args, kwargs), ours)
+            elif update := self._lost_update(function, args, kwargs):
+                ours = functools.partial(update.around, ours)
             result = self._export.ours_or_stocks(ours, functools.partial(function, *args, **kwargs))
         except Exception as error:
             if not failure_in_a_formula(error):  # whose own calls have been watched
@@ -292,6 +301,17 @@ class Watcher:
             self._run.link_builtins("int")
         return result
 
+    def _lost_update(
+        self, function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> running_statistics.Update | None:
+        """torch.export follows that of a batch norm. The update of a tensor that the model holds is state."""
+        update = running_statistics.update_by(function, args, kwargs)
+        if update is None or not update.is_of_each_instance or not self.is_watching:
+            return None
+        nodes = [private_torch.node_of(self.graph.tracer, each) for each in update.running]
+        is_made_in_forward = all(node is not None and node.op == "call_function" for node in nodes)
+        return update if is_made_in_forward else None
+
     def _record(
         self, original: Callable[..., Any], mode: Any, overload: Any, pre_dispatch: bool, args: Any, kwargs: Any
     ) -> Any:
@@ -299,6 +319,8 @@ class Watcher:
         record = functools.partial(original, mode, overload, pre_dispatch, args, kwargs)
         if self._depth == 0 or mode.tracer is not self.graph.tracer:
             return record()
+        if overload is torch.ops.aten.lift_fresh.default and is_borrowed(args[0]):
+            return self._borrow(args[0], lambda copy: original(mode, overload, pre_dispatch, (copy,), kwargs))
         if torch.Tag.pointwise in overload.tags:
             broadcasts.assume_ones(args)
         if self._habits.differentiates:
@@ -306,6 +328,14 @@ class Watcher:
         result = self.size_tensors.record(record, mode, overload, args, kwargs)
         self._habits.has_complex_numbers |= isinstance(result, torch.Tensor) and result.dtype.is_complex
         return result
+
+    def _borrow(self, lender: torch.Tensor, lift: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+        with aten.eager_mode(), aten.without_function_modes():
+            copy = lender.clone()
+        borrower = lift(copy)
+        self._loans.add(borrower, lender)
+        self._habits.has_complex_numbers |= copy.dtype.is_complex
+        return borrower
 
     def _resize(self, function: object, args: Sequence[Any]) -> torch.Tensor:
         """The exporter cannot take the operator itself."""

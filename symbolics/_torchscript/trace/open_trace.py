@@ -33,15 +33,19 @@ class OpenTrace:
     @property
     def probe(self) -> Probe:
         """The probe, extended by the nodes that have been traced since it was last asked for."""
+        nodes = self.nodes_after(self._last_probed)
+        if nodes:
+            self._last_probed = nodes[-1]
+            self._probe.extend(self._with_late_conversions(nodes))
+        return self._probe
+
+    def nodes_after(self, last_seen: torch.Node | None) -> list[torch.Node]:
         newest_first = []
         node = _node_before(self.graph.return_node())
-        while node is not None and node is not self._last_probed:
+        while node is not None and node is not last_seen:
             newest_first.append(node)
             node = _node_before(node)
-        if newest_first:
-            self._last_probed = newest_first[0]
-            self._probe.extend(self._with_late_conversions(newest_first[::-1]))
-        return self._probe
+        return newest_first[::-1]
 
     def _with_late_conversions(self, nodes: list[torch.Node]) -> list[torch.Node]:
         """The tracer puts the `Int` of a size straight after that size, among the nodes that we have seen."""

@@ -86,6 +86,7 @@ def watched(
         if options.fallbacks.splits_complex:
             results = real_parts.as_results(results)
         results = watcher.numbers.with_plain_numbers(results)
+        watcher.loans.before_a_use(each.item for each in structure.tensors_in(results))
         options.export.returns_objects |= not facts.is_traceable(results) or holds_numbers(results)
         watcher.close()
         _trace_stored_results(results, model)
@@ -111,6 +112,7 @@ def watched(
         stack.callback(patches.undo)
         patches.hook(private_torch.NAME_VALUES, lambda original: callers.variable_name)
         patches.hook(private_torch.HASH, functools.partial(_hash_as_an_int, watcher))
+        patches.wrap(torch.Tensor, "set_", functools.partial(_set, watcher))
         if run.is_example:
             type_tests.overhear(torch.Tensor, functools.partial(_doubt_a_type_test, watcher), patches)
             patches.wrap(torch, "is_tensor", functools.partial(_overhear_is_tensor, watcher))
@@ -156,6 +158,16 @@ def _hash_as_an_int(watcher: Watcher, original: Callable[[torch.Tensor], int], t
             return hash(watcher.numbers.plain_size(tensor, "hash"))
     watcher.numbers.doubt_the_trace()
     return original(tensor)
+
+
+def _set(
+    watcher: Watcher, original: Callable[..., torch.Tensor], tensor: torch.Tensor, /, *args: object, **kwargs: object
+) -> torch.Tensor:
+    """The one write that no function mode sees."""
+    if watcher.is_tracing:
+        with aten.without_function_modes(), watcher.unseen():
+            watcher.writes.before(tensor)
+    return original(tensor, *args, **kwargs)
 
 
 def _doubt_a_type_test(watcher: Watcher, tensor: object) -> None:

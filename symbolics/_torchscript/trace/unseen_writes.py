@@ -34,7 +34,7 @@ class UnseenWrites:
     def __init__(self, export: Export) -> None:
         self._export = export
         self._opened: list[_Opened] = []
-        self._blanks: dict[private_torch.Memory, str] = {}  # each with the place where it was made
+        self._blanks: dict[aten.Memory, str] = {}  # each with the place where it was made
 
     def around(
         self, function: object, args: Sequence[object], kwargs: Mapping[str, object], call: Callable[[], object]
@@ -56,7 +56,7 @@ class UnseenWrites:
     def before_a_use(self, arguments: Iterable[object]) -> None:
         if not self._opened and not self._blanks:
             return
-        tensors = _tensors_among(arguments)
+        tensors = aten.tensors_among(arguments)
         for place in self._places_of(tensors):
             tensor, contents, where = self._opened[place]
             if _contents_of(tensor) != contents and not _will_show_any_write(tensor):
@@ -69,7 +69,7 @@ class UnseenWrites:
         """That may have been a write which the trace has recorded."""
         if not self._opened and not self._blanks:
             return
-        tensors = _tensors_among(arguments)
+        tensors = aten.tensors_among(arguments)
         for place in self._places_of(tensors):
             opened = self._opened[place]
             self._opened[place] = opened._replace(contents=_contents_of(opened.tensor))
@@ -85,10 +85,10 @@ class UnseenWrites:
         """A blank comes from a factory, or is a copy of another."""
         if not isinstance(result, torch.Tensor):
             return
-        is_made_of_a_blank = bool(self._blanks) and bool(self._blanks_among(_tensors_among(arguments)))
+        is_made_of_a_blank = bool(self._blanks) and bool(self._blanks_among(aten.tensors_among(arguments)))
         if function not in _MAY_GIVE_ZEROS and not is_made_of_a_blank:
             return
-        memory = private_torch.memory_of(result)
+        memory = aten.memory_of(result)
         if memory is None or memory in self._blanks or self._is_inside_a_translated_function():
             return
         if function in _UNFILLED:  # or it may still hold what the kernel has written in an earlier call
@@ -116,8 +116,8 @@ class UnseenWrites:
         sharing = (any(shares_memory(opened.tensor, each) for each in tensors) for opened in self._opened)
         return [place for place, does in enumerate(sharing) if does]
 
-    def _blanks_among(self, tensors: list[torch.Tensor]) -> list[tuple[private_torch.Memory, torch.Tensor]]:
-        memories = map(private_torch.memory_of, tensors)
+    def _blanks_among(self, tensors: list[torch.Tensor]) -> list[tuple[aten.Memory, torch.Tensor]]:
+        memories = map(aten.memory_of, tensors)
         return [(memory, tensor) for memory, tensor in zip(memories, tensors) if memory and memory in self._blanks]
 
 
@@ -125,15 +125,6 @@ def _hands_out_memory(function: str) -> bool:
     if function == "data_ptr":  # which torch's own layers only compare
         return is_the_users(callers.caller().f_code.co_filename)
     return function in _OPENERS
-
-
-def _tensors_among(arguments: Iterable[object]) -> list[torch.Tensor]:
-    tensors = []
-    for given in arguments:
-        is_plain_list = type(given) in (list, tuple)  # one of our stand-ins for a list must not be read
-        items = aten.as_list(given) if is_plain_list else [given]
-        tensors += [each for each in items if isinstance(each, torch.Tensor)]
-    return tensors
 
 
 def _will_show_any_write(tensor: torch.Tensor) -> bool:

@@ -24,6 +24,7 @@ from onnxscript_ops._interface import (
     indices,
     is_the_users,
     resized_copy,
+    running_statistics,
     structure,
     without_generator,
     written_tensors,
@@ -34,6 +35,7 @@ from . import callers, devices, layouts, loose_weights, packed, pieces, plain_si
 from .conditions import TracedCondition
 from .fallbacks import Fallbacks
 from .functions import ReplacedFunctions
+from .loans import TracedLoans, takes_an_array
 from .loops.roller import TracedRoller
 from .losses import Losses
 from .numbers import Number, as_argument, replace_numbers
@@ -41,7 +43,7 @@ from .open_trace import OpenTrace
 from .python_numbers import PythonNumbers
 from .traced_sizes import SizedCalls, TorchCall, is_size, numbers_in, with_numbers_for_elements
 from .unseen_writes import UnseenWrites
-from .writes import Writes
+from .writes import Writes, is_stored
 
 _CONVERSIONS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__", "__dlpack__"}
 _COUNTING = ("add", "sub", "neg", "__add__", "__radd__", "__sub__", "__rsub__", "__neg__")
@@ -73,6 +75,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._squeezes: dict[int, tuple[torch.Tensor, calls.Arguments]] = {}  # by the id of their result, with that
         self.writes = Writes(run, fallbacks, self.changes)
         self.unseen_writes = UnseenWrites(export)
+        self.loans = TracedLoans(self, run)
         self.numbers = PythonNumbers(self, run, fallbacks)
         self.loops = TracedRoller(self, run, fallbacks, export)
 
@@ -151,6 +154,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return operator(*args, **kwargs)
         if self.is_tracing and self.has_dynamic_axes and operator is private_torch.read_scalar():
             self.losses.read(args[0], callers.place())
+        if operator is torch.ops.aten.lift_fresh.default:  # as in `torch.from_numpy`
+            self.loans.after_a_conversion(args[0])
         return self.unseen_writes.around(operator, args, kwargs, lambda: operator(*args, **kwargs))
 
     def _prepared_call(self, func: Callable[..., object], args: tuple, kwargs: dict) -> object:
@@ -162,6 +167,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if self._fallbacks.has_loose_weights:
             loose_weights.enter(item for given in (*args, *kwargs.values()) for item in aten.as_list(given))
         self._run.signs.before_call(kwargs)
+        self.loans.before_a_use((*args, *kwargs.values()))
         kwargs = without_generator(kwargs, self._generators)
         if self._run.has_linked_arrays:
             with self.watching_again():
@@ -266,7 +272,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
         out = kwargs.get("out")
         if isinstance(out, torch.Tensor):
             others = {key: each for key, each in kwargs.items() if key != "out"}
-            return self.writes.into_out(out, cast(torch.Tensor, self._call(func, args, others)))
+            self.writes.into_out(out, cast(torch.Tensor, self._call(func, args, others)))
+            self.loans.after_a_call([out])
+            return out
         if func in RESIZES and len(args) > 1:
             return self.writes.resize(args[0], resized_copy(func, args))
         if name == "__deepcopy__" and self.changes(args[0]):
@@ -281,14 +289,14 @@ class Watcher(torch.overrides.TorchFunctionMode):
 
     def _compute(self, call: TorchCall) -> object:
         """Make one of the model's calls, and note its writes, and any rank or count of pieces that can vary."""
-        for target in written_tensors(call.name, call.args, call.kwargs):
+        written = written_tensors(call.name, call.args, call.kwargs)
+        for target in written:
             self.writes.before(target)
         call = with_numbers_for_elements(call)
-        if numbers_in([*call.args, *call.kwargs.values()]):
-            self.losses.forget_type_checks(callers.place)
-            result: Any = devices.with_sizes_at_hand(self.sized_calls.make, call, self._fallbacks)
-        else:
-            result = call.run()
+        result: Any = self._with_statistics_followed(call)
+        self.loans.after_a_call(written)
+        if takes_an_array((*call.args, *call.kwargs.values())):
+            self.loans.after_a_conversion(result)
         if call.called in ranks.SQUEEZES and self._may_branch_on_ranks:
             arguments = call.named()
             if arguments:
@@ -298,6 +306,20 @@ class Watcher(torch.overrides.TorchFunctionMode):
             if cut:
                 return self._with_count_watched(call.name, cut, result)
         return result
+
+    def _with_statistics_followed(self, call: TorchCall) -> object:
+        update = running_statistics.update_by(call.called, call.args, call.kwargs)
+        if update is None or any(map(is_stored, update.running)):  # the update of a buffer is state
+            return self._with_sizes_linked(call)
+        for each in update.running:
+            self.writes.before(each)
+        return update.around(lambda: self._with_sizes_linked(call))
+
+    def _with_sizes_linked(self, call: TorchCall) -> object:
+        if not numbers_in([*call.args, *call.kwargs.values()]):
+            return call.run()
+        self.losses.forget_type_checks(callers.place)
+        return devices.with_sizes_at_hand(self.sized_calls.make, call, self._fallbacks)
 
     def _assume_the_examples_sizes(self, cause: str) -> None:
         """A trace at other sizes will show whether the graph holds one of them."""

@@ -95,9 +95,9 @@ class Writes:
             if not self._changes(tensor):
                 with private_torch.not_tracing():
                     private_torch.replace_by_constant(graph, detached, tensor.detach())
-        for node in filter(_is_a_tensor_constant, facts.all_nodes(graph)):
+        for node in filter(is_a_tensor_constant, facts.all_nodes(graph)):
             if node.t("value").requires_grad:  # which the exporter rejects
-                _give_its_own_copy(node)
+                give_its_own_copy(node)
 
 
 def _views_of(tensor: torch.Tensor) -> set[torch.Node]:
@@ -118,8 +118,13 @@ def keep_the_constant_behind(tensor: torch.Tensor) -> None:
     node = value.node()
     while _passes_on_its_memory(node):
         node = node.inputsAt(0).node()
-    if _is_a_tensor_constant(node):
-        _give_its_own_copy(node)
+    if is_a_tensor_constant(node):
+        give_its_own_copy(node)
+
+
+def is_stored(tensor: torch.Tensor) -> bool:
+    """Whether it has the memory of a weight or an argument."""
+    return _input_behind(tensor) is not None
 
 
 def _input_behind(tensor: torch.Tensor) -> torch.Value | None:
@@ -142,10 +147,10 @@ def _passes_on_its_memory(node: torch.Node) -> bool:
     return node.kind().startswith("aten::") and not is_a_write and private_torch.returns_a_view(node)
 
 
-def _is_a_tensor_constant(node: torch.Node) -> bool:
+def is_a_tensor_constant(node: torch.Node) -> bool:
     return node.kind() == "prim::Constant" and node.hasAttribute("value") and node.kindOf("value") == "t"
 
 
-def _give_its_own_copy(constant: torch.Node) -> None:
+def give_its_own_copy(constant: torch.Node) -> None:
     with private_torch.not_tracing():
         constant.t_("value", constant.t("value").detach().clone())
