@@ -10,12 +10,13 @@ from typing import Any, Protocol
 
 import torch
 
+from .._core.calls import NO_RULE, name_of
 from .._core.errors import UnsupportedError
 from .._core.locations import describe
 from .._objects import structure
 from .._objects.structure import Leaf
 from .pair import Pair
-from .splitter import NO_RULE, Splitter, is_on_complex_numbers, name_of
+from .splitter import Splitter, is_on_complex_numbers
 
 
 class Tracer(Protocol):

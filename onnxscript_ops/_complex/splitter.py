@@ -12,18 +12,11 @@ from typing import Any
 import torch
 
 from .._core import aten
+from .._core.calls import name_of
 from .._objects import structure
 from .._objects.structure import Leaf
 from . import rules
 from .pair import Pair, as_pair
-
-NO_RULE = NotImplementedError, TypeError, AttributeError  # the last two are for a call in a form that no rule takes
-
-
-def name_of(function: Any) -> str:
-    if function.__name__ == "__get__":
-        return function.__self__.__name__
-    return function.__name__
 
 
 def is_on_complex_numbers(function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> bool:

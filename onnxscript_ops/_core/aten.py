@@ -102,7 +102,7 @@ def as_list(one_or_many: Any) -> list[Any]:
 
 def items_among(arguments: Iterable[object]) -> list[object]:
     """A call's arguments, with the items of each list or tuple in its place."""
-    items = []
+    items: list[object] = []
     for given in arguments:
         is_plain_list = type(given) in (list, tuple)  # one of our stand-ins for a list must not be read
         items += as_list(given) if is_plain_list else [given]

@@ -28,6 +28,15 @@ _WITHOUT_A_SCHEMA: dict[object, Callable[..., None]] = {
     torch.Tensor.where: lambda input, condition, other: None,  # whose schema has the condition first
     torch.Tensor.new: lambda input, *contents, size=None, device=None: None,
 }
+# What a rule of ours raises for a call that it cannot make. The last two are for a form that it does not take.
+NO_RULE = NotImplementedError, TypeError, AttributeError
+
+
+def name_of(function: Any) -> str:
+    """Of a torch function, or of the property that it reads."""
+    if function.__name__ == "__get__":
+        return function.__self__.__name__
+    return function.__name__
 
 
 def bind(function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]) -> Arguments | None:

@@ -34,14 +34,14 @@ _thread = _Thread()
 @contextlib.contextmanager
 def intercepting(targets: Collection[Target], handler: Handler) -> Iterator[None]:
     """In this thread. While `handler` deals with a call, that target is the real one."""
-    with _standing_before(targets), _setting("handlers", {**_thread.handlers, **dict.fromkeys(targets, handler)}):
+    with _standing_before(targets), _with_handlers({**_thread.handlers, **dict.fromkeys(targets, handler)}):
         yield
 
 
 @contextlib.contextmanager
 def checking(targets: Collection[Target], check: Check) -> Iterator[None]:
     """In this thread. `check` sees each call just before the real target runs, and may raise."""
-    with _standing_before(targets), _setting("checks", {**_thread.checks, **dict.fromkeys(targets, check)}):
+    with _standing_before(targets), _with_checks({**_thread.checks, **dict.fromkeys(targets, check)}):
         yield
 
 
@@ -58,22 +58,31 @@ def _standing_before(targets: Collection[Target]) -> Iterator[None]:
 
 def suspended() -> contextlib.AbstractContextManager[None]:
     """Every target is the real one."""
-    return _setting("handlers", {})
+    return _with_handlers({})
 
 
 def leaving_alone(target: Target) -> contextlib.AbstractContextManager[None]:
-    return _setting("handlers", {other: each for other, each in _thread.handlers.items() if other is not target})
+    return _with_handlers({other: each for other, each in _thread.handlers.items() if other is not target})
 
 
 @contextlib.contextmanager
-def _setting(attribute: str, table: Mapping[Target, Handler | Check]) -> Iterator[None]:
-    """This thread's `handlers` or `checks`."""
-    outer = getattr(_thread, attribute)
-    setattr(_thread, attribute, table)
+def _with_handlers(handlers: Mapping[Target, Handler]) -> Iterator[None]:
+    outer = _thread.handlers
+    _thread.handlers = handlers
     try:
         yield
     finally:
-        setattr(_thread, attribute, outer)
+        _thread.handlers = outer
+
+
+@contextlib.contextmanager
+def _with_checks(checks: Mapping[Target, Check]) -> Iterator[None]:
+    outer = _thread.checks
+    _thread.checks = checks
+    try:
+        yield
+    finally:
+        _thread.checks = outer
 
 
 def _dispatch(call: Call, as_usual: Callable[[], Any]) -> Any:
@@ -83,7 +92,7 @@ def _dispatch(call: Call, as_usual: Callable[[], Any]) -> Any:
             return handler(call)
     check = _thread.checks.get(call.target)
     if check is not None:
-        with suspended(), _setting("checks", {}):
+        with suspended(), _with_checks({}):
             check(call)
     return as_usual()
 

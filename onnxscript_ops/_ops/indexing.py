@@ -66,6 +66,11 @@ def _inverse(order: list[int]) -> list[int]:
     return [order.index(axis) for axis in range(len(order))]
 
 
+def _dtypes_fault(indices: list[Value | None]) -> str | None:
+    dtypes = {each.dtype for each in indices if each is not None}
+    return "stock cannot take int32 indices beside others" if torch.int32 in dtypes and len(dtypes) > 1 else None
+
+
 def _fault(b: Builder, self: Value, indices: list[Value | None]) -> str | None:
     given = [each for each in indices if each is not None]
     if any(each.rank is None for each in (self, *given)):
@@ -76,7 +81,7 @@ def _fault(b: Builder, self: Value, indices: list[Value | None]) -> str | None:
         if any(each.dtype == torch.uint8 for each in masks):
             return "stock takes a mask of bytes for a list of places"
         is_misread = len(given) > 1 and (has_a_wide_mask or 0 < len(masks) < len(given))
-        return _MASK_AMONG_OTHERS if is_misread else None
+        return _MASK_AMONG_OTHERS if is_misread else _dtypes_fault(indices)
     if (masks and len(given) > 1) or (has_a_wide_mask and len(indices) > 1):
         return _MASK_AMONG_OTHERS
     if len(given) > 1 and any(0 in (each.shape or ()) for each in given):
@@ -95,15 +100,18 @@ def index(b: Builder, self: Value, indices: list[Value | None]) -> Value:
     return _permuted(b, picked, _inverse(selection.order_of_values))
 
 
-def _accumulation_fault(b: Builder, self: Value, accumulate: Any) -> str | None:
+def _accumulation_fault(b: Builder, accumulate: bool | Value) -> str | None:
+    return None if accumulate is False else "stock keeps one update of an index that is repeated"
+
+
+def _write_fault(b: Builder, self: Value, indices: list[Value | None], accumulate: bool | Value) -> str | None:
     if accumulate is False:
-        return None
-    if b.exporter == TORCHSCRIPT:
-        return "stock keeps one update of an index that is repeated"
-    return half_fault(b, self)
+        return _dtypes_fault(indices)
+    return _dtypes_fault(indices) or half_fault(b, self)
 
 
-@lowers("index_put", fault=_accumulation_fault)
+@lowers("index_put", fault=_accumulation_fault, only=TORCHSCRIPT)
+@lowers("index_put", fault=_write_fault, only=DYNAMO)
 @lowers("_index_put_impl", fault=always("stock misplaces these values, or cannot broadcast them"), only=TORCHSCRIPT)
 def index_put(b: Builder, self: Value, indices: list[Value | None], values: Value, accumulate: Any) -> Value:
     selection = _Selection(b, self, indices)

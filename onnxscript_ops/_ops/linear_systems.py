@@ -13,6 +13,7 @@ from .._core.builder import Builder
 from .._core.registry import always, lowers
 from .._core.value import Int, Value
 from .axes import constant_flag
+from .matrices import as_one_batch, is_on_the_diagonal
 from .promotion import known_dtype
 
 _FAULT = always("stock has no translation")
@@ -25,9 +26,8 @@ def _eliminate(b: Builder, matrices: Value, n: Int, rounding: float = 0.0) -> tu
 
     An element that cancels to less than `rounding` of itself becomes zero, so that it cannot serve as a pivot.
     """
-    count = b.product(b.shape(matrices, 0, -2))
+    start, count = as_one_batch(b, matrices)
     rows = b.arange(n)
-    start = b.reshape_exactly(b.cast(matrices, b.widest_float), [count, n, b.size(matrices, -1)])
 
     def step(k: Int, table: Value, pivots: Value) -> list[Value]:
         is_own = b.op("Equal", rows, k)
@@ -66,7 +66,7 @@ def _solved(b: Builder, a: Value, rhs: Value, n: Int) -> tuple[Value, Value]:
 def inverse(b: Builder, A: Value | None = None, self: Value | None = None) -> list[Value] | Value:
     a: Any = A or self
     n = b.size(a, -1)
-    identity = b.cast_like(b.op("Equal", b.unsqueeze(b.arange(n), [1]), b.arange(n)), a)
+    identity = b.cast_like(is_on_the_diagonal(b, n, n), a)
     result, info = _solved(b, a, b.expand(identity, b.shape(a)).with_shape(a.shape), n)
     if b.name.endswith("_ex"):
         return [b.cast_like(result, a), info]

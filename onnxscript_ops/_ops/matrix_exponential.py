@@ -9,6 +9,7 @@ import torch
 from .._core.builder import Builder
 from .._core.registry import lowers
 from .._core.value import Int, Value
+from .matrices import is_on_the_diagonal
 
 _DEGREE = 14  # of the Taylor series, which is then exact to float64 for a norm of a half
 _MOST_SQUARINGS = 64  # which ends the loop for a matrix that is not finite
@@ -17,7 +18,7 @@ _MOST_SQUARINGS = 64  # which ends the loop for a matrix that is not finite
 @lowers("linalg_matrix_exp")
 def matrix_exp(b: Builder, self: Value) -> Value:
     rank = b.rank(self)
-    places = b.arange(b.size(self, -1))
+    size = b.size(self, -1)
     a = b.cast(self, b.widest_float)
     # The sum of all sizes bounds the norm. Each matrix of a batch is halved as often as it needs.
     bound = b.reduce("Sum", b.op("Abs", a), [rank - 2, rank - 1], keep=True)
@@ -25,7 +26,7 @@ def matrix_exp(b: Builder, self: Value) -> Value:
     halvings = b.clamp(bits + 2, 0, _MOST_SQUARINGS)
     small = a / b.op("Pow", b.like(2, a), b.cast(halvings, b.widest_float))
 
-    identity = b.cast(b.op("Equal", b.unsqueeze(places, [1]), places), b.widest_float)
+    identity = b.cast(is_on_the_diagonal(b, size, size), b.widest_float)
     series = identity + small / _DEGREE
     for order in reversed(range(1, _DEGREE)):
         series = identity + b.op("MatMul", small, series) / order

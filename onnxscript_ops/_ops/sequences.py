@@ -46,7 +46,12 @@ def repeat_interleave(b: Builder, self: Value, repeats: Int, dim: Int | None) ->
     return b.gather(x, b.reshape(grid, [-1]), axis)
 
 
+def _counts_fault(b: Builder, repeats: Value) -> str | None:
+    return "stock takes only int64 counts" if repeats.dtype == torch.int32 else None
+
+
 @lowers("repeat_interleave.Tensor", only=TORCHSCRIPT)
+@lowers("repeat_interleave.Tensor", fault=_counts_fault, only=DYNAMO)
 def repeated_positions(b: Builder, repeats: Value) -> Value:
     return b.cast_like(_repeated_positions(b, repeats), repeats)
 

@@ -82,8 +82,10 @@ def tensor_split_at(b: Builder, self: Value, indices: Ints, dim: int) -> list[Va
 
 
 def _narrow_fault(b: Builder, start: Int, length: Int) -> str | None:
+    if isinstance(start, Value) and start.dtype not in (torch.int64, None):
+        return "stock takes only an int64 start"
     if isinstance(start, Value):
-        may_end_at_zero = isinstance(length, Value) and not b.is_nonnegative(start)
+        may_end_at_zero = not b.is_nonnegative(start)
     else:
         may_end_at_zero = start < 0 and (isinstance(length, Value) or start + length == 0)
     return "stock gives nothing for a piece that is counted from the end and reaches it" if may_end_at_zero else None

@@ -13,8 +13,8 @@ from typing import Any, Protocol
 
 import torch
 
-from .._complex.splitter import NO_RULE, name_of
 from .._core import aten
+from .._core.calls import NO_RULE, name_of
 from .._core.errors import UnsupportedError
 from .._core.locations import users_line
 from .._objects import structure

@@ -55,7 +55,6 @@ class Runner(Generic[Captured]):
     def __init__(self, subject: Subject, capture: Callable[[Run], Captured], links: Links, export: Export) -> None:
         self._capture = capture
         self._links = links
-        self._runs_on_stand_ins = subject.runs_on_stand_ins
         self._subject = subject
         self._export = export
         self._roots = subject.model, subject.arguments, export.generators
@@ -74,7 +73,7 @@ class Runner(Generic[Captured]):
             self.example = self._run_example(Plan(self._axes.example))
         except Exception:
             # The dynamo exporter has other ways to capture, which we do not watch.
-            self._signs.of_state |= self._runs_on_stand_ins
+            self._signs.of_state |= self._subject.runs_on_stand_ins
             self._states[0].restore()
             self.check_repeats([])
             raise
@@ -128,7 +127,7 @@ class Runner(Generic[Captured]):
             return len(linked.run.lost_numbers) < len(example.run.lost_numbers)
         if len(linked.run.assumptions) < len(example.run.assumptions):
             return True
-        goes_another_way = self._runs_on_stand_ins and linked.capture.identity != example.capture.identity
+        goes_another_way = self._subject.runs_on_stand_ins and linked.capture.identity != example.capture.identity
         return goes_another_way and len(linked.run.assumptions) <= len(example.run.assumptions)
 
     def _link_conversions(self) -> Callable[[], None] | None:
@@ -144,7 +143,7 @@ class Runner(Generic[Captured]):
     def _may_need_our_int(self, error: Exception) -> bool:
         """After a lost number, or a failure such as that of `assert isinstance(size, int)`. If so, it is linked now."""
         is_suspect = self._links.can_link_conversions or is_the_users(line_of(error)[0].co_filename)
-        if self._runs_on_stand_ins and is_suspect and not self._has_tried_our_int:
+        if self._subject.runs_on_stand_ins and is_suspect and not self._has_tried_our_int:
             self._links.note_failure(error)
         return self._try_our_int()
 
@@ -228,14 +227,15 @@ class Runner(Generic[Captured]):
 
     def _has_failed_a_check_of_data(self, run: Run, error: Exception) -> bool:
         """torch.export never looks at the example's values, so people give it any, or none at all."""
-        if not self._runs_on_stand_ins or not run.questions:
+        if not self._subject.runs_on_stand_ins or not run.questions:
             return False
         last = run.questions[-1]
         return last.is_open and last.is_on_data and is_raised_by_the_model(error, last.stack.codes)
 
     def with_checks_assumed(self) -> Captured:
         """The graph that the exporter makes by itself, which takes each check of a size for granted."""
-        if self._runs_on_stand_ins and any(each.is_open and each.is_on_sizes for each in self.example.run.questions):
+        checks_a_size = any(each.is_open and each.is_on_sizes for each in self.example.run.questions)
+        if self._subject.runs_on_stand_ins and checks_a_size:
             self._states[0].restore()
             with contextlib.suppress(Exception), unheard():
                 return self._run_example(dataclasses.replace(self.example.run.plan, meets_only_checks=True)).capture
@@ -293,7 +293,7 @@ class Runner(Generic[Captured]):
     def _on_other_data(self, plan: Plan) -> Outcome:
         """The answer is forced. If the example does not suit that side, as when it has no boxes, other values may."""
         run, end = self.run(plan)
-        may_suit_others = isinstance(end, Gap) and bool(run.failed_calls) and not self._runs_on_stand_ins
+        may_suit_others = isinstance(end, Gap) and bool(run.failed_calls) and not self._subject.runs_on_stand_ins
         if may_suit_others:
             for refill in (torch.neg, _spread):
                 other_run, other_end = self.run(dataclasses.replace(plan, refill=refill))
@@ -309,7 +309,7 @@ class Runner(Generic[Captured]):
         else:
             likeliest = {}
         makes_a_size_one = any(size == 1 and forced.sizes[name] != 1 for name, size in likeliest.items())
-        if self._runs_on_stand_ins and makes_a_size_one and may_be_alike:
+        if self._subject.runs_on_stand_ins and makes_a_size_one and may_be_alike:
             run, end = self.run(dataclasses.replace(forced, forces_sizes=True))
             if isinstance(end, Path):
                 return run, end
@@ -353,13 +353,13 @@ class Runner(Generic[Captured]):
         if cause:
             return run, Gap(cause, _NEEDS_AN_EXAMPLE)
         # At sizes that lead elsewhere, such a graph may assume what is false on this side.
-        if plan.forces_sizes and self._runs_on_stand_ins and path.capture.identity not in self._known_graphs:
+        if plan.forces_sizes and self._subject.runs_on_stand_ins and path.capture.identity not in self._known_graphs:
             return run, _NO_INPUT_FOUND
         self._remember(path)
         return run, path
 
     def _remember(self, path: Path[Captured]) -> None:
-        if self._runs_on_stand_ins:
+        if self._subject.runs_on_stand_ins:
             self._known_graphs.add(path.capture.identity)
 
     def _flaw_in(self, path: Path[Captured]) -> str:

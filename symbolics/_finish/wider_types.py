@@ -34,6 +34,7 @@ _LACKING: dict[str, tuple[tuple[torch.dtype, ...], slice]] = {
     **dict.fromkeys(("MatMul", "Einsum", "Pow"), (_NARROW, slice(None))),
     **dict.fromkeys(("Trilu", "ReduceSum", "CumSum"), (_NARROW, slice(0, 1))),
     **dict.fromkeys((*_ROUNDINGS, *_TESTS_OF_FLOATS), (_WHOLE, slice(None))),
+    "Unique": ((torch.bool, torch.uint8, torch.int16, torch.int32), slice(None)),
     "TopK": ((torch.bool,), slice(0, 1)),
     "Sign": ((torch.bool,), slice(None)),
     "Neg": ((torch.uint8,), slice(None)),
@@ -99,7 +100,7 @@ def _widened(file: File, node: ir.Node) -> list[Value]:
 def _wide_dtype(op_type: str) -> torch.dtype:
     if op_type in _TESTS_OF_FLOATS:
         return torch.float32
-    if op_type in _INDEXED:
+    if op_type in (*_INDEXED, "Unique"):
         return torch.int64
     return torch.int32
 

@@ -292,7 +292,9 @@ def test_a_window_of_a_dynamic_length(name, options, exporter_route):
     check(f"x * torch.{name}_window(x.size(1), {options})", tensors(*ROWS_OF, (1, 1)), exporter_route)
 
 
-@pytest.mark.parametrize("source", ["x.narrow(1, -2, 2)", "x.narrow(1, -x.size(0), x.size(0))"])
+@pytest.mark.parametrize(
+    "source", ["x.narrow(1, -2, 2)", "x.narrow(1, -x.size(0), x.size(0))", "x.narrow(1, x.size(0) * 0 - 1, 1)"]
+)
 def test_a_piece_that_is_counted_from_the_end_and_reaches_it(source, torchscript_route):
     assert "narrow" in fixed_operators(source, tensors(*ROWS_OF), torchscript_route)
 

@@ -11,9 +11,10 @@ from typing import Any, Protocol
 import torch
 
 from ..._complex.pair import Pair
-from ..._complex.splitter import NO_RULE, Splitter, is_on_complex_numbers, name_of
+from ..._complex.splitter import Splitter, is_on_complex_numbers
 from ..._complex.transforms import TRANSFORMS
 from ..._core import aten
+from ..._core.calls import NO_RULE, name_of
 from ..._core.errors import UnsupportedError
 from ..._core.patching import Patches
 from ..._core.writes import written_tensors

@@ -61,14 +61,11 @@ def find_paths(
         try:
             with watcher.watching(), shortcuts.around_a_capture(run.is_example):
                 exported = capture(model, own_args, own_kwargs, described)
-        except Grows:
-            run.start_again()
-            return capture_with(run, pinned)
         except CannotRoll as error:
             if run.is_example or run.lengthens_loops:
                 raise
             raise UnsupportedError(str(error)) from None  # only this side is lost
-        except (Exception, RankIsUsed, Differentiates) as error:
+        except (Exception, RankIsUsed, Differentiates, Grows) as error:
             is_loosened_now = as_given and habits.loosens_named_axes
             if not is_loosened_now and not _learns_a_habit(habits, error, watcher):
                 if watcher.loops.has_rolled:  # the model may have failed for the length of a list
@@ -110,6 +107,8 @@ def _learns_a_habit(habits: Habits, error: BaseException, watcher: Watcher) -> b
     """With which another capture may get further."""
     suspects = [each for each in watcher.answers.comparisons if each not in habits.plain_comparisons]
     could_give_sizes = watcher.size_tensors.could_answer and not habits.reads_sizes_from_tensors
+    if isinstance(error, Grows):  # the loop has noted the axis
+        return True
     if isinstance(error, RankIsUsed):
         habits.uses_squeezed_ranks = True
     elif isinstance(error, Differentiates):

@@ -98,8 +98,7 @@ class Round:
             raise CannotRoll(self._where, obstacles.SHARED_MEMORY)
 
         changing = [each for each in dict.fromkeys(variables) if each.before is not each.after]
-        body = Body(self.nodes, loop, self._where, read_tensors, pieces)
-        body.slots = used_slots
+        body = Body(self.nodes, loop, self._where, read_tensors, pieces, used_slots)
         results: dict[Node, Node] = {}
         for node in read_tensors:
             carried = self._carried_in(node, changing)
@@ -145,7 +144,7 @@ class Body:
     """A round with its markers. `read` are the tensors from before it that it uses."""
 
     def __init__(
-        self, nodes: list[Node], loop: int, where: str, read: Collection[Node], pieces: Collection[Node]
+        self, nodes: list[Node], loop: int, where: str, read: Collection[Node], pieces: Collection[Node], slots: int
     ) -> None:
         self._first = nodes[0]
         self._graph = nodes[0].graph
@@ -157,7 +156,7 @@ class Body:
         self.carrying: list[Node] = []  # the markers of what the next round reads
         self._round = set(nodes)
         self.inside = set(nodes)  # with the markers
-        self.slots = 0  # that are in use
+        self.slots = slots  # that are in use
         self.results: Mapping[Node, Node] = {}  # the marker that stands for each tensor after the loop
 
     def carry(self, start: Node, before: Node, after: Node) -> Node:

@@ -27,6 +27,7 @@ class Loop:
     """Made when the first round has ended. `frame` is that of the `for` statement."""
 
     body: Body
+    _start: Start  # of the newest round
 
     def __init__(
         self,
@@ -49,11 +50,10 @@ class Loop:
         self._rounds = torch.scalar_tensor(count, dtype=torch.int64)  # type: ignore[arg-type]
         node_of = functools.partial(private_torch.node_of, tracer)
         self._progress = Progress[Node](frame, type(self._rounds), node_of, where)
-        self._start = self._start_now()
 
     def begin_round(self, role: str) -> torch.SymInt:
         """Returns its index, of which torch.export knows only the range."""
-        self._start = self._start_now()
+        self._start = Start(self._last_node(), private_torch.tracked_tensors(self._tracer))
         index = markers.mark(self._rounds, Label(role, self.number)).item()
         private_torch.assume(index >= 1)
         private_torch.assume(index < self._count)
@@ -106,11 +106,13 @@ class Loop:
         del self._progress, self._start
 
     def _look_for_growth(self, own: Round, variables: Mapping[Hashable, Carried]) -> None:
-        found = {}
+        new = {}
         for path, each in variables.items():
-            if each.after_the_first_round and each.before and own.leads_to(each.before, each.after):
-                found[path] = changed_axis(each.before.meta["val"], each.after.meta["val"])
-        new = {path: axis for path, axis in found.items() if axis is not None}
+            if not each.after_the_first_round or not each.before or each.before is each.after:
+                continue
+            axis = changed_axis(each.before.meta["val"], each.after.meta["val"])
+            if axis is not None and own.leads_to(each.before, each.after):
+                new[path] = axis
         if new:
             self._open_axes.update(new)
             raise Grows
@@ -134,9 +136,6 @@ class Loop:
         if None in nodes:
             raise CannotRoll(self.where, "it adds a stored tensor to a list")
         return nodes
-
-    def _start_now(self) -> Start:
-        return Start(self._last_node(), private_torch.tracked_tensors(self._tracer))
 
     def _last_node(self) -> Node:
         return next(reversed(self._tracer.graph.nodes))

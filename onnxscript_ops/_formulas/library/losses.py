@@ -13,6 +13,8 @@ from ..._core.registry import DYNAMO
 from ..registry import formula, formula_for_calls
 from .common import MEAN, NO_REDUCTION, cast, places_up_to
 
+_REDUCTIONS = "none", "mean", "sum"  # by their numbers in a schema
+
 
 def _fault(self: Tensor, target: Tensor, reduction: int, label_smoothing: float) -> str | None:
     if target.is_floating_point():
@@ -86,9 +88,7 @@ def multilabel_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tens
     margins = (1 - scores.unsqueeze(-1) + scores.unsqueeze(-2)).relu()
     weights = counts.unsqueeze(-1) * (counts == 0).unsqueeze(-2)
     losses = (margins * weights).sum(-1).mean(-1)
-    if reduction == NO_REDUCTION:
-        return losses
-    return losses.mean() if reduction == MEAN else losses.sum()
+    return _reduced(losses, reduction)
 
 
 @formula_for_calls(functional.gaussian_nll_loss, is_needed=lambda arguments: isinstance(arguments["var"], Tensor))
@@ -102,5 +102,10 @@ def gaussian_nll_loss(
     losses = (variance.log() + (input - target).square() / variance) / 2
     if full:
         losses = losses + math.log(2 * math.pi) / 2
-    reductions = {"none": torch.clone, "mean": torch.mean, "sum": torch.sum}
-    return reductions[reduction](losses)  # type: ignore[operator]
+    return _reduced(losses, _REDUCTIONS.index(reduction))
+
+
+def _reduced(losses: Tensor, reduction: int) -> Tensor:
+    if reduction == NO_REDUCTION:
+        return losses
+    return losses.mean() if reduction == MEAN else losses.sum()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..._core import aten, calls
 from ..._core.registry import DYNAMO, TORCHSCRIPT
@@ -165,6 +166,27 @@ def _has_bytes_for_truths(arguments: calls.Arguments) -> bool:
 def where(condition: Tensor, input: Tensor | float, other: Tensor | float) -> Tensor:
     """Eager mode still takes the masks of older code, and torch.export does not."""
     return torch.where(condition.bool(), input, other)
+
+
+def _has_narrow_bags(arguments: calls.Arguments) -> bool:
+    return any(getattr(arguments.get(name), "dtype", None) == torch.int32 for name in ("input", "offsets"))
+
+
+@formula_for_calls(functional.embedding_bag, is_needed=_has_narrow_bags)
+def embedding_bag(input: Tensor, weight: Tensor, offsets: Tensor | None = None, **options: object) -> Tensor:
+    """The exporter takes only int64."""
+    wide_offsets = None if offsets is None else offsets.long()
+    return functional.embedding_bag(input.long(), weight, wide_offsets, **options)  # type: ignore[arg-type]
+
+
+def _starts_at_a_tensor(arguments: calls.Arguments) -> bool:
+    return isinstance(arguments.get("start"), Tensor)
+
+
+@formula_for_calls(torch.narrow, Tensor.narrow, is_needed=_starts_at_a_tensor)
+def narrow(input: Tensor, dim: int, start: Tensor, length: int) -> Tensor:
+    """torch.export loses track of a number that this operator reads itself."""
+    return input.narrow(dim, start.item(), length)  # type: ignore[call-overload]
 
 
 def _empties_fault(tensors: Sequence[Tensor]) -> str | None:

@@ -270,5 +270,9 @@ def _class_count_fault(num_classes: int) -> str | None:
 @formula("one_hot", fault=_class_count_fault)
 def one_hot(self: Tensor) -> Tensor:
     """With as many classes as the largest needs."""
-    classes = places_up_to(self.max() + 1, self.device)
-    return (self.unsqueeze(-1) == classes).long()
+    return one_hot_of(self, self.max() + 1)
+
+
+def one_hot_of(labels: Tensor, count: int | Tensor) -> Tensor:
+    classes = places_up_to(count, labels.device)
+    return (labels.unsqueeze(-1) == classes).long()

@@ -187,8 +187,8 @@ def linspace(start: Any, end: Any, steps: Any, dtype: Any = None, device: Any = 
 
 
 @formula_for_calls(functional.one_hot)
-def one_hot(input: Tensor, num_classes: Any) -> Tensor:
-    return (input.unsqueeze(-1) == torch.arange(num_classes, device=input.device)).long()
+def one_hot(input: Tensor, num_classes: int | Tensor) -> Tensor:
+    return selection.one_hot_of(input, num_classes)
 
 
 @formula_for_calls(torch.istft)

@@ -8,6 +8,7 @@ import torch
 
 from ..._core.builder import Builder
 from ..._core.value import Int, Value
+from ..matrices import as_one_batch, is_on_the_diagonal
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,9 @@ class Batch:
 
 def batch_of(b: Builder, source: Value, triangle: str | None = None) -> Batch:
     """With a `triangle`, "L" or "U", the matrices are the symmetric ones that it describes."""
-    count = b.product(b.shape(source, 0, -2))
+    matrices, count = as_one_batch(b, source)
     rows = b.size(source, -2)
     columns = b.size(source, -1)
-    matrices = b.reshape_exactly(b.cast(source, b.widest_float), [count, rows, columns])
     if triangle:
         matrices = _mirrored(b, matrices, rows, triangle)
     largest = b.reduce("Max", b.op("Abs", matrices), [1, 2])
@@ -50,8 +50,8 @@ def is_below_the_diagonal(b: Builder, rows: Int, columns: Int) -> Value:
 
 
 def identities(b: Builder, count: Int, rows: Int, columns: Int) -> Value:
-    is_diagonal = b.op("Equal", b.unsqueeze(b.arange(rows), [1]), b.arange(columns))
-    return b.expand(b.cast(is_diagonal, b.widest_float), [count, rows, columns])
+    identity = b.cast(is_on_the_diagonal(b, rows, columns), b.widest_float)
+    return b.expand(identity, [count, rows, columns])
 
 
 def transposed(b: Builder, matrices: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..._core.builder import Builder
 from ..._core.registry import lowers
 from ..._core.value import Facts, Int, Operand, Value
+from ..matrices import as_one_batch
 from .batches import batch_of, identities, is_below_the_diagonal, nothing, row_products, transposed
 
 
@@ -26,12 +27,13 @@ def qr(b: Builder, A: Value, mode: str) -> list[Value]:
 @lowers("linalg_householder_product")
 def householder_product(b: Builder, input: Value, tau: Value) -> Value:
     """Each normal lies below the diagonal, after a 1 on it. Orthogonal weights that are not square are made so."""
-    batch = batch_of(b, input)
+    matrices, count = as_one_batch(b, input)
+    rows = b.size(input, -2)
+    columns = b.size(input, -1)
     steps = b.size(tau, -1)
-    weights = b.reshape_exactly(b.cast(tau, b.widest_float), [batch.count, steps, 1, 1])
-    start = identities(b, batch.count, batch.rows, batch.columns).with_shape((None,) * 3)
-    unscaled = batch.matrices * b.unsqueeze(batch.scales, [2])
-    normals = b.where(is_below_the_diagonal(b, batch.rows, batch.columns), unscaled, start)
+    weights = b.reshape_exactly(b.cast(tau, b.widest_float), [count, steps, 1, 1])
+    start = identities(b, count, rows, columns).with_shape((None,) * 3)
+    normals = b.where(is_below_the_diagonal(b, rows, columns), matrices, start)
 
     def reflect(number: Int, partial: Value) -> list[Value]:
         place = steps - 1 - number
@@ -39,7 +41,7 @@ def householder_product(b: Builder, input: Value, tau: Value) -> Value:
         return [_reflect(b, partial, normal, b.gather(weights, place, 1))]
 
     (result,) = b.repeat(steps, [start], reflect, most_unrolled=0)
-    return batch.restore(b, result, batch.rows, batch.columns)
+    return b.reshape_exactly(b.cast_like(result, input), b.shape(input, 0, -2), [rows, columns])
 
 
 def orthonormal(b: Builder, vectors: Value, count: Int, given: Int, length: Int, wanted: Int) -> Value:
