@@ -17,6 +17,7 @@ _WIDER = {
 def _fault(b: Builder, end: Operand, dtype: torch.dtype | None, start: Operand = 0, step: Operand = 1) -> str | None:
     bounds = start, end, step
     mixes_types = isinstance(end, Value) and any(isinstance(each, float) for each in bounds)
+    mixes_types |= len({each.dtype for each in bounds if isinstance(each, Value)}) > 1
     if b.exporter == DYNAMO and dtype is None and mixes_types:
         return "stock gives whole numbers for a float range up to a size"
     if dtype in (torch.int16, torch.int32):

@@ -35,6 +35,8 @@ _LACKING: dict[str, tuple[tuple[torch.dtype, ...], slice]] = {
     **dict.fromkeys(("Trilu", "ReduceSum", "CumSum"), (_NARROW, slice(0, 1))),
     **dict.fromkeys((*_ROUNDINGS, *_TESTS_OF_FLOATS), (_WHOLE, slice(None))),
     "Unique": ((torch.bool, torch.uint8, torch.int16, torch.int32), slice(None)),
+    "NonZero": ((torch.int8, torch.int16, torch.float64), slice(None)),
+    "Pad": ((torch.int16,), slice(0, 3, 2)),
     "TopK": ((torch.bool,), slice(0, 1)),
     "Sign": ((torch.bool,), slice(None)),
     "Neg": ((torch.uint8,), slice(None)),
@@ -42,7 +44,7 @@ _LACKING: dict[str, tuple[tuple[torch.dtype, ...], slice]] = {
 _EXTREMES = ("Max", "Min", "Clip")
 _INTEGERS = (torch.uint8, torch.int8, torch.int32, torch.int64)
 _BOOL_REDUCTIONS_FROM, _INTEGER_RELU_FROM, _INTEGER_EXTREMES_FROM = 20, 14, 12
-_OWN_RESULT_TYPE = ("Less", "Greater", "Arg", *_INDEXED, *_TESTS_OF_FLOATS)
+_OWN_RESULT_TYPE = ("Less", "Greater", "Arg", "NonZero", *_INDEXED, *_TESTS_OF_FLOATS)
 
 
 def find(survey: Survey) -> set[str]:
@@ -100,6 +102,8 @@ def _widened(file: File, node: ir.Node) -> list[Value]:
 def _wide_dtype(op_type: str) -> torch.dtype:
     if op_type in _TESTS_OF_FLOATS:
         return torch.float32
+    if op_type == "NonZero":
+        return torch.bool
     if op_type in (*_INDEXED, "Unique"):
         return torch.int64
     return torch.int32

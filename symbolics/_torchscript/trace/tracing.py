@@ -28,7 +28,7 @@ from onnxscript_ops._interface import (
 )
 
 from .. import private_torch
-from ..graph import bool_scalars, draw_order, facts, narrow_integers, probe, python_floats
+from ..graph import bool_scalars, draw_order, facts, probe, python_floats, whole_numbers
 from . import callers, loose_weights, packed, plain_sizes
 from .conditions import TracedCondition, has_the_value
 from .fallbacks import Fallbacks, TraceAgain
@@ -99,7 +99,7 @@ def watched(
             watcher.loops.finish(results, watcher.conditions)
         watcher.functions.remove_nodes()
         watcher.loops.drop_spare_rounds()
-        narrow_integers.widen(watcher.trace.graph)
+        whole_numbers.convert(watcher.trace.graph)
         for raw in watcher.conditions.values():
             watcher.trace.graph.registerOutput(raw)
         return results

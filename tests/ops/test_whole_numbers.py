@@ -1,4 +1,4 @@
-"""Lengths and indices in int32 or less, as speech models and data loaders keep them."""
+"""Tensors that stand for whole numbers, in another dtype or rank than int64 of rank 0."""
 
 import pytest
 import torch
@@ -57,3 +57,30 @@ def test_a_tensor_serves_as_indices_or_counts(source, exporter_route):
 
 def test_an_index_that_stock_takes_gets_no_cast():
     assert "Cast" not in op_counts(with_lengths("x[:, lengths[0]]", "trace"))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x.select(1, lengths[:1])",
+        "x[:, :1].expand(-1, lengths[:1], -1)",
+        "x[:, : lengths[:1, None]].reshape(-1, lengths[:1, None], 4)",
+        "x.new_zeros(lengths[:1], 2)",
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_a_traced_tensor_of_one_element_serves_as_a_size(source, dtype):
+    with_lengths(source, "trace", dtype)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "(lengths - 2).to(torch.int8).nonzero()",
+        "(x.double().relu() * 1e-300).nonzero()",
+        "F.pad(lengths.short(), [1, 0], value=3)",
+        "torch.arange(x.size(1) - 2, x.size(1) + 0.5)",
+    ],
+)
+def test_operators_that_lack_these_dtypes(source, exporter_route):
+    with_lengths(source, exporter_route)
