@@ -72,6 +72,10 @@ class Lineage:
         """Equal for values that are computed alike, also in two graphs."""
         return b"".join(map(_digest, self._current(value)))
 
+    def is_written(self, value: Hashable) -> bool:
+        """Whether its memory has been written to in place."""
+        return self.owner(value) in self._last_writes
+
     def owner(self, value: Hashable) -> Hashable:
         """Of the memory that it shows."""
         return self._owners.get(value, value)

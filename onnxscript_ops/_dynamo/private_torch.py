@@ -522,6 +522,11 @@ def is_settled(truth: Any) -> bool:
     return not isinstance(truth, torch.SymBool) or not truth.node.expr.free_symbols
 
 
+def new_symbols_of(node: torch.fx.Node) -> list[Expression]:
+    """Those that stand for the numbers which this node takes from the data."""
+    return list(node.meta.get("unbacked_bindings") or ())
+
+
 def symbols_in(number: Any) -> set[Any]:
     return set(number.node.expr.free_symbols)
 

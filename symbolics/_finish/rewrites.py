@@ -9,6 +9,7 @@ from onnxscript_ops._interface import LOWEST_OPSET, Export
 
 from . import (
     bfloat16,
+    empty_means,
     falling_ranges,
     known_sequences,
     padded_maxima,
@@ -47,6 +48,7 @@ _VECTOR_EXTREMES = Rewrite(vector_extremes.find, vector_extremes.lift, "TensorRT
 _SEQUENCES = Rewrite(known_sequences.find, known_sequences.unpack, "few runtimes have Sequence operators")
 _STALE_CASTS = Rewrite(stale_casts.find, stale_casts.cast_to_float16, "a float16 converter has overlooked it")
 _REAL_BINS = Rewrite(real_bins.find, real_bins.make_exact, "its rounding would turn a phase of pi into -pi")
+_EMPTY_MEANS = Rewrite(empty_means.find, empty_means.give_nan, "a runtime would give 0 for the mean of nothing")
 _SCANS = Rewrite(scans.find, scans.turn_into_scans, "a Scan takes half the memory")
 
 
@@ -76,5 +78,5 @@ def _candidates(survey: Survey, export: Export) -> list[Rewrite]:
     if has_a_runtime or not export.is_a_repair:
         candidates += [_VECTOR_EXTREMES, _SEQUENCES]
     if not export.is_a_repair:
-        candidates += [_REAL_BINS, _SCANS]
+        candidates += [_REAL_BINS, _EMPTY_MEANS, _SCANS]
     return candidates

@@ -168,3 +168,23 @@ def test_a_model_without_weights_exports():
 )
 def test_padding_takes_part_in_a_maximum(padding, route):
     check(f"F.max_pool2d({padding}, [2, 2], [1, 1])", tensors((2, 2, 3, 4), (3, 2, 5, 6), mean=-9), route)
+
+
+@pytest.mark.parametrize(
+    "mean",
+    [
+        "x[x > 0].mean()",
+        "x[x[:, 0] > 0].mean(0)",
+        "x[x[:, 0] > 0].flatten().var()",
+        "x[:, x[0] > 0].mean(-1)",
+        "F.mse_loss(x[x > 0], x.flip(0)[x > 0])",
+    ],
+)
+def test_the_mean_of_an_empty_selection_is_nan(mean, exporter_route):
+    (x,), (other,) = tensors((6, 4), (5, 4))
+    check(mean, [(x,), (other,), (-other.abs(),)], exporter_route)
+
+
+def test_a_mean_over_the_features_of_a_selection_stays_as_it_is(exporter_route):
+    proto = check("x[x[:, 0] > 0].square().mean(-1)", tensors((6, 4), (5, 4)), exporter_route)
+    assert "Size" not in op_counts(proto)

@@ -485,3 +485,24 @@ def test_other_options(options):
 def test_a_number_that_only_the_other_side_takes_stays_linked(side, exporter_route):
     model = model_with(f"x = self.a(x) if x.mean() > 0 else {side}")
     check(model, levels(1, -1, -1, 1), exporter_route)
+
+
+@needs_a_recent_torch
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "F.mse_loss(x[y > 0], y[y > 0])",
+        "F.binary_cross_entropy_with_logits(x[y[:, 0] > 0], y[y[:, 0] > 0].sigmoid())",
+        "F.l1_loss(x.masked_select(y[:, :1] > 0), y.masked_select(y[:, :1] > 0))",
+    ],
+)
+def test_selections_by_one_mask_have_one_count(loss, exporter_route):
+    proto = check(f"y = x.flip(0)\nreturn {loss}", tensors((6, 4), (9, 4)), exporter_route)
+    assert "If" not in op_counts(proto)
+
+
+@needs_a_recent_torch
+@pytest.mark.parametrize("change", ["mask = x > 1", "mask &= x > 1", "mask[0] = False"])
+def test_selections_by_a_changed_mask_may_differ(change, exporter_route):
+    source = f"mask = x > 0\nfirst = x[mask]\n{change}\nreturn x * 2 if len(first) == len(x[mask]) else x"
+    check(source, [(torch.tensor([-1.0, 2.0, 3.0]),), (torch.tensor([0.5, 2.0, 3.0, 4.0]),)], exporter_route)

@@ -12,7 +12,7 @@ from ..._core.locations import is_the_users, users_line
 from ..._core.questions import Run
 from .. import private_torch
 from ..loops.roller import ExportedRoller
-from . import callers
+from . import callers, selections
 from .conditions import ExportedCondition, SettledComparison, Surroundings
 from .habits import Habits
 from .numbers import FIXED, Numbers
@@ -118,6 +118,9 @@ class Answers:
             return known
         if self._watched.loops.is_in_a_body:
             return self._watched.loops.truth_in_a_body(truth)
+        settled = self._settled_by_equal_counts(truth)
+        if settled is not None:
+            return settled
         condition = ExportedCondition(truth, self._watched)
         answer = self._answer(condition)
         if condition.is_on_sizes and condition.number is not None:
@@ -144,6 +147,14 @@ class Answers:
         expression = private_torch.expression_of(truth)
         answers = (answer for each, answer in self._answers_on_sizes if private_torch.expression_of(each) == expression)
         return next(answers, None)
+
+    def _settled_by_equal_counts(self, truth: torch.Tensor | torch.SymBool) -> bool | None:
+        if not isinstance(truth, torch.SymBool):
+            return None
+        answer = selections.settled_by_equal_counts(truth, self._watched.graph)
+        if answer is not None:
+            private_torch.assume_value(truth.node, answer)
+        return answer
 
     def _tell(self, truth: torch.SymBool, answer: bool, condition: ExportedCondition) -> None:
         """What torch.export is told, it assumes for the work before the branch too, and for the whole file."""

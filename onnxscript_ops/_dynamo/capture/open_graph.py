@@ -46,6 +46,9 @@ class OpenGraph:
     def identity(self, node: torch.fx.Node) -> bytes:
         return self._caught_up().identity(node)
 
+    def is_written(self, node: torch.fx.Node) -> bool:
+        return self._caught_up().is_written(node)
+
     def _caught_up(self) -> Lineage:
         if self._recorded < len(self.tracer.graph.nodes):
             for node in self.nodes()[self._recorded :]:
