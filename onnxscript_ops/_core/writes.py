@@ -13,19 +13,23 @@ from .locations import users_line
 
 RESIZES = (torch.Tensor.resize_, torch.Tensor.resize_as_)
 
+_FIRST_PARAMETERS = "input", "self", "tensor"  # `nn.init` passes its tensor by keyword
 _OPERATORS = {
     "__setitem__",
-    *(f"__i{name}__" for name in "add sub mul div truediv floordiv mod pow and or xor".split()),
+    *(f"__i{name}__" for name in "add sub mul div truediv floordiv mod pow and or xor lshift rshift".split()),
 }
 
 
 def written_tensors(name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> list[torch.Tensor]:
     """The arguments that a torch call writes to, in place or through `out=`."""
+    name = name.partition(".")[0]  # that of an overload goes on, as in `add_.Tensor`
     is_in_place = name in _OPERATORS or (name.endswith("_") and not name.endswith("__")) or kwargs.get("inplace")
-    if is_in_place and args:
+    if not is_in_place:
+        written = kwargs.get("out")
+    elif args:
         written = args[0]
     else:
-        written = kwargs.get("out")
+        written = next((kwargs[key] for key in _FIRST_PARAMETERS if key in kwargs), None)
     if isinstance(written, (list, tuple)):
         targets = written
     else:

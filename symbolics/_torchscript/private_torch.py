@@ -102,6 +102,12 @@ NEW_TENSOR = Hook(
 )
 HASH = Hook(lambda: torch.Tensor, "__hash__", "self", "a size as the key of a dict or a set, in a trace")
 CHECK = Hook(lambda: torch, "_check_with", "error_type cond message", "torch._check on a size, in a trace")
+FUNCTIONAL_CALL = Hook(  # from torch 2.0
+    lambda: importlib.import_module("torch.nn.utils.stateless"),
+    "_functional_call",
+    "module parameters_and_buffers",
+    "functional_call in a trace",
+)
 NAME_VALUES = Hook(
     lambda: importlib.import_module("torch.jit._trace"),
     "_create_interpreter_name_lookup_fn",

@@ -24,6 +24,7 @@ from harness import (
     op_counts,
     require,
     runner,
+    tensors,
 )
 from scipy import stats
 from torch import nn

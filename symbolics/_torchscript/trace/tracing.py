@@ -119,6 +119,8 @@ def watched(
             patches.wrap(torch, "is_tensor", functools.partial(_overhear_is_tensor, watcher))
         if hasattr(torch, private_torch.CHECK.name):
             patches.hook(private_torch.CHECK, _check_a_tensor)
+        if aten.torch_version() >= (2, 0):
+            patches.hook(private_torch.FUNCTIONAL_CALL, _call_with_other_weights)
         if watcher.has_dynamic_axes or aten.torch_version() >= (2, 2):
             watcher.reads = stack.enter_context(reads_mode()(watcher))
             if aten.torch_version() < (2, 2):
@@ -188,6 +190,21 @@ def _overhear_is_tensor(watcher: Watcher, original: Callable[[object], bool], gi
 def _check_a_tensor(original: Callable[..., None], error_type: type, cond: object, message: object) -> None:
     """`torch._check` takes only a bool, and in a trace a comparison of sizes is a tensor."""
     original(error_type, bool(cond) if is_size(cond) else cond, message)
+
+
+def _call_with_other_weights(original: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    """torch refuses for the sake of torch.jit.trace, which records attributes. An export records only tensors."""
+    patches = Patches()
+
+    def deny_once(is_tracing: Callable[[], bool]) -> bool:
+        patches.undo()
+        return False
+
+    patches.wrap(torch.jit, "is_tracing", deny_once)
+    try:
+        return original(*args, **kwargs)
+    finally:
+        patches.undo()
 
 
 def _trace_stored_results(results: object, model: torch.nn.Module) -> None:
