@@ -29,6 +29,7 @@ from ._core.questions import (
     Capture,
     Captured,
     Condition,
+    LinkedNumber,
     OnData,
     OnSizes,
     PathFile,

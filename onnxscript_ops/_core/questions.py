@@ -234,3 +234,13 @@ class StandIn:
     """Takes the place of a Python value during a run, and must not stay in the model afterwards."""
 
     plain: object
+
+
+class LinkedNumber(StandIn):
+    """One for a number, which a graph has as a tensor."""
+
+    tensor: torch.Tensor
+
+    def with_its_own_tensor(self) -> LinkedNumber:
+        """An equal one, which adds nothing to the graph."""
+        raise NotImplementedError

@@ -527,6 +527,14 @@ def new_symbols_of(node: torch.fx.Node) -> list[Expression]:
     return list(node.meta.get("unbacked_bindings") or ())
 
 
+def copy_of_a_number(number: torch.SymInt) -> torch.SymInt:
+    return torch.SymInt(number.node)
+
+
+def overwrite_a_number(number: torch.SymInt, new: Any) -> None:
+    number.node = new.node
+
+
 def symbols_in(number: Any) -> set[Any]:
     return set(number.node.expr.free_symbols)
 

@@ -92,6 +92,8 @@ class _Cut:
         goes_on = self._add_input(ir.DataType.BOOL, 0)
         self._add_output(goes_on)
         number: Value = self._inside.wrap(rounds_done) + 1
+        number.raw.type = rounds_done.type
+        number.raw.shape = rounds_done.shape
         index.outputs[0].replace_all_uses_with(number.raw)
 
     def _carry(self, enter: ir.Node | None, leave: ir.Node) -> ir.Value:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from .._core.questions import StandIn
+from .._core.questions import LinkedNumber, StandIn
 from .iterables import TensorInDisguise
 from .lists import GrowingList
 
@@ -22,6 +22,7 @@ class GrowingNumbers(GrowingList):
 
     def __init__(self, items: list[Any], kind: type) -> None:
         super().__init__(items, kind)
+        self._first_numbers = _apart_from_variables(items[0])
         self._dtype = torch.int64
         self._numbers: dict[int, object] = {}  # by the ids of the tensors in their places
 
@@ -33,7 +34,9 @@ class GrowingNumbers(GrowingList):
         if not self.later:
             if any(map(_is_a_float, leaves([self.first, *new]))):
                 self._dtype = torch.float64
-            self._items[0] = self._in_place_of(self.first)
+            first = as_a_tensor(self._first_numbers, self._dtype)
+            self._numbers[id(first)] = self.first
+            self._items[0] = first
             self._at_first = (self._items[0],)
         self._items[-rounds:] = map(self._in_place_of, new)
         return super().notes_more(rounds)
@@ -61,6 +64,15 @@ def leaves(item: Any, depth: int = 4) -> Iterator[object]:
             yield from leaves(each, depth - 1)
     else:
         yield item
+
+
+def _apart_from_variables(item: object) -> object:
+    """A variable may hold the same number, whose tensor then stands for what each round is handed."""
+    if type(item) is list or type(item) is tuple:
+        return list(map(_apart_from_variables, item))
+    if isinstance(item, LinkedNumber):
+        return item.with_its_own_tensor()
+    return item
 
 
 def _are_numbers(item: object) -> bool:

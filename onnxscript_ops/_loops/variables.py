@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import torch
 
 from .._core.locations import is_the_users
-from .._core.questions import StandIn
+from .._core.questions import LinkedNumber, StandIn
 from .._objects.holdings import Holding, leaves
 from .._objects.structure import SYMBOLIC
 
@@ -28,7 +28,12 @@ class Variables(Generic[Node]):
         self._holdings = {each.path: each for each in _with_closures({**named, **own})}
         self.tensors: dict[Hashable, torch.Tensor] = {}  # that the graph has, by their paths
         self.nodes: dict[Hashable, Node] = {}
+        self.symbols: dict[Hashable, torch.SymInt] = {}
         for path, item in self._holdings.values():
+            if type(item) is torch.SymInt:
+                self.symbols[path] = item
+            if isinstance(item, LinkedNumber):
+                item = item.tensor
             if isinstance(item, torch.Tensor) and (node := node_of(item)) is not None:
                 self.tensors[path] = item
                 self.nodes[path] = node

@@ -14,6 +14,26 @@ pytestmark = needs_a_recent_torch
 on_both_exporters = pytest.mark.parametrize("route", ["trace", "dynamo"])
 
 ROLLED = {
+    "running_offset": """
+        flat, offset, sums = x.flatten(), 0, []
+        for length in ((x > 0).sum(1) + 1).clamp(max=4).tolist():
+            sums.append(flat[offset : offset + length].sum())
+            offset += length
+        return torch.stack(sums) / offset""",
+    "running_bounds": """
+        packed, start = x.new_zeros(x.numel()), 0
+        for row, length in enumerate((x > 0).sum(1).tolist()):
+            end = start + length
+            packed[start:end] = x[row, :length]
+            start = end
+        return packed[:start]""",
+    "running_count_of_a_selection": """
+        count, places = 0, []
+        for row in x:
+            chosen = row[row > 0]
+            places.append(chosen + count)
+            count += chosen.size(0)
+        return torch.cat(places)""",
     "recurrence": """
         h, outputs = x.new_zeros(4), []
         for t in range(x.size(0)):
@@ -207,6 +227,16 @@ ROLLED = {
 
 # On dynamo, torch.export makes the count of `chunk` static, and does not take this arithmetic.
 ROLLED_IN_A_TRACE = {
+    "index_after_the_loop": """
+        total = 0
+        for i, row in enumerate(x):
+            total = total + self.a(row)
+        return total / (i + 1)""",
+    "running_float": """
+        total = 0.0
+        for row in x:
+            total += row.abs().sum().item()
+        return x / total""",
     "chunk": "return torch.stack([self.a(piece.squeeze(0)) for piece in x.chunk(len(x))])",
     "python_arithmetic": """
         h = x[0]
@@ -350,7 +380,7 @@ NOT_ROLLED = {
     "grown_long": ("grown = F.pad(grown, (0, 1)) + (2 if grown.size(1) > 8 else 1)", "grown", "either way"),
     "both_names_are_read": ("total = total + term + h if i else x[0]\nterm = x[i] if i else total", "total", "rounds"),
     "counter_beside_a_slice": ("step += 1\nh = h + self.a(x[i : i + 1])[0] * step", "h", "changes `step`"),
-    "index_after_it": ("pass", "h * i", "is used after it|how many rounds"),
+    "earlier_index_after_it": ("step, last = last, i", "h * step", "is used after it|how many rounds|changes `step`"),
     "written_piece": ("total += h\nkept.append(total)", "torch.stack(kept)", "another name"),
     "written_after_it": ("row = x[i]", "(x.mul_(2), row * 1, h)[1]", "later written to"),
     "draw": ("h = h + torch.rand(4).floor()", "h", "draws noise"),

@@ -11,7 +11,7 @@ import torch
 from ..._core.questions import Axis
 from ..._core.rolling import Rolling
 from ..._objects import structure
-from ..loops.growth import OpenAxes
+from ..loops.lessons import Lessons
 from .callers import Place
 
 
@@ -78,7 +78,7 @@ class Habits:
     differentiates: bool = False
     reads_sizes_from_tensors: bool = False
     # For each `for` statement, by its code and instruction.
-    open_axes: dict[tuple[CodeType, int], OpenAxes] = field(default_factory=dict)
+    lessons: dict[tuple[CodeType, int], Lessons] = field(default_factory=dict)
     axes: list[Axis] = field(default_factory=list)
     pins: list[Pin] = field(default_factory=list)
 

@@ -15,7 +15,7 @@ from ..._core.questions import PathFile, Paths, Run, Subject
 from ..._core.rolling import CannotRoll
 from ..._objects import structure
 from .. import private_torch
-from ..loops.growth import Grows
+from ..loops.lessons import LearnsOfALoop
 from ..size_guards import SizeTests
 from . import conditions
 from .axes import DynamicAxes
@@ -65,7 +65,7 @@ def find_paths(
             if run.is_example or run.lengthens_loops:
                 raise
             raise UnsupportedError(str(error)) from None  # only this side is lost
-        except (Exception, RankIsUsed, Differentiates, Grows) as error:
+        except (Exception, RankIsUsed, Differentiates, LearnsOfALoop) as error:
             is_loosened_now = as_given and habits.loosens_named_axes
             if not is_loosened_now and not _learns_a_habit(habits, error, watcher):
                 if watcher.loops.has_rolled:  # the model may have failed for the length of a list
@@ -107,7 +107,7 @@ def _learns_a_habit(habits: Habits, error: BaseException, watcher: Watcher) -> b
     """With which another capture may get further."""
     suspects = [each for each in watcher.answers.comparisons if each not in habits.plain_comparisons]
     could_give_sizes = watcher.size_tensors.could_answer and not habits.reads_sizes_from_tensors
-    if isinstance(error, Grows):  # the loop has noted the axis
+    if isinstance(error, LearnsOfALoop):
         return True
     if isinstance(error, RankIsUsed):
         habits.uses_squeezed_ranks = True

@@ -5,8 +5,6 @@ One run finds the variable and the axis. In the next, the body gets that tensor 
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-
 import torch
 from torch.fx import Node
 
@@ -15,12 +13,6 @@ from ..._loops import labels
 from ..._loops.labels import Label
 from .. import private_torch
 from . import markers
-
-OpenAxes = dict[Hashable, int]  # of one `for` statement, by the paths of its variables
-
-
-class Grows(BaseException):
-    """A new open axis has been found, so the run must begin again."""
 
 
 def changed_axis(before: torch.Tensor, after: torch.Tensor) -> int | None:

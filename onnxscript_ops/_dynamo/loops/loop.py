@@ -20,7 +20,9 @@ from ..._loops.progress import Progress
 from .. import private_torch
 from . import markers
 from .body import Body, Carried, Round, Start, nodes_after
-from .growth import GrowingTensor, Grows, OpenAxes, changed_axis
+from .growth import GrowingTensor, changed_axis
+from .lessons import LearnsOfALoop, Lessons
+from .numbers import RunningNumber, is_running
 
 
 class Loop:
@@ -28,6 +30,7 @@ class Loop:
 
     body: Body
     _start: Start  # of the newest round
+    _index: torch.SymInt  # likewise
 
     def __init__(
         self,
@@ -35,7 +38,7 @@ class Loop:
         count: torch.SymInt,
         frame: FrameType,
         tracer: torch.fx.Tracer,
-        open_axes: OpenAxes,
+        lessons: Lessons,
         where: str,
     ) -> None:
         self.number = number
@@ -44,8 +47,9 @@ class Loop:
         self.pieces: Sequence[Pieces] = []
         self.lists_of_numbers: Sequence[GrowingNumbers] = []
         self._count = count
-        self._open_axes = open_axes
+        self._lessons = lessons
         self._growing: dict[Hashable, GrowingTensor] = {}  # by the paths of their variables
+        self._running: dict[Hashable, RunningNumber] = {}  # likewise
         self._tracer = tracer
         self._rounds = torch.scalar_tensor(count, dtype=torch.int64)  # type: ignore[arg-type]
         node_of = functools.partial(private_torch.node_of, tracer)
@@ -57,16 +61,27 @@ class Loop:
         index = markers.mark(self._rounds, Label(role, self.number)).item()
         private_torch.assume(index >= 1)
         private_torch.assume(index < self._count)
-        return index  # type: ignore[return-value]
+        self._index = cast(torch.SymInt, index)
+        return self._index
 
     def open_growing_tensors(self) -> None:
         """Just before the round that becomes the body."""
         at_first = self._progress.at_first.tensors
         latest = self._progress.latest.tensors
-        for path, axis in self._open_axes.items():
+        for path, axis in self._lessons.open_axes.items():
             if path in at_first and path in latest:
                 label = Label(labels.ENTER, self.number, slot=len(self._growing))
                 self._growing[path] = GrowingTensor(self._tracer, latest[path], at_first[path], label, axis)
+
+    def open_running_numbers(self) -> None:
+        """After `open_growing_tensors`. Variables that hold one number are carried as one."""
+        at_first = self._progress.at_first.symbols
+        opened = set[int]()
+        for path, number in self._progress.latest.symbols.items():
+            if path in self._lessons.running_numbers and path in at_first and id(number) not in opened:
+                opened.add(id(number))
+                label = Label(labels.ENTER, self.number, slot=len(self._growing) + len(self._running))
+                self._running[path] = RunningNumber(self._tracer, number, at_first[path], label)
 
     def end_spare_round(self) -> None:
         Round(self._tracer, self._start, self.where).undo_writes()
@@ -92,9 +107,12 @@ class Loop:
             if path not in self._growing
         }
         self._look_for_growth(own, variables)
+        self._look_for_running_numbers(before.symbols)
         last_pieces = [Carried(*self._nodes(each.first, *each.pieces[-2:])) for each in growing]
         pieces = [node for each in growing for node in self._nodes(each.first, each.later[-1])]
-        self.body = own.make_body(self.number, [*variables.values(), *last_pieces], pieces, len(self._growing))
+        used_slots = len(self._growing) + len(self._running)
+        self.body = own.make_body(self.number, [*variables.values(), *last_pieces], pieces, used_slots)
+        self._hand_on_numbers()
         for path, each in self._growing.items():
             self._hand_on_grown(own, each, progress.latest.tensors.get(path))
         self.pieces = [
@@ -114,8 +132,25 @@ class Loop:
             if axis is not None and own.leads_to(each.before, each.after):
                 new[path] = axis
         if new:
-            self._open_axes.update(new)
-            raise Grows
+            self._lessons.open_axes.update(new)
+            raise LearnsOfALoop
+
+    def _look_for_running_numbers(self, before: Mapping[Hashable, torch.SymInt]) -> None:
+        after = self._progress.latest.symbols
+        paths = self._progress.at_first.symbols.keys() & before.keys() & after.keys()
+        found = {path for path in paths if is_running(before[path], after[path], self._index)}
+        if not found <= self._lessons.running_numbers:
+            self._lessons.running_numbers |= found
+            raise LearnsOfALoop
+
+    def _hand_on_numbers(self) -> None:
+        for path, number in self._running.items():
+            after = self._progress.latest.symbols.get(path)
+            if after is None:
+                raise CannotRoll(self.where, obstacles.UNEVEN_ROUNDS)
+            leaving = number.leave(after)
+            self.body.carry_between(number.entering, leaving)
+            self.body.inside.update(leaving.all_input_nodes)
 
     def _hand_on_grown(self, own: Round, growing: GrowingTensor, after: torch.Tensor | None) -> None:
         if after is None or not growing.keeps_its_form_in(after):

@@ -18,6 +18,7 @@ from .. import private_torch
 from ..capture.habits import Habits
 from ..capture.open_graph import OpenGraph
 from . import assignment
+from .lessons import Lessons
 from .loop import Loop
 
 
@@ -35,7 +36,7 @@ class Watched(Protocol):
 class ExportedRoller(Roller[Loop, "torch.SymInt"]):
     def __init__(self, watched: Watched, run: Run, habits: Habits, is_possible: bool) -> None:
         super().__init__(run, habits.rolling, is_possible)
-        self._open_axes = habits.open_axes
+        self._lessons = habits.lessons
         self._watched = watched
 
     def start_again(self) -> None:
@@ -55,8 +56,8 @@ class ExportedRoller(Roller[Loop, "torch.SymInt"]):
         return torch.sym_min(first, second)
 
     def _new_loop(self, count: torch.SymInt, frame: FrameType, where: str) -> Loop:
-        open_axes = self._open_axes.setdefault((frame.f_code, frame.f_lasti), {})
-        return Loop(len(self._loops), count, frame, self._watched.graph.tracer, open_axes, where)
+        lessons = self._lessons.setdefault((frame.f_code, frame.f_lasti), Lessons())
+        return Loop(len(self._loops), count, frame, self._watched.graph.tracer, lessons, where)
 
     def _later_rounds(self, loop: Loop) -> Iterator[torch.SymInt]:
         if self._run.lengthens_loops:
@@ -64,6 +65,7 @@ class ExportedRoller(Roller[Loop, "torch.SymInt"]):
             loop.end_spare_round()
             del self._loops[loop.number + 1 :]  # those inside that round
         loop.open_growing_tensors()
+        loop.open_running_numbers()
         yield loop.begin_round(labels.INDEX)
         loop.end_body()
         self._watched.forget_the_graph()

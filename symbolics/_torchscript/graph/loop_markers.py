@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
-from onnxscript_ops._interface import Export, Facts, Label, cut_loops, labels
+from onnxscript_ops._interface import ONNX_TYPES, Export, Facts, Label, cut_loops, labels
 
 from .. import private_torch
 from ..private_torch import GraphContext
@@ -79,11 +79,13 @@ def converted(
     """A node of our own domain, which the exporter can neither look into nor remove."""
     role, *numbers = map(facts.constant, rest)
     loop, slot, open_axis = map(int, numbers)
+    traced = facts.read(g.original_node.output())
+    assert traced.rank is not None
+    if traced.dtype == torch.float64 and not facts.shape_of(source):  # which the exporter may compute in float32
+        source = g.op("Cast", source, to_i=ONNX_TYPES[torch.float64])
     operands = [each for each in (source, count, after) if not each.node().mustBeNone()]
     output = g.op(f"{_DOMAIN}::LoopValue", *operands, role_s=role, loop_i=loop, slot_i=slot)
 
-    traced = facts.read(g.original_node.output())
-    assert traced.rank is not None
     known = list(facts.shape_of(source) or ())
     if role == labels.STACK:
         known.insert(0, None)

@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar, Union, cast
 
 import torch
 
-from onnxscript_ops._interface import Patches, StandIn
+from onnxscript_ops._interface import LinkedNumber, Patches
 
 from .. import private_torch
 
@@ -60,7 +60,7 @@ def _conversion(function: Callable[..., object], name: str) -> Callable[..., obj
     return method
 
 
-class Number(StandIn):
+class Number(LinkedNumber):
     plain: _Plain
 
     def __init__(self, plain: _Plain, tensor: torch.Tensor, tracer: Tracer) -> None:
@@ -98,6 +98,15 @@ class Number(StandIn):
         if isinstance(result, (int, float)) and not isinstance(result, bool):
             return Number(result, traced, self._tracer)
         return bool(traced)
+
+    def with_its_own_tensor(self) -> Number:
+        value = private_torch.traced_value(self.tensor)
+        if value is None:
+            return self
+        with private_torch.not_tracing():
+            tensor = self.tensor.clone()
+        private_torch.set_traced_value(tensor, value)
+        return Number(self.plain, tensor, self._tracer)
 
     def converted(self, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
         """The tracer would record even a `to` that does nothing, and read its result from then on."""
