@@ -186,7 +186,7 @@ def _starts_at_a_tensor(arguments: calls.Arguments) -> bool:
 @formula_for_calls(torch.narrow, Tensor.narrow, is_needed=_starts_at_a_tensor)
 def narrow(input: Tensor, dim: int, start: Tensor, length: int) -> Tensor:
     """torch.export loses track of a number that this operator reads itself."""
-    return input.narrow(dim, start.item(), length)  # type: ignore[call-overload]
+    return input.narrow(dim, start.item(), length)  # type: ignore[arg-type]
 
 
 def _empties_fault(tensors: Sequence[Tensor]) -> str | None:

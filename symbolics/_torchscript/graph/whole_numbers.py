@@ -41,7 +41,7 @@ def convert(graph: torch.Graph) -> None:
             _change_input(graph, node, _DROP_AXES, lone_type)
 
 
-def _change_input(graph: torch.Graph, node: torch.Node, snippet: str, new_type: torch.TensorType) -> None:
+def _change_input(graph: torch.Graph, node: torch.Node, snippet: str, new_type: torch.JitType) -> None:
     changed = snippets.insert(graph, snippet, node, node.inputsAt(0))
     node.replaceInput(0, changed.setType(new_type))
 

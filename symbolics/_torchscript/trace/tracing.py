@@ -167,7 +167,7 @@ def _set(
     watcher: Watcher, original: Callable[..., torch.Tensor], tensor: torch.Tensor, /, *args: object, **kwargs: object
 ) -> torch.Tensor:
     """The one write that no function mode sees."""
-    if watcher.is_tracing:
+    if watcher.is_tracing and is_the_users(callers.caller().f_code.co_filename):
         with aten.without_function_modes(), watcher.unseen():
             watcher.writes.before(tensor)
     return original(tensor, *args, **kwargs)
