@@ -165,3 +165,17 @@ def test_any_sequence_may_be_the_longest(options, monkeypatch):
     model = model_of(f"torch.nn.utils.rnn.pad_sequence([x, y], {options})", "x, y")
     inputs = [(torch.randn(one, 2), torch.randn(other, 2)) for one, other in ((3, 5), (7, 4), (2, 2))]
     assert "pad_sequence" in fixed_operators(model, inputs, "dynamo")
+
+
+@needs_a_recent_torch
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: torch.nn.LSTM(4, 3, num_layers=2, bidirectional=True, batch_first=True),
+        lambda: torch.nn.LSTM(4, 3, proj_size=2, batch_first=True),
+        lambda: torch.nn.GRU(4, 3, batch_first=True),
+    ],
+)
+def test_a_layer_takes_a_length_that_comes_from_the_data(layer):
+    model = model_of("self.layer(x[:, : (x[0, :, 0] > 0).sum() + 1])", layer=layer())
+    assert {"lstm", "gru"} & fixed_operators(model, tensors((2, 7, 4), (3, 12, 4)), "dynamo")

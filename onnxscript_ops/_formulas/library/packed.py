@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 from ..._core.aten import as_list, is_symbolic, torch_version
 from ..._core.patching import Patches
 from ..._core.registry import DYNAMO, TORCHSCRIPT
+from ..private_torch import is_from_the_data
 from ..registry import formula, formula_for_calls
 from ..sized_operators import RECURRENT, operator
 from .common import cast, places_up_to
@@ -123,27 +124,34 @@ def _steps_fault(input: Tensor, batch_first: bool, dropout: float, train: bool) 
     return "torch.export unrolls this layer" if has_dynamic_steps and not (train and dropout) else None
 
 
-def _declare_plain_rnn(name: str) -> None:
-    @formula(f"{name}.input", fault=_steps_fault, only=DYNAMO)
-    def plain_rnn(
+def _counted_steps_fault(input: Tensor, batch_first: bool, dropout: float, train: bool) -> str | None:
+    has_counted_steps = is_from_the_data(input.size(1 if batch_first else 0))
+    return "torch.export cannot take a length from the data" if has_counted_steps and not (train and dropout) else None
+
+
+def _declare_a_layer(name: str, fault: Callable[..., str | None]) -> None:
+    @formula(f"{name}.input", fault=fault, only=DYNAMO)
+    def layer(
         input: Tensor,
-        hx: Tensor,
+        hx: Tensor | list[Tensor],
         params: list[Tensor],
         has_biases: bool,
         num_layers: int,
         bidirectional: bool,
         batch_first: bool,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, ...]:
         time_axis = 1 if batch_first else 0
         options = name.upper(), has_biases, num_layers, bidirectional
         steps = input.transpose(0, time_axis)
         lengths = torch.full((steps.size(1),), steps.size(0), device=input.device)
-        outputs, state = operator(RECURRENT)(steps, lengths, [hx], params, *options)
-        return outputs.transpose(0, time_axis), state
+        outputs, *states = operator(RECURRENT)(steps, lengths, as_list(hx), params, *options)
+        return outputs.transpose(0, time_axis), *states
 
 
-_declare_plain_rnn("rnn_tanh")
-_declare_plain_rnn("rnn_relu")
+_declare_a_layer("rnn_tanh", _steps_fault)
+_declare_a_layer("rnn_relu", _steps_fault)
+_declare_a_layer("lstm", _counted_steps_fault)
+_declare_a_layer("gru", _counted_steps_fault)
 
 
 def _in_order(state: Tensor, order: Tensor | None) -> Tensor:
