@@ -27,7 +27,8 @@ def find(survey: Survey) -> set[str]:
         return set()
     sizes = _Sizes(survey)
     counted = _values_with_a_count(survey, sizes)
-    return {node.output[0] for node in means if node.input[0] in counted and _reduces_a_count(survey, sizes, node)}
+    typed = [node for node in means if survey.facts(node.input[0]).dtype is not None]
+    return {node.output[0] for node in typed if node.input[0] in counted and _reduces_a_count(survey, sizes, node)}
 
 
 def give_nan(file: File, names: Collection[str]) -> None:
@@ -39,7 +40,10 @@ def give_nan(file: File, names: Collection[str]) -> None:
             x = b.wrap(node.inputs[0])
             (raw,) = b.add(ir.node(node.op_type, node.inputs, dict(node.attributes)))
             is_empty = b.op("Equal", b.op("Size", x), 0)
-            file.replace(node, b.op("Where", is_empty, b.like(math.nan, x), b.wrap(raw)))
+            dtype = file.survey.facts(x.raw.name).dtype
+            assert dtype is not None
+            nan = b.const(math.nan, dtype)
+            file.replace(node, b.op("Where", is_empty, nan, b.wrap(raw)))
 
 
 class _Sizes:
@@ -74,8 +78,10 @@ def _reduces_a_count(survey: Survey, sizes: _Sizes, mean: onnx.NodeProto) -> boo
     axes = [axis for each in mean.attribute if each.name == "axes" for axis in each.ints]
     axes += [axis for name in mean.input[1:] for axis in survey.integers(name)]
     are_open = sizes.are_open(mean.input[0])
-    if axes == [-1] and (are_open is None or (len(are_open) > 1 and any(are_open[:-1]))):
-        return False  # a norm over the features of selected rows, which a runtime may want to fuse
-    if not axes or not are_open:
+    if not axes:
         return True
-    return any(are_open[axis] for axis in axes)
+    if not are_open:
+        return 0 in axes
+    # A count is taken to be on the first open axis. A norm over the others stays as runtimes fuse it.
+    first_open = are_open.index(True)
+    return first_open in [axis % len(are_open) for axis in axes]

@@ -294,6 +294,16 @@ def test_a_loop_may_gather_numbers(name, route):
     assert op_counts(check(model, rows(5, 1, 2, 12), route))["Loop"] >= 1
 
 
+@on_both_exporters
+def test_a_number_that_an_earlier_trace_has_left_in_a_list_is_passed_over(route):
+    left = []
+    earlier = model_with("keep(x.sum().item())\nreturn x * 2")
+    earlier.forward.__globals__["keep"] = left.append
+    export(earlier, rows(3), "trace")
+    del left[1:]
+    assert op_counts(check(model_with("return torch.stack([row * 2 for row in x])"), rows(5, 2), route))["Loop"] >= 1
+
+
 @pytest.mark.parametrize("use", ["places[-1] * x.long()", "torch.tensor(places[1:])", "torch.tensor(sorted(places))"])
 def test_any_other_use_of_a_loops_numbers_gets_a_guard(use):
     model, inputs = model_with(f"places = [i / -2 for i in range(len(x))]\nreturn {use}"), rows(3, 12)

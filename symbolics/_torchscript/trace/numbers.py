@@ -100,6 +100,8 @@ class Number(LinkedNumber):
         return bool(traced)
 
     def with_its_own_tensor(self) -> Number:
+        if private_torch.graph_being_traced() is None:  # it is left from an earlier export
+            return self
         value = private_torch.traced_value(self.tensor)
         if value is None:
             return self
