@@ -13,9 +13,13 @@ from typing import TYPE_CHECKING
 
 import onnx
 
+from onnxscript_ops._interface import Value
+
 from .protos import Survey
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from .file import File
 
 _COUNTING = ("NonZero", "Compress")
@@ -32,18 +36,36 @@ def find(survey: Survey) -> set[str]:
 
 
 def give_nan(file: File, names: Collection[str]) -> None:
-    import onnx_ir as ir
-
     for node in file.nodes_that_make(names):
         if node.op_type == "ReduceMean":
             b = file.builder(node)
             x = b.wrap(node.inputs[0])
-            (raw,) = b.add(ir.node(node.op_type, node.inputs, dict(node.attributes)))
-            is_empty = b.op("Equal", b.op("Size", x), 0)
             dtype = file.survey.facts(x.raw.name).dtype
             assert dtype is not None
+            is_empty = b.op("Equal", b.op("Size", x), 0)
             nan = b.const(math.nan, dtype)
-            file.replace(node, b.op("Where", is_empty, nan, b.wrap(raw)))
+            file.replace(node, b.op("Where", is_empty, nan, _mean_again(file, node)))
+
+
+def _mean_again(file: File, node: ir.Node) -> Value:
+    """With its axes counted from the front. An older ONNX Runtime ignores a negative one for an empty input."""
+    import onnx_ir as ir
+
+    b = file.builder(node)
+    x = b.wrap(node.inputs[0])
+    rank = file.survey.facts(x.raw.name).rank
+    axes = _axes_of(file.survey, file.survey.makers[node.outputs[0].name or ""])
+    if rank and axes:
+        keeps_axes = bool(node.attributes.get_int("keepdims", 1))
+        return b.reduce("Mean", x, [axis % rank for axis in axes], keep=keeps_axes)
+    (raw,) = b.add(ir.node(node.op_type, node.inputs, dict(node.attributes)))
+    return b.wrap(raw)
+
+
+def _axes_of(survey: Survey, mean: onnx.NodeProto) -> list[int]:
+    as_an_attribute = [axis for each in mean.attribute if each.name == "axes" for axis in each.ints]
+    as_an_input = [axis for name in mean.input[1:] for axis in survey.integers(name)]
+    return as_an_attribute + as_an_input
 
 
 class _Sizes:
@@ -75,8 +97,7 @@ def _values_with_a_count(survey: Survey, sizes: _Sizes) -> set[str]:
 
 
 def _reduces_a_count(survey: Survey, sizes: _Sizes, mean: onnx.NodeProto) -> bool:
-    axes = [axis for each in mean.attribute if each.name == "axes" for axis in each.ints]
-    axes += [axis for name in mean.input[1:] for axis in survey.integers(name)]
+    axes = _axes_of(survey, mean)
     are_open = sizes.are_open(mean.input[0])
     if not axes:
         return True

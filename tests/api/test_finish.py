@@ -177,7 +177,10 @@ def test_padding_takes_part_in_a_maximum(padding, route):
         "x[x[:, 0] > 0].mean(0)",
         "x[x[:, 0] > 0].flatten().var()",
         "x[:, x[0] > 0].mean(-1)",
-        "F.mse_loss(x[x > 0], x.flip(0)[x > 0])",
+        pytest.param(
+            "F.mse_loss(x[x > 0], x.flip(0)[x > 0])",
+            marks=pytest.mark.skipif(TORCH < (2, 6), reason="torch 1.13 has no translation for mse_loss"),
+        ),
     ],
 )
 def test_the_mean_of_an_empty_selection_is_nan(mean, exporter_route):
