@@ -93,6 +93,17 @@ def is_symbolic(number: Any) -> bool:
     return isinstance(number, (torch.SymInt, torch.SymFloat)) and not number.node.expr.is_number
 
 
+def is_from_the_data(number: object) -> bool:
+    """Whether it is a symbolic size or truth whose value torch.export does not know, even for the example."""
+    return isinstance(number, (torch.SymInt, torch.SymBool)) and number.node.hint is None
+
+
+def is_certain(truth: bool | torch.SymBool) -> bool:
+    """Whether it follows from what torch.export knows of the sizes."""
+    shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
+    return bool(shapes.statically_known_true(truth))
+
+
 def as_list(one_or_many: Any) -> list[Any]:
     """An operator's argument or result, which may be a list or tuple of values or a single one."""
     if isinstance(one_or_many, (list, tuple)):

@@ -72,6 +72,16 @@ class Lineage:
         """Equal for values that are computed alike, also in two graphs."""
         return b"".join(map(_digest, self._current(value)))
 
+    def test_for_ancestors(self, value: Hashable) -> Callable[[Hashable], bool]:
+        """Gives a function that tells whether `value` is computed from another, or from its shape."""
+        pending = self._current(value)
+        ancestors = set(pending)
+        while pending:
+            new = set(pending.pop().parents) - ancestors
+            ancestors |= new
+            pending += new
+        return lambda other: self._origins.get(other) in ancestors
+
     def is_written(self, value: Hashable) -> bool:
         """Whether its memory has been written to in place."""
         return self.owner(value) in self._last_writes

@@ -126,7 +126,8 @@ class Run(Protocol):
     def input_for(self, tensor: torch.Tensor) -> torch.Tensor:
         """What stands for one of the example's inputs in this run."""
 
-    def ask(self, condition: Condition) -> bool: ...
+    def ask(self, condition: Condition, is_an_operators: bool = False) -> bool:
+        """One of torch's operators may ask in the model's place, as whether its input is empty."""
 
     def assume(self, assumption: Assumption) -> None: ...
 

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._core.aten import eager_mode, schema_of, schemas, without_function_modes
+from .._core.aten import eager_mode, is_certain, is_from_the_data, schema_of, schemas, without_function_modes
 from .._core.locations import is_ours
 from .._core.patching import Hook, Patches
 
@@ -276,12 +276,6 @@ def is_nonnegative(number: Any) -> bool:
     return is_certain(number >= 0)
 
 
-def is_certain(truth: Any) -> bool:
-    """Whether it follows from what torch.export knows of the sizes."""
-    shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
-    return bool(shapes.statically_known_true(truth))
-
-
 def are_of_one_form(first: torch.Tensor, second: torch.Tensor) -> bool:
     """Whether two stand-ins have one dtype and one shape, for every input."""
     if first.dtype != second.dtype or first.dim() != second.dim():
@@ -371,7 +365,7 @@ def without_shortcuts_for_empty_tensors(original: Callable[..., Any], number: An
 
 def without_guessing_a_size(original: Callable[[torch.Tensor], bool], viewed: torch.Tensor) -> bool:
     """Around `GUESS_CONTIGUITY`, which assumes whatever sizes let a `view` succeed. A file's Reshape always does."""
-    has_sizes_from_data = any(example_value(size) is None for size in viewed.shape)
+    has_sizes_from_data = any(map(is_from_the_data, viewed.shape))
     return has_sizes_from_data or original(viewed)
 
 
@@ -539,6 +533,11 @@ def symbols_in(number: Any) -> set[Any]:
     return set(number.node.expr.free_symbols)
 
 
+def first_symbols_in(number: Any) -> set[Any]:
+    """Also those in whose place torch.export has put something since."""
+    return set(number.node._expr.free_symbols)
+
+
 def example_truth(truth: Any) -> bool:
     """Without telling torch.export."""
     return bool(truth.node.hint)
@@ -546,10 +545,6 @@ def example_truth(truth: Any) -> bool:
 
 def guard_truth(truth: torch.SymBool) -> bool:
     return bool(truth.node.bool_())
-
-
-def is_from_data(truth: torch.SymBool) -> bool:
-    return truth.node.hint is None
 
 
 def is_equality(expression: Expression, answer: bool) -> bool:

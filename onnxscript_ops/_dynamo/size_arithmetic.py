@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from . import private_torch
+from .._core import aten
 
 _aten = torch.ops.aten
 _ROUNDINGS = (math.floor, math.ceil, math.trunc, round)
@@ -88,7 +88,7 @@ def _axes_that_multiply_to(stride: torch.SymInt, shape: torch.Size) -> tuple[int
         for axes in itertools.combinations(range(len(shape)), count):
             sizes = [shape[axis] for axis in axes]
             if_not_empty = [torch.sym_max(size, 1) for size in sizes]  # which is how torch may write a stride
-            if any(private_torch.is_certain(math.prod(each) == stride) for each in (sizes, if_not_empty)):
+            if any(aten.is_certain(math.prod(each) == stride) for each in (sizes, if_not_empty)):
                 return axes
     return ()
 

@@ -10,7 +10,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -23,9 +23,13 @@ Handler = Callable[[Call], Any]
 Check = Callable[[Call], None]
 
 
-class _Thread(threading.local):
+class _Tables(NamedTuple):
     handlers: Mapping[Target, Handler] = {}
     checks: Mapping[Target, Check] = {}
+
+
+class _Thread(threading.local):
+    tables = _Tables()
 
 
 _thread = _Thread()
@@ -34,14 +38,16 @@ _thread = _Thread()
 @contextlib.contextmanager
 def intercepting(targets: Collection[Target], handler: Handler) -> Iterator[None]:
     """In this thread. While `handler` deals with a call, that target is the real one."""
-    with _standing_before(targets), _with_handlers({**_thread.handlers, **dict.fromkeys(targets, handler)}):
+    handlers = {**_thread.tables.handlers, **dict.fromkeys(targets, handler)}
+    with _standing_before(targets), _in_force(_thread.tables._replace(handlers=handlers)):
         yield
 
 
 @contextlib.contextmanager
 def checking(targets: Collection[Target], check: Check) -> Iterator[None]:
     """In this thread. `check` sees each call just before the real target runs, and may raise."""
-    with _standing_before(targets), _with_checks({**_thread.checks, **dict.fromkeys(targets, check)}):
+    checks = {**_thread.tables.checks, **dict.fromkeys(targets, check)}
+    with _standing_before(targets), _in_force(_thread.tables._replace(checks=checks)):
         yield
 
 
@@ -58,41 +64,32 @@ def _standing_before(targets: Collection[Target]) -> Iterator[None]:
 
 def suspended() -> contextlib.AbstractContextManager[None]:
     """Every target is the real one."""
-    return _with_handlers({})
+    return _in_force(_thread.tables._replace(handlers={}))
 
 
 def leaving_alone(target: Target) -> contextlib.AbstractContextManager[None]:
-    return _with_handlers({other: each for other, each in _thread.handlers.items() if other is not target})
+    others = {other: each for other, each in _thread.tables.handlers.items() if other is not target}
+    return _in_force(_thread.tables._replace(handlers=others))
 
 
 @contextlib.contextmanager
-def _with_handlers(handlers: Mapping[Target, Handler]) -> Iterator[None]:
-    outer = _thread.handlers
-    _thread.handlers = handlers
+def _in_force(tables: _Tables) -> Iterator[None]:
+    outer = _thread.tables
+    _thread.tables = tables
     try:
         yield
     finally:
-        _thread.handlers = outer
-
-
-@contextlib.contextmanager
-def _with_checks(checks: Mapping[Target, Check]) -> Iterator[None]:
-    outer = _thread.checks
-    _thread.checks = checks
-    try:
-        yield
-    finally:
-        _thread.checks = outer
+        _thread.tables = outer
 
 
 def _dispatch(call: Call, as_usual: Callable[[], Any]) -> Any:
-    handler = _thread.handlers.get(call.target)
+    handler = _thread.tables.handlers.get(call.target)
     if handler is not None:
         with leaving_alone(call.target):
             return handler(call)
-    check = _thread.checks.get(call.target)
+    check = _thread.tables.checks.get(call.target)
     if check is not None:
-        with suspended(), _with_checks({}):
+        with _in_force(_Tables()):
             check(call)
     return as_usual()
 

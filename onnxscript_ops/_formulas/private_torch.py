@@ -65,15 +65,6 @@ def shares_memory(tensor: torch.Tensor, other: torch.Tensor) -> bool:
     return bool(torch._C._is_alias_of(tensor, other))  # type: ignore[attr-defined]
 
 
-def is_from_the_data(size: int | torch.SymInt) -> bool:
-    return isinstance(size, torch.SymInt) and size.node.hint is None
-
-
-def is_never_zero(size: int | torch.SymInt) -> bool:
-    shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
-    return bool(shapes.statically_known_true(size != 0))
-
-
 def typical_value(size: int | torch.SymInt) -> int:
     """The example's, with 2 for a dynamic size that is unknown or less, where two strides would happen to be equal."""
     if not isinstance(size, torch.SymInt):

@@ -34,11 +34,9 @@ class GrowingNumbers(GrowingList):
         if not self.later:
             if any(map(_is_a_float, leaves([self.first, *new]))):
                 self._dtype = torch.float64
-            first = as_a_tensor(self._first_numbers, self._dtype)
-            self._numbers[id(first)] = self.first
-            self._items[0] = first
+            self._items[0] = self._in_place_of(self.first, made_of=self._first_numbers)
             self._at_first = (self._items[0],)
-        self._items[-rounds:] = map(self._in_place_of, new)
+        self._items[-rounds:] = [self._in_place_of(each, made_of=each) for each in new]
         return super().notes_more(rounds)
 
     def give_back(self) -> None:
@@ -46,9 +44,9 @@ class GrowingNumbers(GrowingList):
         items: list[Any] = self._items
         items[:] = [self._numbers.get(id(each), each) for each in items]
 
-    def _in_place_of(self, numbers: object) -> torch.Tensor:
-        tensor = as_a_tensor(numbers, self._dtype)
-        self._numbers[id(tensor)] = numbers
+    def _in_place_of(self, item: object, made_of: object) -> torch.Tensor:
+        tensor = as_a_tensor(made_of, self._dtype)
+        self._numbers[id(tensor)] = item
         return tensor
 
 

@@ -49,16 +49,14 @@ def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: 
     run = runner.example.run
     has_open_questions = any(question.is_open for question in run.questions)
     if not (has_open_questions or run.lost_numbers or run.assumptions or run.loops):
-        runner.check_repeats([])
-        runner.check_lent_arrays()
+        runner.check_signs([])
         export.doubt_about_vectors = runner.vector_trials([]).doubt_at
         return Paths(runner.example, runner.example, export, host)
     with runner.restoring():
         check_loops([runner.example], runner)  # which may spare the search
         tree, found = find_paths(runner)
         check_loops([path for path in found if not _are_alike(path, runner.example)], runner)
-        runner.check_repeats(found)
-        runner.check_lent_arrays()
+        runner.check_signs(found)
         guard_lost_numbers(found, runner)
         guard_assumptions(found, runner)
         if links.has_wishes and _needs_a_warning(tree) and links.grant_wishes():

@@ -38,6 +38,7 @@ class Question:
     answer: bool
     is_open: bool = False  # whether some input gets the other answer, after the same ones so far
     is_on_data: bool = False
+    is_an_operators: bool = False  # and not the model's own
     on_sizes: OnSizes | None = None
     other_sizes: Sequence[Sizes] = ()  # that do
     test: Hashable = field(default_factory=object)  # equal in two runs that ask the same of the same inputs
@@ -281,13 +282,13 @@ class Run:
     def on_fix(self, operator: str, reason: str, where: str) -> None:
         self.fixes.append((operator, reason, where))
 
-    def ask(self, condition: Condition) -> bool:
+    def ask(self, condition: Condition, is_an_operators: bool = False) -> bool:
         """Answer a truth value that Python wants: by the plan while that lasts, and then as the example would."""
         stack = _stack()
         self._skip_unasked(until=stack)
         number = len(self.questions)
         if self.has_followed_the_plan:
-            question = self._new(condition, stack)
+            question = dataclasses.replace(self._new(condition, stack), is_an_operators=is_an_operators)
         else:
             question = self._planned(condition, number, stack)
         self.questions.append(question)

@@ -75,7 +75,7 @@ class Runner(Generic[Captured]):
             # The dynamo exporter has other ways to capture, which we do not watch.
             self._signs.of_state |= self._subject.runs_on_stand_ins
             self._states[0].restore()
-            self.check_repeats([])
+            self.check_signs([])
             raise
         if self._links.has_arrays and self._links.has_disguised_a_tensor and self._sees_through_disguises():
             self._links.has_arrays = False
@@ -182,14 +182,12 @@ class Runner(Generic[Captured]):
             return self._run_example(dataclasses.replace(self.example.run.plan, sizes=sizes))
         return None
 
-    def check_repeats(self, paths: Sequence[Path]) -> None:
-        if not self._signs.of_state and not self._signs.of_seeding:
-            return
-        with self.restoring():
-            for resize in self._resizings(paths):
-                self._repeats.check(resize)
-
-    def check_lent_arrays(self) -> None:
+    def check_signs(self, paths: Sequence[Path]) -> None:
+        """Eager calls that settle what the runs have only given signs of."""
+        if self._signs.of_state or self._signs.of_seeding:
+            with self.restoring():
+                for resize in self._resizings(paths):
+                    self._repeats.check(resize)
         if self._signs.write_to_an_array:
             with self.restoring():
                 check_lent_arrays(self._repeats, self._signs.write_to_an_array, self._export)
@@ -388,6 +386,8 @@ class Runner(Generic[Captured]):
             if len(run.questions) == len(run.plan.questions):
                 return Check(line_of(error))
             return Check(None)
+        if last and last.is_an_operators:  # as for the maximum of an empty selection
+            return LIKELY_A_CHECK
         if has_new_failures and isinstance(error, UnsupportedError):
             return Gap(_GOES_ON, _NEEDS_AN_EXAMPLE)
         return Gap(f"that side fails at export ({first_line(error)})", _NEEDS_AN_EXAMPLE)

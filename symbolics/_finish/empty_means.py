@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import onnx
 
-from onnxscript_ops._interface import Value
+from onnxscript_ops._interface import FileBuilder, Value
 
 from .protos import Survey
 
@@ -44,17 +44,15 @@ def give_nan(file: File, names: Collection[str]) -> None:
             assert dtype is not None
             is_empty = b.op("Equal", b.op("Size", x), 0)
             nan = b.const(math.nan, dtype)
-            file.replace(node, b.op("Where", is_empty, nan, _mean_again(file, node)))
+            file.replace(node, b.op("Where", is_empty, nan, _mean_again(b, file.survey, node, x)))
 
 
-def _mean_again(file: File, node: ir.Node) -> Value:
+def _mean_again(b: FileBuilder, survey: Survey, node: ir.Node, x: Value) -> Value:
     """With its axes counted from the front. An older ONNX Runtime ignores a negative one for an empty input."""
     import onnx_ir as ir
 
-    b = file.builder(node)
-    x = b.wrap(node.inputs[0])
-    rank = file.survey.facts(x.raw.name).rank
-    axes = _axes_of(file.survey, file.survey.makers[node.outputs[0].name or ""])
+    rank = survey.facts(x.raw.name).rank
+    axes = _axes_of(survey, survey.makers[node.outputs[0].name or ""])
     if rank and axes:
         keeps_axes = bool(node.attributes.get_int("keepdims", 1))
         return b.reduce("Mean", x, [axis % rank for axis in axes], keep=keeps_axes)

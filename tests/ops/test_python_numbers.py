@@ -13,6 +13,7 @@ from harness import (
     check,
     eager,
     export,
+    export_as_is,
     fixed_operators,
     model_of,
     needs_a_recent_torch,
@@ -221,12 +222,25 @@ def test_a_size_as_an_operand(expression, operator):
     [
         "F.pad(x.long(), (1, 1, 0, n), value=m)",
         "F.pad(x, (1, 1), 'constant', x.min().item())",
-        "F.scaled_dot_product_attention(*[x[None, None]] * 3, is_causal=True, scale=m**-0.5)",
     ],
 )
 @needs_a_recent_torch
 def test_a_number_for_an_argument_that_torch_takes_as_a_float(expression):
     check(with_sizes(expression), tensors(*SHAPES), "dynamo")
+
+
+@pytest.mark.parametrize("scale", ["m**-0.5", "math.log(n) / 4", "x.std().item() / 9"])
+@needs_a_recent_torch
+def test_attention_takes_a_scale_that_follows_the_input(scale, exporter_route):
+    expression = f"F.scaled_dot_product_attention(*[x[None, None]] * 3, is_causal=True, scale={scale})"
+    check(with_sizes(expression), tensors(*SHAPES), exporter_route)
+
+
+@needs_a_recent_torch
+def test_attention_with_a_scale_from_a_static_size_keeps_its_graph():
+    model = with_sizes("F.scaled_dot_product_attention(*[x[None, None]] * 3, scale=m**-0.5)")
+    inputs = tensors((3, 4), (5, 4))
+    assert op_counts(check(model, inputs, "trace")) == op_counts(export_as_is(model, inputs, "trace"))
 
 
 @pytest.mark.parametrize(

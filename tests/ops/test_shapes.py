@@ -10,9 +10,7 @@ from harness import (
     eager,
     export,
     export_as_is,
-    fixed_operators,
     model_of,
-    needs_a_recent_torch,
     op_counts,
     require,
     runner,
@@ -316,20 +314,3 @@ def test_a_dynamic_axis_may_be_counted_from_the_end(source, axes, route):
     run = runner(export(model, [example], route, dynamic_axes={"in0": axes}))
     for args in others:
         assert_close(run(*args), eager(model, args))
-
-
-@needs_a_recent_torch
-@pytest.mark.parametrize(
-    ("call", "operator"),
-    [
-        ("F.batch_norm(rows[..., 0], w - 1, w, w, w)", "batch_norm"),
-        ("F.batch_norm(rows, w - 1, w)", "batch_norm"),
-        ("F.instance_norm(rows, weight=w, bias=w)", "instance_norm"),
-        ("F.instance_norm(rows, w - 1, w, use_input_stats=False)", "instance_norm"),
-        ("F.group_norm(rows.permute(2, 1, 0), 2, w, w)", "group_norm"),
-        ("torch.cdist(rows[:, 0], x[0])", "cdist"),
-    ],
-)
-def test_a_layer_takes_the_rows_that_a_mask_selects(call, operator):
-    source = f"rows = x[x[:, 0, 0] > 0]\nw = x[0, :, 0].abs() + 1\nreturn {call}"
-    assert operator in fixed_operators(source, tensors((6, 4, 3), (9, 4, 3)), "dynamo")

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import torch
 
+from ..._core import aten
 from ..._core.export import Export
 from ..._core.locations import is_the_users, users_line
 from ..._core.questions import Run
@@ -83,7 +84,7 @@ class Answers:
             return original(truth)
         file = callers.asking_file()
         # torch's own layers compare sizes only to check them.
-        is_asked_by_the_model = is_the_users(file) or (callers.is_a_layer(file) and private_torch.is_from_data(truth))
+        is_asked_by_the_model = is_the_users(file) or (callers.is_a_layer(file) and aten.is_from_the_data(truth))
         if not is_asked_by_the_model:
             return original(truth)
         return self.ask(truth)
@@ -109,7 +110,7 @@ class Answers:
         self._passed = passed
         return answer
 
-    def ask(self, truth: object) -> bool:
+    def ask(self, truth: object, is_an_operators: bool = False) -> bool:
         """Have the run answer a truth value, and keep to that answer when it comes again."""
         if not isinstance(truth, (torch.Tensor, torch.SymBool)):
             return bool(truth)
@@ -122,7 +123,7 @@ class Answers:
         if settled is not None:
             return settled
         condition = ExportedCondition(truth, self._watched)
-        answer = self._answer(condition)
+        answer = self._answer(condition, is_an_operators)
         if condition.is_on_sizes and condition.number is not None:
             self._answers_on_sizes.append((truth, answer))
         self.note(condition)
@@ -132,10 +133,10 @@ class Answers:
             self._tell(truth, answer, condition)
         return answer
 
-    def _answer(self, condition: ExportedCondition | SettledComparison) -> bool:
+    def _answer(self, condition: ExportedCondition | SettledComparison, is_an_operators: bool = False) -> bool:
         if self._watched.loops.is_in_a_body:
             return self._watched.loops.answer_in_a_body(condition.expression)
-        answer = self._run.ask(condition)
+        answer = self._run.ask(condition, is_an_operators)
         if condition.is_on_sizes:
             self._watched.loops.note_answer(condition.expression, answer)
         return answer
@@ -164,4 +165,4 @@ class Answers:
         elif private_torch.is_equality(condition.expression, answer):
             self._watched.numbers.untold.append((truth, answer))
         elif condition.is_fixed or all(symbol.is_integer for symbol in private_torch.symbols_in(truth)):
-            private_torch.assume_value(truth.node, answer)  # a whole number may be a size
+            self._watched.numbers.tell(truth, answer)  # a whole number may be a size

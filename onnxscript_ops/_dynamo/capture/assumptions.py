@@ -116,7 +116,7 @@ class Record:
             is_one = private_torch.has_value(expression, 1)
             if expression.is_Symbol or not self.is_open(is_one) or private_torch.example_value(size) != 1:
                 continue
-            if private_torch.is_certain(size == 1) and self._breaking(is_one):
+            if aten.is_certain(size == 1) and self._breaking(is_one):
                 way_out = "Export with a larger example, or make that axis static"
                 where = programs.where(node) or "the model"
                 yield Finding(is_one, where, FIXED_SIZE, way_out, True, keeps_a_one=True)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from types import CodeType
 from typing import Any, Protocol, Union
 
@@ -19,7 +20,7 @@ from .. import private_torch, programs
 from ..loops.roller import ExportedRoller
 from . import callers
 from .assumptions import FIXED_SIZE, PINNED_ARGUMENT, Finding
-from .conditions import ExportedCondition, SizeFormula, Surroundings
+from .conditions import ExportedCondition, SizeFormula, Surroundings, marker
 from .example_values import UNKNOWN, ExampleValues
 from .habits import Habits, Pin
 
@@ -38,6 +39,8 @@ class Watched(Surroundings, Protocol):
     def is_watching(self) -> bool: ...
 
     def note(self, condition: ExportedCondition) -> None: ...
+
+    def ask(self, truth: torch.SymBool) -> bool: ...
 
 
 def listen_for_numpy(run: Run, patches: Patches) -> None:
@@ -72,6 +75,10 @@ class Numbers:
         self.assumed_by_torch: list[Finding] = []
         self.fixed_at: dict[private_torch.Expression, str] = {}  # where the value of each size was first needed
         self.untold: list[tuple[torch.SymBool, bool]] = []  # answers that torch.export gets only if it needs them
+        self._told: list[
+            tuple[set[private_torch.Expression], bool]
+        ] = []  # answers, with the symbols that they are about
+        self.undecided: torch.SymBool | None = None  # the last truth about the data that torch.export has needed
         self.failure: Exception | None = None  # that stands if the model returns
 
     def value_of(self, number: Any, tell_torch: Callable[[], _Plain]) -> _Plain:
@@ -89,13 +96,28 @@ class Numbers:
             if not private_torch.is_about_data(error):
                 raise
             if self.untold:
-                truth, answer = self.untold.pop()
-                private_torch.assume_value(truth.node, answer)
+                self.tell(*self.untold.pop())
                 return self.value_of(number, tell_torch)
             value = self._unknown_to_torch(number, error)
             if value is None:
                 raise
             return value
+
+    def tell(self, truth: torch.SymBool, answer: bool) -> None:
+        """Let torch.export rely on the answer to a question about the data."""
+        self._told.append((private_torch.first_symbols_in(truth), answer))
+        private_torch.assume_value(truth.node, answer)
+
+    def answers_relied_on(self, results: Iterable[torch.fx.Node]) -> tuple[bool, ...]:
+        """Two paths with the same calls still differ in these, since torch takes an operator apart by what it knows."""
+        if not self._told:
+            return ()
+        graph = self._watched.graph
+        conditions = [node for node in graph.nodes() if node.target is marker()]
+        tests = Counter(count for node in conditions for count in graph.counts_behind(node))
+        used = {count for count, times in tests.items() if times > 1}  # once by its own question
+        used.update(*map(graph.counts_behind, results))
+        return tuple(answer for counts, answer in self._told if not used.isdisjoint(counts))
 
     def _unknown_to_torch(self, number: Any, error: Exception) -> _Plain | None:
         """A value for a number that hangs on data, or None to let torch.export's error stand."""
@@ -107,7 +129,7 @@ class Numbers:
             private_torch.assume_value(number, value)
             return value
         if number.pytype is bool:
-            return None
+            return self._truth_for_torch(private_torch.outside_of(number))
         if not self._watched.is_watching:  # an operator needs it
             self._habits.lost_number_at = users_line()
             return None
@@ -120,6 +142,16 @@ class Numbers:
         self.failure = error
         self._run.note_unknown_number()
         return number.pytype(1)
+
+    def _truth_for_torch(self, truth: torch.SymBool) -> bool | None:
+        if not self._watched.is_watching:  # an operator needs it, and will be called again
+            self.undecided = truth
+            return None
+        # As in `max(x.item(), 1.0)`, for which the exporter's strict capture needs no branch.
+        self._habits.lost_number_at = users_line()
+        if not self._habits.guards_every_number:
+            return None
+        return self._watched.ask(truth)
 
     def _of_sizes(self, number: Any, tell_torch: Callable[[], _Plain]) -> _Plain:
         """Python takes a number made of dynamic sizes. `tell_torch` gives it and fixes the sizes, as torch would."""
@@ -186,7 +218,7 @@ class Numbers:
         x = arguments["input"]
         dim = arguments.get("dim", 0)
         length = x.shape[dim]
-        is_from_data = aten.is_symbolic(length) and private_torch.example_value(length) is None
+        is_from_data = aten.is_symbolic(length) and aten.is_from_the_data(length)
         if not is_from_data or (count := self._of_data(length.node)) is None:
             return as_called()
         if self._run.is_trial:  # a huge count would show no more

@@ -31,6 +31,12 @@ class OpenGraph:
     def nodes(self) -> list[torch.fx.Node]:
         return list(self.tracer.graph.nodes)
 
+    def erase_a_failed_call(self) -> None:
+        """torch.export adds its node first, and then finds what it gives."""
+        last = next(reversed(self.tracer.graph.nodes))
+        if programs.is_operator(last) and "val" not in last.meta:
+            self.tracer.graph.erase_node(last)
+
     def symbols_in_inner_sizes(self) -> set[private_torch.Expression]:
         """Of the sizes that are read from tensors other than the inputs."""
         reads = [node for node in self.nodes() if programs.name_of(node) == "aten::sym_size"]
@@ -42,6 +48,11 @@ class OpenGraph:
 
     def varies(self, node: torch.fx.Node) -> bool:
         return bool(self._caught_up().sources(node))
+
+    def counts_behind(self, node: torch.fx.Node) -> set[private_torch.Expression]:
+        """The symbols of the numbers and sizes from the data that it is computed with."""
+        is_behind = self._caught_up().test_for_ancestors(node)
+        return {count for each in filter(is_behind, self.nodes()) for count in private_torch.new_symbols_of(each)}
 
     def identity(self, node: torch.fx.Node) -> bytes:
         return self._caught_up().identity(node)

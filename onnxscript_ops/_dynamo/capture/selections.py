@@ -22,14 +22,14 @@ _SPREADING = "aten::reshape", "aten::view", "aten::unsqueeze", "aten::expand"
 def settled_by_equal_counts(truth: torch.SymBool, graph: OpenGraph) -> bool | None:
     """Its value, if that follows."""
     symbols = private_torch.symbols_in(truth)
-    if len(symbols) < 2 or not private_torch.is_from_data(truth):
+    if len(symbols) < 2 or not aten.is_from_the_data(truth):
         return None
     first_counts: dict[Hashable, private_torch.Expression] = {}
     replacements = {}
     for node in graph.nodes():
-        mask = _mask_of(node)
         counts = symbols.intersection(private_torch.new_symbols_of(node))
-        if mask is None or not counts:
+        mask = _mask_of(node) if counts else None
+        if mask is None:
             continue
         decider = _what_decides_the_count(mask, graph)
         if decider is not None:

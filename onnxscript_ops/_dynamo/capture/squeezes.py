@@ -81,6 +81,6 @@ def _open_axes(arguments: Arguments) -> list[int]:
     """Without axes, a `squeeze` of sizes that come from the data is left to ONNX's Squeeze."""
     sizes = {axis: arguments["input"].shape[axis] for axis in listed_axes(arguments)}
     dynamic = [axis for axis, size in sizes.items() if aten.is_symbolic(size)]
-    if "dim" not in arguments and any(private_torch.example_value(sizes[axis]) is None for axis in dynamic):
+    if "dim" not in arguments and any(aten.is_from_the_data(sizes[axis]) for axis in dynamic):
         return []
     return dynamic

@@ -26,7 +26,7 @@ from ..._objects import structure
 from ..._objects.packed_call import holds_numbers, holds_objects
 from .. import formulas, private_torch
 from ..loops.roller import ExportedRoller
-from . import broadcasts, buffers, mixed_indices, tensors_as_numbers, type_tests
+from . import broadcasts, buffers, mixed_indices, open_sizes, tensors_as_numbers, type_tests
 from .addresses import Address
 from .answers import Answers
 from .arrays import Arrays
@@ -184,7 +184,7 @@ class Watcher:
         if self._depth == 1 and (self.answers.kept or self.axes):
             leaves, nesting = private_torch.flat_results(results)
             self.form = nesting, tuple(each.dtype if isinstance(each, torch.Tensor) else None for each in leaves)
-            self.identity = tuple(map(self._identity_of, leaves))
+            self.identity = self._identity_of_all(leaves)
             self._read_symbols = self.graph.symbols_in_inner_sizes()
         if self._depth == 1:
             self._finish_loops(results)
@@ -205,10 +205,13 @@ class Watcher:
         self.constants.forget()
         self.example.forget()
 
+    def _identity_of_all(self, leaves: Sequence[object]) -> Hashable:
+        """Equal for the results of two runs only if they are computed alike."""
+        results = [torch.scalar_tensor(each) if isinstance(each, structure.SYMBOLIC) else each for each in leaves]
+        nodes = [private_torch.node_of(self.graph.tracer, each) for each in results]
+        return tuple(map(self._identity_of, results)), self.numbers.answers_relied_on(filter(None, nodes))
+
     def _identity_of(self, result: object) -> Hashable:
-        """Equal for results of two runs only if they are computed alike."""
-        if isinstance(result, (torch.SymInt, torch.SymFloat, torch.SymBool)):
-            result = torch.scalar_tensor(result)  # type: ignore[arg-type]
         if not isinstance(result, torch.Tensor):
             return repr(result)
         node = private_torch.node_of(self.graph.tracer, result)
@@ -325,6 +328,7 @@ class Watcher:
             broadcasts.assume_ones(args)
         if self._habits.differentiates:
             record = functools.partial(self._gradients.record, record, mode, overload, args, kwargs)
+        record = functools.partial(open_sizes.with_answers, record, mode, self)
         result = self.size_tensors.record(record, mode, overload, args, kwargs)
         self._habits.has_complex_numbers |= isinstance(result, torch.Tensor) and result.dtype.is_complex
         return result
@@ -360,6 +364,9 @@ class Watcher:
 
     def note(self, condition: ExportedCondition | SettledComparison) -> None:
         self.answers.note(condition)
+
+    def ask(self, truth: torch.SymBool) -> bool:
+        return self.answers.ask(truth)
 
     def _guard(self, original: Callable[..., Any], number: Any, *place: Any) -> Any:
         """torch needs the value of a symbolic number."""

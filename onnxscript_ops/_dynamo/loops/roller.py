@@ -80,9 +80,9 @@ class ExportedRoller(Roller[Loop, "torch.SymInt"]):
             self.give_up_on_a_branch()
         expression = private_torch.expression_of(truth)
         is_on_axes = all(symbol.name in self._watched.axes for symbol in expression.free_symbols)
-        if not is_on_axes and private_torch.is_certain(truth):
+        if not is_on_axes and aten.is_certain(truth):
             return True
-        if not is_on_axes and private_torch.is_certain(torch.sym_not(truth)):
+        if not is_on_axes and aten.is_certain(torch.sym_not(truth)):
             return False
         return self.answer_in_a_body(expression)
 

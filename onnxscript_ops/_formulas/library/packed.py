@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from ..._core.aten import as_list, is_symbolic, torch_version
+from ..._core.aten import as_list, is_from_the_data, is_symbolic, torch_version
 from ..._core.patching import Patches
 from ..._core.registry import DYNAMO, TORCHSCRIPT
-from ..private_torch import is_from_the_data
 from ..registry import formula, formula_for_calls
 from ..sized_operators import RECURRENT, operator
 from .common import cast, places_up_to
@@ -119,17 +118,14 @@ def pad_sequence(sequences: list[Tensor], batch_first: bool, padding_value: floa
     return torch.stack(rows, 0 if batch_first else 1)
 
 
-def _steps_fault(input: Tensor, batch_first: bool, dropout: float, train: bool) -> str | None:
-    has_dynamic_steps = is_symbolic(input.size(1 if batch_first else 0))
-    return "torch.export unrolls this layer" if has_dynamic_steps and not (train and dropout) else None
+def _declare_a_layer(name: str, is_too_open: Callable[[int], bool]) -> None:
+    """`is_too_open` tells the numbers of steps that torch.export cannot take for this layer."""
 
+    def fault(input: Tensor, batch_first: bool, dropout: float, train: bool) -> str | None:
+        steps = input.size(1 if batch_first else 0)
+        has_dropout = train and dropout
+        return "torch.export needs this layer's number of steps" if is_too_open(steps) and not has_dropout else None
 
-def _counted_steps_fault(input: Tensor, batch_first: bool, dropout: float, train: bool) -> str | None:
-    has_counted_steps = is_from_the_data(input.size(1 if batch_first else 0))
-    return "torch.export cannot take a length from the data" if has_counted_steps and not (train and dropout) else None
-
-
-def _declare_a_layer(name: str, fault: Callable[..., str | None]) -> None:
     @formula(f"{name}.input", fault=fault, only=DYNAMO)
     def layer(
         input: Tensor,
@@ -148,10 +144,10 @@ def _declare_a_layer(name: str, fault: Callable[..., str | None]) -> None:
         return outputs.transpose(0, time_axis), *states
 
 
-_declare_a_layer("rnn_tanh", _steps_fault)
-_declare_a_layer("rnn_relu", _steps_fault)
-_declare_a_layer("lstm", _counted_steps_fault)
-_declare_a_layer("gru", _counted_steps_fault)
+_declare_a_layer("rnn_tanh", is_symbolic)
+_declare_a_layer("rnn_relu", is_symbolic)
+_declare_a_layer("lstm", is_from_the_data)
+_declare_a_layer("gru", is_from_the_data)
 
 
 def _in_order(state: Tensor, order: Tensor | None) -> Tensor:

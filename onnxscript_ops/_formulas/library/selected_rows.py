@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ..._core.aten import is_certain, is_from_the_data
 from ..._core.registry import DYNAMO
-from ..private_torch import is_from_the_data, is_never_zero
 from ..registry import formula
 from .common import cast
 
@@ -25,7 +25,7 @@ def _fault(input: Tensor) -> str | None:
 
 
 def _may_be_empty(sizes: Sequence[int]) -> bool:
-    return any(is_from_the_data(size) and not is_never_zero(size) for size in sizes)
+    return any(is_from_the_data(size) and not is_certain(size != 0) for size in sizes)
 
 
 @formula("batch_norm.default", fault=_fault, only=DYNAMO)

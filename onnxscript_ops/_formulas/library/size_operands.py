@@ -115,4 +115,5 @@ def _has_a_dynamic_scale(arguments: Arguments) -> bool:
 
 @formula_for_calls(functional.scaled_dot_product_attention, is_needed=_has_a_dynamic_scale)
 def scaled_attention(query: Tensor, scale: float, **others: Any) -> Tensor:
+    """A trace uses it too."""
     return functional.scaled_dot_product_attention(query * scale, scale=1.0, **others)

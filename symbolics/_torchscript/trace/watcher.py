@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import torch
+import torch.nn.functional as F
 
 from onnxscript_ops._interface import (
     CUTTERS,
@@ -25,6 +26,7 @@ from onnxscript_ops._interface import (
     is_the_users,
     resized_copy,
     running_statistics,
+    size_operands,
     structure,
     without_generator,
     written_tensors,
@@ -41,7 +43,7 @@ from .losses import Losses
 from .numbers import Number, as_argument, replace_numbers
 from .open_trace import OpenTrace
 from .python_numbers import PythonNumbers
-from .traced_sizes import SizedCalls, TorchCall, is_size, numbers_in, with_numbers_for_elements
+from .traced_sizes import SizedCalls, TorchCall, is_number, is_size, numbers_in, with_numbers_for_elements
 from .unseen_writes import UnseenWrites
 from .writes import Writes, is_stored
 
@@ -275,6 +277,10 @@ class Watcher(torch.overrides.TorchFunctionMode):
             self.writes.into_out(out, cast(torch.Tensor, self._call(func, args, others)))
             self.loans.after_a_call([out])
             return out
+        scale = kwargs.get("scale")
+        if func is F.scaled_dot_product_attention and is_number(scale) and self.changes(scale):
+            with self.watching_again():
+                return size_operands.scaled_attention(**(calls.bind(func, args, kwargs) or {}))
         if func in RESIZES and len(args) > 1:
             return self.writes.resize(args[0], resized_copy(func, args))
         if name == "__deepcopy__" and self.changes(args[0]):

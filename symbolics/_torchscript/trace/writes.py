@@ -80,14 +80,15 @@ class Writes:
         private_torch.set_traced_value(tensor, private_torch.traced_value(contents))
         return tensor
 
-    def into_out(self, out: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    def into_out(self, out: torch.Tensor, result: torch.Tensor) -> None:
         """The exporter takes no `out=`."""
         with private_torch.not_tracing():
             is_resized = out.shape != result.shape
         if is_resized:
-            return self.resize(out, result.to(out.dtype))
-        self.before(out)
-        return out.copy_(result)
+            self.resize(out, result.to(out.dtype))
+        else:
+            self.before(out)
+            out.copy_(result)
 
     def fix_constants(self, graph: torch.Graph) -> None:
         """`weight.data` is a constant, as the tracer would have it, unless the input has been written to it."""
