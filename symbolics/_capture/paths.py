@@ -85,12 +85,19 @@ class Paths(Generic[Captured]):
         self._host = host
         self._kept = pruned(tree, {})
         self.example = example.capture
-        self.has_only_checks = not self._kept.guards and not isinstance(self._kept.end, Branch)
         has_guards = bool(self._kept.guards) and export.settings.strict
         # On its way through the join, a trace has its Loops cut out.
         self.must_be_joined = has_guards or isinstance(self._kept.end, Branch) or example.run.loops is not None
         if not self.must_be_joined:
             self._announce()
+
+    @property
+    def has_only_checks(self) -> bool:
+        """A condition on a size that only logs is none, and torch.export must not take its answer for granted."""
+        if self._kept.guards or isinstance(self._kept.end, Branch):
+            return False
+        on_sizes = (each for each in self._example.run.questions if each.is_open and each.is_on_sizes)
+        return all((each.test, each.answer) in self._kept.enforced for each in on_sizes)
 
     def conditions_of(self, capture: Capture) -> set[int]:
         """The numbers of the questions whose conditions the file needs from this capture."""

@@ -76,6 +76,8 @@ class Stretch:
     guards: list[Guard]
     checks: list[str]  # the places of those that are left out
     end: Path | Branch
+    # The tests that every input here passes, or else the model raises. Each is with its answer.
+    enforced: set[tuple[Hashable, bool]] = field(default_factory=set)
 
     def stretches(self) -> Iterator[Stretch]:
         yield self
@@ -119,7 +121,8 @@ def _pruned_fork(fork: Fork, if_true: Stretch | Check | Gap, if_false: Stretch |
         # The side that was found first holds the example, if either does.
         first, second = (if_true, if_false) if next(iter(fork.sides)) else (if_false, if_true)
         if _serves_for(first, second):
-            return Stretch(first.guards, list(dict.fromkeys([*if_true.checks, *if_false.checks])), first.end)
+            checks = list(dict.fromkeys([*if_true.checks, *if_false.checks]))
+            return Stretch(first.guards, checks, first.end, first.enforced & second.enforced)
         return Stretch([], [], Branch(fork.number, fork.stack, fork.test, if_true, if_false))
 
     answer = isinstance(if_true, Stretch)
@@ -136,6 +139,7 @@ def _pruned_fork(fork: Fork, if_true: Stretch | Check | Gap, if_false: Stretch |
         kept.guards.insert(0, Guard(fork.number, fork.stack.where, answer, other, fork.test))
     else:
         kept.checks.insert(0, fork.stack.where)
+        kept.enforced.add((fork.test, answer))
     return kept
 
 

@@ -507,3 +507,14 @@ def test_selections_by_one_mask_have_one_count(loss, exporter_route):
 def test_selections_by_a_changed_mask_may_differ(change, exporter_route):
     source = f"mask = x > 0\nfirst = x[mask]\n{change}\nreturn x * 2 if len(first) == len(x[mask]) else x"
     check(source, [(torch.tensor([-1.0, 2.0, 3.0]),), (torch.tensor([0.5, 2.0, 3.0, 4.0]),)], exporter_route)
+
+
+@pytest.mark.parametrize(
+    "before", ["if x.size(1) > 6:\n    print('cut short')", "if x.sum() > 0:\n    assert x.size(1) <= 6"]
+)
+@pytest.mark.parametrize("result", ["x[:, :6].flatten(1) * 2", "x[:, :6] * x[:, :6].size(1)"])
+def test_a_condition_on_a_size_that_is_no_check_is_not_taken_for_granted(before, result, exporter_route):
+    example, *others = tensors((2, 5, 3), (3, 9, 3), (4, 2, 3))
+    inputs = [(example[0].abs(),), *[(-x.abs(),) for (x,) in others]]
+    proto = check(model_of(f"{before}\nreturn {result}"), inputs, exporter_route)
+    assert not op_counts(proto)["If"]
