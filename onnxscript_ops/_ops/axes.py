@@ -11,6 +11,8 @@ from .._core.registry import DYNAMO, TORCHSCRIPT, lowers, lowers_sized
 from .._core.value import Int, Ints, Value
 from .windows import positions
 
+_EMPTY_RESHAPES_FROM = 14  # the opset
+
 
 def constant_axis(b: Builder, axis: Int) -> int:
     axis = b.settle(axis)
@@ -86,6 +88,26 @@ def unflatten(b: Builder, self: Value, dim: Int, sizes: Ints) -> Value:
     before = b.shape(self, 0, axis)
     after = [] if axis == -1 else b.shape(self, axis + 1)
     return b.reshape(self, before, sizes, after)
+
+
+def _empty_fault(b: Builder, self: Value) -> str | None:
+    if self.shape is None or 0 not in self.shape or b.opset < _EMPTY_RESHAPES_FROM:
+        return None
+    return "stock's inference divides by the size of an empty tensor, and ends the process"
+
+
+@lowers("reshape", fault=_empty_fault, only=TORCHSCRIPT)
+def reshape_of_nothing(b: Builder, self: Value, shape: Ints) -> Value:
+    """A size of 0 is taken as it is, beside which ONNX takes no -1."""
+    sizes = b.vector(shape)
+    others = b.reduce("Prod", b.op("Abs", sizes), None)
+    rest = b.op("Size", self) // b.maximum(others, 1)
+    return b.reshape_exactly(self, b.where(sizes < 0, rest, sizes))
+
+
+@lowers("view", fault=_empty_fault, only=TORCHSCRIPT)
+def view_of_nothing(b: Builder, self: Value, size: Ints) -> Value:
+    return reshape_of_nothing(b, self, size)
 
 
 def _shuffle_fault(b: Builder, self: Value) -> str | None:

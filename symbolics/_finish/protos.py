@@ -205,10 +205,24 @@ class Survey:
         node = self.makers.get(name)
         if node is not None and node.op_type in ("Identity", "Reshape", "Squeeze", "Unsqueeze"):
             return self.integers(node.input[0])
+        tensor = self._constant(name)
+        if tensor is None or tensor.data_type != tensor.INT64:
+            return []
+        return onnx.numpy_helper.to_array(tensor).ravel().tolist()
+
+    def numbers(self, name: str) -> list[float]:
+        """The elements of a constant of any dtype, or none for any other value."""
+        tensor = self._constant(name)
+        if tensor is None or not tensor.data_type:  # as for a Constant node's `value_int`
+            return []
+        return onnx.numpy_helper.to_array(tensor).ravel().tolist()
+
+    def _constant(self, name: str) -> onnx.TensorProto | None:
+        node = self.makers.get(name)
         if node is not None and node.op_type == "Constant":
             tensor = node.attribute[0].t
         else:
             tensor = self._stored.get(name)
-        if tensor is None or tensor.data_type != tensor.INT64 or tensor.data_location == tensor.EXTERNAL:
-            return []
-        return onnx.numpy_helper.to_array(tensor).ravel().tolist()
+        if tensor is None or tensor.data_location == tensor.EXTERNAL:
+            return None
+        return tensor

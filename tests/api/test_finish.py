@@ -188,6 +188,19 @@ def test_the_mean_of_an_empty_selection_is_nan(mean, exporter_route):
     check(mean, [(x,), (other,), (-other.abs(),)], exporter_route)
 
 
+@pytest.mark.parametrize("idle", ["y.float()", "y * 1", "y + 0", "y[0:]", "y.clone()"])
+def test_a_product_with_a_reciprocal_loads_beside_a_node_that_does_nothing(idle, route):
+    source = f"y = x.tanh()\ny = {idle}\nreturn y * x.abs().rsqrt()"
+    check(source, tensors((6, 4), (5, 4)), route)
+
+
+@pytest.mark.parametrize(
+    "source", ["y = x.tanh().float()\nreturn y * y.square().mean().rsqrt()", "x.abs().rsqrt() * x.tanh().float()"]
+)
+def test_a_product_with_a_reciprocal_that_loads_stays_as_it_is(source):
+    assert "Reciprocal" not in op_counts(check(source, tensors((6, 4), (5, 4)), "trace"))
+
+
 def test_a_mean_over_the_features_of_a_selection_stays_as_it_is(exporter_route):
     proto = check("x[x[:, 0] > 0].square().mean(-1)", tensors((6, 4), (5, 4)), exporter_route)
     assert "Size" not in op_counts(proto)

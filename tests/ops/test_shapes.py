@@ -10,7 +10,9 @@ from harness import (
     eager,
     export,
     export_as_is,
+    fixed_operators,
     model_of,
+    needs_a_recent_torch,
     op_counts,
     require,
     runner,
@@ -314,3 +316,41 @@ def test_a_dynamic_axis_may_be_counted_from_the_end(source, axes, route):
     run = runner(export(model, [example], route, dynamic_axes={"in0": axes}))
     for args in others:
         assert_close(run(*args), eager(model, args))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "torch.einsum('...nd,...de->...ne', [x, x[0].t()])",
+        "torch.einsum('...nd, ...de', [x[None], x.transpose(1, 2)])",
+        "torch.einsum('n...,n...->...', [x.transpose(0, 1), x[0]])",
+        "torch.einsum('...d->d', [x])",
+        "torch.einsum('bNd,bad', [x, x[:, :2]])",
+    ],
+)
+def test_an_equation_that_onnx_rejects_is_written_out(call, route):
+    assert "einsum" in fixed_operators(call, tensors((2, 3, 4), (3, 5, 4)), route)
+
+
+def test_an_equation_with_dots_for_equally_many_axes_stays():
+    assert not fixed_operators("torch.einsum('...nd,...md->...nm', x, x)", tensors((2, 3, 4), (3, 5, 4)), "trace")
+
+
+@pytest.mark.parametrize("call", ["view(0, 2, 2)", "reshape(-1, 2)", "reshape(4, 0)"])
+def test_an_empty_weight_may_be_reshaped(call, torchscript_route):
+    model = model_of(f"x + 1, self.weight.{call} * x.sum()", weight=torch.nn.Parameter(torch.ones(0, 4)))
+    assert fixed_operators(model, tensors((2, 4), (3, 4)), torchscript_route) & {"view", "reshape"}
+
+
+def test_a_selection_that_is_empty_only_in_the_example_may_be_reshaped(exporter_route):
+    (x,), (other,) = tensors((6, 4), (6, 4))
+    check("x[x[:, 0] > 0].reshape(-1, 2)", [(-x.abs(),), (other.abs(),)], exporter_route)
+
+
+@needs_a_recent_torch
+def test_the_side_of_a_loop_without_rounds_may_reshape_its_empty_result():
+    source = """
+        numbers = torch.tensor([float(each) for each in x])
+        return (numbers.reshape(-1, 1) * torch.ones(4)).view(*numbers.shape, 2, 2)
+    """
+    check(model_of(source), tensors((4,), (6,)), "trace")
