@@ -25,6 +25,7 @@ from .._formulas.private_torch import Kernel, Overload, prims_in_aten
 from .._formulas.registry import our_formulas, users_formulas
 from .._objects import structure
 from . import private_torch
+from .capture import leading_numbers
 
 if TYPE_CHECKING:
     from .translator import Translator
@@ -112,6 +113,10 @@ class ExportedFormulas:
         if aliases.first_name(call.name) in self._users_names and call.target not in self._open_targets:
             with mode, self._inside(call.target):
                 return aliases.run_under_first_name(call)
+        if leading_numbers.needs_a_tensor(call):
+            self.on_fix(call.name, "stock expects a tensor for the first operand", users_line())
+            with mode:
+                return leading_numbers.call_with_a_tensor(call)
         reason = self._reason_for(call)
         if reason is None:
             return record()

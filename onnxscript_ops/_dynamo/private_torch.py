@@ -110,6 +110,7 @@ CAPTURE = Hook(
     "self model args kwargs dynamic_shapes",
     "torch.export stops at a Python branch on the input, and keeps the example's side of one on a size",
 )
+STRATEGIES = _in(f"{_DYNAMO}._capture_strategies")  # which take the model's `repr` for each line of progress
 FALLBACK_TRACE = Hook(  # before torch 2.8
     _in(f"{_DYNAMO}._capture_strategies", "JitTraceConvertStrategy"),
     CAPTURE.name,

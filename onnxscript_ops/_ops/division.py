@@ -10,6 +10,7 @@ from .._core.value import Operand, Value
 from .promotion import result_dtype
 
 _TOWARD_ZERO = "stock rounds a negative quotient toward zero"
+_DIVIDENDS_DTYPE = "stock gives the quotient the dtype of the dividend"
 
 
 def _are_nonnegative(b: Builder, *operands: Operand) -> bool:
@@ -43,8 +44,20 @@ def floor_divide_numbers(b: Builder, a: Operand, b_: Operand) -> Value:
     return _floored(b, a, b_, b.results[0].dtype or torch.float32)
 
 
+def _gets_a_wrong_dtype(b: Builder, dividend: Value) -> bool:
+    """Stock's truncated quotient has the dividend's, or float32 for a whole number over a float."""
+    own = dividend.dtype
+    result = b.results[0].dtype
+    if own is None or result is None:
+        return False
+    is_promoted_right = not own.is_floating_point and result == torch.float32
+    return own != result and not is_promoted_right
+
+
 def _tensors_fault(b: Builder, self: Value, other: Operand) -> str | None:
     """In a trace sizes are tensors too."""
+    if _gets_a_wrong_dtype(b, self):
+        return _DIVIDENDS_DTYPE
     is_unsigned = self.dtype == torch.uint8 and isinstance(other, Value) and other.dtype == torch.uint8
     if is_unsigned or _are_nonnegative(b, self, other):
         return None
@@ -56,14 +69,14 @@ def floor_divide(b: Builder, self: Value, other: Operand) -> Value:
     return _floored(b, self, other, result_dtype(b, self, other))
 
 
-def _truths_fault(b: Builder, self: Value, other: Operand, rounding_mode: str | None) -> str | None:
-    if self.dtype != torch.bool or rounding_mode != "trunc":
-        return None
-    return "stock gives the quotient the dtype of the dividend"
+def _truncation_fault(b: Builder, self: Value, rounding_mode: str | None) -> str | None:
+    if rounding_mode == "trunc" and (self.dtype == torch.bool or _gets_a_wrong_dtype(b, self)):
+        return _DIVIDENDS_DTYPE
+    return None
 
 
-@lowers("div.Tensor_mode", "div.Scalar_mode", fault=_truths_fault, only=TORCHSCRIPT)
-def truncated_quotient_of_truths(b: Builder, self: Value, other: Operand) -> Value:
+@lowers("div.Tensor_mode", "div.Scalar_mode", fault=_truncation_fault, only=TORCHSCRIPT)
+def truncated_quotient(b: Builder, self: Value, other: Operand) -> Value:
     dtype = result_dtype(b, self, other)
     quotient = b.op("Div", b.cast(self, dtype), b.cast(other, dtype))
     return b.cast(b.cast(quotient, torch.int64), dtype)

@@ -52,18 +52,12 @@ def _mean_again(b: FileBuilder, survey: Survey, node: ir.Node, x: Value) -> Valu
     import onnx_ir as ir
 
     rank = survey.facts(x.raw.name).rank
-    axes = _axes_of(survey, survey.makers[node.outputs[0].name or ""])
+    axes = survey.axes_of(survey.makers[node.outputs[0].name or ""])
     if rank and axes:
         keeps_axes = bool(node.attributes.get_int("keepdims", 1))
         return b.reduce("Mean", x, [axis % rank for axis in axes], keep=keeps_axes)
     (raw,) = b.add(ir.node(node.op_type, node.inputs, dict(node.attributes)))
     return b.wrap(raw)
-
-
-def _axes_of(survey: Survey, mean: onnx.NodeProto) -> list[int]:
-    as_an_attribute = [axis for each in mean.attribute if each.name == "axes" for axis in each.ints]
-    as_an_input = [axis for name in mean.input[1:] for axis in survey.integers(name)]
-    return as_an_attribute + as_an_input
 
 
 class _Sizes:
@@ -95,7 +89,7 @@ def _values_with_a_count(survey: Survey, sizes: _Sizes) -> set[str]:
 
 
 def _reduces_a_count(survey: Survey, sizes: _Sizes, mean: onnx.NodeProto) -> bool:
-    axes = _axes_of(survey, mean)
+    axes = survey.axes_of(mean)
     are_open = sizes.are_open(mean.input[0])
     if not axes:
         return True

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 def find(survey: Survey) -> set[str]:
     """The outputs of the Range nodes that index a Gather, and run backwards or start below 0."""
-    sources = (_behind_casts(survey, node.input[1]) for node in survey.nodes if node.op_type == "Gather")
+    sources = (
+        survey.makers.get(survey.behind_casts(node.input[1])) for node in survey.nodes if node.op_type == "Gather"
+    )
     ranges = (node for node in sources if node is not None and node.op_type == "Range")
     return {node.output[0] for node in ranges if _may_be_negative(survey, node)}
 
@@ -38,10 +40,3 @@ def _constants(survey: Survey, name: str) -> list[int]:
     if maker and maker.op_type == "Cast":
         return _constants(survey, maker.input[0])
     return survey.integers(name)
-
-
-def _behind_casts(survey: Survey, name: str) -> onnx.NodeProto | None:
-    maker = survey.makers.get(name)
-    if maker and maker.op_type in ("Cast", "Identity"):
-        return _behind_casts(survey, maker.input[0])
-    return maker

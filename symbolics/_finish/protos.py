@@ -200,6 +200,19 @@ class Survey:
     def _stored(self) -> dict[str, onnx.TensorProto]:
         return {each.name: each for each in self.outline.graph.initializer}
 
+    def behind_casts(self, name: str) -> str:
+        """The value that this one is a cast or a copy of, or else itself."""
+        maker = self.makers.get(name)
+        if maker is not None and maker.op_type in ("Cast", "Identity"):
+            return self.behind_casts(maker.input[0])
+        return name
+
+    def axes_of(self, reduction: onnx.NodeProto) -> list[int]:
+        """Empty if it reduces all, or if they are no constant."""
+        as_an_attribute = [axis for each in reduction.attribute if each.name == "axes" for axis in each.ints]
+        as_an_input = [axis for name in reduction.input[1:] for axis in self.integers(name)]
+        return as_an_attribute + as_an_input
+
     def integers(self, name: str) -> list[int]:
         """The elements of a constant int64 tensor, or none for any other value."""
         node = self.makers.get(name)

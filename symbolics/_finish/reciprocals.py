@@ -1,15 +1,17 @@
-"""Keeping ONNX Runtime from breaking a file with `y.to(dtype) * rsqrt(v)`, as in an RMS norm.
+"""Keeping ONNX Runtime from turning `Mul(y, Div(1, s))` into `Div(y, s)` where that goes wrong.
 
-It turns `Mul(y, Div(1, s))` into `Div(y, s)`, and overlooks that new use of `y`. If it goes on to remove the maker of
-`y` for doing nothing, the file does not load.
+It overlooks that new use of `y`. If it goes on to remove the maker of `y` for doing nothing, as in the
+`y.to(dtype) * rsqrt(v)` of an RMS norm, the file does not load. It also fuses integers, and drops the axes of the 1.
 
-    Div(1, s)    becomes    Reciprocal(s)
+    Div(1, s)    becomes    Reciprocal(s),    or for the last two    Neg(Div(-1, s))
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING
+
+import torch
 
 from .protos import Survey
 
@@ -25,32 +27,50 @@ _TO_THE_END = 2**63 - 1
 def find(survey: Survey) -> set[str]:
     found = set()
     for product in (each for each in survey.nodes if each.op_type == "Mul"):
-        makers = [survey.makers.get(name) for name in product.input]
-        for quotient, other in (makers, reversed(makers)):
-            if quotient is None or other is None or not _is_a_reciprocal(survey, quotient):
+        for factor, other in (product.input, reversed(product.input)):
+            quotient = survey.makers.get(survey.behind_casts(factor))
+            if quotient is None or not _divides_one(survey, quotient):
                 continue
-            if _does_nothing(survey, other) and _is_visited_later(survey, other, than=quotient):
+            is_direct = factor == quotient.output[0]
+            if _gives_another_result(survey, quotient, other) or (
+                is_direct and _loses_its_maker(survey, quotient, other)
+            ):
                 found.add(quotient.output[0])
     return found
 
 
-def use_the_operator(file: File, names: Collection[str]) -> None:
+def hide(file: File, names: Collection[str]) -> None:
     for node in file.nodes_that_make(names):
-        if node.op_type == "Div":
-            b = file.builder(node)
-            file.replace(node, b.op("Reciprocal", b.wrap(node.inputs[1])))
+        if node.op_type != "Div":
+            continue
+        b = file.builder(node)
+        one, divisor = (file.described(b, each) for each in node.inputs if each)
+        if one.rank == 0 and one.dtype is not None and one.dtype.is_floating_point:
+            file.replace(node, b.op("Reciprocal", divisor))
+        else:
+            file.replace(node, b.op("Neg", b.op("Div", b.op("Neg", one), divisor)))
 
 
-def _is_a_reciprocal(survey: Survey, node: onnx.NodeProto) -> bool:
-    if node.op_type != "Div" or survey.numbers(node.input[0]) != [1]:
-        return False
-    one = survey.facts(node.input[0])
-    return one.rank == 0 and one.dtype is not None and one.dtype.is_floating_point
+def _divides_one(survey: Survey, node: onnx.NodeProto) -> bool:
+    return node.op_type == "Div" and survey.numbers(survey.behind_casts(node.input[0])) == [1]
+
+
+def _gives_another_result(survey: Survey, quotient: onnx.NodeProto, other: str) -> bool:
+    one = survey.facts(quotient.input[0])
+    if one.dtype in (torch.int32, torch.int64):
+        return True
+    ranks = [survey.facts(name).rank for name in (quotient.input[1], other)]
+    return one.rank is not None and all(rank is not None and rank < one.rank for rank in ranks)
+
+
+def _loses_its_maker(survey: Survey, quotient: onnx.NodeProto, other: str) -> bool:
+    maker = survey.makers.get(other)
+    return maker is not None and _does_nothing(survey, maker) and _is_visited_later(survey, maker, than=quotient)
 
 
 def _does_nothing(survey: Survey, node: onnx.NodeProto) -> bool:
     if node.op_type in _NEUTRAL:
-        return [_NEUTRAL[node.op_type]] in map(survey.numbers, node.input)
+        return any(survey.numbers(name) == [_NEUTRAL[node.op_type]] for name in node.input)
     if node.op_type == "Slice":
         return [survey.numbers(name) for name in node.input[1:3]] == [[0], [_TO_THE_END]]
     if node.op_type == "Cast":

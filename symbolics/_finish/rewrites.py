@@ -11,6 +11,7 @@ from . import (
     bfloat16,
     empty_means,
     falling_ranges,
+    false_norms,
     known_sequences,
     padded_maxima,
     padded_pools,
@@ -45,7 +46,8 @@ _PADDED_POOLS = Rewrite(padded_pools.find, padded_pools.count_the_padding, "ONNX
 _PADDED_MAXIMA = Rewrite(
     padded_maxima.find, padded_maxima.pad_with_a_negative_zero, "ONNX Runtime before 1.32 would drop its zeros"
 )
-_RECIPROCALS = Rewrite(reciprocals.find, reciprocals.use_the_operator, "ONNX Runtime would fuse it, and fail to load")
+_RECIPROCALS = Rewrite(reciprocals.find, reciprocals.hide, "ONNX Runtime would fuse it wrongly into a product")
+_FALSE_NORMS = Rewrite(false_norms.find, false_norms.use_a_power, "ONNX Runtime would take it for part of a norm")
 _VECTOR_EXTREMES = Rewrite(vector_extremes.find, vector_extremes.lift, "TensorRT rejects it at rank 1")
 _SEQUENCES = Rewrite(known_sequences.find, known_sequences.unpack, "few runtimes have Sequence operators")
 _STALE_CASTS = Rewrite(stale_casts.find, stale_casts.cast_to_float16, "a float16 converter has overlooked it")
@@ -73,7 +75,7 @@ def _candidates(survey: Survey, export: Export) -> list[Rewrite]:
     if export.is_a_repair:
         candidates.append(_STALE_CASTS)
     if not has_a_runtime:
-        candidates += [_BFLOAT16, _RECIPROCALS]
+        candidates += [_RECIPROCALS, _FALSE_NORMS, _BFLOAT16]
     candidates += [_FALLING_RANGES, _PADDED_POOLS, _PADDED_MAXIMA]
     if survey.opset < LOWEST_OPSET:
         return candidates

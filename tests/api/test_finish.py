@@ -201,6 +201,54 @@ def test_a_product_with_a_reciprocal_that_loads_stays_as_it_is(source):
     assert "Reciprocal" not in op_counts(check(source, tensors((6, 4), (5, 4)), "trace"))
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x * (torch.ones(1, 1, 1) / x.exp())",
+        "k = x.abs().long() + 1\nreturn (k + 5) * torch.div(torch.tensor(1), k, rounding_mode='trunc')",
+    ],
+    ids=["axes", "integers"],
+)
+def test_a_product_with_a_reciprocal_is_no_quotient(source, route):
+    check(source, tensors((6, 4), (5, 4)), route)
+
+
+def scaled(source):
+    """`y` is square, so that a mean without its axis can be broadcast."""
+    body = f"y = x.t() @ x / 9\nd = y - y.mean(-1, keepdim=True)\nreturn {source} * self.gain + self.gain"
+    return model_of(body, gain=torch.nn.Parameter(torch.randn(4)))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "d / (d.pow(4).mean(-1, keepdim=True) + 0.1).sqrt()",
+        "d / (torch.pow(2, d).mean(-1, keepdim=True) + 0.1).sqrt()",
+        "d / (d.pow(2).mean(-1) + 0.1).sqrt()",
+        "(d.pow(2).mean(-1, keepdim=True) + 0.1).sqrt() / d",
+        "(y.mean(-1, keepdim=True) - y) / (d.pow(2).mean(-1, keepdim=True) + 0.1).sqrt()",
+        "(y - y.mean(-1)) / ((y - y.mean(-1)).pow(2).mean(-1, keepdim=True) + 0.1).sqrt()",
+        "y * (y.pow(2).mean(-1) + 0.1).rsqrt()",
+        "y * (y.pow(2).mean(-1, keepdim=True) + self.gain.abs()).rsqrt()",
+    ],
+)
+def test_arithmetic_that_only_looks_like_a_norm_is_not_fused(source, route):
+    check(scaled(source), tensors((6, 4), (5, 4)), route)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "d / (d.pow(2).mean(-1, keepdim=True) + 0.1).sqrt()",
+        "y * (y.pow(2).mean(-1, keepdim=True) + 0.1).rsqrt()",
+        "y / (y.pow(2).mean(0) + 0.1).sqrt()",
+        "d / (y.pow(2).mean(-1) + 0.1).sqrt()",
+    ],
+)
+def test_a_norm_and_what_is_not_taken_for_one_keep_their_root(source, exporter_route):
+    assert op_counts(check(scaled(source), tensors((6, 4), (5, 4)), exporter_route))["Sqrt"] == 1
+
+
 def test_a_mean_over_the_features_of_a_selection_stays_as_it_is(exporter_route):
     proto = check("x[x[:, 0] > 0].square().mean(-1)", tensors((6, 4), (5, 4)), exporter_route)
     assert "Size" not in op_counts(proto)

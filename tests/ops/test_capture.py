@@ -289,3 +289,9 @@ def test_a_boolean_default_that_a_torch_function_refuses_as_a_tensor():
     with symbolics.installed() as report:
         check(model, tensors(*SEQUENCES), "trace")
     assert "arguments" in {fix.operator for fix in report}
+
+
+def test_a_model_whose_repr_fails_is_exported(exporter_route):
+    model = model_of("x * 2")
+    type(model).extra_repr = lambda self: self.no_such_attribute
+    check(model, tensors((2, 3), (4, 3)), exporter_route)

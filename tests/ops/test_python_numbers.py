@@ -529,3 +529,25 @@ def test_more_functions_of_a_size(number, exporter_route):
 def test_the_array_of_a_constant(exporter_route):
     source = "kind = torch.tensor(0, dtype=x.dtype).numpy().dtype\nreturn x * kind.itemsize"
     check(source, tensors((2, 3), (4, 5)), exporter_route)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "7 // k, -7 // k.int(), 2.5 // k, 7 // x.exp(), 2.5 // x.exp(), n // x.exp()",
+        "n % k, (n / 2) % k, n**k",
+        "torch.mul(0.5, x), torch.mul(7, k), torch.sub(2.5, k, alpha=2), torch.div(n / 2, k), torch.add(True, x > 0)",
+        "torch.div(2.5, x.exp(), rounding_mode='trunc'), torch.div(7, k.int(), rounding_mode='trunc')",
+    ],
+)
+@needs_a_recent_torch
+def test_a_number_as_the_first_operand(expression, exporter_route):
+    model = model_of(f"n = x.size(0)\nk = x.abs().long() + 1\nreturn {expression}")
+    fixed = fixed_operators(model, tensors(*SHAPES, mean=0, std=1), exporter_route)
+    assert fixed or exporter_route == "trace"
+
+
+@pytest.mark.parametrize("quotient", ["k.int() // k", "k.sum() // k.int()", "y // y.double().exp()", "7 // k.int()"])
+def test_a_floored_quotient_of_positive_numbers_has_the_promoted_dtype(quotient):
+    source = f"y = x.abs() + 1\nk = y.long().abs() + 1\nreturn {quotient}"
+    assert "floor_divide" in fixed_operators(source, tensors(*SHAPES), "trace")

@@ -45,6 +45,7 @@ def export_repairs(patches: Patches) -> None:
         patches.hook(hook, private_torch.without_shortcuts_for_empty_tensors)
     if hasattr(private_torch.GUESS_CONTIGUITY.owner(), private_torch.GUESS_CONTIGUITY.name):
         patches.hook(private_torch.GUESS_CONTIGUITY, private_torch.without_guessing_a_size)
+    patches.put(private_torch.STRATEGIES(), "repr", _repr_for_progress)
     patches.hook(private_torch.BUILD, _build)
     patches.hook(private_torch.RECORD_CALL, _record_call)
     patches.hook(private_torch.DECOMPOSITIONS, _decompositions)
@@ -55,6 +56,14 @@ def export_repairs(patches: Patches) -> None:
     patches.hook(private_torch.MATCH_CONSTANT, _match_exactly)
     patches.hook(private_torch.MATCH_SCATTER, _match_only_overwrites)
     patches.hook(private_torch.REWRITE, _rewrite_with_new_names)
+
+
+def _repr_for_progress(model: object) -> str:
+    """A model whose `__repr__` fails can still be exported."""
+    try:
+        return repr(model)
+    except Exception:
+        return type(model).__name__
 
 
 def _our_translator(registry: Any) -> Translator | None:

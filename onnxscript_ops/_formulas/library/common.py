@@ -48,3 +48,10 @@ def polynomial(x: torch.Tensor, coefficients: list[float]) -> torch.Tensor:
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
     return total
+
+
+def as_a_tensor(number: float, beside: torch.Tensor) -> torch.Tensor:
+    """In the dtype that the two are computed in."""
+    literal = {torch.SymInt: 1, torch.SymFloat: 1.0}.get(type(number), number)
+    dtype = torch.result_type(beside, literal)
+    return torch.scalar_tensor(number, dtype=dtype, device=beside.device)

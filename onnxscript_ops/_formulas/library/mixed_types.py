@@ -54,7 +54,9 @@ def power(self: Tensor, exponent: Tensor) -> Tensor:
     return torch.pow(cast(self, dtype), cast(exponent, dtype))
 
 
-def _quotient_fault(self: Tensor, other: Tensor | float) -> str | None:
+def _quotient_fault(self: Tensor | float, other: Tensor | float) -> str | None:
+    if not isinstance(self, Tensor):  # in a program that we have not captured
+        return None
     has_a_float = other.is_floating_point() if isinstance(other, Tensor) else _is_a_float(other)
     return _KEEPS_A_DTYPE if has_a_float and not self.is_floating_point() else None
 

@@ -14,7 +14,7 @@ from ..._core.calls import Arguments
 from ..._core.registry import DYNAMO
 from ..formula import has_a_dynamic_size
 from ..registry import formula, formula_for_calls
-from .common import cast
+from .common import as_a_tensor, cast
 
 _FAULT = "stock takes only a constant for that number"
 _BETWEEN_TENSORS = {
@@ -23,13 +23,6 @@ _BETWEEN_TENSORS = {
     "bitwise_or.Scalar": torch.bitwise_or,
     "bitwise_xor.Scalar": torch.bitwise_xor,
 }
-
-
-def _as_tensor(number: float, beside: Tensor) -> Tensor:
-    """In the dtype that the two are computed in."""
-    literal = 1.0 if isinstance(number, (float, torch.SymFloat)) else 1
-    dtype = torch.result_type(beside, literal)
-    return torch.scalar_tensor(number, dtype=dtype, device=beside.device)
 
 
 def _fault_for(*numbers: float) -> str | None:
@@ -46,7 +39,7 @@ def _other_fault(self: Tensor, other: float) -> str | None:
 def _declare(overload: str) -> None:
     @formula(overload, fault=_other_fault, only=DYNAMO)
     def with_a_tensor(self: Tensor, other: float) -> Tensor:
-        return _BETWEEN_TENSORS[overload](self, _as_tensor(other, self))
+        return _BETWEEN_TENSORS[overload](self, as_a_tensor(other, self))
 
 
 for _overload in _BETWEEN_TENSORS:
@@ -61,8 +54,8 @@ def _exponent_fault(self: Tensor, exponent: float) -> str | None:
 
 @formula("pow.Tensor_Scalar", fault=_exponent_fault, only=DYNAMO)
 def power(self: Tensor, exponent: float) -> Tensor:
-    as_a_tensor = _as_tensor(exponent, self)
-    return torch.pow(cast(self, as_a_tensor.dtype), as_a_tensor)
+    degree = as_a_tensor(exponent, self)
+    return torch.pow(cast(self, degree.dtype), degree)
 
 
 @formula("float_power.Tensor_Scalar", fault=lambda exponent: _fault_for(exponent), only=DYNAMO)
@@ -93,7 +86,7 @@ def add_a_quotient(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: float)
 @formula("addmm.default", fault=lambda beta, alpha: _fault_for(beta, alpha), only=DYNAMO)
 def add_a_matrix_product(self: Tensor, mat1: Tensor, mat2: Tensor, beta: float, alpha: float) -> Tensor:
     """A `beta` of 0 leaves `self` out, which may then hold anything."""
-    weight = _as_tensor(beta, self)
+    weight = as_a_tensor(beta, self)
     return torch.where(weight == 0, 0, self * weight) + (mat1 @ mat2) * alpha
 
 
