@@ -12,7 +12,7 @@ from .links import Links
 from .loops import check_loops
 from .lost_numbers import guard_lost_numbers
 from .run import Run
-from .runner import Runner
+from .runner import LIKELY_A_CHECK, Runner
 from .search import find_paths
 from .tree import Branch, Gap, Guard, Path, Side, Stretch, pruned
 
@@ -140,6 +140,8 @@ class Paths(Generic[Captured]):
         try:
             join.add(path, convert(path.capture))
         except Exception as error:
+            if path.run.plan.questions[-1].is_an_operators:
+                return LIKELY_A_CHECK
             return Gap(f"that side cannot be exported ({first_line(error)})", "Use the other exporter")
         return None
 

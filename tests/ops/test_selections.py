@@ -59,6 +59,10 @@ def test_an_answer_that_only_leads_to_a_message_does_not_fix_the_count(result, e
     check(model_of(source), selecting(example, 0, 1, 2, 5), "dynamo")
 
 
+def test_a_pool_over_a_length_from_the_data_gives_no_warning():
+    check("F.adaptive_avg_pool1d(x[: (x[:, 0] > 0).sum()].T, 1)", selecting(3, 1, 5), "dynamo")
+
+
 def test_a_write_before_such_an_operator_is_made_once():
     check(on_rows("rows.add_(1).cummax(0).values"), selecting(3, 0, 5), "dynamo")
 
