@@ -29,6 +29,11 @@ pytestmark = pytest.mark.smoke
 TYPE = onnx.TensorProto
 
 
+def require_folded_constants(route):
+    if route == "dynamo" and TORCH < (2, 7):
+        pytest.skip("this exporter leaves its file unoptimized, as docs/limits.md says")
+
+
 def test_external_weights_are_left_unread(tmp_path):
     model, inputs = model_of("self.layer(x) + torch.randn(2, 64)", layer=torch.nn.Linear(64, 64)), tensors((2, 64))
     onnx.save(export_as_is(model, inputs, "trace"), tmp_path / "m.onnx", save_as_external_data=True, location="weights")
@@ -210,6 +215,7 @@ def test_a_product_with_a_reciprocal_that_loads_stays_as_it_is(source):
     ids=["axes", "integers"],
 )
 def test_a_product_with_a_reciprocal_is_no_quotient(source, route):
+    require_folded_constants(route)
     check(source, tensors((6, 4), (5, 4)), route)
 
 
@@ -233,6 +239,7 @@ def scaled(source):
     ],
 )
 def test_arithmetic_that_only_looks_like_a_norm_is_not_fused(source, route):
+    require_folded_constants(route)
     check(scaled(source), tensors((6, 4), (5, 4)), route)
 
 

@@ -43,6 +43,7 @@ BY_FORMULAS = [
     "torch.linalg.matrix_rank(x), torch.linalg.matrix_rank(x, atol=2.0), torch.linalg.cond(x)",
     "torch.linalg.matrix_norm(x, 2), torch.linalg.matrix_norm(x, 'nuc', keepdim=True), torch.norm(x[0], 'nuc')",
     "torch.linalg.norm(x[0], 2), torch.linalg.norm(x, -2, (2, 0), True), torch.linalg.norm(x, 2, 1)",
+    "torch.linalg.matrix_norm(x, -1), torch.linalg.norm(x, torch.inf, (2, 0), True), torch.linalg.norm(x, 2, (1, 2))",
     "torch.linalg.lstsq(x, x.sin()), torch.linalg.lstsq(x[0], x[0, :, 0].cos())",
     "torch.linalg.lstsq(x, x.sin(), driver='gels')",
     "torch.linalg.lstsq(x, x[..., 0].cos(), 0.3, driver='gelsd')",

@@ -10,8 +10,9 @@ import torch
 from ..._core import aten
 from ..._formulas.formula import Call
 from ..._formulas.library.common import as_a_tensor
+from ..._objects.structure import SYMBOLIC
 
-_NUMBERS = int, float, torch.SymInt, torch.SymFloat
+_NUMBERS = int, float, *SYMBOLIC
 _ARITHMETIC = "add", "sub", "subtract", "mul", "multiply", "div", "divide", "true_divide", "floor_divide"
 # These have an overload for a number, which takes only a constant.
 _FOR_CONSTANTS = "pow", "remainder", "bitwise_and", "bitwise_or", "bitwise_xor"

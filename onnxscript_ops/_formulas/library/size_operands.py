@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,6 +14,7 @@ from ..._core.registry import DYNAMO
 from ..formula import has_a_dynamic_size
 from ..registry import formula, formula_for_calls
 from .common import as_a_tensor, cast
+from .sized_calls import scaled_attention
 
 _FAULT = "stock takes only a constant for that number"
 _BETWEEN_TENSORS = {
@@ -106,7 +106,4 @@ def _has_a_dynamic_scale(arguments: Arguments) -> bool:
     return aten.is_symbolic(arguments.get("scale"))
 
 
-@formula_for_calls(functional.scaled_dot_product_attention, is_needed=_has_a_dynamic_scale)
-def scaled_attention(query: Tensor, scale: float, **others: Any) -> Tensor:
-    """A trace uses it too."""
-    return functional.scaled_dot_product_attention(query * scale, scale=1.0, **others)
+formula_for_calls(functional.scaled_dot_product_attention, is_needed=_has_a_dynamic_scale)(scaled_attention)

@@ -48,6 +48,11 @@ def lp_pool(
     return (mean * math.prod(sizes)) ** (1.0 / norm_type)
 
 
+def scaled_attention(query: Tensor, scale: float, **others: Any) -> Tensor:
+    """With a `scale` that follows the input. A trace uses it too."""
+    return torch.nn.functional.scaled_dot_product_attention(query * scale, scale=1.0, **others)
+
+
 def _max_pool(
     axes: int,
     with_indices: bool,

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..._core.errors import UnsupportedError
 from ..._core.locations import users_line
 from ..._core.registry import DYNAMO
+from ..formula import has_a_dynamic_size
 from ..registry import formula
 from .common import cast
 
@@ -30,18 +31,25 @@ def svd_without_vectors(self: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def _norm_fault(self: Tensor, ord: float | None, dim: Sequence[int] | None) -> str | None:
     axis_count = self.dim() if dim is None else len(dim)
-    is_spectral = ord in (2, -2) and axis_count == 2
-    return "torch's formula fixes a dynamic size" if is_spectral else None
+    if ord is None or axis_count != 2:
+        return None
+    is_needed = abs(ord) == 2 or has_a_dynamic_size(self.shape)
+    return "torch's formula fixes a dynamic size" if is_needed else None
 
 
 @formula("linalg_matrix_norm.default", "linalg_norm.default", fault=_norm_fault, only=DYNAMO)
-def spectral_norm(
+def matrix_norm(
     self: Tensor, ord: float, dim: Sequence[int] | None, keepdim: bool, dtype: torch.dtype | None
 ) -> Tensor:
     axes = [axis % self.dim() for axis in dim or (0, 1)]
     matrices = cast(self, dtype or self.dtype).movedim(axes, (-2, -1))
-    values = torch.linalg.svdvals(matrices)
-    norms = values.amax(-1) if ord == 2 else values.amin(-1)
+    if abs(ord) == 2:
+        values = torch.linalg.svdvals(matrices)
+    elif abs(ord) == 1:
+        values = matrices.abs().sum(-2)
+    else:
+        values = matrices.abs().sum(-1)
+    norms = values.amax(-1) if ord > 0 else values.amin(-1)
     if not keepdim:
         return norms
     return norms.unsqueeze(min(axes)).unsqueeze(max(axes))

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import torch
-import torch.nn.functional as F
 
 from onnxscript_ops._interface import (
     CUTTERS,
@@ -26,7 +25,7 @@ from onnxscript_ops._interface import (
     is_the_users,
     resized_copy,
     running_statistics,
-    size_operands,
+    sized_calls,
     structure,
     without_generator,
     written_tensors,
@@ -278,9 +277,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
             self.loans.after_a_call([out])
             return out
         scale = kwargs.get("scale")
-        if func is F.scaled_dot_product_attention and is_number(scale) and self.changes(scale):
+        if name == "scaled_dot_product_attention" and is_number(scale) and self.changes(scale):
             with self.watching_again():
-                return size_operands.scaled_attention(**(calls.bind(func, args, kwargs) or {}))
+                return sized_calls.scaled_attention(**(calls.bind(func, args, kwargs) or {}))
         if func in RESIZES and len(args) > 1:
             return self.writes.resize(args[0], resized_copy(func, args))
         if name == "__deepcopy__" and self.changes(args[0]):
