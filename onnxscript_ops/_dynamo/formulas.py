@@ -113,7 +113,7 @@ class ExportedFormulas:
         if aliases.first_name(call.name) in self._users_names and call.target not in self._open_targets:
             with mode, self._inside(call.target):
                 return aliases.run_under_first_name(call)
-        if leading_numbers.needs_a_tensor(call):
+        if leading_numbers.needs_a_tensor(call) and not self._is_the_users(call):
             self.on_fix(call.name, "stock expects a tensor for the first operand", users_line())
             with mode:
                 return leading_numbers.call_with_a_tensor(call)
@@ -170,13 +170,20 @@ class ExportedFormulas:
         if not isinstance(call.target, Overload):
             return formula.find_fault(call)
         entry = private_torch.entry_for(self._registry, call.target)
-        if private_torch.is_custom(self._registry, call.target) and not self._translator.has_made(entry):
+        if self._has_a_users_translation(call.target):
             return None
         is_missing = entry is None and not formula.fault and not aten.schema_of(call.target).is_mutable
         fault = formula.find_fault(call)
         if not fault and is_missing:
             return "stock has no translation"
         return fault or None
+
+    def _is_the_users(self, call: Call) -> bool:
+        return call.target in self._users_overloads or self._has_a_users_translation(call.target)
+
+    def _has_a_users_translation(self, target: Target) -> bool:
+        entry = private_torch.entry_for(self._registry, target)
+        return private_torch.is_custom(self._registry, target) and not self._translator.has_made(entry)
 
     def _apply(self, call: Call, reason: str, where: str) -> Any:
         formula = self._formulas[call.target]

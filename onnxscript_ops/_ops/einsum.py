@@ -1,6 +1,6 @@
 """The equations of `einsum` that ONNX or its runtime rejects. They are written out with one letter for each axis.
 
-...nd,...de->...ne    for ranks 3 and 2 becomes    and,de->ane
+For operands of rank 3 and 2, `...nd,...de->...ne` becomes `and,de->ane`.
 """
 
 from __future__ import annotations

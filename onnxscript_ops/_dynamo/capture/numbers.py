@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from types import CodeType
-from typing import Any, Protocol, Union
+from typing import Any, NamedTuple, Protocol, Union
 
 import torch
 
@@ -27,6 +27,11 @@ from .habits import Habits, Pin
 _Plain = Union[bool, int, float]
 _MOST_PIECES_TRIED = 256
 FIXED = "a number that follows from stored tensors is fixed at export"
+
+
+class _Told(NamedTuple):
+    counts: set[private_torch.Expression]  # the symbols in the question
+    answer: bool
 
 
 class Watched(Surroundings, Protocol):
@@ -75,9 +80,7 @@ class Numbers:
         self.assumed_by_torch: list[Finding] = []
         self.fixed_at: dict[private_torch.Expression, str] = {}  # where the value of each size was first needed
         self.untold: list[tuple[torch.SymBool, bool]] = []  # answers that torch.export gets only if it needs them
-        self._told: list[
-            tuple[set[private_torch.Expression], bool]
-        ] = []  # answers, with the symbols that they are about
+        self._told: list[_Told] = []
         self.undecided: torch.SymBool | None = None  # the last truth about the data that torch.export has needed
         self.failure: Exception | None = None  # that stands if the model returns
 
@@ -105,7 +108,7 @@ class Numbers:
 
     def tell(self, truth: torch.SymBool, answer: bool) -> None:
         """Let torch.export rely on the answer to a question about the data."""
-        self._told.append((private_torch.first_symbols_in(truth), answer))
+        self._told.append(_Told(private_torch.first_symbols_in(truth), answer))
         private_torch.assume_value(truth.node, answer)
 
     def answers_relied_on(self, results: Iterable[torch.fx.Node]) -> tuple[bool, ...]:

@@ -31,10 +31,14 @@ class OpenGraph:
     def nodes(self) -> list[torch.fx.Node]:
         return list(self.tracer.graph.nodes)
 
-    def erase_a_failed_call(self) -> None:
+    @property
+    def node_count(self) -> int:
+        return len(self.tracer.graph.nodes)
+
+    def erase_a_failed_call(self, nodes_before: int) -> None:
         """torch.export adds its node first, and then finds what it gives."""
         last = next(reversed(self.tracer.graph.nodes))
-        if programs.is_operator(last) and "val" not in last.meta:
+        if self.node_count > nodes_before and "val" not in last.meta:
             self.tracer.graph.erase_node(last)
 
     def symbols_in_inner_sizes(self) -> set[private_torch.Expression]:
@@ -61,10 +65,10 @@ class OpenGraph:
         return self._caught_up().is_written(node)
 
     def _caught_up(self) -> Lineage:
-        if self._recorded < len(self.tracer.graph.nodes):
+        if self._recorded < self.node_count:
             for node in self.nodes()[self._recorded :]:
                 self._record(node)
-            self._recorded = len(self.tracer.graph.nodes)
+            self._recorded = self.node_count
         return self._lineage
 
     def _record(self, node: torch.fx.Node) -> None:

@@ -28,6 +28,7 @@ def with_answers(record: Callable[[], _Made], mode: AbstractContextManager[objec
     asked = set[private_torch.Expression]()
     while True:
         watched.numbers.undecided = None
+        nodes_before = watched.graph.node_count
         try:
             return record()
         except Exception as error:
@@ -38,6 +39,6 @@ def with_answers(record: Callable[[], _Made], mode: AbstractContextManager[objec
             if expression in asked:  # torch could not use the answer
                 raise
             asked.add(expression)
-        watched.graph.erase_a_failed_call()
+        watched.graph.erase_a_failed_call(nodes_before)
         with mode:
             watched.answers.ask(truth, is_an_operators=True)

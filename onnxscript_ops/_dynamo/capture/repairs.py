@@ -45,7 +45,8 @@ def export_repairs(patches: Patches) -> None:
         patches.hook(hook, private_torch.without_shortcuts_for_empty_tensors)
     if hasattr(private_torch.GUESS_CONTIGUITY.owner(), private_torch.GUESS_CONTIGUITY.name):
         patches.hook(private_torch.GUESS_CONTIGUITY, private_torch.without_guessing_a_size)
-    patches.put(private_torch.STRATEGIES(), "repr", _repr_for_progress)
+    with patches.optional("a model whose __repr__ fails"):
+        patches.put(private_torch.STRATEGIES(), "repr", _repr_for_progress)
     patches.hook(private_torch.BUILD, _build)
     patches.hook(private_torch.RECORD_CALL, _record_call)
     patches.hook(private_torch.DECOMPOSITIONS, _decompositions)
