@@ -149,7 +149,7 @@ REWRITE = Hook(
     _in("onnxscript.rewriter._rewrite_rule", "RewriteRule"),
     "try_rewrite",
     "self model graph_or_function node",
-    "onnxscript's optimizer gives two of its constants one name",
+    "onnxscript's optimizer gives two of its constants one name, and fuses limits wrongly",
 )
 DESCRIBE_TENSOR = Hook(
     _in("torch.fx.experimental.proxy_tensor"),

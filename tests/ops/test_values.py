@@ -450,3 +450,20 @@ def test_a_traced_squeeze_of_a_dynamic_axis_that_is_not_1():
 @needs_cpu_half
 def test_cumsum_of_half_before_opset_14():
     assert "cumsum" in fixed_operators("x.cumsum(1)", tensors((2, 3), (4, 5), dtype=torch.half), "trace", opset=13)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x.clamp(-1, -0.5).clamp(0, 1)",
+        "x.clamp(max=-0.5).relu()",
+        "torch.maximum(torch.minimum(x, torch.ones(1, 1, 1)), torch.zeros(1, 1, 1))",
+    ],
+)
+def test_two_limits_in_a_row_are_not_fused_into_another(source, route):
+    check(source, tensors(*ROWS_OF), route)
+
+
+@needs_a_recent_torch
+def test_two_limits_that_overlap_are_still_fused():
+    assert op_counts(check("x.clamp(-1, 2).relu()", tensors(*ROWS_OF), "dynamo")) == {"Clip": 1}

@@ -14,7 +14,16 @@ from ..._core.locations import our_files
 from ..._core.patching import Patches, SharedPatches
 from ..._formulas import sized_operators
 from ..._formulas.formula import Call
-from .. import formulas, private_torch, program_repairs, program_state, size_arithmetic, size_guards, window_writes
+from .. import (
+    formulas,
+    optimizer_repairs,
+    private_torch,
+    program_repairs,
+    program_state,
+    size_arithmetic,
+    size_guards,
+    window_writes,
+)
 from . import sized_calls, speed
 from .assumptions import Record
 
@@ -54,9 +63,7 @@ def export_repairs(patches: Patches) -> None:
     if private_torch.finds_overloads_by_running():
         patches.hook(private_torch.FIND_OVERLOAD, _overlook_devices)
     patches.hook(private_torch.TRANSLATION, _translate)
-    patches.hook(private_torch.MATCH_CONSTANT, _match_exactly)
-    patches.hook(private_torch.MATCH_SCATTER, _match_only_overwrites)
-    patches.hook(private_torch.REWRITE, _rewrite_with_new_names)
+    optimizer_repairs.apply(patches)
 
 
 def _repr_for_progress(model: object) -> str:
@@ -154,28 +161,6 @@ def _translate(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any
 def _skip_our_files(original: Callable[[], set[str]]) -> frozenset[str]:
     """torch names the innermost frame of any other file as the cause of an assumption."""
     return our_files() | original()
-
-
-def _match_exactly(original: Callable[..., Any], matcher: Any, pattern: Any, value: Any) -> Any:
-    return original(matcher, private_torch.without_tolerance(pattern), value)
-
-
-def _match_only_overwrites(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    scatters = (user for user, _ in kwargs["updates"].uses() if user.op_type == "ScatterND")
-    adds = any(each.attributes.get_string("reduction", "none") != "none" for each in scatters)
-    return not adds and original(*args, **kwargs)
-
-
-def _rewrite_with_new_names(
-    original: Callable[..., Any], rule: Any, model: Any, graph: Any, *args: Any, **kwargs: Any
-) -> Any:
-    """A rule names its constants after its input, and those of an earlier match would be dropped."""
-    replacement = original(rule, model, graph, *args, **kwargs)
-    if replacement:
-        for constant in replacement.new_initializers:
-            while constant.name in getattr(graph, "initializers", ()):
-                constant.name += "_"
-    return replacement
 
 
 def _captured_call(
