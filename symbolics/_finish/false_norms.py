@@ -21,9 +21,8 @@ if TYPE_CHECKING:
 
 
 class _Spread(NamedTuple):
-    """The nodes of `sqrt(mean(d ** 2) + eps)`."""
+    """The nodes of `mean(d ** 2) + eps`."""
 
-    root: onnx.NodeProto
     sum: onnx.NodeProto
     mean: onnx.NodeProto
     power: onnx.NodeProto
@@ -73,7 +72,7 @@ def _spread_under(survey: Survey, root: onnx.NodeProto) -> _Spread | None:
     for name in total.input:
         mean = _maker(survey, name, "ReduceMean")
         if mean and (power := _maker(survey, mean.input[0], "Pow")):
-            return _Spread(root, total, mean, power)
+            return _Spread(total, mean, power)
     return None
 
 
