@@ -185,6 +185,10 @@ class Capture(Protocol):
     def identity(self) -> Hashable:
         """Equal for paths that compute their results alike."""
 
+    @property
+    def size(self) -> int:
+        """The number of its operations."""
+
 
 Captured = TypeVar("Captured", bound=Capture)
 Captured_co = TypeVar("Captured_co", bound=Capture, covariant=True)

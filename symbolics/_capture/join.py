@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 import torch
 
 from onnxscript_ops._interface import Export, Facts, PathFile, UnsupportedError, Value, guards
 
+from .composition import Composition, DoNotAddUp
 from .merge import merge
 from .placement import place
 from .reading import PathTerms, read_path, shape_of
@@ -38,6 +39,15 @@ class Join:
             raise UnsupportedError("its outputs differ from the example's in number or type")
         self._paths[path] = terms
         self._models.append(file.model)
+
+    def compose(self, path: Path, tested: Collection[int]) -> bool:
+        """Let a path stand for every mix of answers at its switches. Returns whether it can."""
+        if path.switches:
+            try:
+                self._paths[path] = Composition(self._table, path, path.switches, self._paths, tested).terms()
+            except DoNotAddUp:
+                return False
+        return True
 
     def model(self, kept: Stretch) -> ir.Model:
         """The one model for all the paths that are kept."""
@@ -91,7 +101,9 @@ class Join:
 
     def _graph(self, outputs: Sequence[Term], status: Term | None, kept: Sequence[Path]) -> ir.Graph:
         """Write the terms out. The first output is made to depend on `status`, so that no runtime drops the guards."""
-        paths = [terms for path, terms in self._paths.items() if path in kept]
+        example_path = next(iter(self._paths))
+        held = {example_path, *kept, *(variant.path for path in kept for variant in path.variants)}
+        paths = [terms for path, terms in self._paths.items() if path in held]
         inputs = _inputs(paths)
         declared = _declared_outputs(paths)
         names = Names(each.name or "" for each in (*inputs.values(), *declared))

@@ -13,7 +13,8 @@ from .loops import check_loops
 from .lost_numbers import guard_lost_numbers
 from .run import Run
 from .runner import LIKELY_A_CHECK, Runner
-from .search import find_paths
+from .search import Search, find_paths
+from .switches import find_switched_paths
 from .tree import Branch, Gap, Guard, Path, Side, Stretch, pruned
 
 if TYPE_CHECKING:
@@ -54,18 +55,39 @@ def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: 
         return Paths(runner.example, runner.example, export, host)
     with runner.restoring():
         check_loops([runner.example], runner)  # which may spare the search
-        tree, found = find_paths(runner)
-        check_loops([path for path in found if not _are_alike(path, runner.example)], runner)
-        runner.check_signs(found)
-        guard_lost_numbers(found, runner)
-        guard_assumptions(found, runner)
-        if links.has_wishes and _needs_a_warning(tree) and links.grant_wishes():
+        search = find_paths(runner)
+        _examine(search.paths, runner)
+        if links.has_wishes and _needs_a_warning(search.tree) and links.grant_wishes():
             return None
-        export.doubt_about_vectors = runner.vector_trials(found).doubt_at
-        paths = Paths(tree, runner.example, export, host)
+        export.doubt_about_vectors = runner.vector_trials(search.paths).doubt_at
+        paths = Paths(search.tree, runner.example, export, host)
+        if search.is_cut_short:
+            paths.switched = _with_switches(search, runner)
         if paths.has_only_checks:
             paths.example = runner.with_checks_assumed()
     return paths
+
+
+def _examine(found: Sequence[Path], runner: Runner) -> None:
+    """Try what these paths take for granted, and give them the guards that they need."""
+    check_loops([path for path in found if not _are_alike(path, runner.example)], runner)
+    runner.check_signs(found)
+    guard_lost_numbers(found, runner)
+    guard_assumptions(found, runner)
+
+
+def _with_switches(search: Search, runner: Runner) -> Stretch | None:
+    """All that the file would hold, if the branches that were too many are switches."""
+    shorter = find_switched_paths(search, runner)
+    if shorter is None:
+        return None
+    flips = [flip for path in shorter.paths for flip in path.flips]
+    _examine([*shorter.paths, *flips], runner)
+    for path in shorter.paths:
+        tests = {guard.test for guard in path.guards}
+        if any(guard.test not in tests for flip in path.flips for guard in flip.guards):
+            return None
+    return pruned(shorter.tree, {})
 
 
 def _needs_a_warning(tree: Side) -> bool:
@@ -84,6 +106,7 @@ class Paths(Generic[Captured]):
         self._export = export
         self._host = host
         self._kept = pruned(tree, {})
+        self.switched: Stretch | None = None  # which is better than the tree, if its changes add up
         self.example = example.capture
         has_guards = bool(self._kept.guards) and export.settings.strict
         # On its way through the join, a trace has its Loops cut out.
@@ -101,11 +124,21 @@ class Paths(Generic[Captured]):
 
     def conditions_of(self, capture: Capture) -> set[int]:
         """The numbers of the questions whose conditions the file needs from this capture."""
-        numbers: set[int] = set()
         if not self.must_be_joined:
-            return numbers
-        for stretch in self._kept.stretches():
-            if not any(path.capture is capture for path in stretch.paths()):
+            return set()
+        for whole in filter(None, (self._kept, self.switched)):
+            for path in whole.paths():
+                if path.capture is capture:
+                    return self._tested_on(path, whole)
+                for variant in path.variants:
+                    if variant.path.capture is capture:
+                        return {variant.numbers[each] for each in self._tested_on(path, whole) & variant.numbers.keys()}
+        return set()
+
+    def _tested_on(self, path: Path, whole: Stretch) -> set[int]:
+        numbers = set(path.switches.flips if path.switches else ())
+        for stretch in whole.stretches():
+            if path not in stretch.paths():
                 continue
             if self._export.settings.strict:
                 numbers.update(guard.number for guard in stretch.guards)
@@ -120,6 +153,8 @@ class Paths(Generic[Captured]):
         join = Join(self._export)
         lost = dict[Path, Gap]()
         join.add(self._example, convert(self._example.capture))
+        if self.switched and self._add_switched(join, self.switched, convert):
+            self._kept = self.switched
         while path := next((each for each in self._kept.paths() if each not in join), None):
             gap = self._add_side(join, path, convert)
             if gap:
@@ -128,27 +163,37 @@ class Paths(Generic[Captured]):
         self._announce()
         return join.model(self._kept)
 
+    def _add_switched(self, join: Join, whole: Stretch, convert: Callable[[Captured], PathFile]) -> bool:
+        """Returns whether every path and variant could be converted, and the changes add up."""
+        for path in whole.paths():
+            variants = [variant.path for variant in path.variants]
+            if any(self._add_side(join, each, convert) for each in (path, *variants)):
+                return False
+            if not join.compose(path, self._tested_on(path, whole)):
+                return False
+        return True
+
     def give_up(self, cause: str, way_out: str) -> None:
         places = [guard.where for guard in self._kept.guards]
         if isinstance(self._kept.end, Branch):
             places.append(self._kept.end.stack.where)
         self._export.refuse_if_strict(f"The branch in {places[0]} cannot be exported: {cause}. {way_out}.")
-        self._pass_on(self._example)
+        self._pass_on([])
 
     def _add_side(self, join: Join, path: Path[Captured], convert: Callable[[Captured], PathFile]) -> Gap | None:
         self._export.start_another_path()
         try:
             join.add(path, convert(path.capture))
         except Exception as error:
-            if path.run.plan.questions[-1].is_an_operators:
+            planned = path.run.plan.questions
+            if planned and planned[-1].is_an_operators:
                 return LIKELY_A_CHECK
             return Gap(f"that side cannot be exported ({first_line(error)})", "Use the other exporter")
         return None
 
     def _announce(self) -> None:
         """Tell the user of the fixes, warnings and guards of the paths that are kept."""
-        for path in self._kept.paths():
-            self._pass_on(path)
+        self._pass_on([each for path in self._kept.paths() for each in (path, *path.flips)])
         guards: list[Guard] = []
         for stretch in self._kept.stretches():
             guards += stretch.guards
@@ -156,20 +201,23 @@ class Paths(Generic[Captured]):
         if guards:
             self._tell_of_guards(guards)
 
-    def _pass_on(self, path: Path[Captured]) -> None:
-        """What was found while it ran."""
-        for fix in path.run.fixes:
-            if path is self._example or fix not in self._example.run.fixes:
-                self._host.on_fix(*fix)
-        for message in path.run.warnings:
-            self._export.warn_once(message, message)
+    def _pass_on(self, paths: Sequence[Path]) -> None:
+        """What was found while the example and these ran. A fix that several of them share is in the file once."""
+        earlier: set[tuple[str, str, str]] = set()
+        for path in dict.fromkeys([self._example, *paths]):
+            for fix in path.run.fixes:
+                if fix not in earlier:
+                    self._host.on_fix(*fix)
+            earlier.update(path.run.fixes)
+            for message in path.run.warnings:
+                self._export.warn_once(message, message)
 
     def _report(self, kept: Stretch, guards: Sequence[Guard]) -> None:
         stretches = list(kept.stretches())
+        forks = [each.end.stack for each in stretches if isinstance(each.end, Branch)]
+        switches = [stack for path in kept.paths() for stack in path.run.plan.favoured_answers]
         places = {
-            "a Python branch becomes an If": [
-                each.end.stack.where for each in stretches if isinstance(each.end, Branch)
-            ],
+            "a Python branch becomes an If": [stack.where for stack in (*forks, *switches)],
             "a branch that only raises is left out": [where for each in stretches for where in each.checks],
             "a guard stops the inputs that the file cannot serve": [
                 guard.where for guard in guards if self._export.settings.strict

@@ -87,6 +87,7 @@ class Plan:
     forces_sizes: bool = False  # whether `sizes` would give another answer to one of those
     refill: Change | None = None  # gives the float inputs other values
     later_answers: Mapping[Stack, Sequence[bool]] = field(default_factory=dict)  # to the open questions at a place
+    favoured_answers: Mapping[Stack, bool] = field(default_factory=dict)  # to those on data, after the later answers
     changes: Mapping[tuple[Line, ...], Change] = field(default_factory=dict)  # to the numbers that are lost there
     meets_only_checks: bool = False
     is_trial: bool = False
@@ -333,7 +334,8 @@ class Run:
             raise Abandoned("a loop on that side does not end for the example")
         self._read_planned()
         kind = condition.read()
-        if kind is not None and kind.identity in self._answers:
+        # A switch stays one where another's answer has made it repeat an earlier question.
+        if kind is not None and kind.identity in self._answers and stack not in self.plan.favoured_answers:
             if isinstance(kind, OnData):
                 return Question(stack, self._answers[kind.identity], is_on_data=True)
             return Question(stack, self._answers[kind.identity], on_sizes=kind)
@@ -343,9 +345,11 @@ class Run:
         if answer is None:
             answer = self._guess(stack)
 
-        question = Question(stack, answer, is_open=True, is_on_data=True)
         if isinstance(kind, OnSizes):
             question = self._on_sizes(stack, Answer(kind, answer))
+        else:
+            answer = self.plan.favoured_answers.get(stack, answer)
+            question = Question(stack, answer, is_open=True, is_on_data=True)
         if question.is_open:
             question = dataclasses.replace(question, answer=next(self._later_answers.get(stack, iter(())), answer))
         if kind is not None:

@@ -32,25 +32,23 @@ class _Pending:
     end: Path | Check | Gap  # of that run
 
 
-def find_paths(runner: Runner[Captured]) -> tuple[Side, list[Path[Captured]]]:
-    """The tree, and the paths in it."""
-    search = Search(runner)
-    tree = search.tree()
+def find_paths(runner: Runner[Captured]) -> Search[Captured]:
+    search = Search(runner, runner.example)
     if search.is_cut_short and (idle := search.idle_places()):
-        shorter = Search(runner, idle)
-        shorter_tree = shorter.tree()
+        shorter = Search(runner, runner.example, passed_over=idle)
         if are_idle(idle, shorter.paths, runner):
-            return shorter_tree, shorter.paths
-    return tree, search.paths
+            return shorter
+    return search
 
 
 class Search(Generic[Captured]):
-    """The questions at the `idle` places are taken for no forks."""
+    """Grows the `tree` from a first path. The questions at the places that are `passed_over` are no forks."""
 
-    def __init__(self, runner: Runner[Captured], idle: Collection[Stack] = ()) -> None:
+    def __init__(self, runner: Runner[Captured], first: Path[Captured], passed_over: Collection[Stack] = ()) -> None:
         self._runner = runner
-        self._idle = idle
-        self.paths = [runner.example]
+        self._passed_over = passed_over
+        self.paths = [first]
+        self.partings: dict[Stack, tuple[Path, Path]] = {}  # the first two paths that part at a question on data
         self.is_cut_short = False
         self._pending: list[_Pending] = []
         self._tried: set[Stack] = set()
@@ -59,13 +57,10 @@ class Search(Generic[Captured]):
         self._raising_lines: dict[Line, Line | None] = {}  # of each line that has been a check
         self._branching: set[Stack] = set()  # whose other side has given a path
         self._mattering: set[Stack] = set()  # whose other side has given a gap, or another graph
-
-    def tree(self) -> Side:
-        root = self._forks_to(self._runner.example, self._runner.example.run)
+        self.tree = self._forks_to(first, first.run)
         while pending := self._next():
             self._try_other_side(pending)
         self.is_cut_short |= bool(self._pending)
-        return root
 
     def idle_places(self) -> set[Stack]:
         """Those whose other side has never changed the graph, as where a model only logs."""
@@ -77,7 +72,7 @@ class Search(Generic[Captured]):
         added: list[_Pending] = []
         for number in reversed(range(len(run.plan.questions), len(run.questions))):
             question = run.questions[number]
-            if question.is_open and question.stack not in self._idle:
+            if question.is_open and question.stack not in self._passed_over:
                 sides = {question.answer: side, not question.answer: _TOO_MANY}
                 side = Fork(number, question.stack, question.test, sides)
                 added.append(_Pending(side, run, end))
@@ -136,5 +131,7 @@ class Search(Generic[Captured]):
         else:
             self.paths.append(end)
             self._branching.add(stack)
+            if question.is_on_data and isinstance(pending.end, Path):
+                self.partings.setdefault(stack, (pending.end, end))
             if not isinstance(pending.end, Path) or pending.end.capture.identity != end.capture.identity:
                 self._mattering.add(stack)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, Union
 
@@ -19,6 +19,32 @@ class Path(Generic[Captured]):
     run: Run
     capture: Captured
     guards: list[Guard] = field(default_factory=list)  # for the numbers that it has lost
+    switches: Switches | None = None
+
+    @property
+    def variants(self) -> list[Variant]:
+        return self.switches.variants if self.switches else []
+
+    @property
+    def flips(self) -> list[Path]:
+        return [flip.path for flip in self.switches.flips.values()] if self.switches else []
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A path with the other answer at some of another path's switches."""
+
+    path: Path
+    flipped: tuple[int, ...]  # the numbers of those questions, on the other path
+    numbers: Mapping[int, int]  # its own for each open question of the other path that it asks too
+
+
+@dataclass(frozen=True)
+class Switches:
+    """The questions of a path that are no forks, since what each changes can be told apart. See `switches.py`."""
+
+    flips: Mapping[int, Variant]  # each with the other answer to that question alone
+    variants: list[Variant]  # those too
 
 
 @dataclass(frozen=True)
@@ -149,7 +175,8 @@ def _serves_for(first: Stretch, second: Stretch) -> bool:
         return False
     one, other = first.end, second.end
     if isinstance(one, Path) and isinstance(other, Path):
-        return bool(one.capture.identity == other.capture.identity)
+        has_switches = bool(one.switches or other.switches)
+        return not has_switches and one.capture.identity == other.capture.identity
     if isinstance(one, Path) or isinstance(other, Path) or one.test != other.test:
         return False
     return _serves_for(one.if_true, other.if_true) and _serves_for(one.if_false, other.if_false)

@@ -14,7 +14,7 @@ from ..._core.export import Export, Host
 from ..._core.questions import PathFile, Paths, Run, Subject
 from ..._core.rolling import CannotRoll
 from ..._objects import structure
-from .. import private_torch
+from .. import private_torch, programs
 from ..loops.lessons import LearnsOfALoop
 from ..size_guards import SizeTests
 from . import conditions
@@ -37,6 +37,10 @@ class Program:
     has_markers: bool
     narrowed: Collection[int]  # the conditions that torch.export has since simplified, by what holds on this path
     formulas: Mapping[int, private_torch.Expression]  # the conditions that have no marker
+
+    @property
+    def size(self) -> int:
+        return len(list(programs.calls(self.exported.graph_module)))
 
 
 def find_paths(

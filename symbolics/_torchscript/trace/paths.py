@@ -52,6 +52,10 @@ class Trace:
         outputs = list(self.captured.graph.outputs())[len(self.condition_numbers) :]
         return tuple(map(lineage.identity, outputs))
 
+    @property
+    def size(self) -> int:
+        return len(list(self.captured.graph.nodes()))
+
     def keeping(self, numbers: Collection[int]) -> Graph:
         """For the exporter, which takes the graph apart. These conditions come last, and the others are dropped."""
         graph = self.captured.graph
