@@ -154,8 +154,20 @@ class _Difference:
                 found[own] = theirs
             else:
                 raise DoNotAddUp
-        translated = self._in_own_terms(found.values())
-        return {own: translated.get(theirs, theirs) for own, theirs in found.items()}
+        needed = self._without_consequences(found)
+        translated = self._in_own_terms(needed.values())
+        return {own: translated.get(theirs, theirs) for own, theirs in needed.items()}
+
+    def _without_consequences(self, changes: Mapping[Term, Term]) -> dict[Term, Term]:
+        """Where `y` is changed, its shape needs no change of its own."""
+        needed = {}
+        results: dict[Term, Term] = {}
+        for node in in_order(cone(changes)):
+            for term, copy in zip(node.outputs, _copy(self._table, node, results).outputs):
+                results[term] = changes.get(term, copy)
+                if results[term] is not copy:
+                    needed[term] = results[term]
+        return needed
 
     def _can_pair(self, own: Node, theirs: Node) -> bool:
         if own in self._theirs or theirs in self._own or own.operator != theirs.operator:
