@@ -29,6 +29,11 @@ def where(node: torch.fx.Node) -> str:
     return describe(module_path, frames_in(node.meta.get("stack_trace") or ""))
 
 
+def last_node(graph: torch.fx.Graph) -> torch.fx.Node:
+    backwards = reversed(graph.nodes)  # which is no iterator in older versions
+    return next(iter(backwards))
+
+
 def is_operator(node: torch.fx.Node) -> bool:
     return hasattr(node.target, "overloadpacket")
 

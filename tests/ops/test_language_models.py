@@ -13,7 +13,7 @@ from harness import TORCH, assert_close, no_export_warning
 import symbolics
 
 transformers = pytest.importorskip("transformers")
-pytestmark = pytest.mark.skipif(TORCH < (2, 13), reason="not tested on older versions")
+pytestmark = pytest.mark.skipif(TORCH < (2, 11), reason="not tested on older versions")
 
 TINY = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "initializer_range": 0.2}
 HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2}

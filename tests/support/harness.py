@@ -32,7 +32,7 @@ needs_formulas = pytest.mark.skipif(TORCH < (2, 6), reason="formulas need torch 
 # Eager PyTorch on the CPU gained most of its float16 kernels in 2.2.
 needs_cpu_half = pytest.mark.skipif(TORCH < (2, 2), reason="eager has no float16 kernel for this on the CPU")
 DTYPES = [pytest.param(torch.float16, marks=needs_cpu_half), torch.float32, torch.float64]
-needs_a_recent_torch = pytest.mark.skipif(TORCH < (2, 13), reason="fails with an error on torch 2.6")
+needs_a_recent_torch = pytest.mark.skipif(TORCH < (2, 11), reason="fails with an error on torch 2.6")
 RUNTIME = tuple(int(part) for part in onnxruntime.__version__.split(".")[:2])
 # The last release for Python 3.9. docs/limits.md lists its faults.
 OLD_RUNTIME = RUNTIME < (1, 20)

@@ -37,7 +37,7 @@ class OpenGraph:
 
     def erase_a_failed_call(self, nodes_before: int) -> None:
         """torch.export adds its node first, and then finds what it gives."""
-        last = next(reversed(self.tracer.graph.nodes))
+        last = programs.last_node(self.tracer.graph)
         if self.node_count > nodes_before and "val" not in last.meta:
             self.tracer.graph.erase_node(last)
 

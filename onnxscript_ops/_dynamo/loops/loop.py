@@ -17,7 +17,7 @@ from ..._loops.labels import Label
 from ..._loops.lists import Change, Pieces, Place
 from ..._loops.number_lists import GrowingNumbers
 from ..._loops.progress import Progress
-from .. import private_torch
+from .. import private_torch, programs
 from . import markers
 from .body import Body, Carried, Round, Start, nodes_after
 from .growth import GrowingTensor, changed_axis
@@ -57,7 +57,7 @@ class Loop:
 
     def begin_round(self, role: str) -> torch.SymInt:
         """Returns its index, of which torch.export knows only the range."""
-        self._start = Start(self._last_node(), private_torch.tracked_tensors(self._tracer))
+        self._start = Start(programs.last_node(self._tracer.graph), private_torch.tracked_tensors(self._tracer))
         index = markers.mark(self._rounds, Label(role, self.number)).item()
         private_torch.assume(index >= 1)
         private_torch.assume(index < self._count)
@@ -160,7 +160,7 @@ class Loop:
         self.body.carry_between(growing.entering, growing.leave(after))
 
     def joined(self, join: Callable[[Place, int, int], torch.Tensor], place: Place, dim: int) -> torch.Tensor:
-        last_before = self._last_node()
+        last_before = programs.last_node(self._tracer.graph)
         joined = join(place, dim, self.body.slots)
         self.body.slots += 1
         self.body.inside.update(nodes_after(last_before))
@@ -171,9 +171,6 @@ class Loop:
         if None in nodes:
             raise CannotRoll(self.where, "it adds a stored tensor to a list")
         return nodes
-
-    def _last_node(self) -> Node:
-        return next(reversed(self._tracer.graph.nodes))
 
 
 @dataclass(frozen=True, eq=False)
