@@ -7,13 +7,14 @@ and on other values, with several valid choices.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
 
 import torch
 
-from onnxscript_ops._interface import Call, Doubt, Subject, formulas_are_available, interception, users_line
+from onnxscript_ops._interface import Call, Doubt, Subject, aten, formulas_are_available, interception, users_line
 
 from .repeats import are_close, like_an_image, results_of_a_rehearsal, unlike_the_example
 from .run import Change
@@ -44,6 +45,7 @@ class VectorTrials:
         self._branches_on_data = branches_on_data
         self._seeds = itertools.count()
         self._tried_lines: set[str] = set()
+        self._default_device = aten.default_device()  # a trace is converted with the CPU's
 
     def doubt_at(self, place: str) -> Doubt | None:
         if not formulas_are_available():
@@ -58,7 +60,9 @@ class VectorTrials:
     @functools.cached_property
     def _results_change(self) -> bool:
         refills = torch.clone, like_an_image, unlike_the_example
-        return any(self._change_on(resize, refill) for resize in self._resizings for refill in refills)
+        is_in_force = aten.default_device() == self._default_device
+        with contextlib.nullcontext() if is_in_force else self._default_device:
+            return any(self._change_on(resize, refill) for resize in self._resizings for refill in refills)
 
     def _change_on(self, resize: Change, refill: Change) -> bool:
         def input_for(tensor: torch.Tensor) -> torch.Tensor:

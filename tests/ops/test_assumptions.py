@@ -31,7 +31,7 @@ GUARDED = {
     "last_piece": ("x = x.split(4)[-1]", 7, 16),
     "fewer_pieces": ("x = torch.cat(torch.split(x, split_size_or_sections=4)[::-1])", 5, 4),
     "chunks": ("x = torch.cat([each * at for at, each in enumerate(x.chunk(3))])", 16, 4),
-    "sections": ("x = torch.cat(x.tensor_split(x.size(0) // 4)[::-1])", 8, 12),
+    "sections": ("x = torch.cat(x.tensor_split(x.size(0) // 4)[::-1])", 9, 12),
     "rounded": ("x = x * sum(range(math.ceil(x.size(0) / 4)))", 5, 9),
     "counted": ("x = x * len([0] * (x.size(0) // 4))", 11, 12),
     "layer": ("x = self.layers[x.size(0) % 2](x)", 4, 7),

@@ -44,7 +44,9 @@ BY_FORMULAS = [
     "torch.linalg.matrix_norm(x, 2), torch.linalg.matrix_norm(x, 'nuc', keepdim=True), torch.norm(x[0], 'nuc')",
     "torch.linalg.norm(x[0], 2), torch.linalg.norm(x, -2, (2, 0), True), torch.linalg.norm(x, 2, 1)",
     "torch.linalg.matrix_norm(x, -1), torch.linalg.norm(x, torch.inf, (2, 0), True), torch.linalg.norm(x, 2, (1, 2))",
-    "torch.linalg.lstsq(x, x.sin()), torch.linalg.lstsq(x[0], x[0, :, 0].cos())",
+    pytest.param(  # a GPU has another driver
+        "torch.linalg.lstsq(x, x.sin()), torch.linalg.lstsq(x[0], x[0, :, 0].cos())", marks=pytest.mark.on_the_cpu
+    ),
     "torch.linalg.lstsq(x, x.sin(), driver='gels')",
     "torch.linalg.lstsq(x, x[..., 0].cos(), 0.3, driver='gelsd')",
 ]
@@ -131,6 +133,7 @@ def test_what_follows_from_them(source, exporter_route):
 
 
 @needs_formulas
+@pytest.mark.on_the_cpu
 def test_a_large_rcond_is_refused_for_the_driver_that_truncates_otherwise():
     with pytest.raises(symbolics.UnsupportedError, match='Pass driver="gelsd"'):
         export(model_of("torch.linalg.lstsq(x, x, 0.3)[0]"), tensors(*SHAPES), "trace")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from ..private_torch import Expression
 
 Values = Mapping[Expression, int]  # of the symbols for the inputs' sizes
 _Shapes = list[tuple[int, ...]]
+_OPEN = -1  # for a size that the program does not predict
 
 
 class Miss(enum.Enum):
@@ -113,7 +115,7 @@ def _on_shapes_alone(given: Any) -> Any:
 
 
 def _predicted_and_real(node: torch.fx.Node, values: Values) -> tuple[_Shapes, _Shapes] | None:
-    """None where the operator fails, as the model then does, or where a size comes from the data."""
+    """None where the operator fails, as the model then does, or where an argument comes from the data."""
 
     def at_these_sizes(given: Any) -> Any:
         if isinstance(given, torch.fx.Node):
@@ -127,19 +129,27 @@ def _predicted_and_real(node: torch.fx.Node, values: Values) -> tuple[_Shapes, _
     try:
         args, kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), at_these_sizes)
         real = _real_shapes(node.target, args, tuple(kwargs.items()))  # type: ignore[arg-type]
-        predicted = _shapes(node.meta["val"], values)
+        if real is None:
+            return None
+        return _predicted_shapes(node, values), real
     except Exception:
         return None
-    if real is None:
-        return None
-    return predicted, real
+
+
+def _predicted_shapes(node: torch.fx.Node, values: Values) -> _Shapes:
+    """A size that the program leaves open says nothing, but the number of results and their ranks still do."""
+
+    def predicted(size: int | torch.SymInt) -> int:
+        return _OPEN if aten.is_from_the_data(size) else _number(size, values)
+
+    return [tuple(map(predicted, each.shape)) for each in _tensors_in(node.meta["val"])]
 
 
 @functools.lru_cache(maxsize=2**14)  # layers and paths repeat, and many Meta kernels are written in Python
 def _real_shapes(operator: Any, args: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> _Shapes | None:
     args, kwargs = torch.fx.node.map_aggregate((args, dict(keywords)), _on_shapes_alone)
     try:
-        return _shapes(operator(*args, **kwargs), {})
+        return [tuple(each.shape) for each in _tensors_in(operator(*args, **kwargs))]
     except Exception:
         return None
 
@@ -157,8 +167,8 @@ def _shape(tensor: torch.Tensor, values: Values) -> tuple[int, ...]:
     return tuple(_number(size, values) for size in tensor.shape)
 
 
-def _shapes(results: object, values: Values) -> _Shapes:
-    return [_shape(each, values) for each in aten.as_list(results) if isinstance(each, torch.Tensor)]
+def _tensors_in(results: object) -> list[torch.Tensor]:
+    return [each for each in aten.as_list(results) if isinstance(each, torch.Tensor)]
 
 
 def _compare(predicted: _Shapes, real: _Shapes) -> Miss | None:
@@ -166,4 +176,7 @@ def _compare(predicted: _Shapes, real: _Shapes) -> Miss | None:
         return Miss.COUNT
     if list(map(len, predicted)) != list(map(len, real)):
         return Miss.RANK
-    return Miss.SIZE if predicted != real else None
+    sizes = zip(itertools.chain(*predicted), itertools.chain(*real))
+    if any(written not in (actual, _OPEN) for written, actual in sizes):
+        return Miss.SIZE
+    return None

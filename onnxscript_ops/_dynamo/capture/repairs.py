@@ -220,7 +220,8 @@ if torch_version() < (2, 9):  # which crashes on these for 16-bit tensors of sym
 
 def _tensor_split(original: Callable[..., Any], x: torch.Tensor, sections: Any, dim: int = 0) -> Any:
     """PyTorch's version branches on the remainder, and so keeps the example's for every size."""
-    if not isinstance(sections, int) or sections < 1 or x.dim() == 0 or isinstance(x.shape[dim], int):
+    sections = int(sections)  # which the file guards, if it comes from a size
+    if sections < 1 or x.dim() == 0 or isinstance(x.shape[dim], int):
         return original(x, sections, dim)
     # Slices, unlike the pieces of a split, may be written to.
     lengths = [(x.shape[dim] + sections - 1 - i) // sections for i in range(sections)]
