@@ -12,7 +12,8 @@ from __future__ import annotations
 
 import dataclasses
 import graphlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -150,13 +151,30 @@ class _Difference:
                 self._pairs[own.node] = theirs.node
                 partners.add(theirs.node)
                 pending += zip(own.node.terms, theirs.node.terms)
-            elif own.form.type is not None and (own.form.type, own.form.rank) == (theirs.form.type, theirs.form.rank):
+            elif _can_be_selected(own, theirs):
                 found[own] = theirs
             else:
                 raise DoNotAddUp
-        needed = self._without_consequences(found)
+        needed = self._without_consequences({**found, **self._shared_causes(found)})
         translated = self._in_own_terms(needed.values())
         return {own: translated.get(theirs, theirs) for own, theirs in needed.items()}
+
+    def _shared_causes(self, changes: Mapping[Term, Term]) -> dict[Term, Term]:
+        """The nearest change from which several follow, as those to `y.T` and to its shape do from one to `y`."""
+        chains = [list(self._causes(own, theirs)) for own, theirs in changes.items()]
+        counts = Counter(cause for chain in chains for cause in chain)
+        shared = [[cause for cause in chain if counts[cause] > 1] for chain in chains]
+        return dict(chain[0] for chain in shared if chain)
+
+    def _causes(self, own: Term, theirs: Term) -> Iterator[tuple[Term, Term]]:
+        """Upwards, for as long as the same operator has one input that differs."""
+        while own.node not in self._theirs and not own.node.is_constant:
+            if _can_be_selected(own, theirs):
+                yield own, theirs
+            differing = _differing_inputs(own.node, theirs.node)
+            if own.node.operator != theirs.node.operator or len(differing) != 1:
+                return
+            ((own, theirs),) = differing
 
     def _without_consequences(self, changes: Mapping[Term, Term]) -> dict[Term, Term]:
         """Where `y` is changed, its shape needs no change of its own."""
@@ -174,7 +192,7 @@ class _Difference:
             return False
         if [each is None for each in own.inputs] != [each is None for each in theirs.inputs]:
             return False
-        differing = [(one, other) for one, other in zip(own.terms, theirs.terms) if one is not other]
+        differing = _differing_inputs(own, theirs)
         # A change holds for every use of a term. And a runtime may need a constant to stay one.
         return not any(one.node in self._theirs or one.node.is_constant for one, _ in differing)
 
@@ -186,6 +204,14 @@ class _Difference:
             counterpart = partners.get(node) or _copy(self._table, node, translated)
             translated.update(zip(node.outputs, counterpart.outputs))
         return translated
+
+
+def _can_be_selected(own: Term, theirs: Term) -> bool:
+    return own.form.type is not None and (own.form.type, own.form.rank) == (theirs.form.type, theirs.form.rank)
+
+
+def _differing_inputs(own: Node, theirs: Node) -> Counterparts:
+    return [(one, other) for one, other in zip(own.terms, theirs.terms) if one is not other]
 
 
 def _copy(table: Table, node: Node, new: Mapping[Term, Term]) -> Node:

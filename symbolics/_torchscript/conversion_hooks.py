@@ -128,7 +128,7 @@ class ConversionHooks:
         for write in views.keep_writes(graph, conversion.is_traced, conversion.export):
             conversion.record(write, "stock loses a write through a view")
         if private_torch.opset() >= LOWEST_OPSET:
-            indexed_writes.take_over(graph, conversion.inputs)
+            indexed_writes.take_over(graph, conversion.inputs, self._is_in_a_joined_path())
         with draw_order.kept(graph, conversion.export) as conversion.sites:
             original(graph, *args)
         if conversion.inputs:

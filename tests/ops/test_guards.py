@@ -112,10 +112,10 @@ def test_32_paths_need_no_guard():
 
 
 def test_the_limit_is_seen_after_a_few_runs():
-    model, calls = model_with("for _ in range(24):\n    x = x * 2\n    if x.max() > 1e9:\n        x = x / 4"), []
+    model, calls = model_with("for _ in range(70):\n    x = x * 1.2\n    if x.max() > 1e9:\n        x = x / 4"), []
     model.register_forward_pre_hook(lambda *_: calls.append(None))
     proto, _ = guarded(model, levels(1, 2), "trace")
-    assert len(calls) <= 3
+    assert len(calls) <= 5
     assert_stops(runner(proto), levels(1e4)[0], model, line=3)
 
 

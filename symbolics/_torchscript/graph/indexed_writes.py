@@ -52,18 +52,19 @@ def _is_static(value: torch.Value, probe: Probe) -> bool:
     return None not in probe.static_sizes(value, facts.shape_of(value) or ())
 
 
-def take_over(graph: torch.Graph, traced: Inputs | None) -> None:
+def take_over(graph: torch.Graph, traced: Inputs | None, is_joined: bool) -> None:
     """The writes with tensors for indices that the exporter would misplace, or cannot broadcast."""
     for node in (*facts.nodes_of_kind(graph, "aten::index_put_"), *facts.nodes_of_kind(graph, "aten::index_put")):
-        if not _Write(node, traced).suits_the_exporter():
+        if not _Write(node, traced, is_joined).suits_the_exporter():
             _replace(graph, node)
 
 
 class _Write:
     """The exporter makes indices of the slices in the same expression too, and lines them all up for one scatter."""
 
-    def __init__(self, node: torch.Node, traced: Inputs | None) -> None:
+    def __init__(self, node: torch.Node, traced: Inputs | None, is_joined: bool) -> None:
         self._traced = traced
+        self._is_joined = is_joined
         self._target, listed, self._values, *_ = facts.inputs_of(node)
         self._indices: dict[int, torch.Value] = {}  # by their first axes
         if listed.node().kind() == "prim::ListConstruct":
@@ -115,6 +116,8 @@ class _Write:
         wanted = self._shape_written()
         if self._traced is None:
             return len(given) == len(wanted) and all(size != 1 or size == other for size, other in zip(given, wanted))
+        if self._masks and self._is_joined:  # paths differ in the count, and must share the write all the same
+            return False
         if self._masks:  # whose count may be another for the next input
             place = min(self._indices)
             count = given[place] if place < len(given) else 1

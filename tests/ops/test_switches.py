@@ -1,0 +1,150 @@
+"""Branches on the data that are independent of one another each become an If, however many paths they make."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from branching import guarded, place_of
+from harness import assert_close, check, eager, export, model_of, needs_a_recent_torch, op_counts, runner
+from torch import nn
+
+import symbolics
+
+COUNT = 6  # the fewest that make too many paths
+
+
+def every_mix(count=COUNT):
+    """One input for each mix of answers to `x[0, i] > 0`. The first has both answers."""
+    mixes = sorted(itertools.product([1.0, -1.0], repeat=count), key=lambda signs: abs(sum(signs)))
+    inputs = []
+    for number, signs in enumerate(mixes):
+        x = torch.rand(2 + number % 3, count) + 0.5
+        inputs.append((x * torch.tensor(signs),))
+    return inputs
+
+
+def gated(body, before="", after="", count=COUNT):
+    """`body` is in a loop over `i`, and works on `y`."""
+    lines = ["y = x", before, f"for i in range({count}):", *(f"    {line}" for line in body.splitlines())]
+    layers = nn.ModuleList(nn.Linear(count, count) for _ in range(count))
+    return model_of("\n".join([*lines, after, "return y"]), layers=layers)
+
+
+def mixture(body):
+    """Each row goes to the expert of its largest value."""
+    head = "y = torch.zeros_like(x)\nchoices = x.argmax(1)\nfor i, expert in enumerate(self.experts):\n"
+    source = head + "".join(f"    {line}\n" for line in body.splitlines()) + "return y"
+    return model_of(source, experts=nn.ModuleList(nn.Linear(COUNT, COUNT) for _ in range(COUNT)))
+
+
+def rows_for_every_mix():
+    """One input for each set of experts that get a row. The first leaves some without."""
+    sets = [each for size in (3, 1, 2, 4, 5, 6) for each in itertools.combinations(range(COUNT), size)]
+    return [(torch.rand(2 * len(each), COUNT) + 2 * torch.eye(COUNT)[[*each, *each]],) for each in sets]
+
+
+EXPERTS = {
+    "any": "chosen = choices == i\nif chosen.any():\n    y[chosen] = expert(x[chosen])",
+    "item": "chosen = choices == i\nif chosen.sum().item() == 0:\n    continue\ny[chosen] += expert(x[chosen])",
+    "rows": "(rows,) = torch.where(choices == i)\nif len(rows) > 0:\n    y.index_add_(0, rows, expert(x[rows]))",
+}
+
+
+@needs_a_recent_torch
+@pytest.mark.parametrize(
+    "name, route",
+    [
+        *((name, "trace") for name in EXPERTS),
+        ("any", "dynamo"),
+        pytest.param("item", "dynamo", marks=pytest.mark.slow),
+        pytest.param("rows", "dynamo", marks=pytest.mark.slow),
+    ],
+)
+def test_an_expert_runs_only_if_it_has_rows(name, route):
+    proto = check(mixture(EXPERTS[name]), rows_for_every_mix(), route)
+    assert op_counts(proto)["If"] == op_counts(proto)["Gemm"] == COUNT
+    assert all(node.op_type != "Gemm" for node in proto.graph.node)
+
+
+@needs_a_recent_torch
+def test_one_mixture_after_another():
+    source = """
+        for layer in self.layers:
+            y = torch.zeros_like(x)
+            choices = x[:, :3].argmax(1)
+            for i, expert in enumerate(layer):
+                if (choices == i).any():
+                    y[choices == i] = expert(x[choices == i])
+            x = x + 5 * y
+        return x
+    """
+    layers = nn.ModuleList(nn.ModuleList(nn.Linear(4, 4) for _ in range(3)) for _ in range(2))
+    inputs = [(torch.randn(1 + number % 6, 4),) for number in range(3, 60)]
+    assert op_counts(check(model_of(source, layers=layers), inputs, "trace"))["If"] == 6
+
+
+GATE = "if x[0, i] > 0:\n    y = self.layers[i](y)"
+INDEPENDENT = {
+    "gates": {"body": GATE},
+    "two_sides": {"body": f"{GATE}\nelse:\n    y = y.sin()"},
+    "on_earlier_results": {"body": "if y[0, i] > 0:\n    y = y + self.layers[i](y)"},
+    "two_values": {"body": f"{GATE}\n    z = z + y", "before": "z = x.cos()", "after": "y = y * z"},
+    "with_a_check": {"body": f"{GATE}\n    assert y.isfinite().all()"},
+    "before_a_branch_on_a_size": {"body": GATE, "after": "y = y[1:] if y.size(0) % 2 else y"},
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.smoke] * (name == "gates")) for name in INDEPENDENT]
+)
+def test_every_mix_of_answers_is_right(name):
+    proto = check(gated(**INDEPENDENT[name]), every_mix(), "trace")
+    assert op_counts(proto)["Gemm"] == COUNT
+
+
+ENTANGLED = {
+    "count": {"body": f"{GATE}\n    count += 1", "before": "count = 0", "after": "y = -y if count == 4 else y"},
+    "factor": {"body": f"{GATE}\n    count += 1", "before": "count = 1", "after": "y = y / count"},
+    "pair": {
+        "body": f"{GATE}\nelse:\n    left.add(i)",
+        "before": "left = set()",
+        "after": "y = -y if {1, 4} <= left else y",
+    },
+    "last": {"body": f"{GATE}\n    last = i", "before": "last = 0", "after": "y = y + x[:, last, None]"},
+    "list": {"body": f"{GATE}\n    parts.append(y)", "before": "parts = [y]", "after": "y = torch.cat(parts)"},
+}
+
+
+@pytest.mark.parametrize("name", ENTANGLED)
+def test_branches_that_act_on_one_another_are_guarded(name):
+    model, inputs = gated(**ENTANGLED[name]), every_mix()
+    proto, message = guarded(model, inputs, "trace")
+    assert "more than 32 paths" in message
+    run, stopped = runner(proto), []
+    for args in inputs:
+        try:
+            got = run(*args)
+        except Exception as error:
+            stopped.append(str(error))
+        else:
+            assert_close(got, eager(model, args))
+    assert 0 < len(stopped) < len(inputs)
+    assert all("symbolics guard" in each for each in stopped)
+
+
+def test_the_report_names_the_branch():
+    model = gated(GATE)
+    with symbolics.installed() as report:
+        export(model, every_mix(), "trace")
+    (fix,) = (each for each in report if "becomes an If" in each.reason)
+    assert place_of(model, 4) in fix.where
+
+
+def test_a_draw_after_the_switches_has_the_noise_of_its_seed():
+    model, inputs = gated(GATE, after="y = y + torch.randn_like(y)"), every_mix()
+    run = runner(export(model, inputs, "trace", 18, noise="seed"))
+    for args in inputs[::7]:
+        with symbolics.replay(3):
+            want = eager(model, args)
+        assert_close(run(*args, noise_seed=np.int64(3)), want)
