@@ -104,6 +104,12 @@ GUARDS = [
     )
     for kind in ("bool", "int", "float")
 ]
+REBUILD_SIZE = Hook(
+    _in("torch.fx.experimental.proxy_tensor"),
+    "_build_proxy_for_sym_expr",
+    "tracer expr",
+    "a size that is a sum or a product of three terms, on the dynamo exporter",
+)
 CAPTURE = Hook(
     _in(f"{_DYNAMO}._capture_strategies", "TorchExportNonStrictStrategy"),
     "_capture",
@@ -604,6 +610,15 @@ def complete_the_interpreter(patches: Patches) -> None:
     }
     for name, function in functions.items():
         patches.put(analysis, name, staticmethod(function))
+
+
+def two_terms_at_a_time(original: Callable[..., Any], tracer: Any, expr: Any, out: Any = None) -> Any:
+    """Around `REBUILD_SIZE`, which gives all terms of a sum or a product to one Python operator."""
+    is_long = (getattr(expr, "is_Add", False) or getattr(expr, "is_Mul", False)) and len(expr.args) > 2
+    if is_long and expr not in tracer.sympy_expr_tracker:
+        *others, last = expr.args
+        expr = expr.func(expr.func(*others, evaluate=False), last, evaluate=False)
+    return original(tracer, expr, out)
 
 
 def _rounded_by(function: Callable[[Any], Any], number: Any, dtype: torch.dtype) -> Any:

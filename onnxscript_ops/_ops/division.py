@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 
+from .._core.aten import torch_version
 from .._core.builder import Builder, work_dtype
 from .._core.registry import DYNAMO, TORCHSCRIPT, lowers
 from .._core.value import Operand, Value
@@ -11,6 +12,7 @@ from .promotion import result_dtype
 
 _TOWARD_ZERO = "stock rounds a negative quotient toward zero"
 _DIVIDENDS_DTYPE = "stock gives the quotient the dtype of the dividend"
+_LONGEST_SHIFT = 62  # whose power of two is an int64
 
 
 def _are_nonnegative(b: Builder, *operands: Operand) -> bool:
@@ -80,3 +82,20 @@ def truncated_quotient(b: Builder, self: Value, other: Operand) -> Value:
     dtype = result_dtype(b, self, other)
     quotient = b.op("Div", b.cast(self, dtype), b.cast(other, dtype))
     return b.cast(b.cast(quotient, torch.int64), dtype)
+
+
+def _shift_fault(b: Builder, self: Value) -> str | None:
+    if torch_version() >= (2, 14) or self.dtype == torch.uint8 or _are_nonnegative(b, self):
+        return None
+    return _TOWARD_ZERO
+
+
+@lowers("__rshift__.Scalar", "__rshift__.Tensor", fault=_shift_fault, only=TORCHSCRIPT)
+@lowers("bitwise_right_shift.Tensor_Scalar", "bitwise_right_shift.Tensor", fault=_shift_fault, only=TORCHSCRIPT)
+def shift_right(b: Builder, self: Value, other: Operand) -> Value:
+    number = b.cast(self, torch.int64)
+    count = b.cast(other, torch.int64)
+    powers = b.const([2**each for each in range(_LONGEST_SHIFT + 1)])
+    shifted = _floored(b, number, b.gather(powers, b.minimum(count, _LONGEST_SHIFT)), torch.int64)
+    sign = b.cast(number < 0, torch.int64) * -1
+    return b.cast(b.where(count > _LONGEST_SHIFT, sign, shifted), result_dtype(b, self, other))

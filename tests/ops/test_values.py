@@ -205,6 +205,15 @@ def test_shifts_of_bits(dtype, exporter_route):
     assert "__irshift__" in fixed_operators(source, tensors(*ROWS_OF), exporter_route)
 
 
+@pytest.mark.smoke
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_a_shift_to_the_right_rounds_down(dtype, torchscript_route):
+    last_bit = torch.iinfo(getattr(torch, dtype)).bits - 1
+    source = f"n = (x * 40).long().to(torch.{dtype})\nreturn n >> 3, n >> {last_bit}, n >> (x < 0).to(n.dtype)"
+    fixed = fixed_operators(source, tensors(*ROWS_OF), torchscript_route)
+    assert ("__rshift__" in fixed) == (TORCH < (2, 14))
+
+
 @needs_a_recent_torch
 @pytest.mark.parametrize(
     ("dtype", "results"),

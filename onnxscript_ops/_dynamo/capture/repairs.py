@@ -54,6 +54,8 @@ def export_repairs(patches: Patches) -> None:
         patches.hook(hook, private_torch.without_shortcuts_for_empty_tensors)
     if hasattr(private_torch.GUESS_CONTIGUITY.owner(), private_torch.GUESS_CONTIGUITY.name):
         patches.hook(private_torch.GUESS_CONTIGUITY, private_torch.without_guessing_a_size)
+    if torch_version() < (2, 15) and hasattr(private_torch.REBUILD_SIZE.owner(), private_torch.REBUILD_SIZE.name):
+        patches.hook(private_torch.REBUILD_SIZE, private_torch.two_terms_at_a_time)
     with patches.optional("a model whose __repr__ fails"):
         patches.put(private_torch.STRATEGIES(), "repr", _repr_for_progress)
     patches.hook(private_torch.BUILD, _build)

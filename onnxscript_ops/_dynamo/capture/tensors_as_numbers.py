@@ -40,8 +40,14 @@ def _copied(given: object) -> object:
     return given
 
 
+def needs_numbers_for_bounds(function: object) -> bool:
+    """In `mask[row, :length]`, torch.export takes a tensor for `length` only for reading, and from torch 2.13."""
+    if function is torch.Tensor.__getitem__:
+        return (2, 11) <= aten.torch_version() < (2, 13)  # older versions may not slice by that number either
+    return function is torch.Tensor.__setitem__
+
+
 def with_numbers_for_bounds(index: object) -> object:
-    """`mask[row, :length] = 1`: torch.export takes a tensor for `length` only for reading."""
     if type(index) is tuple:
         return tuple(map(with_numbers_for_bounds, index))
     if type(index) is slice:

@@ -252,8 +252,8 @@ class Watcher:
         args = indices.with_tensors(function, args, changes=private_torch.is_stand_in)
         if function in indices.TAKE_AN_INDEX and self.is_watching:
             args = mixed_indices.with_numbers_applied(args)
-        if function is torch.Tensor.__setitem__ and self.is_watching:
-            args = args[0], tensors_as_numbers.with_numbers_for_bounds(args[1]), args[2]
+        if tensors_as_numbers.needs_numbers_for_bounds(function) and self.is_watching:
+            args = args[0], tensors_as_numbers.with_numbers_for_bounds(args[1]), *args[2:]
         if any(isinstance(each, iterables.CountedRange) for each in args[:2]):  # as in `torch.tensor(range(n))`
             self._run.link_builtins("arrays")
         for_a_loop = self.loops.in_place_of(function, args, kwargs)
