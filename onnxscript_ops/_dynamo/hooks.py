@@ -264,6 +264,11 @@ class DynamoHooks:
                 f"The branch in {where} cannot be exported: torch.export fails on the model, and the exporter's "
                 "fallback keeps only the example's side. Use dynamo=False."
             )
+        if private_torch.is_a_draft_for_the_examples_values(program):
+            attempt.export.refuse_if_strict(
+                "The model cannot be exported: a size or a condition follows the input's values, and torch's draft "
+                "export keeps only the example's. Export the model itself with torch 2.9 or later, or use dynamo=False."
+            )
         with programs.numbered_draws(program, attempt.export):
             return original(program, **kwargs)
 

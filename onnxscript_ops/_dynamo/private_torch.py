@@ -612,6 +612,12 @@ def complete_the_interpreter(patches: Patches) -> None:
         patches.put(analysis, name, staticmethod(function))
 
 
+def is_a_draft_for_the_examples_values(program: torch.export.ExportedProgram) -> bool:
+    """`draft_export`, the last fallback of torch 2.8, answers each question about the data from the example."""
+    report = getattr(program, "_report", None)
+    return report is not None and any(each.failure_type.name == "DATA_DEPENDENT_ERROR" for each in report.failures)
+
+
 def two_terms_at_a_time(original: Callable[..., Any], tracer: Any, expr: Any, out: Any = None) -> Any:
     """Around `REBUILD_SIZE`, which gives all terms of a sum or a product to one Python operator."""
     is_long = (getattr(expr, "is_Add", False) or getattr(expr, "is_Mul", False)) and len(expr.args) > 2

@@ -154,6 +154,13 @@ def test_a_branch_on_a_size_that_the_fallback_drops_gets_a_guard():
         run(*inputs[1])
 
 
+@pytest.mark.skipif(not hasattr(getattr(torch, "export", None), "draft_export"), reason="no draft export")
+def test_a_draft_that_holds_the_examples_side_is_refused():
+    program = torch.export.draft_export(model_with("if x.mean() < 0:\n    x = -x"), levels(1)[0])
+    with symbolics.installed(), pytest.raises(Exception, match="draft export keeps only the example's"):
+        torch.onnx.export(program, dynamo=True, verbose=False)
+
+
 def test_a_side_that_needs_other_data_than_the_example(exporter_route):
     check(model_with(ON_VALUES["len"]), levels(-1, 1, 2), exporter_route)
 

@@ -551,3 +551,16 @@ def test_a_number_as_the_first_operand(expression, exporter_route):
 def test_a_floored_quotient_of_positive_numbers_has_the_promoted_dtype(quotient):
     source = f"y = x.abs() + 1\nk = y.long().abs() + 1\nreturn {quotient}"
     assert "floor_divide" in fixed_operators(source, tensors(*SHAPES), "trace")
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize(
+    "source",
+    [
+        "torch.arange((x > 0).sum().item() + 1)",
+        "torch.full((2,), x.max().item()) + x.new_full((2,), x.min().item())",
+        "torch.full_like(x, len(x))",
+    ],
+)
+def test_a_linked_number_is_a_scalar_argument(source):
+    check(source, tensors((3, 4), (5, 7)), "trace")

@@ -143,7 +143,7 @@ def test_the_report_names_the_branch():
 
 def test_a_draw_after_the_switches_has_the_noise_of_its_seed():
     model, inputs = gated(GATE, after="y = y + torch.randn_like(y)"), every_mix()
-    run = runner(export(model, inputs, "trace", 18, noise="seed"))
+    run = runner(export(model, inputs, "trace", noise="seed"))
     for args in inputs[::7]:
         with symbolics.replay(3):
             want = eager(model, args)

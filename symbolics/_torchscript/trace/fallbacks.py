@@ -50,7 +50,7 @@ class Fallbacks:
     inlined: set[type[torch.autograd.Function]] = field(default_factory=set)
     splits_complex: bool = False
     writes_out_packing: bool = False  # of sequences
-    packs_sizes: bool = False  # see `numbers.pack_sizes`
+    helps_the_parser: bool = False  # of arguments, to take a linked number
     has_loose_weights: bool = False  # see `loose_weights`
     follows_weights: bool = False  # whether each write to a weight is in the graph
     moves_sizes: bool = False  # see `devices`
@@ -85,8 +85,8 @@ class Fallbacks:
 
     def learn_from_a_rejected_number(self, error: Exception) -> bool:
         """In a trace that has given Python a linked number."""
-        is_new = isinstance(error, TypeError) and not self.packs_sizes
-        self.packs_sizes |= is_new
+        is_new = isinstance(error, TypeError) and not self.helps_the_parser
+        self.helps_the_parser |= is_new
         return is_new
 
     def inline_the_last_function(self, graph: torch.Graph) -> bool:

@@ -14,13 +14,14 @@ from typing import Any, Protocol, TypeVar, Union, cast
 
 import torch
 
-from onnxscript_ops._interface import LinkedNumber, Patches
+from onnxscript_ops._interface import LinkedNumber, Patches, aten
 
 from .. import private_torch
 
 _Plain = Union[int, float]
 _Nested = TypeVar("_Nested")
 _FUNCTIONS_OF_SIZES = ("zeros", "ones", "empty", "rand", "randn")
+_FUNCTIONS_OF_SCALARS = ("arange", "full", "full_like", "linspace", "logspace")
 _METHODS_OF_SIZES = ("expand", "new_zeros", "new_ones", "new_empty")
 
 
@@ -271,6 +272,22 @@ def _with_sizes_packed(first: int, function: Callable[..., object], /, *args: ob
     sizes = args[first:]
     if sizes and type(sizes[0]) is Number:
         return function(*args[:first], sizes, **kwargs)
+    return function(*args, **kwargs)
+
+
+def pass_as_scalars(patches: Patches) -> None:
+    """Before torch 2.9, `torch.arange(t.item())` rejects a `Number` before the watcher can put its tensor there."""
+    if aten.torch_version() >= (2, 9):
+        return
+    for name in _FUNCTIONS_OF_SCALARS:
+        patches.wrap(torch, name, _past_the_parser)
+    patches.wrap(torch.Tensor, "new_full", _past_the_parser)
+
+
+def _past_the_parser(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    numbers = [each for each in (*args, *kwargs.values()) if type(each) is Number]
+    if numbers:
+        return torch.overrides.handle_torch_function(function, numbers, *args, **kwargs)
     return function(*args, **kwargs)
 
 

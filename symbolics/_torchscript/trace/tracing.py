@@ -34,7 +34,7 @@ from .conditions import TracedCondition, has_the_value
 from .fallbacks import Fallbacks, TraceAgain
 from .formulas import TracedFormulas
 from .losses import Loss
-from .numbers import pack_sizes, round_as_items
+from .numbers import pack_sizes, pass_as_scalars, round_as_items
 from .open_trace import OpenTrace
 from .traced_sizes import is_size
 from .watcher import Watcher, reads_mode
@@ -131,8 +131,9 @@ def watched(
         round_as_items(watcher.numbers, patches)
         if options.fallbacks.writes_out_packing:
             packed.write_out(patches)
-        if options.fallbacks.packs_sizes:
+        if options.fallbacks.helps_the_parser:
             pack_sizes(patches)
+            pass_as_scalars(patches)
         stack.enter_context(TracedFormulas(watcher, run, options.fallbacks, options.used_formulas).in_force())
         stack.enter_context(watcher)
         if options.fallbacks.splits_complex:
