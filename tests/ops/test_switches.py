@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from branching import guarded, place_of
-from harness import assert_close, check, eager, export, model_of, needs_a_recent_torch, op_counts, runner
+from harness import TORCH, assert_close, check, eager, export, model_of, needs_a_recent_torch, op_counts, runner
 from torch import nn
 
 import symbolics
@@ -141,9 +141,10 @@ def test_the_report_names_the_branch():
     assert place_of(model, 4) in fix.where
 
 
+@pytest.mark.skipif(TORCH < (2, 1), reason="no opset 18")
 def test_a_draw_after_the_switches_has_the_noise_of_its_seed():
     model, inputs = gated(GATE, after="y = y + torch.randn_like(y)"), every_mix()
-    run = runner(export(model, inputs, "trace", noise="seed"))
+    run = runner(export(model, inputs, "trace", 18, noise="seed"))
     for args in inputs[::7]:
         with symbolics.replay(3):
             want = eager(model, args)

@@ -133,6 +133,7 @@ def watched(
             packed.write_out(patches)
         if options.fallbacks.helps_the_parser:
             pack_sizes(patches)
+        if options.fallbacks.helps_the_parser or run.has_linked_arrays:  # whose failures never reach the fallbacks
             pass_as_scalars(patches)
         stack.enter_context(TracedFormulas(watcher, run, options.fallbacks, options.used_formulas).in_force())
         stack.enter_context(watcher)
