@@ -273,7 +273,7 @@ def stack_of_the_node_being_decomposed() -> str:
 
 
 def example_value(size: Any) -> Any:
-    if isinstance(size, torch.SymInt):
+    if isinstance(size, (torch.SymInt, torch.SymBool)):
         return size.node.hint
     return size
 

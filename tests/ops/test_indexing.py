@@ -2,7 +2,19 @@
 
 import pytest
 import torch
-from harness import TORCH, check, export_as_is, fixed_operators, model_of, needs_a_recent_torch, op_counts, tensors
+from branching import assert_stops, guarded
+from harness import (
+    TORCH,
+    check,
+    export_as_is,
+    fixed_operators,
+    model_of,
+    needs_a_recent_torch,
+    op_counts,
+    require,
+    runner,
+    tensors,
+)
 
 SHAPES = (3, 4, 5, 6), (5, 4, 3, 6), (2, 4, 7, 6)
 BEFORE = """
@@ -220,3 +232,14 @@ def test_a_weight_is_folded_right(expression, operator, opset):
 def test_a_write_to_a_slice_whose_bound_comes_from_the_data(write, exporter_route):
     source = f"y, count = x * 1, (x[0, :3, 0, 0] > 1).sum() + 1\n{write}\nreturn y"
     check(source, tensors((3, 6, 5, 2), (5, 8, 3, 2)), exporter_route)
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("source", ["x[:, :8] * x[:, :8].size(1)", "x[..., -8:].flatten() * 2"])
+def test_a_bound_beyond_the_examples_axis_cuts_a_longer_input_on_dynamo(source):
+    require("dynamo")
+    model, inputs = model_of(source), tensors((3, 6), (2, 13), (4, 2))
+    if TORCH >= (2, 8):
+        check(model, inputs, "dynamo")
+    else:
+        assert_stops(runner(guarded(model, inputs, "dynamo")[0]), inputs[1], model)

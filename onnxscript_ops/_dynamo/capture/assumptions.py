@@ -37,7 +37,7 @@ class Finding:
 _CAUSES = {
     Miss.COUNT: ("Python gets a number of pieces that changes with the input", "Work on the whole tensor"),
     Miss.RANK: ("a tensor's rank changes with the input", "In place of squeeze, index the axis with 0 or leave it"),
-    Miss.SIZE: (FIXED_SIZE, "Give that axis a minimum"),
+    Miss.SIZE: (FIXED_SIZE, "Give that axis a range"),
 }
 
 
@@ -85,11 +85,11 @@ class Record:
                 if any(_is_false(known, values) for known in findings):
                     break
                 # One that is false only where this node is wrong stops no input for which the file is right.
-                blamed = [
-                    each
-                    for each, tries in breaking.items()
-                    if _is_false(each, values) and not any(predictions.is_right(node, other) for other in tries)
-                ]
+                broken = [each for each in breaking if _is_false(each, values)]
+                blamed = [each for each in broken if not any(predictions.is_right(node, at) for at in breaking[each])]
+                is_dropped = _seems_to_cut_nothing(node)
+                if is_dropped and not blamed:
+                    blamed = broken
                 if blamed:
                     widest = max(blamed, key=lambda each: len(breaking[each]))
                     cause, way_out = _CAUSES[miss]
@@ -97,7 +97,7 @@ class Record:
                     # The file computes with a declared rank, a declared 1, and torch's formula for a size that is read.
                     keeps_a_one = miss is Miss.SIZE and _pinned_number(widest) == 1
                     is_read = miss is Miss.SIZE and not read.isdisjoint(widest.free_symbols)
-                    is_declared = keeps_a_one or is_read or miss is Miss.RANK
+                    is_declared = keeps_a_one or is_read or is_dropped or miss is Miss.RANK
                     findings[widest] = Finding(widest, programs.where(node), cause, way_out, is_declared, keeps_a_one)
         for each in self._computed_ones():
             findings.setdefault(each.expression, each)
@@ -165,6 +165,14 @@ class Record:
                 taker = next(takers, None)
                 if taker:
                     yield Finding(expression, programs.where(taker), PINNED_ARGUMENT)
+
+
+def _seems_to_cut_nothing(node: torch.fx.Node) -> bool:
+    """The optimizer drops a slice that is declared with the shape of its input."""
+    if programs.name_of(node) != "aten::slice":
+        return False
+    whole = node.all_input_nodes[0].meta["val"]
+    return all(aten.is_certain(before == after) for before, after in zip(whole.shape, node.meta["val"].shape))
 
 
 def _dynamic_sizes(node: torch.fx.Node) -> list[torch.SymInt]:

@@ -28,7 +28,7 @@ def with_numbers_applied(args: Sequence[Any]) -> Sequence[Any]:
     rest: list[object] = []
     for part in index:
         if _picks_elements(part):
-            for_the_view += [_WHOLE_AXIS] * _axes_taken_by(part)
+            for_the_view += [_WHOLE_AXIS] * axes_taken_by(part)
             rest.append(part)
         elif part is None or part is ... or type(part) is slice:
             for_the_view.append(part)
@@ -47,7 +47,14 @@ def _picks_elements(part: object) -> bool:
     return isinstance(part, (list, tuple, range, bool, np.ndarray))
 
 
-def _axes_taken_by(part: Any) -> int:
+def axes_taken_by(part: Any) -> int:
+    """Of the indexed tensor. Those of an ellipsis are not counted."""
+    if part is None or part is ...:
+        return 0
+    if not _picks_elements(part):
+        return 1
+    if isinstance(part, (list, tuple, range)) and any(map(aten.is_symbolic, part)):
+        return 1
     if not isinstance(part, torch.Tensor):
         with aten.eager_mode(), aten.without_function_modes():
             part = torch.tensor(part, device="cpu")

@@ -26,7 +26,7 @@ from ..._objects import structure
 from ..._objects.packed_call import holds_numbers, holds_objects
 from .. import formulas, private_torch
 from ..loops.roller import ExportedRoller
-from . import broadcasts, buffers, mixed_indices, open_sizes, tensors_as_numbers, type_tests
+from . import broadcasts, buffers, long_bounds, mixed_indices, open_sizes, tensors_as_numbers, type_tests
 from .addresses import Address
 from .answers import Answers
 from .arrays import Arrays
@@ -251,6 +251,7 @@ class Watcher:
                 return from_an_array
         args = indices.with_tensors(function, args, changes=private_torch.is_stand_in)
         if function in indices.TAKE_AN_INDEX and self.is_watching:
+            args = long_bounds.with_bounds_inside(args)
             args = mixed_indices.with_numbers_applied(args)
         if tensors_as_numbers.needs_numbers_for_bounds(function) and self.is_watching:
             args = args[0], tensors_as_numbers.with_numbers_for_bounds(args[1]), *args[2:]
