@@ -66,6 +66,7 @@ from ._loops.lists import Change, GrowingList, Pieces, Place
 from ._loops.number_lists import GrowingNumbers
 from ._loops.progress import Progress
 from ._loops.roller import Roller
+from ._loops.variables import SEEN_IN_THE_GRAPH, leaves_with_closures, variables_of
 from ._objects import structure
 from ._objects.holdings import CONTAINERS, PLAIN, Holding, held, leaves
 from ._objects.packed_call import PackedCall, holds_numbers, is_an_output, runs_eagerly

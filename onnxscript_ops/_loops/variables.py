@@ -15,17 +15,14 @@ from .._objects.holdings import Holding, leaves
 from .._objects.structure import SYMBOLIC
 
 # Whatever these hand on from one round to the next shows in the graph.
-_SEEN_IN_THE_GRAPH = (torch.Tensor, *SYMBOLIC, StandIn, slice, types.FunctionType)
+SEEN_IN_THE_GRAPH = (torch.Tensor, *SYMBOLIC, StandIn, slice, types.FunctionType)
 _COMPARED_BY_VALUE = (int, float, str, torch.device)
 Node = TypeVar("Node")  # what stands for a tensor in the exporter's graph
 
 
 class Variables(Generic[Node]):
     def __init__(self, frame: types.FrameType, node_of: Callable[[torch.Tensor], Node | None]) -> None:
-        named = {name: frame.f_globals[name] for name in frame.f_code.co_names if name in frame.f_globals}
-        # A comprehension keeps its own iterator under a name that begins with a dot.
-        own = {name: each for name, each in frame.f_locals.items() if not name.startswith(".")}
-        self._holdings = {each.path: each for each in _with_closures({**named, **own})}
+        self._holdings = {each.path: each for each in leaves_with_closures(variables_of(frame))}
         self.tensors: dict[Hashable, torch.Tensor] = {}  # that the graph has, by their paths
         self.nodes: dict[Hashable, Node] = {}
         self.symbols: dict[Hashable, torch.SymInt] = {}
@@ -47,7 +44,15 @@ class Variables(Generic[Node]):
         return ""
 
 
-def _with_closures(variables: Mapping[str, object]) -> list[Holding]:
+def variables_of(frame: types.FrameType) -> dict[str, object]:
+    """Its own, and the globals that it names."""
+    named = {name: frame.f_globals[name] for name in frame.f_code.co_names if name in frame.f_globals}
+    # A comprehension keeps its own iterator under a name that begins with a dot.
+    own = {name: each for name, each in frame.f_locals.items() if not name.startswith(".")}
+    return {**named, **own}
+
+
+def leaves_with_closures(variables: Mapping[str, object]) -> list[Holding]:
     """Their leaves, and those of what the functions among them have closed over."""
     found = list(leaves(variables))
     opened = set[int]()
@@ -73,6 +78,6 @@ def _has_changed(before: Holding, after: Holding) -> bool:
         return False
     if type(before.item) is not type(after.item):
         return True
-    if isinstance(after.item, _SEEN_IN_THE_GRAPH):
+    if isinstance(after.item, SEEN_IN_THE_GRAPH):
         return False
     return not isinstance(after.item, _COMPARED_BY_VALUE) or before.item != after.item

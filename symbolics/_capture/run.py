@@ -17,9 +17,10 @@ from .arrays import calls as array_calls
 from .arrays import hooks as array_hooks
 from .arrays.elements import BUILTINS
 from .links import Links, Restart
+from .python_values import PythonValues
 from .signs import Signs
 from .sizes import Answer, Axes
-from .stack import Line, Stack, current_stack
+from .stack import Line, Stack, current_stack, models_frames
 from .state import State
 
 # A loop that is entered against the example's wish may never end.
@@ -88,6 +89,7 @@ class Plan:
     refill: Change | None = None  # gives the float inputs other values
     later_answers: Mapping[Stack, Sequence[bool]] = field(default_factory=dict)  # to the open questions at a place
     favoured_answers: Mapping[Stack, bool] = field(default_factory=dict)  # to those on data, after the later answers
+    watched_switches: Collection[int] = ()  # by their order, of the open questions at the places with favoured answers
     changes: Mapping[tuple[Line, ...], Change] = field(default_factory=dict)  # to the numbers that are lost there
     meets_only_checks: bool = False
     is_trial: bool = False
@@ -123,6 +125,8 @@ class Run:
         self.lost_numbers: dict[int, LostNumber] = {}
         self.assumptions: dict[int, Assumed] = {}
         self.loops: RolledLoops | None = None
+        self.python_values: dict[int, PythonValues] = {}  # at each watched switch
+        self._switches_met = 0
         self._assumed: set[Hashable] = set()
         self.has_changed_a_number = self.has_strayed = self.has_returned = self.has_failed_in_the_model = False
         self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
@@ -141,6 +145,8 @@ class Run:
                     captured = capture(self)
                 self.has_returned = True
                 self._skip_unasked()
+                for values in self.python_values.values():
+                    values.note_the_end()
                 return captured
             except Restart:
                 pass
@@ -295,7 +301,14 @@ class Run:
         self.questions.append(question)
         if question.is_open:
             condition.keep(number)
+            if stack in self.plan.favoured_answers:
+                self._note_a_switch()
         return question.answer
+
+    def _note_a_switch(self) -> None:
+        if self._switches_met in self.plan.watched_switches:
+            self.python_values[self._switches_met] = PythonValues(models_frames(Run.call.__code__))
+        self._switches_met += 1
 
     def _skip_unasked(self, until: Stack | None = None) -> None:
         """A slice may make a size of 1 a plain number. Python then gives itself the planned answers about it."""

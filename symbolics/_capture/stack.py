@@ -55,16 +55,25 @@ class Stack:
 
 def current_stack(outermost: CodeType) -> Stack:
     """The lines that lead here from the user's outermost one, without ours and the exporter's."""
-    frames: list[FrameType] = []
+    frames = _frames_inside(outermost)
+    users = [position for position, frame in enumerate(frames) if is_the_users(frame.f_code.co_filename)] or [0]
+    # The exporter's own frames, further out, differ from one run to the next.
+    lines = tuple((frame.f_code, frame.f_lineno) for frame in frames[: users[-1] + 1])
+    return Stack(lines, frames[users[0]].f_lasti)
+
+
+def models_frames(outermost: CodeType) -> list[FrameType]:
+    return [frame for frame in _frames_inside(outermost) if is_the_models(frame.f_code.co_filename)]
+
+
+def _frames_inside(outermost: CodeType) -> list[FrameType]:
+    frames = []
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         if frame.f_code is outermost:
             break
         if not is_ours(frame.f_code.co_filename) and not _is_the_exporters(frame.f_code):
             frames.append(frame)
-    users = [position for position, frame in enumerate(frames) if is_the_users(frame.f_code.co_filename)] or [0]
-    # The exporter's own frames, further out, differ from one run to the next.
-    lines = tuple((frame.f_code, frame.f_lineno) for frame in frames[: users[-1] + 1])
-    return Stack(lines, frames[users[0]].f_lasti)
+    return frames
 
 
 def _is_the_exporters(code: CodeType) -> bool:

@@ -8,6 +8,9 @@
 Eight experts make 256 paths. But each of those branches is a *switch*: its answer changes one piece of the graph, and
 the model goes on alike. So one path takes the longer side of every switch, and has a *flip* for each, with the other
 answer there. `composition.py` puts those together, and tests the result on further mixes of answers.
+
+No set of mixes would show every way in which a flag or a counter can act. So a flip must also come to the next switch
+with the path's own Python values. Then, switch by switch, no mix has others.
 """
 
 from __future__ import annotations
@@ -17,8 +20,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from .python_values import PythonValues
 from .run import Question, Run, answers_by_place
-from .runner import Runner
+from .runner import Outcome, Runner
 from .search import Search
 from .stack import Stack
 from .tree import Check, Path, Switches, Variant
@@ -96,11 +100,16 @@ class _Variants:
         self._switches = _switches_in(path.run, places)
         self._slots = self._slots_in(path.run)
         self._checks: set[Stack] = set()
+        self._python_values: Mapping[int, PythonValues] = {}
 
     def capture(self) -> Switches | None:
         """None if one of them shows that the model does not go on alike."""
         if any(self._run.questions[number].is_on_sizes for number in self._switches):
             return None
+        run, end = self._run_with(self._run.questions, watched=range(len(self._switches)))
+        if not isinstance(end, Path):
+            return None
+        self._python_values = run.python_values
         variants = []
         for flipped in self._mixes():
             variant = self._variant(flipped)
@@ -125,10 +134,11 @@ class _Variants:
             question.answered_otherwise() if number in flipped else question
             for number, question in enumerate(self._run.questions)
         ]
-        # The sizes give the other answers, so that none is forced on sizes that do not lead there.
-        answers = answers_by_place(question for question in wanted if question.is_on_data)
-        run, end = self._runner.run(dataclasses.replace(self._run.plan, questions=(), later_answers=answers))
-        if not isinstance(end, Path):
+        watched = []
+        if len(flipped) == 1:
+            watched.append(self._switches.index(flipped[0]) + 1)
+        run, end = self._run_with(wanted, watched)
+        if not isinstance(end, Path) or not self._has_the_paths_values(run):
             return None
         numbers = {}
         for slot, own in self._slots_in(run).items():
@@ -140,6 +150,18 @@ class _Variants:
         if not numbers.keys() >= set(self._switches):
             return None
         return Variant(end, flipped, numbers)
+
+    def _run_with(self, wanted: Sequence[Question], watched: Collection[int]) -> Outcome:
+        # The sizes give the other answers, so that none is forced on sizes that do not lead there.
+        answers = answers_by_place(question for question in wanted if question.is_on_data)
+        plan = dataclasses.replace(self._run.plan, questions=(), later_answers=answers, watched_switches=watched)
+        return self._runner.run(plan)
+
+    def _has_the_paths_values(self, run: Run) -> bool:
+        for switch, values in run.python_values.items():
+            if switch not in self._python_values or not values.are_like(self._python_values[switch]):
+                return False
+        return True
 
     def _slots_in(self, run: Run) -> dict[_Slot, int]:
         """The number of each open question."""

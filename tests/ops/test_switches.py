@@ -90,6 +90,7 @@ INDEPENDENT = {
     "two_sides": {"body": f"{GATE}\nelse:\n    y = y.sin()"},
     "on_earlier_results": {"body": "if y[0, i] > 0:\n    y = y + self.layers[i](y)"},
     "two_values": {"body": f"{GATE}\n    z = z + y", "before": "z = x.cos()", "after": "y = y * z"},
+    "with_a_variable_of_its_own": {"body": "if x[0, i] > 0:\n    layer = self.layers[i]\n    y = layer(y)"},
     "with_a_check": {"body": f"{GATE}\n    assert y.isfinite().all()"},
     "before_a_branch_on_a_size": {"body": GATE, "after": "y = y[1:] if y.size(0) % 2 else y"},
 }
@@ -110,6 +111,21 @@ ENTANGLED = {
         "body": f"{GATE}\nelse:\n    left.add(i)",
         "before": "left = set()",
         "after": "y = -y if {1, 4} <= left else y",
+    },
+    "pattern": {
+        "body": f"{GATE}\nelse:\n    left.add(i)",
+        "before": "left = set()",
+        "after": "y = -y if left == {1, 4} else y",
+    },
+    "pattern_in_an_array": {
+        "body": f"{GATE}\nelse:\n    left[i] = True",
+        "before": "import numpy\nleft = numpy.zeros(6, bool)",
+        "after": "y = -y if list(left.nonzero()[0]) == [1, 4] else y",
+    },
+    "pattern_in_a_comprehension": {
+        "body": "y = self.layers[i](y) if flags[i] else y",
+        "before": "flags = [bool(each > 0) for each in (x[0, i] for i in range(6))]",
+        "after": "y = -y if flags == [True, False, True, True, False, True] else y",
     },
     "last": {"body": f"{GATE}\n    last = i", "before": "last = 0", "after": "y = y + x[:, last, None]"},
     "list": {"body": f"{GATE}\n    parts.append(y)", "before": "parts = [y]", "after": "y = torch.cat(parts)"},
