@@ -7,15 +7,13 @@ first brought within the axis, as in `x[:, : min(512, n)]`, which gives the slic
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Union
+from typing import Any
 
 import torch
 
 from ..._core import aten
 from .. import private_torch
 from .mixed_indices import axes_taken_by
-
-_Size = Union[int, torch.SymInt]
 
 
 def with_bounds_inside(args: Sequence[Any]) -> Sequence[Any]:
@@ -36,7 +34,7 @@ def with_bounds_inside(args: Sequence[Any]) -> Sequence[Any]:
     return tensor, tuple(parts), *value
 
 
-def _inside(bound: object, size: _Size) -> object:
+def _inside(bound: object, size: int | torch.SymInt) -> object:
     if not isinstance(bound, (int, torch.SymInt)):
         return bound
     if _holds_for_some_inputs(bound > size):
