@@ -18,6 +18,7 @@ class _Origin:
     describe: Callable[[], str]  # slow, and seldom needed
     parents: Sequence[_Origin]
     sources: frozenset[Hashable]
+    read: Sequence[_Origin] = ()  # the parents whose elements it reads, and not just their shapes
     digest: bytes | None = None
 
 
@@ -45,12 +46,13 @@ class Lineage:
         read = parents
         if shapes_only:
             read = [origin for value in inputs if value not in shapes_only for origin in self._current(value)]
-        step = _Origin(describe, parents, _joined([frozenset(sources), *(origin.sources for origin in read)]))
+        all_sources = _joined([frozenset(sources), *(origin.sources for origin in read)])
+        step = _Origin(describe, parents, all_sources, read)
         for value in written:
             self._last_writes[self.owner(value)] = step
         for position, output in enumerate(outputs):
             if position:
-                self._origins[output] = _Origin(str(position).__str__, [step], step.sources)
+                self._origins[output] = _Origin(str(position).__str__, [step], step.sources, read=[step])
             else:
                 self._origins[output] = step
             if viewed is not None:
@@ -71,6 +73,16 @@ class Lineage:
     def identity(self, value: Hashable) -> bytes:
         """Equal for values that are computed alike, also in two graphs."""
         return b"".join(map(_digest, self._current(value)))
+
+    def recipe(self, value: Hashable) -> tuple[str, ...]:
+        """The steps that make its elements. Unlike `identity`, it leaves out how a tensor got a shape that is read."""
+        steps = self._current(value)
+        seen = set(steps)
+        for step in steps:
+            new = [each for each in dict.fromkeys(step.read) if each not in seen]
+            seen.update(new)
+            steps += new
+        return tuple(step.describe() for step in steps)
 
     def test_for_ancestors(self, value: Hashable) -> Callable[[Hashable], bool]:
         """Gives a function that tells whether `value` is computed from another, or from its shape."""

@@ -129,6 +129,13 @@ class Run(Protocol):
     def ask(self, condition: Condition, is_an_operators: bool = False) -> bool:
         """One of torch's operators may ask in the model's place, as whether its input is empty."""
 
+    @property
+    def is_past_a_switch(self) -> bool:
+        """One of many branches that are tried one by one, and must not act on each other."""
+
+    def note_a_constant(self, recipe: Hashable) -> None:
+        """Python reads the elements of a tensor that no input changes, though an earlier switch may."""
+
     def assume(self, assumption: Assumption) -> None: ...
 
     def pinned_axes(self) -> set[str]:

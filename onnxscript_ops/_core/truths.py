@@ -65,3 +65,5 @@ TRUTHS: dict[object, Callable[..., bool]] = {
     torch.allclose: _allclose,
     torch.Tensor.__contains__: _contains,
 }
+# The names of the methods that give Python a tensor's elements as a number, a list or an array.
+GIVE_ELEMENTS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__", "__dlpack__"}

@@ -1,8 +1,9 @@
-"""What the model's running functions hold beside tensors, by which one branch could act on a later one unseen."""
+"""What Python holds and learns beside the graph, by which one branch could act on a later one unseen."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import contextlib
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from types import FrameType, MethodType
 
 import numpy as np
@@ -10,22 +11,62 @@ import torch
 
 from onnxscript_ops._interface import SEEN_IN_THE_GRAPH, leaves_with_closures, structure, variables_of
 
+from .shared_variables import SharedVariables
+from .stack import Stack
+
 _IN_THE_GRAPH = object()
 _HOOKS = {name for name in vars(torch.nn.Module()) if "hooks" in name}  # to which each capture adds its own
 _Leaves = dict[tuple[Hashable, ...], object]  # of one variable, by their paths
 _Variables = dict[str, _Leaves]
 
 
-class PythonValues:
-    """Those of some frames at one moment of a run, and once more at its end."""
+class SwitchLog:
+    """Of one run. `watched` are the switches, by their order, at which it takes the Python values."""
 
-    def __init__(self, frames: Sequence[FrameType]) -> None:
+    def __init__(self, watched: Collection[int]) -> None:
+        self._watched = watched
+        self._shared = SharedVariables()
+        self.clear()
+
+    def clear(self) -> None:
+        self.switches_met = 0
+        self.values: dict[int, PythonValues] = {}
+        # How each constant tensor that Python has read was made, by the place and the count of switches before it.
+        self.constants: dict[tuple[Stack, int], list[Hashable]] = {}
+
+    def around_the_run(self) -> contextlib.AbstractContextManager[None]:
+        if self._watched:
+            return self._shared.collecting()
+        return contextlib.nullcontext()
+
+    def note_a_switch(self, frames: Sequence[FrameType]) -> None:
+        if self.switches_met in self._watched:
+            self.values[self.switches_met] = PythonValues(frames, self._shared)
+        self.switches_met += 1
+
+    def note_a_constant(self, stack: Stack, recipe: Hashable) -> None:
+        self.constants.setdefault((stack, self.switches_met), []).append(recipe)
+
+    def note_the_end(self) -> None:
+        for values in self.values.values():
+            values.note_the_end()
+
+
+class PythonValues:
+    """Those of some frames and the shared variables at one moment of a run, and once more at its end."""
+
+    def __init__(self, frames: Sequence[FrameType], shared: SharedVariables) -> None:
         self._frames = frames
-        self._seen = [_variables_in(frame) for frame in frames]
+        self._shared = shared
+        self._seen = self._now()
+
+    def _now(self) -> list[_Variables]:
+        scopes = [self._shared.now(), *map(variables_of, self._frames)]
+        return [_opened(variables) for variables in scopes]
 
     def note_the_end(self) -> None:
         """A list that a comprehension was still making has a name by now."""
-        self._seen += [_variables_in(frame) for frame in self._frames]
+        self._seen += self._now()
         self._frames = ()
 
     def are_like(self, other: PythonValues) -> bool:
@@ -37,13 +78,13 @@ class PythonValues:
         return True
 
 
-def _variables_in(frame: FrameType) -> _Variables:
-    """Each is opened by itself, so that `expert` does not hide one of `self.experts`."""
-    variables = {}
-    for name, value in variables_of(frame).items():
+def _opened(variables: Mapping[str, object]) -> _Variables:
+    """Each by itself, so that `expert` does not hide one of `self.experts`."""
+    opened = {}
+    for name, value in variables.items():
         holdings = leaves_with_closures({name: value})
-        variables[name] = {path: _kept(item) for path, item in holdings if _HOOKS.isdisjoint(path)}
-    return variables
+        opened[name] = {path: _kept(item) for path, item in holdings if _HOOKS.isdisjoint(path)}
+    return opened
 
 
 def _kept(item: object) -> object:

@@ -17,7 +17,7 @@ from .arrays import calls as array_calls
 from .arrays import hooks as array_hooks
 from .arrays.elements import BUILTINS
 from .links import Links, Restart
-from .python_values import PythonValues
+from .python_values import SwitchLog
 from .signs import Signs
 from .sizes import Answer, Axes
 from .stack import Line, Stack, current_stack, models_frames
@@ -114,6 +114,7 @@ class Run:
         self._links = links
         self._example = example
         self._is_running = False
+        self.switch_log = SwitchLog(plan.watched_switches)
         self._clear()
 
     def _clear(self) -> None:
@@ -125,8 +126,7 @@ class Run:
         self.lost_numbers: dict[int, LostNumber] = {}
         self.assumptions: dict[int, Assumed] = {}
         self.loops: RolledLoops | None = None
-        self.python_values: dict[int, PythonValues] = {}  # at each watched switch
-        self._switches_met = 0
+        self.switch_log.clear()
         self._assumed: set[Hashable] = set()
         self.has_changed_a_number = self.has_strayed = self.has_returned = self.has_failed_in_the_model = False
         self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
@@ -141,12 +141,11 @@ class Run:
             self._is_running = True
             had_arrays = self._links.has_arrays
             try:
-                with self.signs.marking_the_seed(), self._with_arrays():
+                with self.signs.marking_the_seed(), self._with_arrays(), self.switch_log.around_the_run():
                     captured = capture(self)
                 self.has_returned = True
                 self._skip_unasked()
-                for values in self.python_values.values():
-                    values.note_the_end()
+                self.switch_log.note_the_end()
                 return captured
             except Restart:
                 pass
@@ -302,13 +301,15 @@ class Run:
         if question.is_open:
             condition.keep(number)
             if stack in self.plan.favoured_answers:
-                self._note_a_switch()
+                self.switch_log.note_a_switch(models_frames(Run.call.__code__))
         return question.answer
 
-    def _note_a_switch(self) -> None:
-        if self._switches_met in self.plan.watched_switches:
-            self.python_values[self._switches_met] = PythonValues(models_frames(Run.call.__code__))
-        self._switches_met += 1
+    @property
+    def is_past_a_switch(self) -> bool:
+        return self.switch_log.switches_met > 0
+
+    def note_a_constant(self, recipe: Hashable) -> None:
+        self.switch_log.note_a_constant(_stack(), recipe)
 
     def _skip_unasked(self, until: Stack | None = None) -> None:
         """A slice may make a size of 1 a plain number. Python then gives itself the planned answers about it."""

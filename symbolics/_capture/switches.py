@@ -10,7 +10,8 @@ the model goes on alike. So one path takes the longer side of every switch, and 
 answer there. `composition.py` puts those together, and tests the result on further mixes of answers.
 
 No set of mixes would show every way in which a flag or a counter can act. So a flip must also come to the next switch
-with the path's own Python values. Then, switch by switch, no mix has others.
+with the path's own Python values. Then, switch by switch, no mix has others. A constant tensor could serve as a flag
+too, so each one that Python reads must be made alike in all runs.
 """
 
 from __future__ import annotations
@@ -101,6 +102,7 @@ class _Variants:
         self._slots = self._slots_in(path.run)
         self._checks: set[Stack] = set()
         self._python_values: Mapping[int, PythonValues] = {}
+        self._constants = dict(path.run.switch_log.constants)
 
     def capture(self) -> Switches | None:
         """None if one of them shows that the model does not go on alike."""
@@ -109,7 +111,7 @@ class _Variants:
         run, end = self._run_with(self._run.questions, watched=range(len(self._switches)))
         if not isinstance(end, Path):
             return None
-        self._python_values = run.python_values
+        self._python_values = run.switch_log.values
         variants = []
         for flipped in self._mixes():
             variant = self._variant(flipped)
@@ -138,7 +140,9 @@ class _Variants:
         if len(flipped) == 1:
             watched.append(self._switches.index(flipped[0]) + 1)
         run, end = self._run_with(wanted, watched)
-        if not isinstance(end, Path) or not self._has_the_paths_values(run):
+        if not isinstance(end, Path):
+            return None
+        if not self._has_the_paths_values(run) or not self._reads_the_same_constants(run):
             return None
         numbers = {}
         for slot, own in self._slots_in(run).items():
@@ -158,8 +162,15 @@ class _Variants:
         return self._runner.run(plan)
 
     def _has_the_paths_values(self, run: Run) -> bool:
-        for switch, values in run.python_values.items():
+        for switch, values in run.switch_log.values.items():
             if switch not in self._python_values or not values.are_like(self._python_values[switch]):
+                return False
+        return True
+
+    def _reads_the_same_constants(self, run: Run) -> bool:
+        """As the first run that has read one at each place."""
+        for place, recipes in run.switch_log.constants.items():
+            if self._constants.setdefault(place, recipes) != recipes:
                 return False
         return True
 

@@ -92,6 +92,7 @@ INDEPENDENT = {
     "two_values": {"body": f"{GATE}\n    z = z + y", "before": "z = x.cos()", "after": "y = y * z"},
     "with_a_variable_of_its_own": {"body": "if x[0, i] > 0:\n    layer = self.layers[i]\n    y = layer(y)"},
     "with_a_check": {"body": f"{GATE}\n    assert y.isfinite().all()"},
+    "reading_constants": {"body": f"{GATE} * self.layers[i].bias[0].item()\nassert y.size(1) == 6"},
     "before_a_branch_on_a_size": {"body": GATE, "after": "y = y[1:] if y.size(0) % 2 else y"},
 }
 
@@ -102,6 +103,34 @@ INDEPENDENT = {
 def test_every_mix_of_answers_is_right(name):
     proto = check(gated(**INDEPENDENT[name]), every_mix(), "trace")
     assert op_counts(proto)["Gemm"] == COUNT
+
+
+NOTED = set()
+
+
+class InAGlobal:
+    @staticmethod
+    def clear():
+        NOTED.clear()
+
+    @staticmethod
+    def add(number):
+        NOTED.add(number)
+
+    @staticmethod
+    def are(numbers):
+        return numbers == NOTED
+
+
+class InAClass:
+    def clear(self):
+        type(self).noted = ()
+
+    def add(self, number):
+        type(self).noted += (number,)
+
+    def are(self, numbers):
+        return numbers == set(self.noted)
 
 
 ENTANGLED = {
@@ -127,15 +156,47 @@ ENTANGLED = {
         "before": "flags = [bool(each > 0) for each in (x[0, i] for i in range(6))]",
         "after": "y = -y if flags == [True, False, True, True, False, True] else y",
     },
+    "pattern_in_a_tensor": {
+        "body": f"{GATE}\nelse:\n    left[i] = 1",
+        "before": "left = torch.zeros(6)",
+        "after": "y = -y if torch.equal(left, torch.tensor([0.0, 1, 0, 0, 1, 0])) else y",
+    },
+    "pattern_in_a_number_of_a_tensor": {
+        "body": f"{GATE}\nelse:\n    left = left + 2**i",
+        "before": "left = torch.zeros(x.size(1))",
+        "after": "y = -y if int(left[0]) == 18 else y",
+    },
+    "pattern_in_a_list_of_a_tensor": {
+        "body": f"{GATE}\nelse:\n    left[i] = 1",
+        "before": "left = torch.zeros(6, dtype=torch.int64)",
+        "after": "y = -y if left.tolist() == [0, 1, 0, 0, 1, 0] else y",
+    },
+    "pattern_in_a_global": {
+        "body": f"{GATE}\nelse:\n    notes.add(i)",
+        "before": "from test_switches import InAGlobal as notes\nnotes.clear()",
+        "after": "y = -y if notes.are({1, 4}) else y",
+    },
+    "pattern_in_a_class": {
+        "body": f"{GATE}\nelse:\n    notes.add(i)",
+        "before": "from test_switches import InAClass\nnotes = InAClass()\nnotes.clear()",
+        "after": "y = -y if notes.are({1, 4}) else y",
+    },
     "last": {"body": f"{GATE}\n    last = i", "before": "last = 0", "after": "y = y + x[:, last, None]"},
     "list": {"body": f"{GATE}\n    parts.append(y)", "before": "parts = [y]", "after": "y = torch.cat(parts)"},
 }
 
 
-@pytest.mark.parametrize("name", ENTANGLED)
-def test_branches_that_act_on_one_another_are_guarded(name):
+@pytest.mark.parametrize(
+    "name, route",
+    [
+        *((name, "trace") for name in ENTANGLED),
+        pytest.param("pattern_in_a_list_of_a_tensor", "dynamo", marks=pytest.mark.slow),
+        pytest.param("pattern_in_a_global", "dynamo", marks=pytest.mark.slow),
+    ],
+)
+def test_branches_that_act_on_one_another_are_guarded(name, route):
     model, inputs = gated(**ENTANGLED[name]), every_mix()
-    proto, message = guarded(model, inputs, "trace")
+    proto, message = guarded(model, inputs, route)
     assert "more than 32 paths" in message
     run, stopped = runner(proto), []
     for args in inputs:

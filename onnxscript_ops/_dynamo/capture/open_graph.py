@@ -61,6 +61,9 @@ class OpenGraph:
     def identity(self, node: torch.fx.Node) -> bytes:
         return self._caught_up().identity(node)
 
+    def recipe(self, node: torch.fx.Node) -> tuple[str, ...]:
+        return self._caught_up().recipe(node)
+
     def is_written(self, node: torch.fx.Node) -> bool:
         return self._caught_up().is_written(node)
 

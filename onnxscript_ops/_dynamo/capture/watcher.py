@@ -17,7 +17,7 @@ from ..._core.loans import Loans, is_borrowed
 from ..._core.locations import users_line
 from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, RolledLoops, Run
-from ..._core.truths import TRUTHS, as_a_number
+from ..._core.truths import GIVE_ELEMENTS, TRUTHS, as_a_number
 from ..._core.writes import RESIZES, resized_copy, written_tensors
 from ..._formulas.checks import failure_in_a_formula
 from ..._formulas.library import packed
@@ -262,6 +262,8 @@ class Watcher:
             return for_a_loop
         self._squeezes.before_call(args, kwargs)
         self.answers.before_a_call((*args, *kwargs.values()))
+        if self._run.is_past_a_switch and (function in TRUTHS or name in GIVE_ELEMENTS) and self.is_watching:
+            self._note_constants_among(args)
         if function in TRUTHS and self.is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
             return TRUTHS[function](self.answers.ask, *args, **kwargs)
         convert = as_a_number(function, args)
@@ -304,6 +306,14 @@ class Watcher:
         if self.axes and type_tests.may_be_at_work(result):
             self._run.link_builtins("int")
         return result
+
+    def _note_constants_among(self, args: Sequence[object]) -> None:
+        nodes = [private_torch.node_of(self.graph.tracer, each) for each in aten.tensors_among(args)]
+        known = [node for node in nodes if node is not None]
+        if any(map(self.graph.varies, known)):
+            return
+        for node in known:
+            self._run.note_a_constant(self.graph.recipe(node))
 
     def _lost_update(
         self, function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]

@@ -12,6 +12,7 @@ import torch
 from onnxscript_ops._interface import (
     CUTTERS,
     DATA,
+    GIVE_ELEMENTS,
     RESIZES,
     TRUTHS,
     Assumption,
@@ -46,7 +47,6 @@ from .traced_sizes import SizedCalls, TorchCall, is_number, is_size, numbers_in,
 from .unseen_writes import UnseenWrites
 from .writes import Writes, is_stored
 
-_CONVERSIONS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__", "__dlpack__"}
 _COUNTING = ("add", "sub", "neg", "__add__", "__radd__", "__sub__", "__rsub__", "__neg__")
 _GRADIENTS = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 
@@ -221,6 +221,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
             func = devices.in_this_thread(func)
         if layouts.is_read_as_a_constant(func, args, kwargs):
             self._assume_the_examples_sizes("Python reads a memory layout that changes with the input")
+        if self._run.is_past_a_switch and (func in TRUTHS or name in GIVE_ELEMENTS):
+            self._note_constants_among(args)
         if func in TRUTHS:
             return TRUTHS[func](self.ask, *args, **kwargs)
         truth_to_number = as_a_number(func, args)
@@ -243,7 +245,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return self.numbers.elements(func, args[0], kwargs)
         if devices.is_for_another_library(func, args):
             return self.numbers.lend(func, args[0])
-        if name in _CONVERSIONS:
+        if name in GIVE_ELEMENTS:
             return self.numbers.convert(func, self.numbers.as_in_python(args[0]), args[1:], kwargs)
         call = TorchCall(func, callers.as_the_caller(func), args, kwargs, callers.place_in_the_model)
         if func is torch.Tensor.__setitem__ and isinstance(args[2], torch.Tensor):
@@ -253,6 +255,14 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if plain_sizes.reads_sizes(func):
             return self.numbers.sizes_for_the_model(cast(torch.Size, result))
         return result
+
+    def _note_constants_among(self, args: Sequence[object]) -> None:
+        tensors = aten.tensors_among(args)
+        if any(map(self.changes, tensors)):
+            return
+        for value in map(private_torch.traced_value, tensors):
+            with private_torch.not_tracing():
+                self._run.note_a_constant(self.trace.lineage.recipe(value))
 
     def _in_place_of(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, object]) -> object:
         """The result of a call that the tracer would get wrong, by other calls. None for all the rest."""
