@@ -129,6 +129,7 @@ COMPARISONS = {
     name: Hook(lambda: torch.SymInt, f"__{name}__", "...", "torch.export takes a dynamic size never to be 0")
     for name in ("eq", "ne", "lt", "le", "gt", "ge")
 }
+SPELL_A_NUMBER = Hook(_in("torch", "SymInt"), "__repr__", "self", "a size as a part of a key, as in `str(n) in layers`")
 FORMATS = [
     Hook(_in("torch", name), "__format__", "self format_spec", "a check whose message shows a number gets a guard")
     for name in ("SymInt", "SymFloat")

@@ -62,7 +62,9 @@ class SizeTests:
         self._sizes = private_torch.input_sizes(program)
         self._inputs = {each.name: each for each in model.graph.inputs}
         names = (f"symbolics_assumption_{number}" for number in itertools.count())
-        self.b = FileBuilder(model.graph, None, model.opset_imports[""], export, lambda stem: next(names))
+        # A graph that only returns its input has none.
+        opset = model.opset_imports.setdefault("", private_torch.BASE_OPSET)
+        self.b = FileBuilder(model.graph, None, opset, export, lambda stem: next(names))
 
     def holds(self, expression: Expression) -> Value:
         if private_torch.function_names(expression) <= _FUNCTIONS.keys():

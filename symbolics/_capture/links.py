@@ -18,6 +18,7 @@ from onnxscript_ops._interface import Cut, Patches, is_ours, is_the_users, itera
 
 from . import conversions, reductions
 from .functions_of_sizes import item_of, stand_ins_for
+from .lookups import Lookups
 
 _DISPATCHERS = (
     "__len__",
@@ -43,6 +44,7 @@ class Links:
         self.are_used = False
         self.has_arrays = False
         self.has_disguised_a_tensor = False  # as a list or an array
+        self.lookups = Lookups()
         self._has_tried_arrays = False
         self._undo = contextlib.ExitStack()
         self._wishes: dict[tuple[CodeType, tuple[str, ...]], FrameType] = {}

@@ -75,7 +75,7 @@ def _gap_for(lost: LostNumber) -> Gap:
 def _matter(path: Path, stacks: Collection[Stack], runner: Runner) -> bool:
     """They do, unless some other numbers give the same graph and none give another."""
     effects = []
-    for change in _changes(stacks):
+    for change in _changes(path, stacks):
         effects.append(_effect(path, stacks, change, runner))
         if _Effect.ANOTHER_GRAPH in effects:
             return True
@@ -91,7 +91,9 @@ def _effect(path: Path, stacks: Collection[Stack], change: Change, runner: Runne
     plan = dataclasses.replace(path.run.plan, questions=path.run.questions, changes=changes, is_trial=True)
     run, end = runner.run(plan)
     has_reached_pytorch = bool(run.failed_calls - path.run.failed_calls)
-    if run.has_strayed or has_reached_pytorch:
+    # A set compares a number with a key of the same hash, so this one has been found in some table.
+    is_found = any(each.is_open and each.stack.lines in changes for each in run.questions[len(plan.questions) :])
+    if run.has_strayed or has_reached_pytorch or is_found:
         return _Effect.ANOTHER_GRAPH
     if not isinstance(end, Path):
         has_taken_the_number = run.has_returned or run.signs.has_left_forward
@@ -111,13 +113,16 @@ def _next_to(direction: int, number: torch.Tensor) -> torch.Tensor:
 _NEIGHBOURS = [functools.partial(_next_to, 1), functools.partial(_next_to, -1)]
 
 
-def _changes(stacks: Collection[Stack]) -> Iterator[Change]:
-    """The neighbours show nearly every use. The others are for comparisons, mostly with a literal of that function."""
+def _changes(path: Path, stacks: Collection[Stack]) -> Iterator[Change]:
+    """The neighbours show nearly every use. The others are for comparisons, mostly with a number that is at hand."""
     yield from _NEIGHBOURS
     constants = [each for stack in stacks for each in stack.line[0].co_consts if type(each) in (int, float)]
     literals = list(dict.fromkeys(each for each in constants if math.isfinite(each)))
+    named = [number for each in path.run.lost_numbers.values() if each.stack in stacks for number in each.numbers_named]
+    others = list(dict.fromkeys(each for each in named if math.isfinite(each) and each not in (0, -1, *literals)))
+    most = _MOST_LITERALS * len(stacks)
     large = _LARGE[:1] if any(stack.is_before_a_for for stack in stacks) else _LARGE
-    for value in dict.fromkeys([0, -1, *literals[: _MOST_LITERALS * len(stacks)], *large, -_LARGE[0]]):
+    for value in dict.fromkeys([0, -1, *literals[:most], *others[:most], *large, -_LARGE[0]]):
         yield functools.partial(_filled, value)
 
 

@@ -7,12 +7,14 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 import torch
 
 from onnxscript_ops._interface import Assumption, Captured, Condition, OnData, OnSizes, RolledLoops, Sizes
 
+from . import reach
 from .arrays import calls as array_calls
 from .arrays import hooks as array_hooks
 from .arrays.elements import BUILTINS
@@ -71,6 +73,8 @@ class LostNumber:
     stack: Stack
     is_from_data: bool
     looped_axes: Collection[str] = ()  # if it is a size that counts the rounds of a `for` in a trace
+    numbers_named: Sequence[float] = ()  # by the functions that are running, which may compare it with those
+    is_looked_up: bool = False  # after a question for each key that it may find, so that it will hardly need a guard
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,7 @@ class Run:
         self.assumptions: dict[int, Assumed] = {}
         self.loops: RolledLoops | None = None
         self.switch_log.clear()
+        self._keys_asked: dict[Stack, Sequence[int]] = {}
         self._assumed: set[Hashable] = set()
         self.has_changed_a_number = self.has_strayed = self.has_returned = self.has_failed_in_the_model = False
         self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
@@ -143,6 +148,8 @@ class Run:
             try:
                 with self.signs.marking_the_seed(), self._with_arrays(), self.switch_log.around_the_run():
                     captured = capture(self)
+                if self._links.lookups.learn_from_the_run():
+                    raise Restart
                 self.has_returned = True
                 self._skip_unasked()
                 self.switch_log.note_the_end()
@@ -151,7 +158,9 @@ class Run:
                 pass
             except Exception:
                 # C++ code that tests an argument with `__index__` clears our Restart, and raises its own error.
-                if had_arrays or not self._links.has_arrays:
+                has_new_arrays = self._links.has_arrays and not had_arrays
+                has_new_tables = self._links.lookups.learn_from_the_run()
+                if not has_new_arrays and not has_new_tables:
                     raise
             finally:
                 self._is_running = False
@@ -218,17 +227,28 @@ class Run:
     def note_failed_call(self) -> None:
         self.failed_calls.add(_stack().lines)
 
+    def keys_to_ask_about(self, as_text: bool) -> Sequence[int]:
+        frames = _models_frames()
+        if not frames:
+            return []
+        keys = self._links.lookups.keys_for(frames[0], as_text)
+        self._keys_asked[_stack()] = keys
+        return keys
+
     def take_number(self, number: torch.Tensor, is_from_data: bool) -> tuple[torch.Tensor, Callable[[Condition], None]]:
         """Python takes a number out of a tensor.
 
         Gives the tensor to read, which a trial may have changed, and a function that keeps the condition for its guard.
         """
         stack = _stack()
-        taken = number
+        numbers_named = () if self.is_trial else reach.numbers_named(_models_frames())
+        ruled_out = self._keys_asked.pop(stack, ())
+        usual = _unlike(ruled_out, number)
+        taken = usual
         change = self.plan.changes.get(stack.lines)
         if change:
-            taken = change(number).to(number.dtype)
-            self.has_changed_a_number |= not torch.equal(taken, number)
+            taken = _unlike(ruled_out, change(number).to(number.dtype))
+            self.has_changed_a_number |= not torch.equal(taken, usual)
 
         def keep(condition: Condition) -> None:
             key = self._new_key()
@@ -236,7 +256,7 @@ class Run:
             if torch.jit.is_tracing() and stack.is_before_a_for:
                 kind = condition.read()
             looped_axes = kind.axes if isinstance(kind, OnSizes) else ()
-            self.lost_numbers[key] = LostNumber(stack, is_from_data, looped_axes)
+            self.lost_numbers[key] = LostNumber(stack, is_from_data, looped_axes, numbers_named, bool(ruled_out))
             condition.keep(key)
 
         return taken, keep
@@ -301,7 +321,7 @@ class Run:
         if question.is_open:
             condition.keep(number)
             if stack in self.plan.favoured_answers:
-                self.switch_log.note_a_switch(models_frames(Run.call.__code__))
+                self.switch_log.note_a_switch(_models_frames())
         return question.answer
 
     @property
@@ -387,6 +407,13 @@ class Run:
         return self._guesses[stack] % _MOST_GUESSED_ROUNDS == 0
 
 
+def _unlike(keys: Sequence[int], number: torch.Tensor) -> torch.Tensor:
+    """On the path that has found none of the keys, Python must not get one of them."""
+    if keys and int(number) in keys:
+        return torch.full_like(number, max(keys) + 1)
+    return number
+
+
 def _test_of(kind: OnData | OnSizes) -> Hashable:
     """An exporter may name the axes otherwise in another run."""
     if isinstance(kind, OnSizes):
@@ -396,3 +423,7 @@ def _test_of(kind: OnData | OnSizes) -> Hashable:
 
 def _stack() -> Stack:
     return current_stack(Run.call.__code__)
+
+
+def _models_frames() -> list[FrameType]:
+    return models_frames(Run.call.__code__)

@@ -123,8 +123,8 @@ class Runner(Generic[Captured]):
     def _is_better(self, linked: Path[Captured]) -> bool:
         """It loses or assumes less, or at no cost goes the way of eager mode, in which a size is an `int`."""
         example = self.example
-        if len(linked.run.lost_numbers) != len(example.run.lost_numbers):
-            return len(linked.run.lost_numbers) < len(example.run.lost_numbers)
+        if _count_losses(linked.run) != _count_losses(example.run):
+            return _count_losses(linked.run) < _count_losses(example.run)
         if len(linked.run.assumptions) < len(example.run.assumptions):
             return True
         goes_another_way = self._subject.runs_on_stand_ins and linked.capture.identity != example.capture.identity
@@ -391,6 +391,10 @@ class Runner(Generic[Captured]):
         if has_new_failures and isinstance(error, UnsupportedError):
             return Gap(_GOES_ON, _NEEDS_AN_EXAMPLE)
         return Gap(f"that side fails at export ({first_line(error)})", _NEEDS_AN_EXAMPLE)
+
+
+def _count_losses(run: Run) -> int:
+    return sum(not each.is_looked_up for each in run.lost_numbers.values())
 
 
 def _loses_a_size(run: Run) -> bool:

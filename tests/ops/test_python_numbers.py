@@ -451,8 +451,6 @@ def test_a_helper_that_only_tests_a_sizes_type(test, number, exporter_route):
 @pytest.mark.parametrize(
     "number",
     [
-        "{3: 2.0}.get(n, 3.0)",
-        "(2 if n in {3, 16} else 3)",
         "len(f'{n * 3}')",
         "x.nbytes",
         "x.t().contiguous()[1:].storage_offset()",
@@ -460,7 +458,7 @@ def test_a_helper_that_only_tests_a_sizes_type(test, number, exporter_route):
     ],
 )
 @needs_a_recent_torch
-def test_a_traced_size_in_a_lookup_a_text_or_a_layout_gets_a_guard(number):
+def test_a_traced_size_in_a_text_or_a_layout_gets_a_guard(number):
     model, inputs = with_sizes(f"x * {number}"), tensors((3, 4), (4, 4))
     run = runner(guarded(model, inputs, "trace")[0])
     np.testing.assert_allclose(run(*inputs[0])[0], model(*inputs[0]))

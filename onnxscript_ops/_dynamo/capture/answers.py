@@ -96,6 +96,15 @@ class Answers:
             return int(self.ask(truth))
         return original(truth)
 
+    def spell(self, original: Callable[[torch.SymInt], str], number: torch.SymInt) -> str:
+        """Around the text of a size. That is a symbol's name, which no table has among its keys."""
+        if not self._watched.is_watching or not is_the_users(callers.spelling_file()):
+            return original(number)
+        for key in self._run.keys_to_ask_about(as_text=True):
+            if self.ask(number == key):
+                return str(key)
+        return original(number)
+
     def before_a_call(self, arguments: Iterable[object]) -> None:
         self._passed = [each for each in arguments if type(each) is torch.SymBool]
 

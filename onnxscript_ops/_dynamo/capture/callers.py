@@ -10,6 +10,7 @@ from types import CodeType
 
 import torch
 
+from ..._core.locations import is_ours
 from .. import private_torch
 
 Place = tuple[CodeType, int]  # with the instruction
@@ -32,6 +33,16 @@ def taking_code() -> CodeType:
     """That which wants the plain value of a symbolic number."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
     return next(frame for frame in frames if not private_torch.passes_on_a_number(frame)).f_code
+
+
+def spelling_file() -> str:
+    """Of the code which wants the text of a symbolic number."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next(frame.f_code.co_filename for frame in frames if not _is_a_hook_of_texts(frame.f_code))
+
+
+def _is_a_hook_of_texts(code: CodeType) -> bool:
+    return is_ours(code.co_filename) and code.co_name in ("patched", "spell", "_format")
 
 
 def is_in_a_loop_over_a_tensor() -> bool:

@@ -116,6 +116,7 @@ class Watcher:
                 patches.hook(hook, functools.partial(self.answers.compare, name))
             for hook in private_torch.FORMATS:
                 patches.hook(hook, self._format)
+            patches.hook(private_torch.SPELL_A_NUMBER, self.answers.spell)
             listen_for_numpy(self._run, patches)
             if self._run.is_example:
                 type_tests.listen(self._run, patches)

@@ -40,6 +40,9 @@ class Tracer(Protocol):
     def lose(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
         """Python takes the number out of this tensor, or out of the one that is returned in its place."""
 
+    def key_for(self, number: torch.Tensor, as_text: bool) -> int | None:
+        """The key of some table that it equals."""
+
 
 def _arithmetic(function: Callable[..., object], is_reflected: bool = False) -> Callable[[Number, object], object]:
     """The method of `Number` for a binary operator, such as `__add__` or `__radd__`."""
@@ -121,7 +124,17 @@ class Number(LinkedNumber):
         """A whole number's text may pick a layer. That of a float is for people."""
         if isinstance(self.plain, float):
             return self.plain
-        return self.leave("str")
+        return self._as_a_key("str")
+
+    def _as_a_key(self, name: str) -> _Plain:
+        if not self._tracer.is_open:
+            return self.plain
+        with self._tracer.unwatched():
+            key = self._tracer.key_for(self.tensor, as_text=name == "str")
+        return self.leave(name) if key is None else key
+
+    def __hash__(self) -> int:
+        return hash(self._as_a_key("hash"))
 
     def __format__(self, spec: str) -> str:
         return format(self._as_text(), spec)
@@ -223,7 +236,6 @@ class Number(LinkedNumber):
     __int__ = _conversion(int, "int")
     __float__ = _conversion(float, "float")
     __index__ = _conversion(operator.index, "__index__")
-    __hash__ = _conversion(hash, "hash")  # type: ignore[assignment]
 
 
 class Shape(tuple):

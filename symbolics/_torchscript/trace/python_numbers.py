@@ -28,12 +28,14 @@ _GIVE_ALL_ELEMENTS = ("tolist", "numpy", "__array__", "__dlpack__")
 
 
 class Watched(Protocol):
-    is_open: bool
     widest_float: torch.dtype
     trace: OpenTrace
     losses: Losses
     sized_calls: SizedCalls
     conditions: dict[int, torch.Value]
+
+    @property
+    def is_tracing(self) -> bool: ...
 
     def unwatched(self) -> AbstractContextManager[object]: ...
 
@@ -60,7 +62,8 @@ class PythonNumbers:
 
     @property
     def is_open(self) -> bool:
-        return self._watched.is_open
+        """Not once the model has raised, as when a number is still needed for the error's text."""
+        return self._watched.is_tracing
 
     def unwatched(self) -> AbstractContextManager[object]:
         return self._watched.unwatched()
@@ -99,6 +102,19 @@ class PythonNumbers:
 
         self._watched.losses.converted(tensor, name, place, guard)
         return tensor if taken is example else taken
+
+    def key_for(self, number: torch.Tensor, as_text: bool) -> int | None:
+        """The key of some table that a whole number equals. Each key is a question, unlike a lookup that misses."""
+        if number.is_floating_point() or not is_the_users(callers.place().file) or not self._watched.changes(number):
+            return None
+        for key in self._run.keys_to_ask_about(as_text):
+            if self._watched.ask(number == key):
+                return key
+        return None
+
+    def size_to_spell(self, size: torch.Tensor) -> int:
+        key = self.key_for(size, as_text=True)
+        return self.plain_size(size, "str") if key is None else key
 
     def _link_the_taker(self, conversion: str) -> None:
         """With a stand-in for the function that has asked for a number, the next run may not lose it."""

@@ -152,7 +152,7 @@ def watched(
 def _hash_as_an_int(watcher: Watcher, original: Callable[[torch.Tensor], int], tensor: torch.Tensor) -> int:
     """A tensor's hash is its address, so that `x.size(1) in {3, 4}` would never hold.
 
-    A dynamic size keeps that hash, with which it misses every cache and stays in the graph.
+    A dynamic size that is no key of a table keeps that hash, with which it misses every cache and stays in the graph.
     """
     if not watcher.is_tracing or not is_the_users(callers.caller().f_code.co_filename):
         return original(tensor)
@@ -161,6 +161,9 @@ def _hash_as_an_int(watcher: Watcher, original: Callable[[torch.Tensor], int], t
             return original(tensor)
         if plain_sizes.is_in_a_lookup() and not watcher.changes(tensor):
             return hash(watcher.numbers.plain_size(tensor, "hash"))
+        key = watcher.numbers.key_for(tensor, as_text=False)
+        if key is not None:
+            return hash(key)
     watcher.numbers.doubt_the_trace()
     return original(tensor)
 

@@ -277,9 +277,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if func is torch.numel:  # which the tracer takes for a constant, unlike the method
             return self._call(torch.Tensor.numel, [*args, *kwargs.values()], {})
         if name == "__repr__" and self.numbers.is_a_size(args[0]):
-            return repr(self.numbers.plain_size(args[0], "str"))
+            return repr(self.numbers.size_to_spell(args[0]))
         if name == "__format__" and self.numbers.is_a_size(args[0]):
-            return format(self.numbers.plain_size(args[0], "str"), args[1])
+            return format(self.numbers.size_to_spell(args[0]), args[1])
         out = kwargs.get("out")
         if isinstance(out, torch.Tensor):
             others = {key: each for key, each in kwargs.items() if key != "out"}

@@ -1,0 +1,127 @@
+"""What a running function of the model names. That only suggests numbers to try, and a run then decides."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import itertools
+from collections.abc import Collection, Iterable, Iterator
+from types import CodeType, FrameType
+from typing import cast
+
+import numpy as np
+import torch
+
+from onnxscript_ops._interface import SEEN_IN_THE_GRAPH, variables_of
+
+_TABLES = (dict, set, frozenset, torch.nn.ModuleDict, torch.nn.ParameterDict)
+_LONGEST_PATH = 4  # as in `self.config.sizes.special`
+_SAMPLED = 2  # of a container's items, any one of which shows that it matters
+_MAKE_A_TABLE = {"BUILD_SET", "BUILD_MAP", "BUILD_CONST_KEY_MAP", "MAP_ADD"}
+_LOAD_A_LITERAL = ("LOAD_CONST", "LOAD_SMALL_INT")
+_END_A_STATEMENT = ("STORE_", "POP_TOP")
+Path = tuple[str, ...]
+Table = Collection[object]  # of its keys
+
+
+def names_in_the_function(frame: FrameType) -> list[str]:
+    code = frame.f_code
+    return [*code.co_varnames, *code.co_cellvars, *code.co_freevars, *code.co_names]
+
+
+def names_in_the_statement(frame: FrameType) -> list[str]:
+    """As far as it has run."""
+    names: list[str] = []
+    for instruction in _statement_before(frame.f_code, frame.f_lasti):
+        if "LOAD" in instruction.opname and instruction.opname not in _LOAD_A_LITERAL:
+            loaded = instruction.argval
+            names += loaded if isinstance(loaded, tuple) else [loaded]
+    return [name for name in names if isinstance(name, str)]
+
+
+def literal_keys(frame: FrameType) -> list[object]:
+    """Of a set or a dict that the statement spells out, perhaps with other literals."""
+    statement = _statement_before(frame.f_code, frame.f_lasti)
+    literals = [each.argval for each in statement if each.opname in _LOAD_A_LITERAL]
+    if any(each.opname in _MAKE_A_TABLE for each in statement):
+        return literals
+    return [each for each in literals if isinstance(each, frozenset)]
+
+
+def tables_named(frame: FrameType, names: Collection[str]) -> Iterator[tuple[Path, Table]]:
+    """The sets and dicts of these names, and those inside a list or a dict of these names."""
+    for path, value in _values_named(frame, names):
+        for each in (value, *_items_of(value)):
+            if issubclass(type(each), _TABLES):
+                yield path, cast(Table, each)
+
+
+def numbers_named(frames: Iterable[FrameType]) -> list[float]:
+    """A few for each literal, variable and attribute that is a number or holds some."""
+    numbers: list[float] = []
+    for frame in frames:
+        values = [value for _, value in _values_named(frame, names_in_the_function(frame))]
+        for value in (*frame.f_code.co_consts, *values):
+            if type(value) is int or type(value) is float:
+                numbers.append(value)
+            elif issubclass(type(value), (dict, set, frozenset, list, tuple)):
+                sample = itertools.islice(cast(Table, value), _SAMPLED)
+                numbers += whole_numbers_in(sample)
+    return numbers
+
+
+def whole_numbers_in(keys: Iterable[object]) -> list[int]:
+    """Each once, and those inside tuples too. It goes by real types, since a linked number passes for an `int`."""
+    numbers: set[int] = set()
+    for key in keys:
+        if issubclass(type(key), (tuple, frozenset)):
+            numbers.update(whole_numbers_in(cast(Table, key)))
+        elif issubclass(type(key), (int, np.integer)) and type(key) is not bool:
+            numbers.add(int(cast(int, key)))
+    return sorted(numbers)
+
+
+def _values_named(frame: FrameType, names: Collection[str]) -> Iterator[tuple[Path, object]]:
+    """The frame's variables of these names, and their attributes of these names."""
+    variables = variables_of(frame)
+    names = dict.fromkeys(names)
+    found: list[tuple[Path, object]] = [((name,), variables[name]) for name in names if name in variables]
+    seen = set[int]()
+    for path, value in found:
+        if id(value) in seen or issubclass(type(value), SEEN_IN_THE_GRAPH):
+            continue
+        seen.add(id(value))
+        yield path, value
+        if len(path) < _LONGEST_PATH:
+            found += [((*path, name), part) for name, part in _attributes(value, names)]
+
+
+def _attributes(owner: object, names: Collection[str]) -> Iterator[tuple[str, object]]:
+    """No property is called."""
+    children = dict(owner.named_children()) if isinstance(owner, torch.nn.Module) else {}
+    for name in names:
+        part = inspect.getattr_static(owner, name, children.get(name))
+        if part is not None:
+            yield name, part
+
+
+def _items_of(value: object) -> Iterable[object]:
+    if type(value) is dict:
+        return value.values()
+    if type(value) is list or type(value) is tuple:
+        return value
+    return ()
+
+
+@functools.lru_cache(maxsize=256)
+def _statement_before(code: CodeType, offset: int) -> list[dis.Instruction]:
+    """The instructions that lead up to this one."""
+    statement: list[dis.Instruction] = []
+    for instruction in dis.get_instructions(code):
+        if instruction.offset >= offset:
+            break
+        if instruction.opname.startswith(_END_A_STATEMENT):
+            statement = []
+        statement.append(instruction)
+    return statement

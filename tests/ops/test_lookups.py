@@ -1,0 +1,122 @@
+"""A number that changes with the input is looked up in a set or a dict, where the example's own may find nothing."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+from branching import assert_stops, batches, guarded
+from harness import check, export, export_warnings, model_of, needs_a_recent_torch, op_counts, runner
+from torch import nn
+
+pytestmark = needs_a_recent_torch
+ROWS = "(x[:, 0] * 0 + 1).sum().long()"  # the size, as a number from the data
+
+
+def looking_up(source):
+    tables = {
+        "scales": {3: 2.0, 6: 4.0},
+        "shapes": {(3, 4), (6, 2)},
+        "names": {"3x4": 2.0, "6x4": 4.0},
+        "layers": nn.ModuleDict({"3": nn.Linear(4, 4), "6": nn.Tanh()}),
+        "levels": [{2: 3.0}, {3: 2.0, 6: 4.0}],
+        "special": [3, 6],
+    }
+    ending = source if "return " in source else f"return {source}"
+    return model_of(f"n = x.size(0)\n{ending}", cache={}, **tables)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x * 2 if n in {3, 6} else x",
+        "x * {3: 2.0}.get(n, 1.0)",
+        "x * {3: 2.0, 6: 4.0}.get(n, 1.0)",
+        "x * self.scales.get(n, 1.0)",
+        "scales = self.scales\nreturn x * scales[n] if n in scales else x",
+        "x * self.levels[1].get(n, 1.0)",
+        "x * 2 if x.shape in self.shapes else x",
+        "x * self.scales.get(len(x), 1.0)",
+        "x * self.scales.get(int(n), 1.0)",
+        f"x * 2 if {ROWS}.item() in {{3, 6}} else x",
+        f"x * self.scales.get(int({ROWS}), 1.0)",
+    ],
+)
+@pytest.mark.parametrize("example", [5, 3])
+def test_each_key_is_a_branch(source, example):
+    check(looking_up(source), batches(example, 2, 3, 4, 6, 9), "trace")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "self.layers[str(n)](x) if str(n) in self.layers else x",
+        "key = f'{n}x{x.size(1)}'\nreturn x * self.names.get(key, 1.0)",
+    ],
+)
+@pytest.mark.parametrize("example", [5, pytest.param(3, marks=pytest.mark.slow)])
+def test_a_size_in_the_text_of_a_key(source, example, exporter_route):
+    check(looking_up(source), batches(example, 2, 3, 4, 6, 9), exporter_route)
+
+
+@pytest.mark.parametrize("lookup", ["self.scales[n]", "self.scales[len(x)]", "self.names[f'{n}x4']"])
+def test_a_key_that_must_be_there(lookup):
+    check(looking_up(f"x * {lookup}"), batches(3, 6), "trace")
+
+
+def test_an_error_that_shows_a_linked_number_is_the_models_own():
+    with pytest.raises(KeyError, match="5"):
+        export(looking_up("x * self.scales[len(x)]"), batches(5), "trace")
+
+
+@pytest.mark.parametrize(
+    "test, route",
+    [
+        ("int(n) in self.scales", "dynamo"),
+        (f"{ROWS}.numpy() in self.special", "trace"),
+        (f"{ROWS}.numpy() in (3, 8)", "trace"),
+    ],
+)
+def test_a_plain_number_that_may_be_found_gets_a_guard(test, route):
+    model, inputs = looking_up(f"x * 2 if {test} else x"), batches(12, 3)
+    run = runner(guarded(model, inputs, route)[0])
+    np.testing.assert_allclose(run(*inputs[0])[0], model(*inputs[0]))
+    assert_stops(run, inputs[1], model, line=2)
+
+
+@pytest.mark.parametrize("key, route", [("n", "trace"), ("(n, x.dtype)", "trace"), ("f'{n}'", "dynamo")])
+def test_a_cache_that_earlier_calls_have_filled_is_no_table(key, route):
+    source = f"""
+        key = {key}
+        if key not in self.cache:
+            self.cache[key] = torch.arange(n)[:, None]
+        return x * self.cache[key]
+    """
+    model = model_of(f"\n        n = x.size(0){source}", cache={})
+    inputs = batches(5, 3, 6)
+    model(*inputs[0])
+    model(*inputs[1])
+    assert op_counts(check(model, inputs, route))["If"] == 0
+
+
+def test_the_cache_of_a_function_is_no_table():
+    model = looking_up("x * self.steps(n)")
+    model.steps = functools.cache(lambda n: torch.arange(n)[:, None])
+    model(*batches(5)[0])
+    assert op_counts(check(model, batches(5, 3, 6), "trace"))["If"] == 0
+
+
+def test_a_lookup_that_only_logs_changes_nothing(exporter_route):
+    model = looking_up("print(self.names.get(f'{n}x4'))\nreturn x * 2")
+    with export_warnings() as messages:
+        proto = check(model, batches(5, 3, 6), exporter_route)
+    assert not messages
+    assert op_counts(proto)["If"] == 0
+
+
+def test_numbers_that_are_compared_through_a_set_are_guarded():
+    source = "seen = {-1, x[0].argmax().item()}\nreturn x * 2 if x[1].argmax().item() in seen else x"
+    model, inputs = model_of(source), [(torch.eye(4),), (torch.eye(4)[[0, 0]],)]
+    run = runner(guarded(model, inputs, "trace")[0])
+    with pytest.raises(Exception, match="symbolics guard"):
+        run(*inputs[1])
