@@ -14,6 +14,7 @@ from ._core.errors import (
     summarize,
 )
 from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Doubt, Export, Exported, Host, Mark, Site, around_an_export
+from ._core.failing_calls import MAY_FAIL, raise_if_it_fails
 from ._core.failures import TORCHSCRIPT_EXPORTER, explain, explain_a_node
 from ._core.file_builder import FileBuilder
 from ._core.generators import RandomState, default_generators, keeping_the_random_state, without_generator

@@ -159,6 +159,9 @@ class Run(Protocol):
 
     def note_linked_number(self) -> None: ...
 
+    def may_catch_an_error(self) -> bool:
+        """Whether a running function of the model has a handler. This only spares needless runs."""
+
     def note_failed_call(self) -> None:
         """A torch function has raised."""
 

@@ -17,6 +17,7 @@ import traceback
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any, NamedTuple
 
 import torch
@@ -130,6 +131,12 @@ COMPARISONS = {
     for name in ("eq", "ne", "lt", "le", "gt", "ge")
 }
 SPELL_A_NUMBER = Hook(_in("torch", "SymInt"), "__repr__", "self", "a size as a part of a key, as in `str(n) in layers`")
+MAX_OR_MIN = Hook(
+    _in("torch._export.non_strict_utils"),
+    "_tensor_min_max",
+    "...",
+    "torch.export keeps the example's winner in a `max` or `min` of floats, or of three sizes",
+)
 FORMATS = [
     Hook(_in("torch", name), "__format__", "self format_spec", "a check whose message shows a number gets a guard")
     for name in ("SymInt", "SymFloat")
@@ -718,6 +725,15 @@ def passes_on_a_truth(frame: Any) -> bool:
     """Whether a frame only hands Python's `bool` of a symbolic number on to us."""
     is_torchs = frame.f_globals.get("__name__") == "torch" and frame.f_code.co_name == "__bool__"
     return is_torchs or is_ours(frame.f_code.co_filename)
+
+
+def replaces_max_and_min() -> bool:
+    return hasattr(MAX_OR_MIN.owner(), MAX_OR_MIN.name)
+
+
+def is_in_max_or_min(code: CodeType) -> bool:
+    """Of torch's, which compare in the place of the model."""
+    return code.co_name == MAX_OR_MIN.name
 
 
 def passes_on_a_number(frame: Any) -> bool:

@@ -54,6 +54,21 @@ def _power(number: Any, exponent: Any) -> object:
     return (item_of(number) * 1.0) ** item_of(exponent)
 
 
+def _test(name: str, number: Any) -> bool:
+    """Such as `isnan`, which becomes a question."""
+    truth = getattr(torch, name)(_as_a_tensor(number))
+    return bool(truth)
+
+
+def _as_a_tensor(number: Any) -> torch.Tensor:
+    """torch.export takes a symbolic float for a real number, and so would never find it unequal to itself."""
+    if isinstance(number, torch.Tensor):
+        return number
+    if stands_for_a_number(number):
+        return number.tensor
+    return torch.scalar_tensor(number, dtype=torch.float64)
+
+
 def _in_place_of(plain: Callable[..., object], linked: Callable[..., object], count: int = 1) -> Callable[..., object]:
     """`linked` serves a call with `count` numbers, of which some change with the input, and `plain` all others."""
 
@@ -104,6 +119,8 @@ def _stand_ins(module: ModuleType) -> dict[str, Callable[..., object]]:
     if module is np:
         linked["ceil"] = functools.partial(_as_float, math.ceil)
         linked["floor"] = functools.partial(_as_float, math.floor)
+    else:
+        linked.update({name: functools.partial(_test, name) for name in ("isnan", "isinf", "isfinite")})
     stand_ins: dict[str, Callable[..., object]] = {
         name: _in_place_of(getattr(module, name), each) for name, each in linked.items()
     }

@@ -10,15 +10,13 @@ A cache is no table, since a miss computes what a hit would find. It shows itsel
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable
 from types import FrameType
 
 from . import reach
 from .reach import Table
 
 _MOST_KEYS = 64
-_WHOLE_NUMBER = re.compile(r"\d+")
 
 
 class Lookups:
@@ -33,7 +31,7 @@ class Lookups:
         """The numbers that this frame may find in a table, by their hash or as a part of a text."""
         if as_text:  # a key is often spelled some lines before its use
             keys = self._keys_of_tables(frame, reach.names_in_the_function(frame))
-            numbers = _numbers_in_texts(keys)
+            numbers = reach.numbers_in_texts(keys)
         else:
             keys = self._keys_of_tables(frame, reach.names_in_the_statement(frame))
             numbers = reach.whole_numbers_in([*reach.literal_keys(frame), *keys])
@@ -70,9 +68,4 @@ class Lookups:
 
 
 def _may_be_by_number(keys: Table) -> bool:
-    return bool(reach.whole_numbers_in(keys) or _numbers_in_texts(keys))
-
-
-def _numbers_in_texts(keys: Iterable[object]) -> list[int]:
-    texts = [key for key in keys if isinstance(key, str)]
-    return sorted({int(digits) for text in texts for digits in _WHOLE_NUMBER.findall(text)})
+    return bool(reach.whole_numbers_in(keys) or reach.numbers_in_texts(keys))

@@ -16,7 +16,7 @@ import torch
 from .run import Change, LostNumber
 from .runner import Runner
 from .stack import Stack
-from .tree import Gap, Guard, Path
+from .tree import Gap, Guard, Path, Stretch
 
 _MOST_LITERALS = 8
 _LARGE = (2**12, 2**20)  # in this order, since the number may count the rounds of a loop
@@ -34,33 +34,29 @@ class _Effect(enum.Enum):
     UNKNOWN = enum.auto()  # the model rejects that number, or it is the example's
 
 
-def guard_lost_numbers(paths: Sequence[Path], runner: Runner) -> None:
+def guard_lost_numbers(paths: Sequence[Path], kept: Stretch, runner: Runner) -> None:
     """Guard the numbers that Python has taken out of tensors, where another value would give another graph."""
     compared: set[Hashable] = set()  # the lines at which no comparison has shown
     for path in paths:
-        lines = {each.stack.lines for each in path.run.lost_numbers.values()}
-        stacks = [each.stack for each in path.run.lost_numbers.values()]
-        # Another path can still compute with the number.
-        if lines and lines <= compared and _effect(path, stacks, _NEIGHBOURS[0], runner) is _Effect.NONE:
+        stacks = list({each.stack.lines: each.stack for each in path.run.lost_numbers.values()}.values())
+        if not stacks:
             continue
-        if not _guard_path(path, runner):
+        trials = _Trials(path, kept.tested_on(path), runner)
+        lines = {each.lines for each in stacks}
+        # Another path can still compute with the number.
+        if lines <= compared and trials.effect(stacks, _NEIGHBOURS[0]) is _Effect.NONE:
+            continue
+        if trials.matter(stacks):
+            _add_guards(path, trials.culprits_among(stacks))
+        else:
             compared |= lines
 
 
-def _guard_path(path: Path, runner: Runner) -> bool:
-    """Returns whether any number matters."""
-    lost = path.run.lost_numbers
-    stacks = list({each.stack.lines: each.stack for each in lost.values()}.values())
-    if not stacks or not _matter(path, stacks, runner):
-        return False
-    if len(stacks) > 1:
-        mattering = [each for each in stacks if _matter(path, [each], runner)]
-    else:
-        mattering = []
-    for stack in mattering or stacks:
-        for key in (key for key, each in lost.items() if each.stack.lines == stack.lines):
-            path.guards.append(Guard(key, stack.where, True, _gap_for(lost[key])))
-    return True
+def _add_guards(path: Path, stacks: Sequence[Stack]) -> None:
+    for stack in stacks:
+        for key, lost in path.run.lost_numbers.items():
+            if lost.stack.lines == stack.lines:
+                path.guards.append(Guard(key, stack.where, True, _gap_for(lost)))
 
 
 def _gap_for(lost: LostNumber) -> Gap:
@@ -72,35 +68,51 @@ def _gap_for(lost: LostNumber) -> Gap:
     return Gap(cause, "Work on the whole tensor, or make that axis static", is_about_a_number=True)
 
 
-def _matter(path: Path, stacks: Collection[Stack], runner: Runner) -> bool:
-    """They do, unless some other numbers give the same graph and none give another."""
-    effects = []
-    for change in _changes(path, stacks):
-        effects.append(_effect(path, stacks, change, runner))
-        if _Effect.ANOTHER_GRAPH in effects:
-            return True
-    # The bounds of nested loops may cancel out when all are set to one number, so only the neighbours count.
-    if any(stack.is_before_a_for for stack in stacks):
-        return _Effect.NONE not in effects[: len(_NEIGHBOURS)]
-    return _Effect.NONE not in effects
+class _Trials:
+    """Of one path. `tested` are the questions whose conditions are in the file too, beside its results."""
 
+    def __init__(self, path: Path, tested: Collection[int], runner: Runner) -> None:
+        self._path = path
+        self._tested = tested
+        self._runner = runner
 
-def _effect(path: Path, stacks: Collection[Stack], change: Change, runner: Runner) -> _Effect:
-    """Run the path again with the numbers at `stacks` changed, and see whether its graph stays."""
-    changes = {stack.lines: change for stack in stacks}
-    plan = dataclasses.replace(path.run.plan, questions=path.run.questions, changes=changes, is_trial=True)
-    run, end = runner.run(plan)
-    has_reached_pytorch = bool(run.failed_calls - path.run.failed_calls)
-    # A set compares a number with a key of the same hash, so this one has been found in some table.
-    is_found = any(each.is_open and each.stack.lines in changes for each in run.questions[len(plan.questions) :])
-    if run.has_strayed or has_reached_pytorch or is_found:
-        return _Effect.ANOTHER_GRAPH
-    if not isinstance(end, Path):
-        has_taken_the_number = run.has_returned or run.signs.has_left_forward
-        return _Effect.ANOTHER_GRAPH if has_taken_the_number else _Effect.UNKNOWN
-    if end.capture.identity != path.capture.identity:
-        return _Effect.ANOTHER_GRAPH
-    return _Effect.NONE if run.has_changed_a_number else _Effect.UNKNOWN
+    def culprits_among(self, stacks: Sequence[Stack]) -> Sequence[Stack]:
+        """Of places whose numbers matter together. All of them, if none does alone."""
+        if len(stacks) == 1:
+            return stacks
+        return [each for each in stacks if self.matter([each])] or stacks
+
+    def matter(self, stacks: Collection[Stack]) -> bool:
+        """They do, unless some other numbers give the same graph and none give another."""
+        effects = []
+        for change in _changes(self._path, stacks):
+            effects.append(self.effect(stacks, change))
+            if _Effect.ANOTHER_GRAPH in effects:
+                return True
+        # The bounds of nested loops may cancel out when all are set to one number, so only the neighbours count.
+        if any(stack.is_before_a_for for stack in stacks):
+            return _Effect.NONE not in effects[: len(_NEIGHBOURS)]
+        return _Effect.NONE not in effects
+
+    def effect(self, stacks: Collection[Stack], change: Change) -> _Effect:
+        """Run the path again with the numbers at `stacks` changed, and see whether its graph stays."""
+        usual = self._path.run
+        changes = {stack.lines: change for stack in stacks}
+        plan = dataclasses.replace(
+            usual.plan, questions=usual.questions, changes=changes, compared_questions=self._tested, is_trial=True
+        )
+        run, end = self._runner.run(plan)
+        has_reached_pytorch = bool(run.failed_calls - usual.failed_calls)
+        # A set compares a number with a key of the same hash, so this one has been found in some table.
+        is_found = any(each.is_open and each.stack.lines in changes for each in run.questions[len(plan.questions) :])
+        if run.has_strayed or has_reached_pytorch or is_found:
+            return _Effect.ANOTHER_GRAPH
+        if not isinstance(end, Path):
+            has_taken_the_number = run.has_returned or run.signs.has_left_forward
+            return _Effect.ANOTHER_GRAPH if has_taken_the_number else _Effect.UNKNOWN
+        if end.capture.identity != self._path.capture.identity:
+            return _Effect.ANOTHER_GRAPH
+        return _Effect.NONE if run.has_changed_a_number else _Effect.UNKNOWN
 
 
 def _next_to(direction: int, number: torch.Tensor) -> torch.Tensor:
@@ -118,13 +130,32 @@ def _changes(path: Path, stacks: Collection[Stack]) -> Iterator[Change]:
     yield from _NEIGHBOURS
     constants = [each for stack in stacks for each in stack.line[0].co_consts if type(each) in (int, float)]
     literals = list(dict.fromkeys(each for each in constants if math.isfinite(each)))
-    named = [number for each in path.run.lost_numbers.values() if each.stack in stacks for number in each.numbers_named]
+    lost = [each for each in path.run.lost_numbers.values() if each.stack in stacks]
+    named = [number for each in lost for number in each.numbers_named]
     others = list(dict.fromkeys(each for each in named if math.isfinite(each) and each not in (0, -1, *literals)))
     most = _MOST_LITERALS * len(stacks)
     large = _LARGE[:1] if any(stack.is_before_a_for for stack in stacks) else _LARGE
     for value in dict.fromkeys([0, -1, *literals[:most], *others[:most], *large, -_LARGE[0]]):
         yield functools.partial(_filled, value)
+    if any(each.is_from_data and each.example.is_floating_point() for each in lost):
+        yield functools.partial(_floats_filled, math.nan)
+        yield functools.partial(_floats_filled, math.inf)
+    if any(each.example.numel() > 1 for each in lost):
+        yield _far_apart
 
 
 def _filled(value: float, number: torch.Tensor) -> torch.Tensor:
     return torch.full_like(number, value, dtype=torch.float64)
+
+
+def _floats_filled(value: float, number: torch.Tensor) -> torch.Tensor:
+    """The same line may also lose the count of those floats."""
+    return _filled(value, number) if number.is_floating_point() else number
+
+
+def _far_apart(numbers: torch.Tensor) -> torch.Tensor:
+    """For what tests their spread, their order, or whether any two are equal."""
+    if not numbers.dim():
+        return numbers
+    steps = torch.arange(numbers.numel(), device=numbers.device)
+    return steps.reshape(numbers.shape) * _LARGE[0]

@@ -56,7 +56,7 @@ def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: 
     with runner.restoring():
         check_loops([runner.example], runner)  # which may spare the search
         search = find_paths(runner)
-        _examine(search.paths, runner)
+        _examine(search.paths, search.tree, runner)
         if links.has_wishes and _needs_a_warning(search.tree) and links.grant_wishes():
             return None
         export.doubt_about_vectors = runner.vector_trials(search.paths).doubt_at
@@ -68,11 +68,11 @@ def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: 
     return paths
 
 
-def _examine(found: Sequence[Path], runner: Runner) -> None:
+def _examine(found: Sequence[Path], tree: Side, runner: Runner) -> None:
     """Try what these paths take for granted, and give them the guards that they need."""
     check_loops([path for path in found if not _are_alike(path, runner.example)], runner)
     runner.check_signs(found)
-    guard_lost_numbers(found, runner)
+    guard_lost_numbers(found, pruned(tree, {}), runner)
     guard_assumptions(found, runner)
 
 
@@ -82,7 +82,7 @@ def _with_switches(search: Search, runner: Runner) -> Stretch | None:
     if shorter is None:
         return None
     flips = [flip for path in shorter.paths for flip in path.flips]
-    _examine([*shorter.paths, *flips], runner)
+    _examine([*shorter.paths, *flips], shorter.tree, runner)
     for path in shorter.paths:
         tests = {guard.test for guard in path.guards}
         if any(guard.test not in tests for flip in path.flips for guard in flip.guards):
@@ -136,15 +136,7 @@ class Paths(Generic[Captured]):
         return set()
 
     def _tested_on(self, path: Path, whole: Stretch) -> set[int]:
-        numbers = set(path.switches.flips if path.switches else ())
-        for stretch in whole.stretches():
-            if path not in stretch.paths():
-                continue
-            if self._export.settings.strict:
-                numbers.update(guard.number for guard in stretch.guards)
-            if isinstance(stretch.end, Branch):
-                numbers.add(stretch.end.number)
-        return numbers
+        return whole.tested_on(path, with_guards=self._export.settings.strict)
 
     def join(self, convert: Callable[[Captured], PathFile]) -> ir.Model:
         """Convert each path and merge them. A path that cannot be converted gets a guard in its place."""

@@ -6,6 +6,7 @@ import dis
 import functools
 import inspect
 import itertools
+import re
 from collections.abc import Collection, Iterable, Iterator
 from types import CodeType, FrameType
 from typing import cast
@@ -18,6 +19,8 @@ from onnxscript_ops._interface import SEEN_IN_THE_GRAPH, variables_of
 _TABLES = (dict, set, frozenset, torch.nn.ModuleDict, torch.nn.ParameterDict)
 _LONGEST_PATH = 4  # as in `self.config.sizes.special`
 _SAMPLED = 2  # of a container's items, any one of which shows that it matters
+_LONGEST_KEY = 16  # letters. A longer text is for people.
+_WHOLE_NUMBER = re.compile(r"\d+")
 _MAKE_A_TABLE = {"BUILD_SET", "BUILD_MAP", "BUILD_CONST_KEY_MAP", "MAP_ADD"}
 _LOAD_A_LITERAL = ("LOAD_CONST", "LOAD_SMALL_INT")
 _END_A_STATEMENT = ("STORE_", "POP_TOP")
@@ -65,6 +68,8 @@ def numbers_named(frames: Iterable[FrameType]) -> list[float]:
         for value in (*frame.f_code.co_consts, *values):
             if type(value) is int or type(value) is float:
                 numbers.append(value)
+            elif type(value) is str and len(value) <= _LONGEST_KEY:
+                numbers += numbers_in_texts([value])
             elif issubclass(type(value), (dict, set, frozenset, list, tuple)):
                 sample = itertools.islice(cast(Table, value), _SAMPLED)
                 numbers += whole_numbers_in(sample)
@@ -80,6 +85,11 @@ def whole_numbers_in(keys: Iterable[object]) -> list[int]:
         elif issubclass(type(key), (int, np.integer)) and type(key) is not bool:
             numbers.add(int(cast(int, key)))
     return sorted(numbers)
+
+
+def numbers_in_texts(keys: Iterable[object]) -> list[int]:
+    texts = [key for key in keys if isinstance(key, str)]
+    return sorted({int(digits) for text in texts for digits in _WHOLE_NUMBER.findall(text)})
 
 
 def _values_named(frame: FrameType, names: Collection[str]) -> Iterator[tuple[Path, object]]:

@@ -22,7 +22,7 @@ from .links import Links, Restart
 from .python_values import SwitchLog
 from .signs import Signs
 from .sizes import Answer, Axes
-from .stack import Line, Stack, current_stack, models_frames
+from .stack import Line, Stack, current_stack, has_a_handler, models_frames
 from .state import State
 
 # A loop that is entered against the example's wish may never end.
@@ -51,6 +51,10 @@ class Question:
         return self.on_sizes is not None
 
     @property
+    def is_on_constants(self) -> bool:
+        return not self.is_on_data and not self.is_on_sizes
+
+    @property
     def needs_an_empty_input(self) -> bool:
         """For the other answer."""
         return all(0 in sizes.values() for sizes in self.other_sizes)
@@ -72,6 +76,7 @@ def answers_by_place(questions: Iterable[Question]) -> dict[Stack, list[bool]]:
 class LostNumber:
     stack: Stack
     is_from_data: bool
+    example: torch.Tensor
     looped_axes: Collection[str] = ()  # if it is a size that counts the rounds of a `for` in a trace
     numbers_named: Sequence[float] = ()  # by the functions that are running, which may compare it with those
     is_looked_up: bool = False  # after a question for each key that it may find, so that it will hardly need a guard
@@ -95,6 +100,7 @@ class Plan:
     favoured_answers: Mapping[Stack, bool] = field(default_factory=dict)  # to those on data, after the later answers
     watched_switches: Collection[int] = ()  # by their order, of the open questions at the places with favoured answers
     changes: Mapping[tuple[Line, ...], Change] = field(default_factory=dict)  # to the numbers that are lost there
+    compared_questions: Collection[int] = ()  # whose conditions must be the planned ones, or else the run has strayed
     meets_only_checks: bool = False
     is_trial: bool = False
     lengthens_loops: bool = False
@@ -224,6 +230,9 @@ class Run:
     def note_linked_number(self) -> None:
         self._links.are_used = True
 
+    def may_catch_an_error(self) -> bool:
+        return any(has_a_handler(frame.f_code) for frame in _models_frames())
+
     def note_failed_call(self) -> None:
         self.failed_calls.add(_stack().lines)
 
@@ -256,7 +265,9 @@ class Run:
             if torch.jit.is_tracing() and stack.is_before_a_for:
                 kind = condition.read()
             looped_axes = kind.axes if isinstance(kind, OnSizes) else ()
-            self.lost_numbers[key] = LostNumber(stack, is_from_data, looped_axes, numbers_named, bool(ruled_out))
+            self.lost_numbers[key] = LostNumber(
+                stack, is_from_data, number, looped_axes, numbers_named, bool(ruled_out)
+            )
             condition.keep(key)
 
         return taken, keep
@@ -349,8 +360,15 @@ class Run:
         if question.stack.lines != stack.lines:
             self.has_strayed = True
             raise Abandoned("the model takes another way there each time that it runs")
+        if number in self.plan.compared_questions:
+            kind = condition.read()
+            self.has_strayed |= kind is None or _test_of(kind) != question.test
         if question.is_open:
             self._unread.append((condition, question.answer))
+        elif self.plan.changes and question.is_on_constants:  # which may be made of the changed numbers
+            answer = condition.answer_for_example()
+            if answer is not None:
+                return dataclasses.replace(question, answer=answer)
         return question
 
     def _read_planned(self) -> None:

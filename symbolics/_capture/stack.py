@@ -13,7 +13,7 @@ from types import CodeType, FrameType
 
 import torch
 
-from onnxscript_ops._interface import is_ours, is_the_models, is_the_users
+from onnxscript_ops._interface import is_ours, is_the_models, is_the_users, raise_if_it_fails
 
 _RAISE = opcode.opmap["RAISE_VARARGS"]
 Line = tuple[CodeType, int]
@@ -81,6 +81,10 @@ def _is_the_exporters(code: CodeType) -> bool:
     return code.co_filename == contextlib.__file__ or (code.co_filename, code.co_name) == ("<string>", "<lambda>")
 
 
+def has_a_handler(code: CodeType) -> bool:
+    return any(each.opname == "POP_EXCEPT" for each in dis.get_instructions(code))
+
+
 def line_of(error: BaseException) -> Line:
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
     return frame.f_code, line
@@ -100,7 +104,8 @@ def is_raised_by_the_model(error: BaseException, askers: Collection[CodeType]) -
         return False
     code = last.tb_frame.f_code
     is_an_assertion = code.co_filename == torch.__file__ and code.co_name in ("_assert", "_check_with")
-    is_the_models = is_the_users(code.co_filename) or code in askers or is_an_assertion
+    is_a_check = is_an_assertion or code is raise_if_it_fails.__code__
+    is_the_models = is_the_users(code.co_filename) or code in askers or is_a_check
     if not is_the_models or code.co_code[last.tb_lasti] != _RAISE:
         return False
     # A handler may only have reworded a failure.

@@ -114,6 +114,18 @@ class Stretch:
     def paths(self) -> list[Path]:
         return [each.end for each in self.stretches() if isinstance(each.end, Path)]
 
+    def tested_on(self, path: Path, with_guards: bool = True) -> set[int]:
+        """The numbers of the conditions that a file tests on its way to this path."""
+        numbers = set(path.switches.flips if path.switches else ())
+        for stretch in self.stretches():
+            if path not in stretch.paths():
+                continue
+            if with_guards:
+                numbers.update(guard.number for guard in stretch.guards)
+            if isinstance(stretch.end, Branch):
+                numbers.add(stretch.end.number)
+        return numbers
+
 
 def forks_in(root: Side) -> list[Fork]:
     """Each before those below it."""

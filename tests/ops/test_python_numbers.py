@@ -562,3 +562,21 @@ def test_a_floored_quotient_of_positive_numbers_has_the_promoted_dtype(quotient)
 )
 def test_a_linked_number_is_a_scalar_argument(source):
     check(source, tensors((3, 4), (5, 7)), "trace")
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        "max(n, m, 5)",
+        "min(800 / n, 1333 / m)",
+        "max([n / 2, m / 3, 1.2])",
+        "min(1.0, 4 / n)",
+        "int(min(8 / n, 13 / m) * n)",
+        "min([2, 4, 8], key=lambda size: abs(size - n))",
+        "max([n, m], default=0)",
+        "max((n, 1), (m, 2))[1]",
+    ],
+)
+@needs_a_recent_torch
+def test_another_size_may_win_in_max_or_min(number, exporter_route):
+    check(with_sizes(f"x * {number}"), tensors((5, 4), (3, 4), (7, 2), (6, 9), (2, 2), (3, 12)), exporter_route)

@@ -82,12 +82,14 @@ class Answers:
         """Around `bool` of a symbolic condition, which is a question if the model itself asks."""
         if not self._watched.is_watching or private_torch.is_settled(truth):
             return original(truth)
-        file = callers.asking_file()
-        # torch's own layers compare sizes only to check them.
-        is_asked_by_the_model = is_the_users(file) or (callers.is_a_layer(file) and aten.is_from_the_data(truth))
-        if not is_asked_by_the_model:
-            return original(truth)
-        return self.ask(truth)
+        asker, _ = callers.asking_place()
+        if aten.is_from_the_data(truth):
+            asks_for_the_model = callers.is_a_layer(asker.co_filename)
+        else:  # torch's own layers compare sizes only to check them
+            asks_for_the_model = private_torch.is_in_max_or_min(asker) and is_the_users(callers.caller_of_max_or_min())
+        if is_the_users(asker.co_filename) or asks_for_the_model:
+            return self.ask(truth)
+        return original(truth)
 
     def truth_as_a_number(self, original: Callable[..., int], truth: torch.SymBool) -> int:
         """Around `int` of a symbolic condition, which torch also takes for `n // 2 + (n % 2 > 0)`."""

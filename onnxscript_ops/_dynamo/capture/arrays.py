@@ -26,10 +26,12 @@ class Arrays:
         self._copied: list[tuple[torch.Tensor, int, str]] = []  # each with its count of writes, and the place
 
     def to_list(self, original: Callable[[torch.Tensor], object], x: torch.Tensor) -> object:
-        linked = None
-        if self._watched.is_watching and any(map(aten.is_symbolic, x.shape)):  # torch links the others itself
-            linked = self._run.linked_elements(x, list)
-        return original(x) if linked is None else linked
+        if not self._watched.is_watching or not any(map(aten.is_symbolic, x.shape)):  # torch links those itself
+            return original(x)
+        linked = self._run.linked_elements(x, list)
+        if linked is None:  # from 2.16, torch's own would never end
+            return [row.tolist() for row in x]
+        return linked
 
     def to_numpy(self, x: torch.Tensor) -> object:
         node = private_torch.node_of(self._watched.graph.tracer, x)

@@ -29,6 +29,14 @@ def asking_file() -> str:
     return asking_place()[0].co_filename
 
 
+def caller_of_max_or_min() -> str:
+    """The file of the code that has called torch's stand-in, which may have called itself."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    files = (frame.f_code.co_filename for frame in frames if not private_torch.passes_on_a_truth(frame))
+    own = next(files)
+    return next(file for file in files if file != own)
+
+
 def taking_code() -> CodeType:
     """That which wants the plain value of a symbolic number."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))

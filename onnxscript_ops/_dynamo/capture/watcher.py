@@ -12,6 +12,7 @@ import torch
 from ..._core import aten, calls, running_statistics
 from ..._core.errors import first_line
 from ..._core.export import Export
+from ..._core.failing_calls import MAY_FAIL, raise_if_it_fails
 from ..._core.generators import without_generator
 from ..._core.loans import Loans, is_borrowed
 from ..._core.locations import users_line
@@ -26,7 +27,7 @@ from ..._objects import structure
 from ..._objects.packed_call import holds_numbers, holds_objects
 from .. import formulas, private_torch
 from ..loops.roller import ExportedRoller
-from . import broadcasts, buffers, long_bounds, mixed_indices, open_sizes, tensors_as_numbers, type_tests
+from . import broadcasts, buffers, extremes, long_bounds, mixed_indices, open_sizes, tensors_as_numbers, type_tests
 from .addresses import Address
 from .answers import Answers
 from .arrays import Arrays
@@ -117,6 +118,8 @@ class Watcher:
             for hook in private_torch.FORMATS:
                 patches.hook(hook, self._format)
             patches.hook(private_torch.SPELL_A_NUMBER, self.answers.spell)
+            if private_torch.replaces_max_and_min():
+                patches.hook(private_torch.MAX_OR_MIN, extremes.of_any_sizes)
             listen_for_numpy(self._run, patches)
             if self._run.is_example:
                 type_tests.listen(self._run, patches)
@@ -267,6 +270,8 @@ class Watcher:
             self._note_constants_among(args)
         if function in TRUTHS and self.is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
             return TRUTHS[function](self.answers.ask, *args, **kwargs)
+        if function in MAY_FAIL and self.is_watching and self._run.may_catch_an_error():
+            raise_if_it_fails(self.answers.ask, function, args, kwargs)
         convert = as_a_number(function, args)
         if convert and self.is_watching and private_torch.is_stand_in(args[0]):
             return convert(self.answers.ask(args[0]))

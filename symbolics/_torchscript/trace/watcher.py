@@ -13,6 +13,7 @@ from onnxscript_ops._interface import (
     CUTTERS,
     DATA,
     GIVE_ELEMENTS,
+    MAY_FAIL,
     RESIZES,
     TRUTHS,
     Assumption,
@@ -24,6 +25,7 @@ from onnxscript_ops._interface import (
     failure_in_a_formula,
     indices,
     is_the_users,
+    raise_if_it_fails,
     resized_copy,
     running_statistics,
     sized_calls,
@@ -185,6 +187,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
             func = torch.Tensor.new_empty  # `new` would take the number's tensor for the contents
         if self.numbers.has_linked:
             args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
+        if func in MAY_FAIL and self._run.may_catch_an_error():
+            raise_if_it_fails(self.ask, func, args, kwargs)
         try:
             return self._around_a_call(func, args, kwargs)
         except Exception as error:
