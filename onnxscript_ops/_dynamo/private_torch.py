@@ -511,6 +511,8 @@ def is_composite(overload: Any) -> bool:
 def is_about_shapes(error: Exception) -> bool:
     """Whether torch.export finds that the program does not keep the promise of its dynamic shapes."""
     shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes")
+    if isinstance(error, ValueError) and "conflicts between user-specified ranges" in str(error):  # for a Dim.DYNAMIC
+        return True
     return isinstance(error, (shapes.ConstraintViolationError, importlib.import_module("torch._dynamo.exc").UserError))
 
 

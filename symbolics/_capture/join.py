@@ -86,6 +86,8 @@ class Join:
     def _condition(self, stretch: Stretch, number: int, where: str) -> Term:
         """The term for the condition of question `number`, which the paths through `stretch` share."""
         paths = [self._paths[path] for path in stretch.paths()]
+        # Where a later answer leaves an axis one size, the condition may have that number in the axis' place.
+        paths.sort(key=_count_dynamic_axes, reverse=True)
         found = [path.conditions[number] for path in paths if number in path.conditions]
         if not found:
             raise UnsupportedError(
@@ -135,6 +137,12 @@ class Join:
             output.shape = description.shape
             graph.outputs.append(output)
         return graph
+
+
+def _count_dynamic_axes(path: PathTerms) -> int:
+    """Those with a symbol of their own, and not a number or a formula of another's."""
+    sizes = {size for each in path.inputs.values() for size in shape_of(each) or ()}
+    return sum(isinstance(size, str) and size.isidentifier() for size in sizes)
 
 
 def _draws_in(condition: Term) -> set[Node]:

@@ -525,3 +525,18 @@ def test_a_condition_on_a_size_that_is_no_check_is_not_taken_for_granted(before,
     inputs = [(example[0].abs(),), *[(-x.abs(),) for (x,) in others]]
     proto = check(model_of(f"{before}\nreturn {result}"), inputs, exporter_route)
     assert not op_counts(proto)["If"]
+
+
+@pytest.mark.parametrize(
+    "first, second",
+    [
+        ("m > n", "x.view(1, m) * 2 if n == 1 else x * 3"),
+        ("m > n", "x.view(3, m) * 2 if n == 3 else x * 3"),
+        ("x.sum() > n * m - 10", "x.view(3, m) * 2 if n == 3 else x * 3"),
+    ],
+)
+@pytest.mark.smoke
+def test_a_side_that_fixes_a_size_does_not_fix_it_in_an_earlier_condition(first, second):
+    model = model_of(f"n, m = x.shape\nif {first}:\n    return {second}\nreturn x + 1")
+    shapes = (5, 4), (3, 4), (7, 2), (6, 9), (2, 2), (3, 12), (1, 5), (9, 4), (2, 5)
+    check(model, [(torch.full(shape, 0.5),) for shape in shapes], "dynamo")
