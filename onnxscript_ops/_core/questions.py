@@ -165,8 +165,8 @@ class Run(Protocol):
     def note_failed_call(self) -> None:
         """A torch function has raised."""
 
-    def keys_to_ask_about(self, as_text: bool) -> Sequence[int]:
-        """Python hashes or spells a whole number that varies. With one of these values it may find it in a table."""
+    def keys_to_ask_about(self, as_text: bool) -> Sequence[float]:
+        """Python hashes or spells a number that varies. With one of these values it may find it in a table."""
 
     def take_number(self, number: torch.Tensor, is_from_data: bool) -> tuple[torch.Tensor, Callable[[Condition], None]]:
         """Python is about to take the plain value of a tensor that varies.

@@ -137,6 +137,7 @@ MAX_OR_MIN = Hook(
     "...",
     "torch.export keeps the example's winner in a `max` or `min` of floats, or of three sizes",
 )
+REPLACE_BUILTINS = Hook(_in("torch.export._trace"), "_override_builtin_ops", "", "`math.pow` gives an int for ints")
 FORMATS = [
     Hook(_in("torch", name), "__format__", "self format_spec", "a check whose message shows a number gets a guard")
     for name in ("SymInt", "SymFloat")
@@ -733,9 +734,9 @@ def replaces_max_and_min() -> bool:
     return hasattr(MAX_OR_MIN.owner(), MAX_OR_MIN.name)
 
 
-def is_in_max_or_min(code: CodeType) -> bool:
-    """Of torch's, which compare in the place of the model."""
-    return code.co_name == MAX_OR_MIN.name
+def does_pythons_arithmetic(code: CodeType) -> bool:
+    """torch's `max` and `min` compare their arguments, and its powers ask for the exponent's sign."""
+    return code.co_name in (MAX_OR_MIN.name, "__pow__", "__rpow__")
 
 
 def passes_on_a_number(frame: Any) -> bool:

@@ -10,7 +10,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 
-from .run import Run, answers_by_place
+from .plans import answers_by_place
+from .run import Run
 from .runner import Runner
 from .stack import Stack
 from .tree import Check, Path

@@ -10,13 +10,31 @@ A cache is no table, since a miss computes what a hit would find. It shows itsel
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+import math
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass
 from types import FrameType
+
+import torch
 
 from . import reach
 from .reach import Table
 
 _MOST_KEYS = 64
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """One that has found none of these keys."""
+
+    keys: Sequence[float] = ()
+    is_by_hash: bool = False
+
+    def unlike_any_key(self, number: torch.Tensor) -> torch.Tensor:
+        """The example's number, or a trial's, may be one that the answers have ruled out."""
+        if self.keys and number.item() in self.keys:
+            return torch.full_like(number, math.floor(max(self.keys)) + 1)
+        return number
 
 
 class Lookups:
@@ -27,14 +45,14 @@ class Lookups:
         self._first_keys: dict[int, tuple[Table, list[object]]] = {}  # in this run, by their holder's id
         self._undecided: list[tuple[Hashable, Table]] = []
 
-    def keys_for(self, frame: FrameType, as_text: bool) -> list[int]:
+    def keys_for(self, frame: FrameType, as_text: bool) -> list[float]:
         """The numbers that this frame may find in a table, by their hash or as a part of a text."""
         if as_text:  # a key is often spelled some lines before its use
             keys = self._keys_of_tables(frame, reach.names_in_the_function(frame))
             numbers = reach.numbers_in_texts(keys)
         else:
             keys = self._keys_of_tables(frame, reach.names_in_the_statement(frame))
-            numbers = reach.whole_numbers_in([*reach.literal_keys(frame), *keys])
+            numbers = reach.numbers_in([*reach.literal_keys(frame), *keys])
         if len(numbers) > _MOST_KEYS:
             return []
         return numbers
@@ -68,4 +86,4 @@ class Lookups:
 
 
 def _may_be_by_number(keys: Table) -> bool:
-    return bool(reach.whole_numbers_in(keys) or reach.numbers_in_texts(keys))
+    return bool(reach.numbers_in(keys) or reach.numbers_in_texts(keys))

@@ -8,18 +8,21 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import itertools
 import math
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
 import torch
 
-from .run import Change, LostNumber
+from .plans import Change
+from .run import LostNumber, Run
 from .runner import Runner
 from .stack import Stack
-from .tree import Gap, Guard, Path, Stretch
+from .tree import Check, Gap, Guard, Path, Stretch
 
 _MOST_LITERALS = 8
 _LARGE = (2**12, 2**20)  # in this order, since the number may count the rounds of a loop
+_APART = (1, 2**6, 2**12)
 _CAUSE = "a number that changes with the input leaves the graph as a plain Python value"
 _FOR_SIZES = (
     "Use the size itself (torch.full((), n).atan() for math.atan(n), torch.empty(n) for a legacy constructor), "
@@ -103,16 +106,27 @@ class _Trials:
         )
         run, end = self._runner.run(plan)
         has_reached_pytorch = bool(run.failed_calls - usual.failed_calls)
-        # A set compares a number with a key of the same hash, so this one has been found in some table.
-        is_found = any(each.is_open and each.stack.lines in changes for each in run.questions[len(plan.questions) :])
-        if run.has_strayed or has_reached_pytorch or is_found:
+        if run.has_strayed or has_reached_pytorch:
             return _Effect.ANOTHER_GRAPH
         if not isinstance(end, Path):
             has_taken_the_number = run.has_returned or run.signs.has_left_forward
             return _Effect.ANOTHER_GRAPH if has_taken_the_number else _Effect.UNKNOWN
-        if end.capture.identity != self._path.capture.identity:
+        if not self._has_the_paths_graph(end) or self._has_met_a_new_branch(run):
             return _Effect.ANOTHER_GRAPH
         return _Effect.NONE if run.has_changed_a_number else _Effect.UNKNOWN
+
+    def _has_the_paths_graph(self, end: Path | Gap) -> bool:
+        return isinstance(end, Path) and end.capture.identity == self._path.capture.identity
+
+    def _has_met_a_new_branch(self, run: Run) -> bool:
+        """As where `count > 1 and x.any()` gets to its second half, or a set compares a number with a key."""
+        numbers = range(len(run.plan.questions), len(run.questions))
+        first_at = {run.questions[each].stack: each for each in reversed(numbers) if run.questions[each].is_open}
+        for number in first_at.values():
+            _, end = self._runner.other_side(run, number)
+            if not isinstance(end, Check) and not self._has_the_paths_graph(end):
+                return True
+        return False
 
 
 def _next_to(direction: int, number: torch.Tensor) -> torch.Tensor:
@@ -130,9 +144,10 @@ def _changes(path: Path, stacks: Collection[Stack]) -> Iterator[Change]:
     yield from _NEIGHBOURS
     constants = [each for stack in stacks for each in stack.line[0].co_consts if type(each) in (int, float)]
     literals = list(dict.fromkeys(each for each in constants if math.isfinite(each)))
-    lost = [each for each in path.run.lost_numbers.values() if each.stack in stacks]
+    lines = {stack.lines for stack in stacks}
+    lost = [each for each in path.run.lost_numbers.values() if each.stack.lines in lines]
     named = [number for each in lost for number in each.numbers_named]
-    others = list(dict.fromkeys(each for each in named if math.isfinite(each) and each not in (0, -1, *literals)))
+    others = list(dict.fromkeys(each for each in named if each not in (0, -1, *literals)))
     most = _MOST_LITERALS * len(stacks)
     large = _LARGE[:1] if any(stack.is_before_a_for for stack in stacks) else _LARGE
     for value in dict.fromkeys([0, -1, *literals[:most], *others[:most], *large, -_LARGE[0]]):
@@ -142,10 +157,17 @@ def _changes(path: Path, stacks: Collection[Stack]) -> Iterator[Change]:
         yield functools.partial(_floats_filled, math.inf)
     if any(each.example.numel() > 1 for each in lost):
         yield _far_apart
+    if len(lost) > 1:  # which Python may compare with each other
+        yield functools.partial(_each_another, itertools.cycle(_APART))
+        yield functools.partial(_each_another, itertools.cycle(reversed(_APART)))
 
 
 def _filled(value: float, number: torch.Tensor) -> torch.Tensor:
     return torch.full_like(number, value, dtype=torch.float64)
+
+
+def _each_another(values: Iterator[int], number: torch.Tensor) -> torch.Tensor:
+    return _filled(next(values), number)
 
 
 def _floats_filled(value: float, number: torch.Tensor) -> torch.Tensor:

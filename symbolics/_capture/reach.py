@@ -6,6 +6,7 @@ import dis
 import functools
 import inspect
 import itertools
+import math
 import re
 from collections.abc import Collection, Iterable, Iterator
 from types import CodeType, FrameType
@@ -66,28 +67,30 @@ def numbers_named(frames: Iterable[FrameType]) -> list[float]:
     for frame in frames:
         values = [value for _, value in _values_named(frame, names_in_the_function(frame))]
         for value in (*frame.f_code.co_consts, *values):
-            if type(value) is int or type(value) is float:
-                numbers.append(value)
-            elif type(value) is str and len(value) <= _LONGEST_KEY:
+            if type(value) is str and len(value) <= _LONGEST_KEY:
                 numbers += numbers_in_texts([value])
             elif issubclass(type(value), (dict, set, frozenset, list, tuple)):
                 sample = itertools.islice(cast(Table, value), _SAMPLED)
-                numbers += whole_numbers_in(sample)
+                numbers += numbers_in(sample)
+            else:
+                numbers += numbers_in([value])
     return numbers
 
 
-def whole_numbers_in(keys: Iterable[object]) -> list[int]:
+def numbers_in(keys: Iterable[object]) -> list[float]:
     """Each once, and those inside tuples too. It goes by real types, since a linked number passes for an `int`."""
-    numbers: set[int] = set()
+    numbers: set[float] = set()
     for key in keys:
         if issubclass(type(key), (tuple, frozenset)):
-            numbers.update(whole_numbers_in(cast(Table, key)))
+            numbers.update(numbers_in(cast(Table, key)))
         elif issubclass(type(key), (int, np.integer)) and type(key) is not bool:
             numbers.add(int(cast(int, key)))
-    return sorted(numbers)
+        elif issubclass(type(key), (float, np.floating)):
+            numbers.add(float(cast(float, key)))
+    return sorted(filter(math.isfinite, numbers))
 
 
-def numbers_in_texts(keys: Iterable[object]) -> list[int]:
+def numbers_in_texts(keys: Iterable[object]) -> list[float]:
     texts = [key for key in keys if isinstance(key, str)]
     return sorted({int(digits) for text in texts for digits in _WHOLE_NUMBER.findall(text)})
 

@@ -9,8 +9,8 @@ from collections.abc import Hashable
 from onnxscript_ops._interface import Sizes
 
 from .memory import MemoryLimit, TooLarge
+from .plans import Question
 from .repeats import Repeats
-from .run import Question
 from .sizes import Axes
 
 

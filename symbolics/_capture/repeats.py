@@ -34,8 +34,8 @@ from onnxscript_ops._interface import (
 )
 
 from .changes import Snapshot
+from .plans import Change
 from .quiet import unheard
-from .run import Change
 from .signs import Signs, pythons_generators
 from .stack import current_stack
 from .state import State

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
@@ -19,57 +19,21 @@ from .arrays import calls as array_calls
 from .arrays import hooks as array_hooks
 from .arrays.elements import BUILTINS
 from .links import Links, Restart
+from .lookups import Lookup
+from .plans import Plan, Question
 from .python_values import SwitchLog
 from .signs import Signs
 from .sizes import Answer, Axes
-from .stack import Line, Stack, current_stack, has_a_handler, models_frames
+from .stack import Stack, current_stack, has_a_handler, models_frames
 from .state import State
 
 # A loop that is entered against the example's wish may never end.
 _MOST_EXTRA_QUESTIONS = 1000
 _MOST_GUESSED_ROUNDS = 8
-Change = Callable[[torch.Tensor], torch.Tensor]
 
 
 class Abandoned(BaseException):
     """Ends a run. It is no `Exception`, so that the model's own handlers let it pass."""
-
-
-@dataclass(frozen=True)
-class Question:
-    stack: Stack
-    answer: bool
-    is_open: bool = False  # whether some input gets the other answer, after the same ones so far
-    is_on_data: bool = False
-    is_an_operators: bool = False  # and not the model's own
-    on_sizes: OnSizes | None = None
-    other_sizes: Sequence[Sizes] = ()  # that do
-    test: Hashable = field(default_factory=object)  # equal in two runs that ask the same of the same inputs
-
-    @property
-    def is_on_sizes(self) -> bool:
-        return self.on_sizes is not None
-
-    @property
-    def is_on_constants(self) -> bool:
-        return not self.is_on_data and not self.is_on_sizes
-
-    @property
-    def needs_an_empty_input(self) -> bool:
-        """For the other answer."""
-        return all(0 in sizes.values() for sizes in self.other_sizes)
-
-    def answered_otherwise(self) -> Question:
-        return dataclasses.replace(self, answer=not self.answer)
-
-
-def answers_by_place(questions: Iterable[Question]) -> dict[Stack, list[bool]]:
-    """Those to the open ones, as `Plan.later_answers` takes them."""
-    answers: dict[Stack, list[bool]] = {}
-    for question in questions:
-        if question.is_open:
-            answers.setdefault(question.stack, []).append(question.answer)
-    return answers
 
 
 @dataclass(frozen=True)
@@ -88,23 +52,6 @@ class Assumed:
     is_on_sizes: bool
     test: Hashable
     other_sizes: Sequence[Sizes] = ()  # at which it is false
-
-
-@dataclass(frozen=True)
-class Plan:
-    sizes: Sizes
-    questions: Sequence[Question] = ()  # the first that the run will meet, with their answers
-    forces_sizes: bool = False  # whether `sizes` would give another answer to one of those
-    refill: Change | None = None  # gives the float inputs other values
-    later_answers: Mapping[Stack, Sequence[bool]] = field(default_factory=dict)  # to the open questions at a place
-    favoured_answers: Mapping[Stack, bool] = field(default_factory=dict)  # to those on data, after the later answers
-    watched_switches: Collection[int] = ()  # by their order, of the open questions at the places with favoured answers
-    changes: Mapping[tuple[Line, ...], Change] = field(default_factory=dict)  # to the numbers that are lost there
-    compared_questions: Collection[int] = ()  # whose conditions must be the planned ones, or else the run has strayed
-    meets_only_checks: bool = False
-    is_trial: bool = False
-    lengthens_loops: bool = False
-    repeats_the_example: bool = False
 
 
 class Run:
@@ -137,7 +84,7 @@ class Run:
         self.assumptions: dict[int, Assumed] = {}
         self.loops: RolledLoops | None = None
         self.switch_log.clear()
-        self._keys_asked: dict[Stack, Sequence[int]] = {}
+        self._lookups: dict[Stack, Lookup] = {}  # whose number Python is about to take
         self._assumed: set[Hashable] = set()
         self.has_changed_a_number = self.has_strayed = self.has_returned = self.has_failed_in_the_model = False
         self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
@@ -236,12 +183,12 @@ class Run:
     def note_failed_call(self) -> None:
         self.failed_calls.add(_stack().lines)
 
-    def keys_to_ask_about(self, as_text: bool) -> Sequence[int]:
+    def keys_to_ask_about(self, as_text: bool) -> Sequence[float]:
         frames = _models_frames()
         if not frames:
             return []
         keys = self._links.lookups.keys_for(frames[0], as_text)
-        self._keys_asked[_stack()] = keys
+        self._lookups[_stack()] = Lookup(keys, is_by_hash=not as_text)
         return keys
 
     def take_number(self, number: torch.Tensor, is_from_data: bool) -> tuple[torch.Tensor, Callable[[Condition], None]]:
@@ -250,13 +197,15 @@ class Run:
         Gives the tensor to read, which a trial may have changed, and a function that keeps the condition for its guard.
         """
         stack = _stack()
-        numbers_named = () if self.is_trial else reach.numbers_named(_models_frames())
-        ruled_out = self._keys_asked.pop(stack, ())
-        usual = _unlike(ruled_out, number)
+        lookup = self._lookups.pop(stack, Lookup())
+        numbers_named = []
+        if not self.is_trial and not lookup.is_by_hash:  # there, the keys that are left are those of caches
+            numbers_named = reach.numbers_named(_models_frames())
+        usual = lookup.unlike_any_key(number)
         taken = usual
         change = self.plan.changes.get(stack.lines)
         if change:
-            taken = _unlike(ruled_out, change(number).to(number.dtype))
+            taken = lookup.unlike_any_key(change(number).to(number.dtype))
             self.has_changed_a_number |= not torch.equal(taken, usual)
 
         def keep(condition: Condition) -> None:
@@ -265,9 +214,8 @@ class Run:
             if torch.jit.is_tracing() and stack.is_before_a_for:
                 kind = condition.read()
             looped_axes = kind.axes if isinstance(kind, OnSizes) else ()
-            self.lost_numbers[key] = LostNumber(
-                stack, is_from_data, number, looped_axes, numbers_named, bool(ruled_out)
-            )
+            is_looked_up = bool(lookup.keys)
+            self.lost_numbers[key] = LostNumber(stack, is_from_data, number, looped_axes, numbers_named, is_looked_up)
             condition.keep(key)
 
         return taken, keep
@@ -423,13 +371,6 @@ class Run:
         if last:
             return last.answer
         return self._guesses[stack] % _MOST_GUESSED_ROUNDS == 0
-
-
-def _unlike(keys: Sequence[int], number: torch.Tensor) -> torch.Tensor:
-    """On the path that has found none of the keys, Python must not get one of them."""
-    if keys and int(number) in keys:
-        return torch.full_like(number, max(keys) + 1)
-    return number
 
 
 def _test_of(kind: OnData | OnSizes) -> Hashable:

@@ -26,11 +26,12 @@ from onnxscript_ops._interface import (
 from .arrays import hooks as array_hooks
 from .lent_arrays import check_lent_arrays
 from .links import Links
+from .plans import Change, Plan, Question, answers_by_place
 from .quiet import unheard
 from .rehearsal import Rehearsal
 from .rejections import Rejections
 from .repeats import Repeats, are_close
-from .run import Abandoned, Change, Plan, Question, Run, answers_by_place
+from .run import Abandoned, Run
 from .signs import Signs
 from .sizes import Axes
 from .stack import Line, is_raised_by_the_model, line_of

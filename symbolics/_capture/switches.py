@@ -21,8 +21,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from .plans import Question, answers_by_place
 from .python_values import PythonValues
-from .run import Question, Run, answers_by_place
+from .run import Run
 from .runner import Outcome, Runner
 from .search import Search
 from .stack import Stack

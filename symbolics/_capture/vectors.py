@@ -16,8 +16,8 @@ import torch
 
 from onnxscript_ops._interface import Call, Doubt, Subject, aten, formulas_are_available, interception, users_line
 
+from .plans import Change
 from .repeats import are_close, like_an_image, results_of_a_rehearsal, unlike_the_example
-from .run import Change
 
 _CHOICES = 6  # on each input. A sign, or a product of signs, differs between two choices half of the time.
 _CHOSEN = Doubt(

@@ -34,6 +34,8 @@ def looking_up(source):
         "x * {3: 2.0, 6: 4.0}.get(n, 1.0)",
         "x * self.scales.get(n, 1.0)",
         "scales = self.scales\nreturn x * scales[n] if n in scales else x",
+        "x * {1.5: 2.0}.get(n / 2, 1.0)",
+        f"x * 2 if ({ROWS} / 2).item() in {{1.5, 3.0}} else x",
         "x * self.levels[1].get(n, 1.0)",
         "x * 2 if x.shape in self.shapes else x",
         "x * self.scales.get(len(x), 1.0)",
@@ -97,6 +99,13 @@ def test_a_cache_that_earlier_calls_have_filled_is_no_table(key, route):
     model(*inputs[0])
     model(*inputs[1])
     assert op_counts(check(model, inputs, route))["If"] == 0
+
+
+def test_a_cache_by_a_linked_number_needs_no_guard():
+    model = model_of("x * self.cache.setdefault(len(x), torch.arange(len(x))[:, None])", cache={})
+    inputs = batches(5, 20, 6)
+    model(*inputs[1])
+    check(model, inputs, "trace")
 
 
 def test_the_cache_of_a_function_is_no_table():

@@ -44,6 +44,7 @@ def test_a_check_for_nan_leaves_nothing(exporter_route):
         ("len(self.np.unique(x.numpy())) == x.numel()", with_first(7)),
         ("torch.tensor(self.np.median(x.numpy())) > 1.6", with_first(7)),
         ("x[1, 1] > float(self.np.median(x.numpy()))", with_first(7)),
+        ("math.atan(x[0, 0]) > math.atan(x[1, 0])", with_first(7)),
         ("str(x.long().numpy()[0, 0]) == '7'", with_first(7)),
     ],
 )
@@ -72,3 +73,14 @@ def test_a_list_of_a_dynamic_length_that_cannot_be_linked_ends_in_an_error():
     model = model_of("x * sorted(x.flatten().tolist())[0]")
     with pytest.raises(Exception, match=f"{type(model).__name__}.py"):
         export(model, [(USUAL,), (USUAL[:1],)], "dynamo")
+
+
+@pytest.mark.parametrize(
+    "test, route", [("(x > 5).nonzero().tolist()", "trace"), ("x.sign().unique().tolist() == [1.0]", "dynamo")]
+)
+def test_a_list_that_matters_only_at_another_length_gets_a_guard(test, route):
+    model, example = model_of(f"x * 2 if {test} else x + 1"), with_first(-1)
+    run = runner(guarded(model, [(example,)], route)[0])
+    assert_close(run(example), eager(model, (example,)))
+    with pytest.raises(Exception, match="Reshape"):
+        run(with_first(7))

@@ -580,3 +580,24 @@ def test_a_linked_number_is_a_scalar_argument(source):
 @needs_a_recent_torch
 def test_another_size_may_win_in_max_or_min(number, exporter_route):
     check(with_sizes(f"x * {number}"), tensors((5, 4), (3, 4), (7, 2), (6, 9), (2, 2), (3, 12)), exporter_route)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x * 2 ** (4 - n)",
+        "x * m ** -(n // 4)",
+        "x * 2 ** (4 - len(x))",
+        "x.long() * math.pow(n, 2)",
+        "x.long() * math.pow(2, 3)",
+    ],
+)
+@pytest.mark.parametrize("example", [(3, 4), (5, 2)])
+@needs_a_recent_torch
+def test_a_power_of_whole_numbers_may_be_a_float(expression, example, exporter_route):
+    check(with_sizes(expression), tensors(example, (2, 3), (4, 4), (9, 2)), exporter_route)
+
+
+@needs_a_recent_torch
+def test_a_power_that_cannot_be_negative_is_no_branch():
+    assert op_counts(check(with_sizes("x * 2**n"), tensors(*SHAPES), "trace"))["If"] == 0

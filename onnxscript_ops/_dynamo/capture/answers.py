@@ -85,8 +85,10 @@ class Answers:
         asker, _ = callers.asking_place()
         if aten.is_from_the_data(truth):
             asks_for_the_model = callers.is_a_layer(asker.co_filename)
+        elif private_torch.does_pythons_arithmetic(asker):
+            asks_for_the_model = is_the_users(callers.file_behind_the_asker())
         else:  # torch's own layers compare sizes only to check them
-            asks_for_the_model = private_torch.is_in_max_or_min(asker) and is_the_users(callers.caller_of_max_or_min())
+            asks_for_the_model = False
         if is_the_users(asker.co_filename) or asks_for_the_model:
             return self.ask(truth)
         return original(truth)

@@ -29,8 +29,8 @@ def asking_file() -> str:
     return asking_place()[0].co_filename
 
 
-def caller_of_max_or_min() -> str:
-    """The file of the code that has called torch's stand-in, which may have called itself."""
+def file_behind_the_asker() -> str:
+    """The first other file further out, since the asking function may have called itself."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
     files = (frame.f_code.co_filename for frame in frames if not private_torch.passes_on_a_truth(frame))
     own = next(files)

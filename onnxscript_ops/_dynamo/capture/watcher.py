@@ -27,7 +27,16 @@ from ..._objects import structure
 from ..._objects.packed_call import holds_numbers, holds_objects
 from .. import formulas, private_torch
 from ..loops.roller import ExportedRoller
-from . import broadcasts, buffers, extremes, long_bounds, mixed_indices, open_sizes, tensors_as_numbers, type_tests
+from . import (
+    broadcasts,
+    buffers,
+    long_bounds,
+    mixed_indices,
+    open_sizes,
+    replaced_builtins,
+    tensors_as_numbers,
+    type_tests,
+)
 from .addresses import Address
 from .answers import Answers
 from .arrays import Arrays
@@ -119,7 +128,8 @@ class Watcher:
                 patches.hook(hook, self._format)
             patches.hook(private_torch.SPELL_A_NUMBER, self.answers.spell)
             if private_torch.replaces_max_and_min():
-                patches.hook(private_torch.MAX_OR_MIN, extremes.of_any_sizes)
+                patches.hook(private_torch.MAX_OR_MIN, replaced_builtins.max_or_min)
+                patches.hook(private_torch.REPLACE_BUILTINS, replaced_builtins.with_powers_as_floats)
             listen_for_numpy(self._run, patches)
             if self._run.is_example:
                 type_tests.listen(self._run, patches)

@@ -40,7 +40,7 @@ class Tracer(Protocol):
     def lose(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
         """Python takes the number out of this tensor, or out of the one that is returned in its place."""
 
-    def key_for(self, number: torch.Tensor, as_text: bool) -> int | None:
+    def key_for(self, number: torch.Tensor, as_text: bool) -> float | None:
         """The key of some table that it equals."""
 
 
@@ -186,6 +186,19 @@ class Number(LinkedNumber):
             return other * self.tensor  # type: ignore[operator]
         return _arithmetic(operator.mul, True)(self, other)
 
+    def __pow__(self, exponent: object) -> object:
+        return self._power(self, exponent)
+
+    def __rpow__(self, base: object) -> object:
+        return self._power(base, self)
+
+    def _power(self, base: object, exponent: object) -> object:
+        if not isinstance(base, (int, float)) or not isinstance(exponent, (int, float)):
+            return NotImplemented
+        if isinstance(base, int) and isinstance(exponent, int) and exponent < 0:  # a question, if it is linked
+            base = base * 1.0
+        return self.apply(operator.pow, base, exponent)
+
     def __divmod__(self, other: object) -> tuple[object, object]:
         return self // other, self % other
 
@@ -222,8 +235,6 @@ class Number(LinkedNumber):
     __mul__ = _arithmetic(operator.mul)
     __mod__ = _arithmetic(operator.mod)
     __rmod__ = _arithmetic(operator.mod, True)
-    __pow__ = _arithmetic(operator.pow)
-    __rpow__ = _arithmetic(operator.pow, True)
     __truediv__ = _arithmetic(operator.truediv)
     __rtruediv__ = _arithmetic(operator.truediv, True)
     __floordiv__ = _arithmetic(operator.floordiv)

@@ -103,16 +103,16 @@ class PythonNumbers:
         self._watched.losses.converted(tensor, name, place, guard)
         return tensor if taken is example else taken
 
-    def key_for(self, number: torch.Tensor, as_text: bool) -> int | None:
-        """The key of some table that a whole number equals. Each key is a question, unlike a lookup that misses."""
-        if number.is_floating_point() or not is_the_users(callers.place().file) or not self._watched.changes(number):
+    def key_for(self, number: torch.Tensor, as_text: bool) -> float | None:
+        """The key of some table that a number equals. Each key is a question, unlike a lookup that misses."""
+        if not is_the_users(callers.place().file) or not self._watched.changes(number):
             return None
         for key in self._run.keys_to_ask_about(as_text):
             if self._watched.ask(number == key):
                 return key
         return None
 
-    def size_to_spell(self, size: torch.Tensor) -> int:
+    def size_to_spell(self, size: torch.Tensor) -> float:
         key = self.key_for(size, as_text=True)
         return self.plain_size(size, "str") if key is None else key
 
@@ -205,11 +205,10 @@ class PythonNumbers:
             count = self.plain_size(cast(torch.Tensor, tensor.size(axis)), name)
             with private_torch.not_tracing():
                 length = taken.size(axis)
-                if length and count != length:
+                if count != length:
                     # A trial with 0 or -1 must keep an element to show that number.
                     other_length = min(max(count, 1), length + 1) if count >= -1 else 0
-                    places = torch.arange(other_length, device=taken.device)
-                    taken = taken.index_select(axis, places % length)
+                    taken = _with_length(taken, axis, other_length)
         return taken
 
     def elements(self, func: Callable[..., object], tensor: torch.Tensor, kwargs: Mapping[str, object]) -> object:
@@ -273,3 +272,13 @@ class PythonNumbers:
         if dim is None:
             return tuple(strides)
         return strides[dim]
+
+
+def _with_length(tensor: torch.Tensor, axis: int, length: int) -> torch.Tensor:
+    """Its elements repeat along that axis, or are zeros if it has none."""
+    if not tensor.size(axis):
+        shape = list(tensor.shape)
+        shape[axis] = length
+        return tensor.new_zeros(shape)
+    places = torch.arange(length, device=tensor.device)
+    return tensor.index_select(axis, places % tensor.size(axis))

@@ -157,13 +157,14 @@ def _hash_as_an_int(watcher: Watcher, original: Callable[[torch.Tensor], int], t
     if not watcher.is_tracing or not is_the_users(callers.caller().f_code.co_filename):
         return original(tensor)
     with aten.without_function_modes(), watcher.unseen():
+        if watcher.numbers.is_made_of_sizes(tensor):
+            key = watcher.numbers.key_for(tensor, as_text=False)
+            if key is not None:
+                return hash(key)
         if not watcher.numbers.is_a_size(tensor):
             return original(tensor)
         if plain_sizes.is_in_a_lookup() and not watcher.changes(tensor):
             return hash(watcher.numbers.plain_size(tensor, "hash"))
-        key = watcher.numbers.key_for(tensor, as_text=False)
-        if key is not None:
-            return hash(key)
     watcher.numbers.doubt_the_trace()
     return original(tensor)
 

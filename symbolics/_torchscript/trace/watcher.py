@@ -50,6 +50,7 @@ from .unseen_writes import UnseenWrites
 from .writes import Writes, is_stored
 
 _COUNTING = ("add", "sub", "neg", "__add__", "__radd__", "__sub__", "__rsub__", "__neg__")
+_POWERS = ("pow", "__pow__", "__rpow__")
 _GRADIENTS = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 
 
@@ -278,6 +279,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if name in _COUNTING and not kwargs and self._are_truths_about_sizes(args):
             with self.watching_again():
                 return func(*(each.long() if isinstance(each, torch.Tensor) else each for each in args))
+        if name in _POWERS and not kwargs and self._is_a_fraction(*(args[::-1] if name == "__rpow__" else args)):
+            with self.watching_again():
+                return func(*(each * 1.0 for each in args))
         if func is torch.numel:  # which the tracer takes for a constant, unlike the method
             return self._call(torch.Tensor.numel, [*args, *kwargs.values()], {})
         if name == "__repr__" and self.numbers.is_a_size(args[0]):
@@ -299,6 +303,11 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if name == "__deepcopy__" and self.changes(args[0]):
             return args[0].detach().clone()
         return None
+
+    def _is_a_fraction(self, base: object, exponent: object) -> bool:
+        """Whether this is a negative power of Python's whole numbers, as in `2 ** -n`. That of tensors is 0."""
+        is_whole = isinstance(base, int) or self.numbers.is_a_size(base)
+        return is_whole and self.numbers.is_a_size(exponent) and self.ask(cast(torch.Tensor, exponent) < 0)
 
     def _are_truths_about_sizes(self, operands: Sequence[object]) -> bool:
         """Or sizes beside those. Python counts with them, as in `(height > 8) + (width > 8)`."""
