@@ -4,6 +4,7 @@ from ._complex.mode import RealParts
 from ._core import aten, autocast, calls, guards, running_statistics, type_tests
 from ._core.builder import LOWEST_OPSET, Builder
 from ._core.collection import sparing_older_objects
+from ._core.copies import follow_shallow_copies
 from ._core.errors import (
     ExportWarning,
     UnsupportedError,

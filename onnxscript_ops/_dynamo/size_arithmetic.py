@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -26,6 +26,28 @@ _ON_TENSORS: dict[str, Callable[..., object]] = {
     "_sym_sqrt": _aten.sqrt.default,
 }
 _EXACT_PARTS = 16  # float32 holds the product of a size with a whole number of sixteenths
+
+
+def spell_out_float_remainders(graph: torch.fx.Graph) -> None:
+    """The exporter writes a Mod that takes only integers. Python's `a % b` is `a - floor(a / b) * b`."""
+
+    def call(function: Callable[..., object], *operands: object, like: object) -> torch.fx.Node:
+        made = graph.call_function(function, cast(Any, operands))
+        made.meta["val"] = like
+        return made
+
+    for node in graph.find_nodes(op="call_function", target=operator.mod):
+        remainder = node.meta.get("val")
+        if not isinstance(remainder, torch.SymFloat):
+            continue
+        with graph.inserting_before(node):
+            dividend, divisor = (call(torch.sym_float, each, like=remainder) for each in node.args)
+            quotient = call(operator.truediv, dividend, divisor, like=remainder)
+            floored = call(math.floor, quotient, like=math.floor(remainder))
+            times = call(torch.sym_float, floored, like=remainder)
+            multiple = call(operator.mul, times, divisor, like=remainder)
+        node.target = operator.sub
+        node.args = dividend, multiple
 
 
 def round_in_float64(graph: torch.fx.Graph) -> None:

@@ -1,5 +1,6 @@
 """Python's own numbers in a model: `int` and `float` of a size, sizes as operands, strides, and True and False."""
 
+import copy
 import functools
 import numbers
 
@@ -601,3 +602,21 @@ def test_a_power_of_whole_numbers_may_be_a_float(expression, example, exporter_r
 @needs_a_recent_torch
 def test_a_power_that_cannot_be_negative_is_no_branch():
     assert op_counts(check(with_sizes("x * 2**n"), tensors(*SHAPES), "trace"))["If"] == 0
+
+
+@pytest.mark.parametrize(
+    "number", ["n % 0.75", "(n / 2) % 2", "(3 - n) / 4 % -0.3", "7.5 % n", "x.mean().item() % 0.7"]
+)
+@needs_a_recent_torch
+def test_the_remainder_of_a_float(number, exporter_route):
+    check(with_sizes(f"x * ({number})"), tensors(*SHAPES), exporter_route)
+
+
+@pytest.mark.parametrize(
+    "expression", ["self.copy(x) * 2", "x * self.copy(n)", "self.copy(x + 1).mul_(2) * self.copy(self.gain)"]
+)
+@needs_a_recent_torch
+def test_a_shallow_copy_of_a_tensor_stays_in_the_graph(expression, exporter_route):
+    model = with_sizes(expression, copy=copy.copy, gain=torch.nn.Parameter(torch.randn(1)))
+    check(model, tensors(*SHAPES), exporter_route)
+    assert not hasattr(torch.Tensor, "__copy__")

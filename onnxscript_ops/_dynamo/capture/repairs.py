@@ -134,6 +134,7 @@ def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
     program_repairs.follow_final_casts(prepared)
     program_repairs.drop_unused_negations(prepared)
     size_arithmetic.spell_out_strides(prepared.graph)
+    size_arithmetic.spell_out_float_remainders(prepared.graph)
     if export.settings.widest_float == torch.float64:
         size_arithmetic.round_in_float64(prepared.graph)
     if findings:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ..._core import aten, calls, running_statistics
+from ..._core.copies import follow_shallow_copies
 from ..._core.errors import first_line
 from ..._core.export import Export
 from ..._core.failing_calls import MAY_FAIL, raise_if_it_fails
@@ -135,6 +136,7 @@ class Watcher:
                 type_tests.listen(self._run, patches)
             patches.put(torch.SymFloat, "is_integer", is_integer)
             add_divmod(patches)
+            follow_shallow_copies(self._is_the_models_to_copy, patches)
             patches.wrap(torch.utils, "swap_tensors", _swap_stand_ins)
             in_force = formulas.current()
             if in_force:
@@ -382,6 +384,9 @@ class Watcher:
         node = private_torch.node_of(self.graph.tracer, data)
         if node is not None:
             private_torch.trace_as(self.graph.tracer, tensor, data)
+
+    def _is_the_models_to_copy(self, tensor: torch.Tensor) -> bool:
+        return self.is_watching and private_torch.is_stand_in(tensor)
 
     def _format(self, original: Callable[..., str], number: object, spec: str) -> str:
         """A symbolic number takes no precision, and a check's message must not hide the check."""

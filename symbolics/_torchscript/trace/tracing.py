@@ -19,6 +19,7 @@ from onnxscript_ops._interface import (
     Run,
     UnsupportedError,
     aten,
+    follow_shallow_copies,
     held,
     holds_numbers,
     is_the_users,
@@ -114,6 +115,7 @@ def watched(
         patches.hook(private_torch.NAME_VALUES, lambda original: callers.variable_name)
         patches.hook(private_torch.HASH, functools.partial(_hash_as_an_int, watcher))
         patches.wrap(torch.Tensor, "set_", functools.partial(_set, watcher))
+        follow_shallow_copies(functools.partial(_varies, watcher), patches)
         if run.is_example:
             type_tests.overhear(torch.Tensor, functools.partial(_doubt_a_type_test, watcher), patches)
             patches.wrap(torch, "is_tensor", functools.partial(_overhear_is_tensor, watcher))
@@ -167,6 +169,11 @@ def _hash_as_an_int(watcher: Watcher, original: Callable[[torch.Tensor], int], t
             return hash(watcher.numbers.plain_size(tensor, "hash"))
     watcher.numbers.doubt_the_trace()
     return original(tensor)
+
+
+def _varies(watcher: Watcher, tensor: torch.Tensor) -> bool:
+    with aten.without_function_modes(), watcher.unseen():
+        return watcher.is_tracing and watcher.changes(tensor)
 
 
 def _set(
