@@ -13,12 +13,12 @@ from onnxscript_ops._interface import Sizes
 
 from .run import Assumed
 from .runner import Runner
-from .tree import Gap, Guard, Path
+from .tree import Gap, Guard, Path, Stretch
 
 
-def guard_assumptions(paths: Sequence[Path], runner: Runner) -> None:
+def guard_assumptions(paths: Sequence[Path], kept: Stretch, runner: Runner) -> None:
     """Give a path a guard for each assumption that a trial has shown to be wrong, or that cannot be tried."""
-    trials = _Trials(runner)
+    trials = _Trials(kept, runner)
     for path in paths:
         for key, assumed in path.run.assumptions.items():
             is_wrong = any(trials.is_wrong(path, assumed, sizes) for sizes in assumed.other_sizes)
@@ -30,7 +30,8 @@ def guard_assumptions(paths: Sequence[Path], runner: Runner) -> None:
 
 
 class _Trials:
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, kept: Stretch, runner: Runner) -> None:
+        self._kept = kept
         self._runner = runner
         self._enforced: set[str] = set()  # the places of assumptions beyond which a capture has failed in the model
 
@@ -40,10 +41,10 @@ class _Trials:
         # An eager call alone may fail for its values. It is enough to show that the same holds on another path.
         if where in self._enforced and self._runner.eager.rejects(sizes):
             return False
-        plan = dataclasses.replace(path.run.plan, sizes=sizes, questions=path.run.questions, is_trial=True)
-        run, end = self._runner.run(plan)
+        run, end = self._runner.run(dataclasses.replace(self._kept.trial_of(path), sizes=sizes))
         if isinstance(end, Path):
-            return assumed.assumption.is_in_the_translation or bool(end.capture.identity != path.capture.identity)
+            has_another_graph = bool(run.changed_questions) or end.capture.identity != path.capture.identity
+            return assumed.assumption.is_in_the_translation or has_another_graph
         # Where a size of 1 is broadcast, torch.export fails on any other before the model itself can.
         must_be_one = assumed.assumption.keeps_a_one and self._runner.eager.rejects(sizes)
         is_enforced = run.has_failed_in_the_model or must_be_one

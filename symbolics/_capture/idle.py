@@ -14,13 +14,13 @@ from .plans import answers_by_place
 from .run import Run
 from .runner import Runner
 from .stack import Stack
-from .tree import Check, Path
+from .tree import Check, Path, Stretch
 
 _MOST_RUNS = 256
 
 
-def are_idle(places: Collection[Stack], paths: Sequence[Path], runner: Runner) -> bool:
-    """Whether every path keeps its graph for other answers at these places."""
+def are_idle(places: Collection[Stack], paths: Sequence[Path], kept: Stretch, runner: Runner) -> bool:
+    """Whether every path keeps its results and its conditions for other answers at these places."""
     plans = [(path, answers) for path in paths for answers in _mixes(path.run, places)]
     if len(plans) > _MOST_RUNS:
         return False
@@ -28,6 +28,9 @@ def are_idle(places: Collection[Stack], paths: Sequence[Path], runner: Runner) -
     for path, answers in plans:
         run, end = runner.run(dataclasses.replace(path.run.plan, questions=(), later_answers=answers, is_trial=True))
         if not isinstance(end, Path) or end.capture.identity != path.capture.identity:
+            return False
+        tests = {path.run.questions[number].test for number in kept.tested_on(path)}
+        if not tests <= {question.test for question in run.questions}:
             return False
         # In `if a and b: raise`, another answer to `a` leads to one more question, which must be a check.
         further = {each.stack: number for number, each in enumerate(run.questions) if each.is_open}

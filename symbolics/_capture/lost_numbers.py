@@ -14,7 +14,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 
 import torch
 
-from .plans import Change
+from .plans import Change, Plan
 from .run import LostNumber, Run
 from .runner import Runner
 from .stack import Stack
@@ -44,7 +44,7 @@ def guard_lost_numbers(paths: Sequence[Path], kept: Stretch, runner: Runner) -> 
         stacks = list({each.stack.lines: each.stack for each in path.run.lost_numbers.values()}.values())
         if not stacks:
             continue
-        trials = _Trials(path, kept.tested_on(path), runner)
+        trials = _Trials(path, kept.trial_of(path), runner)
         lines = {each.lines for each in stacks}
         # Another path can still compute with the number.
         if lines <= compared and trials.effect(stacks, _NEIGHBOURS[0]) is _Effect.NONE:
@@ -72,11 +72,11 @@ def _gap_for(lost: LostNumber) -> Gap:
 
 
 class _Trials:
-    """Of one path. `tested` are the questions whose conditions are in the file too, beside its results."""
+    """Of one path."""
 
-    def __init__(self, path: Path, tested: Collection[int], runner: Runner) -> None:
+    def __init__(self, path: Path, plan: Plan, runner: Runner) -> None:
         self._path = path
-        self._tested = tested
+        self._plan = plan
         self._runner = runner
 
     def culprits_among(self, stacks: Sequence[Stack]) -> Sequence[Stack]:
@@ -99,14 +99,10 @@ class _Trials:
 
     def effect(self, stacks: Collection[Stack], change: Change) -> _Effect:
         """Run the path again with the numbers at `stacks` changed, and see whether its graph stays."""
-        usual = self._path.run
         changes = {stack.lines: change for stack in stacks}
-        plan = dataclasses.replace(
-            usual.plan, questions=usual.questions, changes=changes, compared_questions=self._tested, is_trial=True
-        )
-        run, end = self._runner.run(plan)
-        has_reached_pytorch = bool(run.failed_calls - usual.failed_calls)
-        if run.has_strayed or has_reached_pytorch:
+        run, end = self._runner.run(dataclasses.replace(self._plan, changes=changes))
+        has_reached_pytorch = bool(run.failed_calls - self._path.run.failed_calls)
+        if run.has_strayed or run.changed_questions or has_reached_pytorch:
             return _Effect.ANOTHER_GRAPH
         if not isinstance(end, Path):
             has_taken_the_number = run.has_returned or run.signs.has_left_forward

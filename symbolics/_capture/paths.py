@@ -72,8 +72,20 @@ def _examine(found: Sequence[Path], tree: Side, runner: Runner) -> None:
     """Try what these paths take for granted, and give them the guards that they need."""
     check_loops([path for path in found if not _are_alike(path, runner.example)], runner)
     runner.check_signs(found)
-    guard_lost_numbers(found, pruned(tree, {}), runner)
-    guard_assumptions(found, runner)
+    kept = pruned(tree, {})
+    guard_lost_numbers(found, kept, runner)
+    guard_assumptions(found, kept, runner)
+    _drop_paths_with_other_conditions(found, kept)
+
+
+def _drop_paths_with_other_conditions(found: Sequence[Path], kept: Stretch) -> None:
+    """At other sizes a guarded number is another, and so may be a condition. The file tests each in only one way."""
+    loud = [guard for path in found for guard in path.guards if not guard.gap.is_quiet]
+    if not loud:
+        return
+    for path in found:
+        if path.run.changed_questions & kept.tested_on(path):
+            path.gap = loud[0].gap
 
 
 def _with_switches(search: Search, runner: Runner) -> Stretch | None:

@@ -62,7 +62,7 @@ class Plan:
     favoured_answers: Mapping[Stack, bool] = field(default_factory=dict)  # to those on data, after the later answers
     watched_switches: Collection[int] = ()  # by their order, of the open questions at the places with favoured answers
     changes: Mapping[tuple[Line, ...], Change] = field(default_factory=dict)  # to the numbers that are lost there
-    compared_questions: Collection[int] = ()  # whose conditions must be the planned ones, or else the run has strayed
+    compared_questions: Collection[int] = ()  # whose conditions may be computed otherwise than in the planned run
     meets_only_checks: bool = False
     is_trial: bool = False
     lengthens_loops: bool = False

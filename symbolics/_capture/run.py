@@ -76,6 +76,7 @@ class Run:
 
     def _clear(self) -> None:
         self.questions: list[Question] = []
+        self.changed_questions: set[int] = set()  # of those that the plan compares
         self.fixes: list[tuple[str, str, str]] = []
         self.warnings: list[str] = []
         self.failed_calls: set[Hashable] = set()
@@ -308,9 +309,8 @@ class Run:
         if question.stack.lines != stack.lines:
             self.has_strayed = True
             raise Abandoned("the model takes another way there each time that it runs")
-        if number in self.plan.compared_questions:
-            kind = condition.read()
-            self.has_strayed |= kind is None or _test_of(kind) != question.test
+        if number in self.plan.compared_questions and self._is_another_condition(condition, question):
+            self.changed_questions.add(number)
         if question.is_open:
             self._unread.append((condition, question.answer))
         elif self.plan.changes and question.is_on_constants:  # which may be made of the changed numbers
@@ -318,6 +318,13 @@ class Run:
             if answer is not None:
                 return dataclasses.replace(question, answer=answer)
         return question
+
+    def _is_another_condition(self, condition: Condition, question: Question) -> bool:
+        kind = condition.read()
+        if kind is not None:
+            return _test_of(kind) != question.test
+        # torch.export may have made a size of 1 static.
+        return question.on_sizes is None or all(self.plan.sizes[name] != 1 for name in question.on_sizes.axes)
 
     def _read_planned(self) -> None:
         for condition, answer in self._unread:

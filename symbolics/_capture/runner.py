@@ -269,6 +269,10 @@ class Runner(Generic[Captured]):
         """`may_be_alike` is false where this place has been seen to change the graph."""
         *earlier, question = parent.questions[: number + 1]
         plan = dataclasses.replace(parent.plan, questions=[*earlier, question.answered_otherwise()], later_answers={})
+        # Reading them is slow beside a trace that ends at a check.
+        if self._subject.runs_on_stand_ins or parent.assumptions or parent.lost_numbers:
+            open_questions = [place for place, each in enumerate(plan.questions) if each.is_open]
+            plan = dataclasses.replace(plan, compared_questions=open_questions)
         if question.is_on_sizes:
             run, end = self._on_other_sizes(plan, question, may_be_alike)
         else:

@@ -13,7 +13,7 @@ from .idle import are_idle
 from .run import Run
 from .runner import LIKELY_A_CHECK, Runner
 from .stack import Line, Stack
-from .tree import Check, Fork, Gap, Path, Side
+from .tree import Check, Fork, Gap, Path, Side, pruned
 
 MOST_PATHS = 32
 _MOST_CHECKS_RUN, _MOST_GAPS_RUN = 128, 8  # at one place, where a loop could offer them without end
@@ -36,7 +36,7 @@ def find_paths(runner: Runner[Captured]) -> Search[Captured]:
     search = Search(runner, runner.example)
     if search.is_cut_short and (idle := search.idle_places()):
         shorter = Search(runner, runner.example, passed_over=idle)
-        if are_idle(idle, shorter.paths, runner):
+        if are_idle(idle, shorter.paths, pruned(shorter.tree, {}), runner):
             return shorter
     return search
 

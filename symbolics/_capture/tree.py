@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, Union
 
 from onnxscript_ops._interface import Captured
 
+from .plans import Plan
 from .run import Run
 from .stack import Line, Stack
 
@@ -20,6 +21,7 @@ class Path(Generic[Captured]):
     capture: Captured
     guards: list[Guard] = field(default_factory=list)  # for the numbers that it has lost
     switches: Switches | None = None
+    gap: Gap | None = None  # in its place, if the file cannot tell which inputs take it
 
     @property
     def variants(self) -> list[Variant]:
@@ -126,6 +128,11 @@ class Stretch:
                 numbers.add(stretch.end.number)
         return numbers
 
+    def trial_of(self, path: Path) -> Plan:
+        """For a run with the same answers, which compares the conditions that the file tests."""
+        run = path.run
+        return replace(run.plan, questions=run.questions, compared_questions=self.tested_on(path), is_trial=True)
+
 
 def forks_in(root: Side) -> list[Fork]:
     """Each before those below it."""
@@ -141,7 +148,7 @@ def pruned(root: Side, lost: dict[Path, Gap]) -> Stretch:
 
     def result(side: Side) -> Stretch | Check | Gap:
         if isinstance(side, Path):
-            return lost.get(side) or Stretch(list(side.guards), [], side)
+            return side.gap or lost.get(side) or Stretch(list(side.guards), [], side)
         if not isinstance(side, Fork):
             return side
         return results[side]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from branching import guarded
+from branching import count_stopped, guarded
 from harness import assert_close, check, eager, export, model_of, needs_a_recent_torch, op_counts, runner
 
 pytestmark = needs_a_recent_torch
@@ -84,3 +84,27 @@ def test_a_list_that_matters_only_at_another_length_gets_a_guard(test, route):
     assert_close(run(example), eager(model, (example,)))
     with pytest.raises(Exception, match="Reshape"):
         run(with_first(7))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x * 2 if x.split(4)[-1].sum() > 0 else x + 1",
+        "x * 2 if x.split(4)[-1].size(0) == 2 else x + 1",
+        "(x * 2 if x.size(0) > 8 else x * 3) if x.split(4)[-1].sum() > 0 else x + 1",
+        "(x * 2 if x.size(0) > 8 else x * 3) if x.sum() < 9 * math.atan(x.size(0)) else x + 1",
+    ],
+)
+def test_a_number_that_only_a_condition_needs_gets_a_guard(source, exporter_route):
+    model = model_of(source)
+    inputs = [(torch.full((rows, 2), value),) for rows in (6, 7, 10, 13) for value in (0.65, 1.0)]
+    for (x,) in inputs[1::2]:
+        x[-1] = -2.5
+    run = runner(guarded(model, inputs, exporter_route)[0])
+    assert 0 < count_stopped(run, model, inputs) < len(inputs)
+
+
+@pytest.mark.parametrize("test", ["x.split(4)[0].sum() > 0", "x.size(0) % 2"])
+def test_a_condition_that_needs_no_count_of_pieces_gets_none(test, exporter_route):
+    model = model_of(f"x.split(4)[0] * 2 if {test} else x[:4] + 1")
+    check(model, [(torch.randn(rows, 2),) for rows in (6, 7, 10, 13)], exporter_route)

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from branching import guarded, place_of
+from branching import count_stopped, guarded, place_of
 from harness import TORCH, assert_close, check, eager, export, model_of, needs_a_recent_torch, op_counts, runner
 from torch import nn
 
@@ -181,6 +181,11 @@ ENTANGLED = {
         "before": "from test_switches import InAClass\nnotes = InAClass()\nnotes.clear()",
         "after": "y = -y if notes.are({1, 4}) else y",
     },
+    "counting_for_a_later_branch": {
+        "body": "if x[0, i] > 0:\n    count = count + 1",
+        "before": "count = x.sum() * 0",
+        "after": "y = torch.stack([layer(y) for layer in self.layers]).sum(0)\ny = -y if count > 3 else y",
+    },
     "last": {"body": f"{GATE}\n    last = i", "before": "last = 0", "after": "y = y + x[:, last, None]"},
     "list": {"body": f"{GATE}\n    parts.append(y)", "before": "parts = [y]", "after": "y = torch.cat(parts)"},
 }
@@ -198,16 +203,7 @@ def test_branches_that_act_on_one_another_are_guarded(name, route):
     model, inputs = gated(**ENTANGLED[name]), every_mix()
     proto, message = guarded(model, inputs, route)
     assert "more than 32 paths" in message
-    run, stopped = runner(proto), []
-    for args in inputs:
-        try:
-            got = run(*args)
-        except Exception as error:
-            stopped.append(str(error))
-        else:
-            assert_close(got, eager(model, args))
-    assert 0 < len(stopped) < len(inputs)
-    assert all("symbolics guard" in each for each in stopped)
+    assert 0 < count_stopped(runner(proto), model, inputs) < len(inputs)
 
 
 def test_the_report_names_the_branch():

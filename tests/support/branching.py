@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from harness import export, export_warnings, model_of
+from harness import assert_close, eager, export, export_warnings, model_of
 from torch import nn
 
 
@@ -44,3 +44,17 @@ def guarded(model, inputs, route, **options):
 def assert_stops(run, args, model, line=1):
     with pytest.raises(Exception, match=f"symbolics guard.*{place_of(model, line)}"):
         run(*args)
+
+
+def count_stopped(run, model, inputs):
+    """The inputs that a guard stops. All others must give the model's results."""
+    errors = []
+    for args in inputs:
+        try:
+            got = run(*args)
+        except Exception as error:
+            errors.append(str(error))
+        else:
+            assert_close(got, eager(model, args))
+    assert all("symbolics guard" in each for each in errors), errors
+    return len(errors)
