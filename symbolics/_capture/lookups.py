@@ -41,7 +41,7 @@ class Lookups:
     """What all the runs of one model learn of its sets and dicts."""
 
     def __init__(self) -> None:
-        self._is_a_table: dict[Hashable, bool] = {}  # by the function that names it, and the names
+        self._is_a_table: dict[Hashable, bool] = {}  # by a function, and the names that lead to it there
         self._first_keys: dict[int, tuple[Table, list[object]]] = {}  # in this run, by their holder's id
         self._undecided: list[tuple[Hashable, Table]] = []
 

@@ -10,7 +10,7 @@ import enum
 import functools
 import itertools
 import math
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 
 import torch
 
@@ -138,16 +138,10 @@ _NEIGHBOURS = [functools.partial(_next_to, 1), functools.partial(_next_to, -1)]
 def _changes(path: Path, stacks: Collection[Stack]) -> Iterator[Change]:
     """The neighbours show nearly every use. The others are for comparisons, mostly with a number that is at hand."""
     yield from _NEIGHBOURS
-    constants = [each for stack in stacks for each in stack.line[0].co_consts if type(each) in (int, float)]
-    literals = list(dict.fromkeys(each for each in constants if math.isfinite(each)))
+    for value in _values_to_try(path, stacks):
+        yield functools.partial(_filled, value)
     lines = {stack.lines for stack in stacks}
     lost = [each for each in path.run.lost_numbers.values() if each.stack.lines in lines]
-    named = [number for each in lost for number in each.numbers_named]
-    others = list(dict.fromkeys(each for each in named if each not in (0, -1, *literals)))
-    most = _MOST_LITERALS * len(stacks)
-    large = _LARGE[:1] if any(stack.is_before_a_for for stack in stacks) else _LARGE
-    for value in dict.fromkeys([0, -1, *literals[:most], *others[:most], *large, -_LARGE[0]]):
-        yield functools.partial(_filled, value)
     if any(each.is_from_data and each.example.is_floating_point() for each in lost):
         yield functools.partial(_floats_filled, math.nan)
         yield functools.partial(_floats_filled, math.inf)
@@ -156,6 +150,16 @@ def _changes(path: Path, stacks: Collection[Stack]) -> Iterator[Change]:
     if len(lost) > 1:  # which Python may compare with each other
         yield functools.partial(_each_another, itertools.cycle(_APART))
         yield functools.partial(_each_another, itertools.cycle(reversed(_APART)))
+
+
+def _values_to_try(path: Path, stacks: Collection[Stack]) -> Iterable[float]:
+    large = _LARGE[:1] if any(stack.is_before_a_for for stack in stacks) else _LARGE
+    constants = [each for stack in stacks for each in stack.line[0].co_consts if type(each) in (int, float)]
+    literals = list(dict.fromkeys(each for each in constants if math.isfinite(each)))
+    named = [each for stack in stacks for each in path.run.numbers_named.get(stack.lines, ())]
+    others = [each for each in dict.fromkeys(named) if abs(each) < large[-1] and each not in (0, -1, *literals)]
+    most = _MOST_LITERALS * len(stacks)
+    return dict.fromkeys([0, -1, *literals[:most], *others[:most], *large, -_LARGE[0]])
 
 
 def _filled(value: float, number: torch.Tensor) -> torch.Tensor:

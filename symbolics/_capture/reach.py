@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import dis
 import functools
-import inspect
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import CodeType, FrameType
 from typing import cast
 
@@ -110,13 +109,15 @@ def _values_named(frame: FrameType, names: Collection[str]) -> Iterator[tuple[Pa
             found += [((*path, name), part) for name, part in _attributes(value, names)]
 
 
-def _attributes(owner: object, names: Collection[str]) -> Iterator[tuple[str, object]]:
+def _attributes(owner: object, names: Collection[str]) -> list[tuple[str, object]]:
     """No property is called."""
-    children = dict(owner.named_children()) if isinstance(owner, torch.nn.Module) else {}
-    for name in names:
-        part = inspect.getattr_static(owner, name, children.get(name))
-        if part is not None:
-            yield name, part
+    namespaces: list[Mapping[str, object]] = [vars(each) for each in reversed(type(owner).__mro__)]
+    if type(owner).__dictoffset__:  # unlike `hasattr`, this wakes no lazy proxy
+        namespaces.append(vars(owner))
+    if issubclass(type(owner), torch.nn.Module):
+        namespaces.append(dict(cast(torch.nn.Module, owner).named_children()))
+    found = {name: namespace[name] for namespace in namespaces for name in names if name in namespace}
+    return list(found.items())
 
 
 def _items_of(value: object) -> Iterable[object]:

@@ -24,7 +24,7 @@ from .plans import Plan, Question
 from .python_values import SwitchLog
 from .signs import Signs
 from .sizes import Answer, Axes
-from .stack import Stack, current_stack, has_a_handler, models_frames
+from .stack import Line, Stack, current_stack, has_a_handler, models_frames
 from .state import State
 
 # A loop that is entered against the example's wish may never end.
@@ -42,7 +42,6 @@ class LostNumber:
     is_from_data: bool
     example: torch.Tensor
     looped_axes: Collection[str] = ()  # if it is a size that counts the rounds of a `for` in a trace
-    numbers_named: Sequence[float] = ()  # by the functions that are running, which may compare it with those
     is_looked_up: bool = False  # after a question for each key that it may find, so that it will hardly need a guard
 
 
@@ -82,6 +81,8 @@ class Run:
         self.failed_calls: set[Hashable] = set()
         self.has_an_unknown_number = False
         self.lost_numbers: dict[int, LostNumber] = {}
+        # By the functions that are running where a number is lost, which may compare it with those.
+        self.numbers_named: dict[tuple[Line, ...], list[float]] = {}
         self.assumptions: dict[int, Assumed] = {}
         self.loops: RolledLoops | None = None
         self.switch_log.clear()
@@ -199,9 +200,9 @@ class Run:
         """
         stack = _stack()
         lookup = self._lookups.pop(stack, Lookup())
-        numbers_named = []
-        if not self.is_trial and not lookup.is_by_hash:  # there, the keys that are left are those of caches
-            numbers_named = reach.numbers_named(_models_frames())
+        # The keys that a lookup by hash has not asked about are those of caches.
+        if not self.is_trial and not lookup.is_by_hash and stack.lines not in self.numbers_named:
+            self.numbers_named[stack.lines] = reach.numbers_named(_models_frames())
         usual = lookup.unlike_any_key(number)
         taken = usual
         change = self.plan.changes.get(stack.lines)
@@ -216,7 +217,7 @@ class Run:
                 kind = condition.read()
             looped_axes = kind.axes if isinstance(kind, OnSizes) else ()
             is_looked_up = bool(lookup.keys)
-            self.lost_numbers[key] = LostNumber(stack, is_from_data, number, looped_axes, numbers_named, is_looked_up)
+            self.lost_numbers[key] = LostNumber(stack, is_from_data, number, looped_axes, is_looked_up)
             condition.keep(key)
 
         return taken, keep
