@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
@@ -26,12 +27,13 @@ class SharedVariables:
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:
-        outer = sys.gettrace()
-        sys.settrace(self._on_a_call)
-        try:
+        with contextlib.ExitStack() as undo:
+            if gc.isenabled():  # it calls functions that are not the model's, such as a profiler's that count
+                gc.disable()
+                undo.callback(gc.enable)
+            undo.callback(sys.settrace, sys.gettrace())
+            sys.settrace(self._on_a_call)
             yield
-        finally:
-            sys.settrace(outer)
 
     def now(self) -> dict[str, object]:
         attributes = _values_of(self._attributes)

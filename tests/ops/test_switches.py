@@ -1,5 +1,6 @@
 """Branches on the data that are independent of one another each become an If, however many paths they make."""
 
+import gc
 import itertools
 
 import numpy as np
@@ -204,6 +205,20 @@ def test_branches_that_act_on_one_another_are_guarded(name, route):
     proto, message = guarded(model, inputs, route)
     assert "more than 32 paths" in message
     assert 0 < count_stopped(runner(proto), model, inputs) < len(inputs)
+
+
+def count_a_collection(phase, info):
+    NOTED.add(object())
+
+
+def test_what_the_garbage_collector_calls_is_not_the_models():
+    model = gated(f"{GATE}\ngarbage = [[] for _ in range(2000)]\ndel garbage")
+    gc.callbacks.append(count_a_collection)
+    try:
+        check(model, every_mix(), "trace")
+    finally:
+        gc.callbacks.remove(count_a_collection)
+    assert gc.isenabled()
 
 
 def test_the_report_names_the_branch():
