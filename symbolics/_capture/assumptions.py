@@ -24,9 +24,16 @@ def guard_assumptions(paths: Sequence[Path], kept: Stretch, runner: Runner) -> N
             is_wrong = any(trials.is_wrong(path, assumed, sizes) for sizes in assumed.other_sizes)
             if is_wrong or not assumed.other_sizes:
                 about = assumed.assumption
-                is_quiet = assumed.is_on_sizes and all(0 in sizes.values() for sizes in assumed.other_sizes)
-                gap = Gap(about.cause, about.way_out, is_quiet, is_about_a_number=True)
+                gap = Gap(about.cause, about.way_out, _is_quiet(assumed, runner), is_about_a_number=True)
                 path.guards.append(Guard(key, about.where, True, gap, assumed.test))
+
+
+def _is_quiet(assumed: Assumed, runner: Runner) -> bool:
+    """Whether its guard stops only empty inputs, or those that a size of 1 elsewhere makes the model reject."""
+    if not assumed.is_on_sizes:
+        return False
+    filled = [sizes for sizes in assumed.other_sizes if 0 not in sizes.values()]
+    return not filled or (assumed.assumption.keeps_a_one and all(map(runner.eager.rejects, filled)))
 
 
 class _Trials:

@@ -82,7 +82,12 @@ def _is_the_exporters(code: CodeType) -> bool:
 
 
 def has_a_handler(code: CodeType) -> bool:
-    return any(each.opname == "POP_EXCEPT" for each in dis.get_instructions(code))
+    """An `except`, and not just a `with` or a `finally`."""
+    names = [each.opname for each in dis.get_instructions(code)]
+    if sys.version_info < (3, 11):
+        return names.count("POP_EXCEPT") > names.count("WITH_EXCEPT_START")
+    has_a_bare_one = ("PUSH_EXC_INFO", "POP_TOP") in zip(names, names[1:])
+    return has_a_bare_one or "CHECK_EXC_MATCH" in names
 
 
 def line_of(error: BaseException) -> Line:

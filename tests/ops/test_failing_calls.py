@@ -38,3 +38,19 @@ def test_a_handler_of_other_errors_leaves_the_graph_as_it_is(exporter_route):
     handling = model_of("try:\n    return torch.linalg.cholesky(x)\nexcept KeyError:\n    return x")
     plain = model_of("torch.linalg.cholesky(x)")
     assert op_counts(check(handling, inputs, exporter_route)) == op_counts(check(plain, inputs, exporter_route))
+
+
+def test_a_bare_except_is_a_handler_too():
+    model = model_of("try:\n    return x.inverse()\nexcept:\n    return x * 2")
+    check(model, [(REGULAR,), (SINGULAR,), (LARGER,)], "trace")
+
+
+def test_a_loop_around_such_a_call_stays_a_loop_inside_a_with(exporter_route):
+    source = """
+        with torch.autocast("cpu", enabled=False):
+            state = torch.eye(2)
+            for step in range(x.size(0)):
+                state = torch.linalg.inv(state + x[step].diag())
+        return state
+    """
+    assert op_counts(check(model_of(source), [(torch.rand(rows, 2),) for rows in (4, 7)], exporter_route))["Loop"]

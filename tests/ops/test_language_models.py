@@ -78,3 +78,20 @@ def test_whispers_decoder_takes_keywords_in_a_trace():
     with symbolics.installed():
         torch.onnx.export(decoder, (), file, kwargs=call(2, 3), dynamic_axes=axes, dynamo=False)
     assert symbolics.verify(decoder, file.getvalue(), (), kwargs=call(3, 5)).ok
+
+
+@pytest.mark.slow
+def test_a_side_for_one_token_gives_no_warning_about_inputs_that_the_model_rejects():
+    layers = {"num_hidden_layers": 2, "layer_types": ["full_attention", "linear_attention"]}
+    model = built("minimax", num_local_experts=2, num_attention_heads=4, num_key_value_heads=4, **(TINY | layers))
+
+    def call(length):
+        mask = torch.ones(2, length, dtype=torch.int64)
+        return {"input_ids": torch.randint(64, (2, length)), "attention_mask": mask, "use_cache": False}
+
+    axes = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
+    shapes = {"input_ids": axes, "attention_mask": axes, "use_cache": None}
+    with symbolics.installed(), no_export_warning():
+        program = torch.onnx.export(model, (), kwargs=call(5), dynamic_shapes=shapes, verbose=False)
+    for length in (1, 9):
+        assert symbolics.verify(model, program.model_proto.SerializeToString(), (), kwargs=call(length)).ok

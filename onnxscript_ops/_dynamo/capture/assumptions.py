@@ -95,13 +95,20 @@ class Record:
                     cause, way_out = _CAUSES[miss]
                     way_out = f"{way_out}, or make that axis static"
                     # The file computes with a declared rank, a declared 1, and torch's formula for a size that is read.
-                    keeps_a_one = miss is Miss.SIZE and _pinned_number(widest) == 1
+                    keeps_a_one = miss is Miss.SIZE and self._holds_only_at_one(widest)
                     is_read = miss is Miss.SIZE and not read.isdisjoint(widest.free_symbols)
                     is_declared = keeps_a_one or is_read or is_dropped or miss is Miss.RANK
                     findings[widest] = Finding(widest, programs.where(node), cause, way_out, is_declared, keeps_a_one)
         for each in self._computed_ones():
             findings.setdefault(each.expression, each)
         return list(findings.values())
+
+    def _holds_only_at_one(self, expression: Expression) -> bool:
+        """As `n == 1` does, and the `64 // n == 64` that comes from the -1 of a `view`."""
+        if _pinned_number(expression) == 1:
+            return True
+        ones = [symbol for symbol in expression.free_symbols if self._example[symbol] == 1]
+        return expression.is_Equality and any(_is_false(expression, {**self._example, each: 2}) for each in ones)
 
     def _computed_ones(self) -> Iterator[Finding]:
         """The sizes, such as a number of chunks, that torch has come to take for 1.
