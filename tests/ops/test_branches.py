@@ -536,7 +536,7 @@ def test_a_condition_on_a_size_that_is_no_check_is_not_taken_for_granted(before,
     ],
 )
 @pytest.mark.smoke
-def test_a_side_that_fixes_a_size_does_not_fix_it_in_an_earlier_condition(first, second):
+def test_a_side_that_fixes_a_size_does_not_fix_it_in_an_earlier_condition(first, second, exporter_route):
     model = model_of(f"n, m = x.shape\nif {first}:\n    return {second}\nreturn x + 1")
     shapes = (5, 4), (3, 4), (7, 2), (6, 9), (2, 2), (3, 12), (1, 5), (9, 4), (2, 5)
-    check(model, [(torch.full(shape, 0.5),) for shape in shapes], "dynamo")
+    check(model, [(torch.full(shape, 0.5),) for shape in shapes], exporter_route)
