@@ -572,6 +572,7 @@ def test_a_linked_number_is_a_scalar_argument(source):
         "min(800 / n, 1333 / m)",
         "max([n / 2, m / 3, 1.2])",
         "min(1.0, 4 / n)",
+        "x[: min(n + 1, m, 1e9)].sum()",
         "int(min(8 / n, 13 / m) * n)",
         "min([2, 4, 8], key=lambda size: abs(size - n))",
         "max([n, m], default=0)",
