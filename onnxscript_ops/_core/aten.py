@@ -104,6 +104,11 @@ def is_certain(truth: bool | torch.SymBool) -> bool:
     return bool(shapes.statically_known_true(truth))
 
 
+def is_exact_in_float32(constant: float) -> bool:
+    """Whether float32 holds its product with a size, as it does for a whole number of sixteenths."""
+    return float(constant * 16).is_integer()
+
+
 def as_list(one_or_many: Any) -> list[Any]:
     """An operator's argument or result, which may be a list or tuple of values or a single one."""
     if isinstance(one_or_many, (list, tuple)):

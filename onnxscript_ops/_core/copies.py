@@ -13,7 +13,8 @@ from .patching import Patches
 def follow_shallow_copies(is_in_the_graph: Callable[[torch.Tensor], bool], patches: Patches) -> None:
     def shallow_copy(tensor: torch.Tensor) -> torch.Tensor:
         if is_in_the_graph(tensor):
-            return tensor.detach()
+            copy = tensor.detach()
+            return copy.requires_grad_() if tensor.requires_grad else copy
         recipe: Any = tensor.__reduce_ex__(4)  # as `copy` does for a class without `__copy__`
         build, arguments = recipe
         return build(*arguments)

@@ -5,15 +5,20 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from .._core import aten
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeGuard
+
 _aten = torch.ops.aten
 _ROUNDINGS = (math.floor, math.ceil, math.trunc, round)
+_STEPS = (operator.mod, operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+_ITEMS = (_aten.item.default, _aten._local_scalar_dense.default)
 _ON_TENSORS: dict[str, Callable[..., object]] = {
     "add": _aten.add.Tensor,
     "sub": _aten.sub.Tensor,
@@ -25,41 +30,39 @@ _ON_TENSORS: dict[str, Callable[..., object]] = {
     "sym_min": _aten.minimum.default,
     "_sym_sqrt": _aten.sqrt.default,
 }
-_EXACT_PARTS = 16  # float32 holds the product of a size with a whole number of sixteenths
 
 
-def spell_out_float_remainders(graph: torch.fx.Graph) -> None:
-    """The exporter writes a Mod that takes only integers. Python's `a % b` is `a - floor(a / b) * b`."""
+def compute_in_float64(graph: torch.fx.Graph) -> None:
+    """The exporter computes Python's floats in float32. There `math.floor(100 * 0.29)` is 29, and in Python 28.
 
-    def call(function: Callable[..., object], *operands: object, like: object) -> torch.fx.Node:
-        made = graph.call_function(function, cast(Any, operands))
-        made.meta["val"] = like
-        return made
-
-    for node in graph.find_nodes(op="call_function", target=operator.mod):
-        remainder = node.meta.get("val")
-        if not isinstance(remainder, torch.SymFloat):
+    That shows where a float is rounded or compared, and in a float64 tensor. Elsewhere PyTorch's graph stays.
+    """
+    for node in list(graph.nodes):
+        if not node.users:
             continue
         with graph.inserting_before(node):
-            dividend, divisor = (call(torch.sym_float, each, like=remainder) for each in node.args)
-            quotient = call(operator.truediv, dividend, divisor, like=remainder)
-            floored = call(math.floor, quotient, like=math.floor(remainder))
-            times = call(torch.sym_float, floored, like=remainder)
-            multiple = call(operator.mul, times, divisor, like=remainder)
-        node.target = operator.sub
-        node.args = dividend, multiple
+            for position in _arguments_to_widen(node):
+                node.update_arg(position, _in_float64(graph, node.args[position]))
 
 
-def round_in_float64(graph: torch.fx.Graph) -> None:
-    """The exporter computes Python's floats in float32. There `math.floor(100 * 0.29)` is 29, and in Python 28."""
-    for node in graph.nodes:
-        if node.target in _ROUNDINGS and not _rounds_alike_in_float32(node.args[0]):
-            with graph.inserting_before(node):
-                node.update_arg(0, _in_float64(graph, node.args[0]))
+def _arguments_to_widen(node: torch.fx.Node) -> Sequence[int]:
+    floats = [position for position, each in enumerate(node.args) if _is_a_float(each)]
+    if node.target in _ROUNDINGS:
+        return [] if _rounds_alike_in_float32(node.args[0]) else [0]
+    if node.target in _STEPS and floats:
+        return [] if all(map(_is_exact, node.args)) else [0, 1]
+    if getattr(node.meta.get("val"), "dtype", None) == torch.float64:
+        return [position for position in floats if not _is_exact(node.args[position])]
+    return []
+
+
+def _is_a_float(number: object) -> TypeGuard[torch.fx.Node]:
+    """That is computed at run time."""
+    return isinstance(number, torch.fx.Node) and isinstance(number.meta.get("val"), torch.SymFloat)
 
 
 def _rounds_alike_in_float32(number: Any) -> bool:
-    """As one quotient of two exact numbers does. PyTorch's graph then stays."""
+    """As one quotient of two exact numbers does."""
     if _operation(number) == "truediv":
         return all(map(_is_exact, number.args))
     return _is_exact(number)
@@ -67,26 +70,39 @@ def _rounds_alike_in_float32(number: Any) -> bool:
 
 def _is_exact(number: Any) -> bool:
     if not isinstance(number, torch.fx.Node):
-        return float(number * _EXACT_PARTS).is_integer()
+        return aten.is_exact_in_float32(number)
+    if _float64_source(number):
+        return False
     operation = _operation(number)
     if operation in ("truediv", "pow", "_sym_sqrt"):
         return False
     return not operation or all(map(_is_exact, number.args))
 
 
-def _operation(number: Any) -> str:
+def _operation(number: object) -> str:
     """The name of the float arithmetic that has made it, or nothing."""
-    if not isinstance(number, torch.fx.Node) or not isinstance(number.meta.get("val"), torch.SymFloat):
+    if not _is_a_float(number):
         return ""
     name = getattr(number.target, "__name__", "")
     return name if name in _ON_TENSORS else ""
 
 
+def _float64_source(number: object) -> torch.fx.Node | None:
+    """The tensor whose `item()` it is, if float32 cannot hold that."""
+    if not _is_a_float(number) or number.target not in _ITEMS:
+        return None
+    (tensor,) = number.all_input_nodes
+    return tensor if tensor.meta["val"].dtype == torch.float64 else None
+
+
 def _in_float64(graph: torch.fx.Graph, number: Any) -> torch.fx.Node:
     operation = _operation(number)
+    source = _float64_source(number)
     if operation:
         operands = tuple(_in_float64(graph, each) for each in number.args)
         wide = graph.call_function(_ON_TENSORS[operation], operands)
+    elif source:
+        wide = graph.call_function(_aten.squeeze.default, (source,))
     else:
         wide = graph.call_function(_aten.scalar_tensor.default, (number,), {"dtype": torch.float64})
     wide.meta["val"] = torch.empty((), dtype=torch.float64, device="meta")

@@ -12,6 +12,7 @@ from .promotion import result_dtype
 
 _TOWARD_ZERO = "stock rounds a negative quotient toward zero"
 _DIVIDENDS_DTYPE = "stock gives the quotient the dtype of the dividend"
+_FROM_A_ROUNDED_QUOTIENT = "stock rounds the quotient first, so that 3 // 0.1 is 30 and not 29"
 _LONGEST_SHIFT = 62  # whose power of two is an int64
 
 
@@ -29,9 +30,42 @@ def _floored(b: Builder, x: Operand, y: Operand, dtype: torch.dtype) -> Value:
     dividend = b.cast(x, work_dtype(dtype))
     divisor = b.cast(y, work_dtype(dtype))
     rest = b.op("Mod", dividend, divisor, fmod=1)
-    is_across = ((rest < 0.0) & (divisor > 0.0)) | ((rest > 0.0) & (divisor < 0.0))
-    whole = b.floor((dividend - rest) / divisor + 0.5) - b.cast_like(is_across, rest)
+    whole = b.floor((dividend - rest) / divisor + 0.5) - b.cast_like(_have_other_signs(rest, divisor), rest)
     return b.cast(b.where(b.op("Abs", divisor) > 0.0, whole, dividend / divisor), dtype)
+
+
+def _have_other_signs(rest: Value, divisor: Value) -> Value:
+    return ((rest < 0.0) & (divisor > 0.0)) | ((rest > 0.0) & (divisor < 0.0))
+
+
+def _is_pythons_float(b: Builder) -> bool:
+    """Whether the result is. In a trace, that is a float64 tensor without axes."""
+    result = b.results[0]
+    return result.dtype == torch.float64 and result.rank == 0
+
+
+def _float_remainder_fault(b: Builder) -> str | None:
+    return None if b.results[0].dtype == torch.int64 else "stock takes only integers"
+
+
+def _exact_remainder_fault(b: Builder) -> str | None:
+    return _FROM_A_ROUNDED_QUOTIENT if _is_pythons_float(b) else None
+
+
+@lowers("remainder.Tensor", "remainder.Scalar", fault=_exact_remainder_fault, only=TORCHSCRIPT)
+def remainder(b: Builder, self: Operand, other: Operand) -> Value:
+    """It has the divisor's sign."""
+    is_wide = any(isinstance(each, Value) and each.dtype == torch.float64 for each in (self, other))
+    dtype = torch.float64 if is_wide or _is_pythons_float(b) else torch.float32
+    divisor = b.cast(other, dtype)
+    rest = b.op("Mod", b.cast(self, dtype), divisor, fmod=1)
+    return b.where(_have_other_signs(rest, divisor), rest + divisor, rest)
+
+
+@lowers("_operator::mod", fault=_float_remainder_fault, only=DYNAMO)
+def remainder_of_numbers(b: Builder, a: Operand, b_: Operand) -> Value:
+    """The exporter declares Python's floats as float32."""
+    return b.cast(remainder(b, a, b_), torch.float32)
 
 
 def _numbers_fault(b: Builder, a: Operand, b_: Operand) -> str | None:
@@ -60,6 +94,8 @@ def _tensors_fault(b: Builder, self: Value, other: Operand) -> str | None:
     """In a trace sizes are tensors too."""
     if _gets_a_wrong_dtype(b, self):
         return _DIVIDENDS_DTYPE
+    if _is_pythons_float(b):
+        return _FROM_A_ROUNDED_QUOTIENT
     is_unsigned = self.dtype == torch.uint8 and isinstance(other, Value) and other.dtype == torch.uint8
     if is_unsigned or _are_nonnegative(b, self, other):
         return None

@@ -614,6 +614,37 @@ def test_the_remainder_of_a_float(number, exporter_route):
 
 
 @pytest.mark.parametrize(
+    "number",
+    [
+        "n % 0.3 + (3 - n) % 0.7 + n * 0.1 % 0.3",
+        "n // 0.1 + n // 1.6 + n / 10 // 0.1 + 7 // (n * 0.1)",
+        "len(x) % 0.1 + len(x) // 0.1",
+        "2 if n * 0.1 > 0.3 else 1",
+        "2 if len(x) * 0.1 > 0.3 else 1",
+        "2 if (1 / (x[:, 0] * 0 + 1).sum()).item() > 0.1 else 1",
+        "2 if (x.double().sum() * 0 + 1 + n * 2**-40).item() > 1 + 6.5 * 2**-40 else 1",
+    ],
+)
+@needs_a_recent_torch
+def test_the_last_digit_of_a_float_decides_as_in_python(number, exporter_route):
+    check(with_sizes(f"x * ({number})"), tensors(*[(n, 2) for n in (5, 2, 3, 7, 8, 10)]), exporter_route)
+
+
+@pytest.mark.parametrize("expression", ["x / math.sqrt(n)", "x - x.mean().item()", "x.clamp(max=1 / n)"])
+@needs_a_recent_torch
+def test_a_float_keeps_its_digits_beside_a_float64_tensor(expression, exporter_route):
+    model, inputs = with_sizes(expression), tensors(*SHAPES, dtype=torch.float64)
+    run = runner(export(model, inputs, exporter_route))
+    np.testing.assert_allclose(run(*inputs[2])[0], model(*inputs[2]), rtol=0, atol=1e-13)
+
+
+@needs_a_recent_torch
+def test_a_shallow_copy_requires_a_gradient_if_its_original_does(exporter_route):
+    model = with_sizes("x * (1 + self.copy(x.clone().requires_grad_()).requires_grad)", copy=copy.copy)
+    check(model, tensors(*SHAPES), exporter_route)
+
+
+@pytest.mark.parametrize(
     "expression", ["self.copy(x) * 2", "x * self.copy(n)", "self.copy(x + 1).mul_(2) * self.copy(self.gain)"]
 )
 @needs_a_recent_torch

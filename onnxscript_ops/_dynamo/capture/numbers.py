@@ -64,6 +64,33 @@ def add_divmod(patches: Patches) -> None:
     patches.add(torch.SymInt, "__rdivmod__", lambda size, other: (other // size, other % size))
 
 
+def divide_as_python(patches: Patches) -> None:
+    """torch rounds the quotient down, which makes 30 of `3 // 0.1`. Python goes by the exact remainder, and has 29."""
+
+    def divide(original: Callable[[object, object], object], number: object, other: object) -> object:
+        return _floored(number, other) if _may_be_rounded(other) else original(number, other)
+
+    def divide_by(original: Callable[[object, object], object], number: object, other: object) -> object:
+        is_for_us = _may_be_rounded(number) and isinstance(other, (int, float))
+        return _floored(other, number) if is_for_us else original(number, other)
+
+    for owner in (torch.SymInt, torch.SymFloat):
+        patches.wrap(owner, "__floordiv__", divide)
+        patches.wrap(owner, "__rfloordiv__", divide_by)
+
+
+def _may_be_rounded(divisor: object) -> bool:
+    if type(divisor) is float:
+        return not aten.is_exact_in_float32(divisor)
+    return type(divisor) is torch.SymFloat
+
+
+def _floored(dividend: Any, divisor: Any) -> object:
+    dividend = torch.sym_float(dividend)
+    multiple = dividend - dividend % divisor
+    return torch.sym_float(round(multiple / divisor))
+
+
 def is_integer(number: torch.SymFloat) -> object:
     """In place of that method of a symbolic float, which torch.export cannot write into a program."""
     return number == torch.sym_float(math.floor(number))

@@ -134,9 +134,9 @@ def _prepare(original: Callable[..., Any], program: Any, **kwargs: Any) -> Any:
     program_repairs.follow_final_casts(prepared)
     program_repairs.drop_unused_negations(prepared)
     size_arithmetic.spell_out_strides(prepared.graph)
-    size_arithmetic.spell_out_float_remainders(prepared.graph)
     if export.settings.widest_float == torch.float64:
-        size_arithmetic.round_in_float64(prepared.graph)
+        for module in prepared.graph_module.modules():
+            size_arithmetic.compute_in_float64(module.graph)
     if findings:
         prepared.graph_module.meta[_GUARDS] = functools.partial(size_guards.add_guards, findings, program, export)
     return prepared

@@ -22,6 +22,7 @@ PROMOTED = {
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
 }
 _COMPARISONS = {f"aten::{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_STEPS = {*_COMPARISONS, "aten::remainder", "aten::floor_divide"}  # whose result a last digit may change by much
 _NARROW_FLOATS = torch.float16, torch.bfloat16, torch.float32
 _WITH_CONSTANTS = "aten::addcmul", "aten::log10", "aten::nan_to_num"  # of shape [1]
 _BROADCASTING = {"add", "sub", "rsub", "mul", "div", "true_divide", "pow", "maximum", "minimum", "lerp", "where"}
@@ -100,13 +101,20 @@ def _stock_is_wrong(conversion: Conversion, b: TorchScriptBuilder, doubles: Iter
     """Python's floats are float64 of rank 0 here too, but are made of constants and sizes alone."""
     node = conversion.node
     assert node is not None
-    gave_float64 = conversion.is_traced and any(result.dtype == torch.float64 for result in b.results)
-    if not gave_float64 and not any(conversion.known.descends(each, _is_input) for each in doubles):
+    was_in_float64 = conversion.is_traced and _is_traced_in_float64(node, b)
+    if not was_in_float64 and not any(conversion.known.descends(each, _is_input) for each in doubles):
         return False
     if not _precision_shows(conversion, node):
         return False
     conversion.record_once(node, "stock computes float64 tensors of rank 0 in float32")
     return True
+
+
+def _is_traced_in_float64(node: torch.Node, b: TorchScriptBuilder) -> bool:
+    if node.kind() not in _COMPARISONS:
+        return any(result.dtype == torch.float64 for result in b.results)
+    computed = [each for each in facts.inputs_of(node) if each.node().kind() != "prim::Constant"]
+    return any(facts.read(each).dtype == torch.float64 for each in computed)
 
 
 def _is_input(value: torch.Value) -> bool:
@@ -124,8 +132,8 @@ def _is_float64_source(value: torch.Value) -> bool:
 
 
 def _precision_shows(conversion: Conversion, node: torch.Node) -> bool:
-    """Whether that of `node`'s result reaches an output, a comparison or an integer."""
-    if node.kind() in _COMPARISONS:
+    """Whether that of `node`'s result reaches an output, one of the `_STEPS` or an integer."""
+    if node.kind() in _STEPS:
         return True
     pending = facts.outputs_of(node)
     seen = set()
@@ -142,7 +150,7 @@ def _precision_shows(conversion: Conversion, node: torch.Node) -> bool:
         for user in (use.user for use in value.uses()):
             name = user.kind().partition("::")[2].removesuffix("_")
             results = facts.outputs_of(user)
-            if name == "Return" or user.kind() in _COMPARISONS:
+            if name == "Return" or user.kind() in _STEPS:
                 shows = True
             elif name in _BROADCASTING and own.rank == 0 and facts.shape_of(results[0]):
                 shows |= facts.read(results[0]).dtype == torch.float64

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from onnxscript_ops._interface import add_note, calls, sized_calls
+from onnxscript_ops._interface import add_note, aten, calls, sized_calls
 
 from .. import private_torch
 from ..graph import facts
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _LINKABLE = re.compile(r"(avg|max)_pool[123]d(_with_indices)?|conv(_transpose)?[123]d|pad|split|roll")
 _LP_POOL = re.compile(r"lp_pool(\d)d")
 _ARITHMETIC = re.compile(r"r?(add|sub|mul|(true)?div|pow)")
+_STEPS = re.compile(r"r?(floordiv|mod)|floor_divide|remainder|eq|ne|lt|le|gt|ge")
 _WINDOW = ("kernel_size", "stride", "padding", "dilation", "output_padding", "shifts")
 _FROM_LISTS = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
 
@@ -102,9 +103,10 @@ class TorchCall:
 class SizedCalls:
     """Makes the calls whose arguments hold tensors of rank 0, and notes in `losses` what the tracer loses of those."""
 
-    def __init__(self, losses: Losses, has_float64: bool) -> None:
+    def __init__(self, losses: Losses, has_float64: bool, widest_float: torch.dtype) -> None:
         self._losses = losses
         self._has_float64 = has_float64
+        self._may_use_float64 = widest_float == torch.float64
         self.replaced_calls = 0  # by a formula
         self._in_float64: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # by the id of the first, its float32 twin
 
@@ -122,6 +124,8 @@ class SizedCalls:
             return self._from_a_list(call)
         if _LP_POOL.fullmatch(call.name):
             return self._lp_pool(call)
+        if self._is_a_step_of_floats(call):
+            return self._step_in_float64(call)
         return self._watched(call)
 
     def _new(self, call: TorchCall) -> object:
@@ -206,6 +210,24 @@ class SizedCalls:
         if not _ARITHMETIC.fullmatch(call.name.strip("_")):
             return False
         return all(is_size(each) or id(each) in self._in_float64 for each in call.args)
+
+    def _is_a_step_of_floats(self, call: TorchCall) -> bool:
+        """Whether it compares or divides Python's floats, so that their last digit can change its result by much."""
+        if not self._may_use_float64 or call.kwargs or not _STEPS.fullmatch(call.name.strip("_")):
+            return False
+        computed = [each for each in call.args if id(each) in self._in_float64]
+        rounded = [each for each in call.args if isinstance(each, float) and not aten.is_exact_in_float32(each)]
+        if not computed and not rounded:
+            return False
+        return all(id(each) in self._in_float64 or is_size(each) for each in call.args)
+
+    def _step_in_float64(self, call: TorchCall) -> torch.Tensor:
+        wide = self._again_in_float64(call)
+        if wide.dtype == torch.bool or self._has_float64:
+            return wide
+        result = wide.float()
+        self._in_float64[id(result)] = result, wide
+        return result
 
     def _again_in_float64(self, call: TorchCall) -> torch.Tensor:
         args = [self.as_in_python(each).double() if is_number(each) else each for each in call.args]

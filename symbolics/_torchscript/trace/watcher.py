@@ -87,7 +87,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._arguments = [each.item for each in structure.tensors_in(arguments)]
         self.trace = trace
         self.losses = Losses(trace.graph)
-        self.sized_calls = SizedCalls(self.losses, has_float64)
+        self.sized_calls = SizedCalls(self.losses, has_float64, self.widest_float)
         self.is_open = True
 
     def close(self) -> None:
