@@ -165,8 +165,11 @@ class Run(Protocol):
     def note_failed_call(self) -> None:
         """A torch function has raised."""
 
-    def keys_to_ask_about(self, as_text: bool) -> Sequence[float]:
-        """Python hashes or spells a number that varies. With one of these values it may find it in a table."""
+    def look_up(self, is_equal_to: Callable[[float], bool], as_text: bool) -> float | None:
+        """Python hashes or spells a number that varies. Gives the key of some table that it equals, if any."""
+
+    def has_looked_up_blindly(self) -> bool:
+        """Whether the table may have other keys than that lookup has asked about."""
 
     def take_number(self, number: torch.Tensor, is_from_data: bool) -> tuple[torch.Tensor, Callable[[Condition], None]]:
         """Python is about to take the plain value of a tensor that varies.

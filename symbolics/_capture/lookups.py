@@ -4,21 +4,24 @@
 
 A set or a dict compares a key only with those of the same hash, so nobody hears of a miss. We therefore ask whether
 the number is one of the keys within reach. A key of another table costs a run, and changes nothing in the file.
+Where the keys are out of reach, or too many, the lookup is blind, and the number gets a guard.
 
-A cache is no table, since a miss computes what a hit would find. It shows itself by changing during the run.
+A cache is no table, since a miss computes what a hit would find. It shows itself by changing during the run, or if it
+is out of reach, by a key that is stored after the lookup.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from types import FrameType
 
 import torch
 
-from . import reach
-from .reach import Table
+from . import reach, statements
+from .reach import Path, Table
 
 _MOST_KEYS = 64
 
@@ -29,6 +32,7 @@ class Lookup:
 
     keys: Sequence[float] = ()
     is_by_hash: bool = False
+    is_blind: bool = False  # so that it may find others
 
     def unlike_any_key(self, number: torch.Tensor) -> torch.Tensor:
         """The example's number, or a trial's, may be one that the answers have ruled out."""
@@ -41,36 +45,46 @@ class Lookups:
     """What all the runs of one model learn of its sets and dicts."""
 
     def __init__(self) -> None:
-        self._is_a_table: dict[Hashable, bool] = {}  # by a function, and the names that lead to it there
+        # By a function, and the names that lead to it there. One that is out of reach goes by the line of its lookup.
+        self._is_a_table: dict[Hashable, bool] = {}
         self._first_keys: dict[int, tuple[Table, list[object]]] = {}  # in this run, by their holder's id
         self._undecided: list[tuple[Hashable, Table]] = []
+        self._out_of_reach: set[Hashable] = set()  # and undecided
 
-    def keys_for(self, frame: FrameType, as_text: bool) -> list[float]:
-        """The numbers that this frame may find in a table, by their hash or as a part of a text."""
-        if as_text:  # a key is often spelled some lines before its use
-            keys = self._keys_of_tables(frame, reach.names_in_the_function(frame))
-            numbers = reach.numbers_in_texts(keys)
-        else:
-            keys = self._keys_of_tables(frame, reach.names_in_the_statement(frame))
-            numbers = reach.numbers_in([*reach.literal_keys(frame), *keys])
+    def by_text(self, frame: FrameType) -> Lookup:
+        """A key is often spelled some lines before its use, and most texts are no keys at all."""
+        named = reach.tables_named(frame, reach.names_in_the_function(frame))
+        small = [(path, holder) for path, holder in named if len(holder) <= _MOST_KEYS]
+        keys = self._keys_of_tables(frame, small)
+        numbers = reach.numbers_in_texts([*keys, *reach.attributes_to_spell(frame)])
         if len(numbers) > _MOST_KEYS:
-            return []
-        return numbers
+            return Lookup()
+        return Lookup(numbers)
+
+    def by_hash(self, frame: FrameType) -> Lookup:
+        if statements.stores_a_key(frame):
+            self._is_a_table.update(dict.fromkeys(self._out_of_reach, False))
+            self._out_of_reach = set()
+        named = reach.tables_named(frame, statements.names_in(frame))
+        keys = self._keys_of_tables(frame, named)
+        numbers = reach.numbers_in([*reach.literal_keys(frame), *keys])
+        if len(numbers) > _MOST_KEYS or self._is_a_table_out_of_reach(frame):
+            return Lookup(is_by_hash=True, is_blind=True)
+        return Lookup(numbers, is_by_hash=True)
 
     def learn_from_the_run(self) -> bool:
         """Returns whether it has shown a new table, whose keys it has not been asked about."""
-        caches = {name for name, holder in self._undecided if self._has_changed(holder)}
-        names = {name for name, _ in self._undecided}
+        caches = {name for name, holder in self._undecided if self._is_a_cache(holder)}
+        names = {name for name, _ in self._undecided} | self._out_of_reach
         self._is_a_table.update({name: name not in caches for name in names})
         self._undecided = []
+        self._out_of_reach = set()
         self._first_keys = {}
         return bool(names - caches)
 
-    def _keys_of_tables(self, frame: FrameType, names: Collection[str]) -> list[object]:
+    def _keys_of_tables(self, frame: FrameType, named: Iterable[tuple[Path, Table]]) -> list[object]:
         keys: list[object] = []
-        for path, holder in reach.tables_named(frame, names):
-            if len(holder) > _MOST_KEYS:
-                continue
+        for path, holder in named:
             name = frame.f_code, path
             if id(holder) not in self._first_keys:
                 self._first_keys[id(holder)] = holder, list(holder)
@@ -80,7 +94,17 @@ class Lookups:
                 self._undecided.append((name, holder))
         return keys
 
-    def _has_changed(self, holder: Table) -> bool:
+    def _is_a_table_out_of_reach(self, frame: FrameType) -> bool:
+        if not statements.tolerates_a_miss(frame) or reach.has_a_table(frame):
+            return False
+        name = frame.f_code, frame.f_lineno
+        if name not in self._is_a_table:
+            self._out_of_reach.add(name)
+        return self._is_a_table.get(name, False)
+
+    def _is_a_cache(self, holder: Table) -> bool:
+        if isinstance(holder, defaultdict):  # which changes at every miss, whatever its keys are for
+            return False
         _, before = self._first_keys[id(holder)]
         return list(map(id, before)) != list(map(id, holder))
 

@@ -29,6 +29,8 @@ _FOR_SIZES = (
     "or make that axis static"
 )
 _FOR_DATA = "Keep it a tensor (t.long() for int(t)), or loop over every case and choose with `if` or torch.where"
+_BLIND_LOOKUP = "a number that changes with the input is looked up among keys that are too many, or come out of a call"
+_FOR_LOOKUPS = "Put a small set or dict in a variable first. For a large one, index a tensor or use torch.isin"
 
 
 class _Effect(enum.Enum):
@@ -41,7 +43,9 @@ def guard_lost_numbers(paths: Sequence[Path], kept: Stretch, runner: Runner) -> 
     """Guard the numbers that Python has taken out of tensors, where another value would give another graph."""
     compared: set[Hashable] = set()  # the lines at which no comparison has shown
     for path in paths:
-        stacks = list({each.stack.lines: each.stack for each in path.run.lost_numbers.values()}.values())
+        lost = path.run.lost_numbers.values()
+        _add_guards(path, _stacks_of(each for each in lost if each.lookup.is_blind))  # no trial would hit on a key
+        stacks = _stacks_of(each for each in lost if not each.lookup.is_blind)
         if not stacks:
             continue
         trials = _Trials(path, kept.trial_of(path), runner)
@@ -55,6 +59,10 @@ def guard_lost_numbers(paths: Sequence[Path], kept: Stretch, runner: Runner) -> 
             compared |= lines
 
 
+def _stacks_of(lost: Iterable[LostNumber]) -> list[Stack]:
+    return list({each.stack.lines: each.stack for each in lost}.values())
+
+
 def _add_guards(path: Path, stacks: Sequence[Stack]) -> None:
     for stack in stacks:
         for key, lost in path.run.lost_numbers.items():
@@ -63,6 +71,8 @@ def _add_guards(path: Path, stacks: Sequence[Stack]) -> None:
 
 
 def _gap_for(lost: LostNumber) -> Gap:
+    if lost.lookup.is_blind:
+        return Gap(_BLIND_LOOKUP, _FOR_LOOKUPS, is_about_a_number=True)
     if not lost.looped_axes:
         way_out = _FOR_DATA if lost.is_from_data else _FOR_SIZES
         return Gap(_CAUSE, way_out, is_about_a_number=True)

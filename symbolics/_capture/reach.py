@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import dis
-import functools
 import itertools
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from types import CodeType, FrameType
+from types import FrameType
 from typing import cast
 
 import numpy as np
@@ -16,14 +14,13 @@ import torch
 
 from onnxscript_ops._interface import SEEN_IN_THE_GRAPH, variables_of
 
+from . import statements
+
 _TABLES = (dict, set, frozenset, torch.nn.ModuleDict, torch.nn.ParameterDict)
 _LONGEST_PATH = 4  # as in `self.config.sizes.special`
 _SAMPLED = 2  # of a container's items, any one of which shows that it matters
 _LONGEST_KEY = 16  # letters. A longer text is for people.
 _WHOLE_NUMBER = re.compile(r"\d+")
-_MAKE_A_TABLE = {"BUILD_SET", "BUILD_MAP", "BUILD_CONST_KEY_MAP", "MAP_ADD"}
-_LOAD_A_LITERAL = ("LOAD_CONST", "LOAD_SMALL_INT")
-_END_A_STATEMENT = ("STORE_", "POP_TOP")
 Path = tuple[str, ...]
 Table = Collection[object]  # of its keys
 
@@ -33,23 +30,39 @@ def names_in_the_function(frame: FrameType) -> list[str]:
     return [*code.co_varnames, *code.co_cellvars, *code.co_freevars, *code.co_names]
 
 
-def names_in_the_statement(frame: FrameType) -> list[str]:
-    """As far as it has run."""
-    names: list[str] = []
-    for instruction in _statement_before(frame.f_code, frame.f_lasti):
-        if "LOAD" in instruction.opname and instruction.opname not in _LOAD_A_LITERAL:
-            loaded = instruction.argval
-            names += loaded if isinstance(loaded, tuple) else [loaded]
-    return [name for name in names if isinstance(name, str)]
-
-
 def literal_keys(frame: FrameType) -> list[object]:
-    """Of a set or a dict that the statement spells out, perhaps with other literals."""
-    statement = _statement_before(frame.f_code, frame.f_lasti)
-    literals = [each.argval for each in statement if each.opname in _LOAD_A_LITERAL]
-    if any(each.opname in _MAKE_A_TABLE for each in statement):
-        return literals
-    return [each for each in literals if isinstance(each, frozenset)]
+    """Of a set or a dict that the statement spells out, perhaps with its other numbers."""
+    literals = statements.literals_in(frame)
+    if not statements.spells_out_a_table(frame):
+        return [each for each in literals if isinstance(each, frozenset)]
+    named = [value for _, value in _values_named(frame, statements.names_in(frame))]
+    return [*literals, *named]
+
+
+def has_a_table(frame: FrameType) -> bool:
+    """Whether the statement spells one out, names one, or names a function that has a cache."""
+    if statements.spells_out_a_table(frame) or literal_keys(frame):
+        return True
+    names = statements.names_in(frame)
+    has_a_cache = any(hasattr(type(value), "cache_info") for _, value in _values_named(frame, names))
+    return has_a_cache or any(tables_named(frame, names))
+
+
+def has_a_set(frame: FrameType) -> bool:
+    """Whether the statement names one or makes one."""
+    tables = tables_named(frame, statements.names_in(frame))
+    return statements.makes_a_set(frame) or any(isinstance(table, (set, frozenset)) for _, table in tables)
+
+
+def attributes_to_spell(frame: FrameType) -> list[str]:
+    """Those that `getattr(self, f"head_{n}", None)` may find: each has a text of the function in its name."""
+    code = frame.f_code
+    if {"getattr", "hasattr"}.isdisjoint(code.co_names):
+        return []
+    texts = [each for each in code.co_consts if type(each) is str and each]
+    owners = [value for _, value in _values_named(frame, names_in_the_function(frame))]
+    names = [name for owner in owners for namespace in _namespaces_of(owner) for name in namespace]
+    return [name for name in names if any(text in name for text in texts)]
 
 
 def tables_named(frame: FrameType, names: Collection[str]) -> Iterator[tuple[Path, Table]]:
@@ -110,14 +123,21 @@ def _values_named(frame: FrameType, names: Collection[str]) -> Iterator[tuple[Pa
 
 
 def _attributes(owner: object, names: Collection[str]) -> list[tuple[str, object]]:
+    found = {name: namespace[name] for namespace in _namespaces_of(owner) for name in names if name in namespace}
+    return list(found.items())
+
+
+def _namespaces_of(owner: object) -> list[Mapping[str, object]]:
     """No property is called."""
     namespaces: list[Mapping[str, object]] = [vars(each) for each in reversed(type(owner).__mro__)]
     if type(owner).__dictoffset__:  # unlike `hasattr`, this wakes no lazy proxy
         namespaces.append(vars(owner))
     if issubclass(type(owner), torch.nn.Module):
-        namespaces.append(dict(cast(torch.nn.Module, owner).named_children()))
-    found = {name: namespace[name] for namespace in namespaces for name in names if name in namespace}
-    return list(found.items())
+        module = cast(torch.nn.Module, owner)
+        namespaces.append(dict(module.named_children()))
+        namespaces.append(dict(module.named_parameters(recurse=False)))
+        namespaces.append(dict(module.named_buffers(recurse=False)))
+    return namespaces
 
 
 def _items_of(value: object) -> Iterable[object]:
@@ -126,16 +146,3 @@ def _items_of(value: object) -> Iterable[object]:
     if type(value) is list or type(value) is tuple:
         return value
     return ()
-
-
-@functools.lru_cache(maxsize=256)
-def _statement_before(code: CodeType, offset: int) -> list[dis.Instruction]:
-    """The instructions that lead up to this one."""
-    statement: list[dis.Instruction] = []
-    for instruction in dis.get_instructions(code):
-        if instruction.offset >= offset:
-            break
-        if instruction.opname.startswith(_END_A_STATEMENT):
-            statement = []
-        statement.append(instruction)
-    return statement

@@ -41,8 +41,8 @@ class LostNumber:
     stack: Stack
     is_from_data: bool
     example: torch.Tensor
-    looped_axes: Collection[str] = ()  # if it is a size that counts the rounds of a `for` in a trace
-    is_looked_up: bool = False  # after a question for each key that it may find, so that it will hardly need a guard
+    looped_axes: Collection[str]  # if it is a size that counts the rounds of a `for` in a trace
+    lookup: Lookup
 
 
 @dataclass(frozen=True)
@@ -185,13 +185,17 @@ class Run:
     def note_failed_call(self) -> None:
         self.failed_calls.add(_stack().lines)
 
-    def keys_to_ask_about(self, as_text: bool) -> Sequence[float]:
+    def look_up(self, is_equal_to: Callable[[float], bool], as_text: bool) -> float | None:
         frames = _models_frames()
         if not frames:
-            return []
-        keys = self._links.lookups.keys_for(frames[0], as_text)
-        self._lookups[_stack()] = Lookup(keys, is_by_hash=not as_text)
-        return keys
+            return None
+        lookups = self._links.lookups
+        lookup = lookups.by_text(frames[0]) if as_text else lookups.by_hash(frames[0])
+        self._lookups[_stack()] = lookup
+        return next(filter(is_equal_to, lookup.keys), None)
+
+    def has_looked_up_blindly(self) -> bool:
+        return self._lookups.get(_stack(), Lookup()).is_blind
 
     def take_number(self, number: torch.Tensor, is_from_data: bool) -> tuple[torch.Tensor, Callable[[Condition], None]]:
         """Python takes a number out of a tensor.
@@ -216,8 +220,7 @@ class Run:
             if torch.jit.is_tracing() and stack.is_before_a_for:
                 kind = condition.read()
             looped_axes = kind.axes if isinstance(kind, OnSizes) else ()
-            is_looked_up = bool(lookup.keys)
-            self.lost_numbers[key] = LostNumber(stack, is_from_data, number, looped_axes, is_looked_up)
+            self.lost_numbers[key] = LostNumber(stack, is_from_data, number, looped_axes, lookup)
             condition.keep(key)
 
         return taken, keep

@@ -399,7 +399,8 @@ class Runner(Generic[Captured]):
 
 
 def _count_losses(run: Run) -> int:
-    return sum(not each.is_looked_up for each in run.lost_numbers.values())
+    """A number that has been asked about each key that it may find will hardly need a guard."""
+    return sum(not each.lookup.keys for each in run.lost_numbers.values())
 
 
 def _loses_a_size(run: Run) -> bool:

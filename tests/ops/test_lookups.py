@@ -1,6 +1,8 @@
 """A number that changes with the input is looked up in a set or a dict, where the example's own may find nothing."""
 
+import collections
 import functools
+import textwrap
 
 import numpy as np
 import pytest
@@ -21,6 +23,12 @@ def looking_up(source):
         "layers": nn.ModuleDict({"3": nn.Linear(4, 4), "6": nn.Tanh()}),
         "levels": [{2: 3.0}, {3: 2.0, 6: 4.0}],
         "special": [3, 6],
+        "three": 3,
+        "with_default": collections.defaultdict(lambda: 1.0, {3: 2.0, 6: 4.0}),
+        "large": dict.fromkeys([3, *range(20, 100)], 2.0),
+        "get_scales": lambda: {3: 2.0},
+        "head_3": nn.Tanh(),
+        "gain_6": nn.Parameter(torch.tensor(4.0)),
     }
     ending = source if "return " in source else f"return {source}"
     return model_of(f"n = x.size(0)\n{ending}", cache={}, **tables)
@@ -38,6 +46,9 @@ def looking_up(source):
         f"x * 2 if ({ROWS} / 2).item() in {{1.5, 3.0}} else x",
         "x * self.levels[1].get(n, 1.0)",
         "x * 2 if x.shape in self.shapes else x",
+        "x * 2 if n in {self.three, 6} else x",
+        "x * self.with_default[n]",
+        "scales = self.get_scales()\nreturn x * scales.get(n, 1.0)",
         "x * self.scales.get(len(x), 1.0)",
         "x * self.scales.get(int(n), 1.0)",
         f"x * 2 if {ROWS}.item() in {{3, 6}} else x",
@@ -54,6 +65,8 @@ def test_each_key_is_a_branch(source, example):
     [
         "self.layers[str(n)](x) if str(n) in self.layers else x",
         "key = f'{n}x{x.size(1)}'\nreturn x * self.names.get(key, 1.0)",
+        "x * getattr(self, f'gain_{n}', 1.0)",
+        "name = f'head_{n}'\nreturn getattr(self, name)(x) if hasattr(self, name) else x",
     ],
 )
 @pytest.mark.parametrize("example", [5, pytest.param(3, marks=pytest.mark.slow)])
@@ -75,6 +88,12 @@ def test_an_error_that_shows_a_linked_number_is_the_models_own():
     "test, route",
     [
         ("int(n) in self.scales", "dynamo"),
+        ("n in self.large", "trace"),
+        (f"{ROWS}.item() in self.large", "trace"),
+        ("n in self.get_scales()", "trace"),
+        ("self.get_scales().get(len(x))", "trace"),
+        ("n / 2 in set([1.5])", "trace"),
+        ("n in {each * 3 for each in (1, 10)}", "trace"),
         (f"{ROWS}.numpy() in self.special", "trace"),
         (f"{ROWS}.numpy() in (3, 8)", "trace"),
     ],
@@ -101,6 +120,17 @@ def test_a_cache_that_earlier_calls_have_filled_is_no_table(key, route):
     assert op_counts(check(model, inputs, route))["If"] == 0
 
 
+def test_a_cache_that_comes_out_of_a_call_is_no_table():
+    source = """
+        if n not in self.get_cache():
+            self.get_cache()[n] = torch.arange(n)[:, None]
+        return x * self.get_cache()[n]
+    """
+    model = looking_up(textwrap.dedent(source))
+    model.get_cache = lambda: model.cache
+    assert op_counts(check(model, batches(5, 3, 6), "trace"))["If"] == 0
+
+
 def test_a_cache_by_a_linked_number_needs_no_guard():
     model = model_of("x * self.cache.setdefault(len(x), torch.arange(len(x))[:, None])", cache={})
     inputs = batches(5, 20, 6)
@@ -109,8 +139,8 @@ def test_a_cache_by_a_linked_number_needs_no_guard():
 
 
 def test_the_cache_of_a_function_is_no_table():
-    model = looking_up("x * self.steps(n)")
-    model.steps = functools.cache(lambda n: torch.arange(n)[:, None])
+    model = looking_up("x * self.get(n)")
+    model.get = functools.cache(lambda n: torch.arange(n)[:, None])
     model(*batches(5)[0])
     assert op_counts(check(model, batches(5, 3, 6), "trace"))["If"] == 0
 
@@ -121,6 +151,25 @@ def test_a_lookup_that_only_logs_changes_nothing(exporter_route):
         proto = check(model, batches(5, 3, 6), exporter_route)
     assert not messages
     assert op_counts(proto)["If"] == 0
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x * len({n, x.size(1)})",
+        "x * len(set(x.shape))",
+        "x * len({each.shape for each in (x, x[:3], x.t())})",
+        "seen = set()\nseen.add(n)\nreturn x * 2 if 7 - n in seen or n // 2 + 3 in seen else x",
+    ],
+)
+@pytest.mark.parametrize("example", [9, 4])
+def test_a_set_compares_the_sizes_in_it(source, example):
+    check(looking_up(source), batches(example, 2, 3, 4, 5, 6), "trace")
+
+
+def test_a_check_that_sizes_are_alike_keeps_the_graph():
+    model = looking_up("assert len({each.size(0) for each in (x, x.sin())}) == 1\nreturn x * 2")
+    assert op_counts(check(model, batches(5, 3), "trace"))["If"] == 0
 
 
 def test_numbers_that_are_compared_through_a_set_are_guarded():

@@ -104,10 +104,8 @@ class Answers:
         """Around the text of a size. That is a symbol's name, which no table has among its keys."""
         if not self._watched.is_watching or not is_the_users(callers.spelling_file()):
             return original(number)
-        for key in self._run.keys_to_ask_about(as_text=True):
-            if self.ask(number == key):
-                return str(key)
-        return original(number)
+        key = self._run.look_up(lambda each: self.ask(number == each), as_text=True)
+        return original(number) if key is None else str(key)
 
     def before_a_call(self, arguments: Iterable[object]) -> None:
         self._passed = [each for each in arguments if type(each) is torch.SymBool]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol, cast
@@ -12,6 +13,7 @@ import torch
 
 from onnxscript_ops._interface import DATA, Run, is_the_users
 
+from ..._capture import reach
 from .. import private_torch
 from ..graph import facts, locations
 from . import callers, plain_sizes
@@ -25,6 +27,7 @@ from .traced_sizes import SizedCalls, is_number, is_size, may_be_a_size
 from .ways import Mistraced
 
 _GIVE_ALL_ELEMENTS = ("tolist", "numpy", "__array__", "__dlpack__")
+_HASHES = itertools.count(2**40)  # a set that outlives one trace must not compare its sizes with those of the next
 
 
 class Watched(Protocol):
@@ -57,6 +60,7 @@ class PythonNumbers:
         self._fallbacks = fallbacks
         self.widest_float = watched.widest_float
         self._lent: list[torch.Tensor] = []
+        self._hash_in_sets = next(_HASHES)  # with which a set compares any two sizes, and that is a question
         self.has_linked = False
         self.has_a_new_doubt = False
 
@@ -107,9 +111,24 @@ class PythonNumbers:
         """The key of some table that a number equals. Each key is a question, unlike a lookup that misses."""
         if not is_the_users(callers.place().file) or not self._watched.changes(number):
             return None
-        for key in self._run.keys_to_ask_about(as_text):
-            if self._watched.ask(number == key):
-                return key
+        return self._run.look_up(lambda key: self._watched.ask(number == key), as_text)
+
+    def hash_of(self, size: torch.Tensor) -> int | None:
+        """A tensor's hash is its address, so that `x.size(1) in {3, 4}` would never hold.
+
+        None leaves it that one, with which a size misses every cache and stays in the graph.
+        """
+        key = self.key_for(size, as_text=False)
+        if key is not None:
+            return hash(key)
+        if self._run.has_looked_up_blindly():
+            return hash(self.convert(torch.Tensor.tolist, size, (), {}))
+        if self.is_a_size(size):
+            if plain_sizes.is_in_a_lookup() and not self._watched.changes(size):
+                return hash(self.plain_size(size, "hash"))
+            self.doubt_the_trace()
+        if reach.has_a_set(callers.caller()):
+            return self._hash_in_sets
         return None
 
     def size_to_spell(self, size: torch.Tensor) -> float:

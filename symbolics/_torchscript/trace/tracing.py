@@ -30,7 +30,7 @@ from onnxscript_ops._interface import (
 
 from .. import private_torch
 from ..graph import bool_scalars, draw_order, facts, probe, python_floats, whole_numbers
-from . import callers, loose_weights, packed, plain_sizes
+from . import callers, loose_weights, packed
 from .conditions import TracedCondition, has_the_value
 from .fallbacks import Fallbacks, TraceAgain
 from .formulas import TracedFormulas
@@ -152,23 +152,11 @@ def watched(
 
 
 def _hash_as_an_int(watcher: Watcher, original: Callable[[torch.Tensor], int], tensor: torch.Tensor) -> int:
-    """A tensor's hash is its address, so that `x.size(1) in {3, 4}` would never hold.
-
-    A dynamic size that is no key of a table keeps that hash, with which it misses every cache and stays in the graph.
-    """
     if not watcher.is_tracing or not is_the_users(callers.caller().f_code.co_filename):
         return original(tensor)
     with aten.without_function_modes(), watcher.unseen():
-        if watcher.numbers.is_made_of_sizes(tensor):
-            key = watcher.numbers.key_for(tensor, as_text=False)
-            if key is not None:
-                return hash(key)
-        if not watcher.numbers.is_a_size(tensor):
-            return original(tensor)
-        if plain_sizes.is_in_a_lookup() and not watcher.changes(tensor):
-            return hash(watcher.numbers.plain_size(tensor, "hash"))
-    watcher.numbers.doubt_the_trace()
-    return original(tensor)
+        own = watcher.numbers.hash_of(tensor) if watcher.numbers.is_made_of_sizes(tensor) else None
+    return original(tensor) if own is None else own
 
 
 def _varies(watcher: Watcher, tensor: torch.Tensor) -> bool:
