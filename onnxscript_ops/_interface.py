@@ -18,6 +18,7 @@ from ._core.export import NORMAL, RANDOM_NODES, UNIFORM, Doubt, Export, Exported
 from ._core.failing_calls import MAY_FAIL, raise_if_it_fails
 from ._core.failures import TORCHSCRIPT_EXPORTER, explain, explain_a_node
 from ._core.file_builder import FileBuilder
+from ._core.flags import Flags
 from ._core.generators import RandomState, default_generators, keeping_the_random_state, without_generator
 from ._core.guards import announce as announce_guards
 from ._core.lineage import DATA, Lineage, describe_tensor

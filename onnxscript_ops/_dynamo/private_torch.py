@@ -130,6 +130,10 @@ COMPARISONS = {
     name: Hook(lambda: torch.SymInt, f"__{name}__", "...", "torch.export takes a dynamic size never to be 0")
     for name in ("eq", "ne", "lt", "le", "gt", "ge")
 }
+MAKE_A_FLAG = [
+    *(Hook(lambda: torch.SymFloat, f"__{name}__", "...", "`is True` on a comparison") for name in COMPARISONS),
+    *(Hook(lambda: torch.SymBool, f"__{name}__", "...", "`is True` on a comparison") for name in ("and", "or")),
+]
 SPELL_A_NUMBER = Hook(_in("torch", "SymInt"), "__repr__", "self", "a size as a part of a key, as in `str(n) in layers`")
 MAX_OR_MIN = Hook(
     _in("torch._export.non_strict_utils"),

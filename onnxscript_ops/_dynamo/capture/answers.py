@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from types import FrameType
 from typing import Protocol
 
 import torch
 
 from ..._core import aten
 from ..._core.export import Export
+from ..._core.flags import Place
 from ..._core.locations import is_the_users, users_line
 from ..._core.questions import Run
+from ..._objects import structure
 from .. import private_torch
 from ..loops.roller import ExportedRoller
 from . import callers, selections
 from .conditions import ExportedCondition, SettledComparison, Surroundings
 from .habits import Habits
 from .numbers import FIXED, Numbers
+
+
+class LearnsOfAFlag(BaseException):
+    """The next capture gives the model a real bool for it."""
 
 
 class Watched(Surroundings, Protocol):
@@ -37,27 +44,24 @@ class Answers:
         self._export = export
         self._habits = habits
         self.kept: list[ExportedCondition | SettledComparison] = []
-        self.comparisons: list[callers.Place] = []  # the model's own, that have given a symbolic truth
+        self.comparisons: list[Place] = []  # the model's own, that have given a symbolic truth
         self._answers_on_sizes: list[tuple[object, bool]] = []
         self._passed: list[torch.SymBool] = []  # to the torch function that is being called
 
     def start_again(self) -> None:
         self.kept = []
         self._answers_on_sizes = []
+        self._habits.flags.start_a_run()
 
     def compare(self, name: str, original: Callable[..., object], left: torch.SymInt, right: object) -> object:
         """Around a comparison of sizes. torch settles some by assuming that no size is 0 or 1, so we ask those."""
         truth = original(left, right)
         if not self._watched.is_in_forward:
             return truth
-        if isinstance(truth, torch.SymBool):
-            place = callers.asking_place()
-            if is_the_users(place[0].co_filename) and not private_torch.is_settled(truth):
-                self.comparisons.append(place)
-                if place in self._habits.plain_comparisons:
-                    return bool(truth)
+        if not private_torch.is_settled(truth):
+            return self.as_a_flag(truth, callers.asking_frame())
         is_on_sizes = truth is not NotImplemented and isinstance(right, (int, torch.SymInt))
-        if not is_on_sizes or not private_torch.is_settled(truth) or not is_the_users(callers.asking_file()):
+        if not is_on_sizes or not is_the_users(callers.asking_file()):
             return truth
         if isinstance(truth, bool):
             answer = truth
@@ -71,6 +75,32 @@ class Answers:
         self.note(condition)
         return answer
 
+    def make_a_flag(self, original: Callable[..., object], left: object, right: object) -> object:
+        """Around a comparison of floats, and `&` or `|` of truths."""
+        return self.as_a_flag(original(left, right), callers.asking_frame())
+
+    def as_a_flag(self, result: object, frame: FrameType) -> object:
+        """What `frame` gets for a result that may be a symbolic truth."""
+        if type(result) is not torch.SymBool or not is_the_users(frame.f_code.co_filename):
+            return result
+        if not self._watched.is_watching:
+            return result
+        self.comparisons.append((frame.f_code, frame.f_lasti))
+        if self._habits.flags.must_be_a_bool(result, frame):
+            return self.ask(result)
+        return result
+
+    def overhear_a_use(self, original: Callable[[object, str], object], truth: torch.SymBool, name: str) -> object:
+        """Around each attribute of a symbolic truth. Whatever computes with one reads its node."""
+        if name == "node":
+            self._habits.flags.note_an_operand(truth)
+        return original(truth, name)
+
+    def after_forward(self, results: object) -> None:
+        returned = (each.item for each in structure.leaves(results))
+        if not self._run.is_trial and self._habits.flags.learn_from_the_run(returned):
+            raise LearnsOfAFlag
+
     def note(self, condition: ExportedCondition | SettledComparison) -> None:
         if condition.number is not None:
             self.kept.append(condition)
@@ -80,9 +110,13 @@ class Answers:
 
     def symbolic_truth(self, original: Callable[..., bool], truth: torch.SymBool) -> bool:
         """Around `bool` of a symbolic condition, which is a question if the model itself asks."""
-        if not self._watched.is_watching or private_torch.is_settled(truth):
+        if not self._watched.is_watching:
             return original(truth)
-        asker, _ = callers.asking_place()
+        frame = callers.asking_frame()
+        self._habits.flags.note_a_question(truth, frame)
+        if private_torch.is_settled(truth):
+            return original(truth)
+        asker = frame.f_code
         if aten.is_from_the_data(truth):
             asks_for_the_model = callers.is_a_layer(asker.co_filename)
         elif private_torch.does_pythons_arithmetic(asker):

@@ -6,27 +6,26 @@ import inspect
 import os
 import sys
 import traceback
-from types import CodeType
+from types import CodeType, FrameType
 
 import torch
 
 from ..._core.locations import is_ours
 from .. import private_torch
 
-Place = tuple[CodeType, int]  # with the instruction
 _LAYERS = tuple(os.path.join(os.path.dirname(torch.__file__), each, "") for each in ("distributions", "nn"))
 
 
-def asking_place() -> Place:
+def asking_frame() -> FrameType:
     """Of the code which compares symbolic numbers, or wants the truth of one."""
     frame = sys._getframe(1)
     while frame.f_back and private_torch.passes_on_a_truth(frame):  # `walk_stack` is too slow for every comparison
         frame = frame.f_back
-    return frame.f_code, frame.f_lasti
+    return frame
 
 
 def asking_file() -> str:
-    return asking_place()[0].co_filename
+    return asking_frame().f_code.co_filename
 
 
 def file_behind_the_asker() -> str:

@@ -8,11 +8,11 @@ from types import CodeType
 
 import torch
 
+from ..._core.flags import Flags
 from ..._core.questions import Axis
 from ..._core.rolling import Rolling
 from ..._objects import structure
 from ..loops.lessons import Lessons
-from .callers import Place
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,7 @@ class Habits:
     rolling: Rolling
     narrowing: Narrowing
     uses_squeezed_ranks: bool = False
-    # Those that a torch function before 2.16 does not take for a bool, as in `is_causal=n > 1`.
-    plain_comparisons: set[Place] = field(default_factory=set)
+    flags: Flags = field(default_factory=Flags)
     # Where Python takes a number that makes torch.export fail, or makes an axis static. The exporter's strict capture
     # may still keep that number linked, so a guard is the last resort.
     lost_number_at: str = ""

@@ -18,6 +18,7 @@ from .. import private_torch, programs
 from ..loops.lessons import LearnsOfALoop
 from ..size_guards import SizeTests
 from . import conditions
+from .answers import LearnsOfAFlag
 from .axes import DynamicAxes
 from .gradients import Differentiates
 from .habits import Habits
@@ -69,7 +70,7 @@ def find_paths(
             if run.is_example or run.lengthens_loops:
                 raise
             raise UnsupportedError(str(error)) from None  # only this side is lost
-        except (Exception, RankIsUsed, Differentiates, LearnsOfALoop) as error:
+        except (Exception, RankIsUsed, Differentiates, LearnsOfALoop, LearnsOfAFlag) as error:
             is_loosened_now = as_given and habits.loosens_named_axes
             if not is_loosened_now and not _learns_a_habit(habits, error, watcher):
                 if watcher.loops.has_rolled:  # the model may have failed for the length of a list
@@ -109,16 +110,16 @@ def find_paths(
 
 def _learns_a_habit(habits: Habits, error: BaseException, watcher: Watcher) -> bool:
     """With which another capture may get further."""
-    suspects = [each for each in watcher.answers.comparisons if each not in habits.plain_comparisons]
+    suspects = [each for each in watcher.answers.comparisons if each not in habits.flags.plain]
     could_give_sizes = watcher.size_tensors.could_answer and not habits.reads_sizes_from_tensors
-    if isinstance(error, LearnsOfALoop):
+    if isinstance(error, (LearnsOfALoop, LearnsOfAFlag)):
         return True
     if isinstance(error, RankIsUsed):
         habits.uses_squeezed_ranks = True
     elif isinstance(error, Differentiates):
         habits.differentiates = True
     elif isinstance(error, TypeError) and suspects and "SymBool" in str(error):
-        habits.plain_comparisons.add(suspects[-1])
+        habits.flags.plain.add(suspects[-1])  # a torch function before 2.16 rejects `is_causal=n > 1`
     elif could_give_sizes and private_torch.is_about_data(error):
         habits.reads_sizes_from_tensors = True
     else:

@@ -16,7 +16,7 @@ from ..._core.export import Export
 from ..._core.failing_calls import MAY_FAIL, raise_if_it_fails
 from ..._core.generators import without_generator
 from ..._core.loans import Loans, is_borrowed
-from ..._core.locations import users_line
+from ..._core.locations import calling_frame, users_line
 from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, RolledLoops, Run
 from ..._core.truths import GIVE_ELEMENTS, TRUTHS, as_a_number
@@ -125,6 +125,9 @@ class Watcher:
                 patches.hook(hook, self._guard)
             for name, hook in private_torch.COMPARISONS.items():
                 patches.hook(hook, functools.partial(self.answers.compare, name))
+            for hook in private_torch.MAKE_A_FLAG:
+                patches.hook(hook, self.answers.make_a_flag)
+            patches.wrap(torch.SymBool, "__getattribute__", self.answers.overhear_a_use)
             for hook in private_torch.FORMATS:
                 patches.hook(hook, self._format)
             patches.hook(private_torch.SPELL_A_NUMBER, self.answers.spell)
@@ -204,6 +207,7 @@ class Watcher:
             self.identity = self._identity_of_all(leaves)
             self._read_symbols = self.graph.symbols_in_inner_sizes()
         if self._depth == 1:
+            self.answers.after_forward(results)
             self._finish_loops(results)
         self._depth -= 1
 
@@ -324,6 +328,8 @@ class Watcher:
             self._follow_new_data(*args)
         if self.axes and type_tests.may_be_at_work(result):
             self._run.link_builtins("int")
+        if function is torch.Tensor.item:
+            return self.answers.as_a_flag(result, calling_frame())
         return result
 
     def _note_constants_among(self, args: Sequence[object]) -> None:

@@ -15,6 +15,7 @@ import torch
 
 from onnxscript_ops._interface import (
     TORCHSCRIPT,
+    Flags,
     Rolling,
     decompositions,
     formulas_are_available,
@@ -59,6 +60,7 @@ class Fallbacks:
     sizes: SizesAs = SizesAs.TENSORS_IF_RIGHT
     has_given_sizes: bool = False
     tests_types_at: str = ""  # the place of a size whose type the model may test
+    flags: Flags = field(default_factory=Flags)
     rolling: Rolling = field(default_factory=Rolling)
     # For each `for` statement, by its code and instruction.
     lessons: dict[tuple[CodeType, int], Lessons] = field(default_factory=dict)

@@ -82,7 +82,9 @@ def watched(
                 "Test the condition with an `if`, or use dynamo=True."
             )
         watcher.numbers.require_no_size_as_contents()
-        if watcher.numbers.has_a_new_doubt:
+        returned = (each.item for each in structure.tensors_in(results))
+        has_a_new_flag = not run.is_trial and options.fallbacks.flags.learn_from_the_run(returned)
+        if watcher.numbers.has_a_new_doubt or has_a_new_flag:
             raise TraceAgain
         if options.fallbacks.splits_complex:
             results = real_parts.as_results(results)

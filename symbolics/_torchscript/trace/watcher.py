@@ -50,6 +50,7 @@ from .unseen_writes import UnseenWrites
 from .writes import Writes, is_stored
 
 _COUNTING = ("add", "sub", "neg", "__add__", "__radd__", "__sub__", "__rsub__", "__neg__")
+_MAKE_A_FLAG = ("eq", "ne", "lt", "le", "gt", "ge", "and", "or")
 _POWERS = ("pow", "__pow__", "__rpow__")
 _GRADIENTS = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 
@@ -88,6 +89,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self.trace = trace
         self.losses = Losses(trace.graph)
         self.sized_calls = SizedCalls(self.losses, has_float64, self.widest_float)
+        self._fallbacks.flags.start_a_run()
         self.is_open = True
 
     def close(self) -> None:
@@ -171,6 +173,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if self._fallbacks.has_loose_weights:
             loose_weights.enter(item for given in (*args, *kwargs.values()) for item in aten.as_list(given))
         self._run.signs.before_call(kwargs)
+        if self._fallbacks.flags.unused:
+            self._note_flags_among(func, (*args, *kwargs.values()))
         self.loans.before_a_use((*args, *kwargs.values()))
         kwargs = without_generator(kwargs, self._generators)
         if self._run.has_linked_arrays:
@@ -197,6 +201,13 @@ class Watcher(torch.overrides.TorchFunctionMode):
                 self.failed_at = callers.place_in_the_model().where
                 self._run.note_failed_call()
             raise
+
+    def _note_flags_among(self, func: Callable[..., object], arguments: Sequence[object]) -> None:
+        for number in numbers_in(arguments):
+            if func is torch.Tensor.__bool__:
+                self._fallbacks.flags.note_a_question(number, callers.caller())
+            else:
+                self._fallbacks.flags.note_an_operand(number)
 
     def _around_a_call(self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, object]) -> object:
         name = getattr(func, "__name__", "")
@@ -259,7 +270,15 @@ class Watcher(torch.overrides.TorchFunctionMode):
         result = self._compute(call)
         if plain_sizes.reads_sizes(func):
             return self.numbers.sizes_for_the_model(cast(torch.Size, result))
+        if name.strip("_") in _MAKE_A_FLAG and self._must_be_a_bool(result):
+            return self.ask(result)
         return result
+
+    def _must_be_a_bool(self, result: object) -> bool:
+        frame = callers.caller()
+        if not is_number(result) or result.dtype != torch.bool or not is_the_users(frame.f_code.co_filename):
+            return False
+        return self.numbers.is_made_of_sizes(result) and self._fallbacks.flags.must_be_a_bool(result, frame)
 
     def _note_constants_among(self, args: Sequence[object]) -> None:
         tensors = aten.tensors_among(args)
