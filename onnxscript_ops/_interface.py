@@ -32,6 +32,7 @@ from ._core.questions import (
     Capture,
     Captured,
     Condition,
+    KeyForm,
     LinkedNumber,
     OnData,
     OnSizes,

@@ -6,6 +6,7 @@ which the search answers them. A *path* is a run that reaches the end of `forwar
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -112,6 +113,14 @@ class Signs(Protocol):
         """One to a tensor with the memory of a NumPy array, which does not get the file's values."""
 
 
+class KeyForm(enum.Enum):
+    """What Python looks up a number by."""
+
+    TEXT = enum.auto()
+    HASH = enum.auto()
+    SYMBOL = enum.auto()  # which PyTorch alone refuses to hash
+
+
 class Run(Protocol):
     is_trial: bool  # whether its graph is only compared, and goes into no file
     is_example: bool  # whether every answer is the example's own
@@ -165,11 +174,14 @@ class Run(Protocol):
     def note_failed_call(self) -> None:
         """A torch function has raised."""
 
-    def look_up(self, is_equal_to: Callable[[float], bool], as_text: bool) -> float | None:
+    def look_up(self, is_equal_to: Callable[[float], bool], form: KeyForm) -> float | None:
         """Python hashes or spells a number that varies. Gives the key of some table that it equals, if any."""
 
     def has_looked_up_blindly(self) -> bool:
         """Whether the table may have other keys than that lookup has asked about."""
+
+    def restore_caches(self) -> None:
+        """Those that may have got a symbol for a key, which cannot be hashed once the capture has ended."""
 
     def take_number(self, number: torch.Tensor, is_from_data: bool) -> tuple[torch.Tensor, Callable[[Condition], None]]:
         """Python is about to take the plain value of a tensor that varies.

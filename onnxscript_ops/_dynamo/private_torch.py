@@ -134,6 +134,7 @@ MAKE_A_FLAG = [
     *(Hook(lambda: torch.SymFloat, f"__{name}__", "...", "`is True` on a comparison") for name in COMPARISONS),
     *(Hook(lambda: torch.SymBool, f"__{name}__", "...", "`is True` on a comparison") for name in ("and", "or")),
 ]
+HASH_A_NUMBER = Hook(_in("torch", "SymInt"), "__hash__", "self", "a size as the key of a cache or a table")
 SPELL_A_NUMBER = Hook(_in("torch", "SymInt"), "__repr__", "self", "a size as a part of a key, as in `str(n) in layers`")
 MAX_OR_MIN = Hook(
     _in("torch._export.non_strict_utils"),

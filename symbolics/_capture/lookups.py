@@ -4,7 +4,8 @@
 
 A set or a dict compares a key only with those of the same hash, so nobody hears of a miss. We therefore ask whether
 the number is one of the keys within reach. A key of another table costs a run, and changes nothing in the file.
-Where the keys are out of reach, or too many, the lookup is blind, and the number gets a guard.
+Where the keys are out of reach, or too many, the lookup is blind, and the number gets a guard. On dynamo, torch's
+own error stands.
 
 A cache is no table, since a miss computes what a hit would find. It shows itself by changing during the run, or if it
 is out of reach, by a key that is stored after the lookup.
@@ -20,10 +21,13 @@ from types import FrameType
 
 import torch
 
+from onnxscript_ops._interface import KeyForm
+
 from . import reach, statements
-from .reach import Path, Table
+from .reach import Dict, Path, Table
 
 _MOST_KEYS = 64
+_Entries = list[tuple[object, object]]
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,9 @@ class Lookup:
         return number
 
 
+_BLIND = Lookup(is_by_hash=True, is_blind=True)
+
+
 class Lookups:
     """What all the runs of one model learn of its sets and dicts."""
 
@@ -50,8 +57,16 @@ class Lookups:
         self._first_keys: dict[int, tuple[Table, list[object]]] = {}  # in this run, by their holder's id
         self._undecided: list[tuple[Hashable, Table]] = []
         self._out_of_reach: set[Hashable] = set()  # and undecided
+        self._first_entries: dict[int, tuple[Dict, _Entries]] = {}  # of the dicts that may get a symbol, by their id
 
-    def by_text(self, frame: FrameType) -> Lookup:
+    def made_by(self, frame: FrameType, form: KeyForm) -> Lookup:
+        if form is KeyForm.TEXT:
+            return self._by_text(frame)
+        if form is KeyForm.HASH:
+            return self._by_hash(frame)
+        return self._by_symbol(frame)
+
+    def _by_text(self, frame: FrameType) -> Lookup:
         """A key is often spelled some lines before its use, and most texts are no keys at all."""
         named = reach.tables_named(frame, reach.names_in_the_function(frame))
         small = [(path, holder) for path, holder in named if len(holder) <= _MOST_KEYS]
@@ -61,7 +76,7 @@ class Lookups:
             return Lookup()
         return Lookup(numbers)
 
-    def by_hash(self, frame: FrameType) -> Lookup:
+    def _by_hash(self, frame: FrameType) -> Lookup:
         if statements.stores_a_key(frame):
             self._is_a_table.update(dict.fromkeys(self._out_of_reach, False))
             self._out_of_reach = set()
@@ -69,8 +84,30 @@ class Lookups:
         keys = self._keys_of_tables(frame, named)
         numbers = reach.numbers_in([*reach.literal_keys(frame), *keys])
         if len(numbers) > _MOST_KEYS or self._is_a_table_out_of_reach(frame):
-            return Lookup(is_by_hash=True, is_blind=True)
+            return _BLIND
         return Lookup(numbers, is_by_hash=True)
+
+    def _by_symbol(self, frame: FrameType) -> Lookup:
+        """There is no graph of PyTorch's to keep, so a cache's keys are asked about too."""
+        caches = [] if reach.has_a_set(frame) else reach.lasting_dicts(frame)
+        only_reads = statements.tolerates_a_miss(frame) and reach.has_a_table(frame)
+        tables = [holder for _, holder in reach.tables_named(frame, statements.names_in(frame))]
+        keys = [key for holder in tables for key in reach.keys_of(holder) if not _holds_a_symbol(key)]
+        numbers = reach.numbers_in([*reach.literal_keys(frame), *keys])
+        # We could not take a capture's tensors out of a function's cache.
+        if len(numbers) > _MOST_KEYS or reach.has_a_cached_function(frame):
+            return _BLIND
+        for holder in caches:
+            self._first_entries.setdefault(id(holder), (holder, list(dict.items(holder))))
+        return Lookup(numbers, is_by_hash=True, is_blind=not caches and not only_reads)
+
+    def restore_caches(self) -> bool:
+        """Returns whether one has changed."""
+        changed = [(holder, first) for holder, first in self._first_entries.values() if not _holds(holder, first)]
+        for holder, entries in changed:
+            holder.clear()
+            holder.update(dict(entries))
+        return bool(changed)
 
     def learn_from_the_run(self) -> bool:
         """Returns whether it has shown a new table, whose keys it has not been asked about."""
@@ -87,10 +124,10 @@ class Lookups:
         for path, holder in named:
             name = frame.f_code, path
             if id(holder) not in self._first_keys:
-                self._first_keys[id(holder)] = holder, list(holder)
+                self._first_keys[id(holder)] = holder, reach.keys_of(holder)
             if self._is_a_table.get(name):
-                keys += holder
-            elif name not in self._is_a_table and _may_be_by_number(holder):
+                keys += reach.keys_of(holder)
+            elif name not in self._is_a_table and _may_be_by_number(reach.keys_of(holder)):
                 self._undecided.append((name, holder))
         return keys
 
@@ -106,8 +143,19 @@ class Lookups:
         if isinstance(holder, defaultdict):  # which changes at every miss, whatever its keys are for
             return False
         _, before = self._first_keys[id(holder)]
-        return list(map(id, before)) != list(map(id, holder))
+        return list(map(id, before)) != list(map(id, reach.keys_of(holder)))
 
 
 def _may_be_by_number(keys: Table) -> bool:
     return bool(reach.numbers_in(keys) or reach.numbers_in_texts(keys))
+
+
+def _holds(holder: Dict, entries: _Entries) -> bool:
+    now = [(id(key), id(item)) for key, item in dict.items(holder)]
+    return now == [(id(key), id(item)) for key, item in entries]
+
+
+def _holds_a_symbol(key: object) -> bool:
+    if isinstance(key, (tuple, frozenset)):
+        return any(map(_holds_a_symbol, key))
+    return type(key) is torch.SymInt

@@ -23,6 +23,7 @@ _LONGEST_KEY = 16  # letters. A longer text is for people.
 _WHOLE_NUMBER = re.compile(r"\d+")
 Path = tuple[str, ...]
 Table = Collection[object]  # of its keys
+Dict = dict[object, object]
 
 
 def names_in_the_function(frame: FrameType) -> list[str]:
@@ -40,12 +41,28 @@ def literal_keys(frame: FrameType) -> list[object]:
 
 
 def has_a_table(frame: FrameType) -> bool:
-    """Whether the statement spells one out, names one, or names a function that has a cache."""
+    """Whether the statement spells one out, or names one or a function that has one."""
     if statements.spells_out_a_table(frame) or literal_keys(frame):
         return True
-    names = statements.names_in(frame)
-    has_a_cache = any(hasattr(type(value), "cache_info") for _, value in _values_named(frame, names))
-    return has_a_cache or any(tables_named(frame, names))
+    return any(tables_named(frame, statements.names_in(frame))) or has_a_cached_function(frame)
+
+
+def has_a_cached_function(frame: FrameType) -> bool:
+    named = _values_named(frame, statements.names_in(frame))
+    return any(hasattr(type(value), "cache_info") for _, value in named)
+
+
+def lasting_dicts(frame: FrameType) -> list[Dict]:
+    """Those that the statement names by way of an argument or a global, so that they may be caches."""
+    code = frame.f_code
+    own_variables = code.co_varnames[code.co_argcount :]
+    tables = tables_named(frame, statements.names_in(frame))
+    return [table for path, table in tables if isinstance(table, dict) and path[0] not in own_variables]
+
+
+def keys_of(table: Table) -> list[object]:
+    """An OrderedDict would hash each of them again."""
+    return list(dict.keys(table) if isinstance(table, dict) else table)
 
 
 def has_a_set(frame: FrameType) -> bool:

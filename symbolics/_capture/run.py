@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Assumption, Captured, Condition, OnData, OnSizes, RolledLoops, Sizes
+from onnxscript_ops._interface import Assumption, Captured, Condition, KeyForm, OnData, OnSizes, RolledLoops, Sizes
 
 from . import reach
 from .arrays import calls as array_calls
@@ -185,17 +185,20 @@ class Run:
     def note_failed_call(self) -> None:
         self.failed_calls.add(_stack().lines)
 
-    def look_up(self, is_equal_to: Callable[[float], bool], as_text: bool) -> float | None:
+    def look_up(self, is_equal_to: Callable[[float], bool], form: KeyForm) -> float | None:
         frames = _models_frames()
         if not frames:
             return None
-        lookups = self._links.lookups
-        lookup = lookups.by_text(frames[0]) if as_text else lookups.by_hash(frames[0])
+        lookup = self._links.lookups.made_by(frames[0], form)
         self._lookups[_stack()] = lookup
         return next(filter(is_equal_to, lookup.keys), None)
 
     def has_looked_up_blindly(self) -> bool:
         return self._lookups.get(_stack(), Lookup()).is_blind
+
+    def restore_caches(self) -> None:
+        if self._links.lookups.restore_caches():
+            self.signs.note_write()  # which may be state
 
     def take_number(self, number: torch.Tensor, is_from_data: bool) -> tuple[torch.Tensor, Callable[[Condition], None]]:
         """Python takes a number out of a tensor.

@@ -7,8 +7,7 @@ import functools
 from types import CodeType, FrameType
 
 _MAKE_A_SET = {"BUILD_SET", "SET_ADD"}
-_MAKE_A_TABLE = {*_MAKE_A_SET, "BUILD_MAP", "BUILD_CONST_KEY_MAP", "MAP_ADD"}
-_FILL_IN_A_LOOP = {"SET_ADD", "MAP_ADD"}
+_OPERANDS_OF_AN_ENTRY = {"BUILD_SET": 1, "BUILD_MAP": 2}
 _LOAD_A_LITERAL = ("LOAD_CONST", "LOAD_SMALL_INT")
 _END_A_STATEMENT = ("STORE_", "POP_TOP")
 
@@ -27,9 +26,17 @@ def literals_in(frame: FrameType) -> list[object]:
 
 
 def spells_out_a_table(frame: FrameType) -> bool:
-    """As `{3: 2.0}` does, and a comprehension does not."""
-    operations = _operations_in(frame)
-    return bool(operations & _MAKE_A_TABLE) and not operations & _FILL_IN_A_LOOP
+    """As `{3: 2.0}` and `{self.low, 8}` do. `{2 * k}` computes its key."""
+    steps = _so_far(frame)
+    return any(_has_plain_keys(step, steps[:place]) for place, step in enumerate(steps))
+
+
+def _has_plain_keys(step: dis.Instruction, earlier: list[dis.Instruction]) -> bool:
+    if step.opname not in _OPERANDS_OF_AN_ENTRY:
+        return step.opname == "BUILD_CONST_KEY_MAP"
+    count = _OPERANDS_OF_AN_ENTRY[step.opname] * step.argval
+    operands = [each.opname for each in earlier if each.opname != "LOAD_ATTR"][-count:]
+    return count > 0 and all(name.startswith("LOAD_") for name in operands)
 
 
 def makes_a_set(frame: FrameType) -> bool:

@@ -11,8 +11,15 @@ from branching import assert_stops, batches, guarded
 from harness import check, export, export_warnings, model_of, needs_a_recent_torch, op_counts, runner
 from torch import nn
 
+import symbolics
+
 pytestmark = needs_a_recent_torch
 ROWS = "(x[:, 0] * 0 + 1).sum().long()"  # the size, as a number from the data
+FILLS_A_CACHE = """
+if key not in self.cache:
+    self.cache[key] = torch.arange(n)[:, None]
+return x * self.cache[key]
+"""
 
 
 def looking_up(source):
@@ -63,6 +70,28 @@ def test_each_key_is_a_branch(source, example):
 @pytest.mark.parametrize(
     "source",
     [
+        "x * 2 if n in {3, 6} else x",
+        "x * self.scales.get(n, 1.0)",
+        "x * self.scales.get(int(n), 1.0)",
+        "x * self.with_default[n]",
+        "x * 2 if x.shape in self.shapes else x",
+        f"x * 2 if {ROWS}.item() in {{3, 6}} else x",
+    ],
+)
+@pytest.mark.parametrize("example", [5, pytest.param(3, marks=pytest.mark.slow)])
+def test_each_key_is_a_branch_on_dynamo(source, example):
+    check(looking_up(source), batches(example, 2, 3, 4, 6, 9), "dynamo")
+
+
+@pytest.mark.parametrize("test", ["n in self.large", "n in self.get_scales()", "len({n, x.size(1)}) == 1"])
+def test_keys_that_are_not_all_known_fail_on_dynamo(test):
+    with pytest.raises(Exception, match="unhashable"):
+        export(looking_up(f"x * 2 if {test} else x"), batches(5, 3), "dynamo")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
         "self.layers[str(n)](x) if str(n) in self.layers else x",
         "key = f'{n}x{x.size(1)}'\nreturn x * self.names.get(key, 1.0)",
         "x * getattr(self, f'gain_{n}', 1.0)",
@@ -87,10 +116,11 @@ def test_an_error_that_shows_a_linked_number_is_the_models_own():
 @pytest.mark.parametrize(
     "test, route",
     [
-        ("int(n) in self.scales", "dynamo"),
+        ("len([0] * n) in self.scales", "dynamo"),
         ("n in self.large", "trace"),
         (f"{ROWS}.item() in self.large", "trace"),
         ("n in self.get_scales()", "trace"),
+        ("n in {self.three * 1, 7}", "trace"),
         ("self.get_scales().get(len(x))", "trace"),
         ("n / 2 in set([1.5])", "trace"),
         ("n in {each * 3 for each in (1, 10)}", "trace"),
@@ -107,17 +137,39 @@ def test_a_plain_number_that_may_be_found_gets_a_guard(test, route):
 
 @pytest.mark.parametrize("key, route", [("n", "trace"), ("(n, x.dtype)", "trace"), ("f'{n}'", "dynamo")])
 def test_a_cache_that_earlier_calls_have_filled_is_no_table(key, route):
-    source = f"""
-        key = {key}
-        if key not in self.cache:
-            self.cache[key] = torch.arange(n)[:, None]
-        return x * self.cache[key]
-    """
-    model = model_of(f"\n        n = x.size(0){source}", cache={})
+    model = looking_up(f"key = {key}{FILLS_A_CACHE}")
     inputs = batches(5, 3, 6)
     model(*inputs[0])
     model(*inputs[1])
     assert op_counts(check(model, inputs, route))["If"] == 0
+
+
+@pytest.mark.parametrize("key", ["n", "(x.shape, x.dtype)"])
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict])
+def test_a_cache_by_a_size(key, kind, exporter_route):
+    model = looking_up(f"key = {key}{FILLS_A_CACHE}")
+    model.cache = kind()
+    assert op_counts(check(model, batches(5, 3, 4), exporter_route))["If"] == 0
+
+
+def test_on_dynamo_what_a_cache_holds_is_a_branch():
+    model = looking_up(f"key = n{FILLS_A_CACHE}")
+    model.cache[3] = torch.ones(3, 1)
+    assert op_counts(check(model, batches(5, 3, 4), "dynamo"))["If"] == 1
+
+
+def test_a_global_cache_keeps_nothing_of_a_capture():
+    source = "if n not in CACHE:\n    CACHE[n] = torch.arange(n)[:, None]\nreturn x.squeeze(0) * CACHE[n]"
+    model = looking_up(source)
+    cache = model.forward.__globals__["CACHE"] = {}
+    check(model, batches(5, 1, 3), "dynamo")
+    assert {(type(key), type(item)) for key, item in cache.items()} == {(int, torch.Tensor)}
+
+
+def test_a_count_for_each_size_is_state(exporter_route):
+    model = looking_up("self.cache[n] = self.cache.get(n, 0) + 1\nreturn x * self.cache[n]")
+    with pytest.raises(symbolics.UnsupportedError, match="state"):
+        export(model, batches(5, 3), exporter_route)
 
 
 def test_a_cache_that_comes_out_of_a_call_is_no_table():

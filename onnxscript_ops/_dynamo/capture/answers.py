@@ -12,7 +12,7 @@ from ..._core import aten
 from ..._core.export import Export
 from ..._core.flags import Place
 from ..._core.locations import is_the_users, users_line
-from ..._core.questions import Run
+from ..._core.questions import KeyForm, Run
 from ..._objects import structure
 from .. import private_torch
 from ..loops.roller import ExportedRoller
@@ -138,7 +138,7 @@ class Answers:
         """Around the text of a size. That is a symbol's name, which no table has among its keys."""
         if not self._watched.is_watching or not is_the_users(callers.spelling_file()):
             return original(number)
-        key = self._run.look_up(lambda each: self.ask(number == each), as_text=True)
+        key = self._run.look_up(lambda each: self.ask(number == each), KeyForm.TEXT)
         return original(number) if key is None else str(key)
 
     def before_a_call(self, arguments: Iterable[object]) -> None:

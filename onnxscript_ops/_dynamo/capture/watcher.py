@@ -49,6 +49,7 @@ from .gradients import Differentiates, Gradients
 from .habits import Habits
 from .numbers import Numbers, add_divmod, divide_as_python, is_integer, listen_for_numpy
 from .open_graph import OpenGraph, describe_constant
+from .size_keys import SizeKeys
 from .size_tensors import SizeTensors
 from .squeezes import SQUEEZES, Squeezes
 
@@ -131,6 +132,8 @@ class Watcher:
             for hook in private_torch.FORMATS:
                 patches.hook(hook, self._format)
             patches.hook(private_torch.SPELL_A_NUMBER, self.answers.spell)
+            patches.hook(private_torch.HASH_A_NUMBER, SizeKeys(self, self._run).hash_of)
+            patches.on_undo(self._run.restore_caches)
             if private_torch.replaces_max_and_min():
                 patches.hook(private_torch.MAX_OR_MIN, replaced_builtins.max_or_min)
                 patches.hook(private_torch.REPLACE_BUILTINS, replaced_builtins.with_powers_as_floats)

@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar, Union, cast
 
 import torch
 
-from onnxscript_ops._interface import LinkedNumber, Patches, aten
+from onnxscript_ops._interface import KeyForm, LinkedNumber, Patches, aten
 
 from .. import private_torch
 
@@ -40,7 +40,7 @@ class Tracer(Protocol):
     def lose(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
         """Python takes the number out of this tensor, or out of the one that is returned in its place."""
 
-    def key_for(self, number: torch.Tensor, as_text: bool) -> float | None:
+    def key_for(self, number: torch.Tensor, form: KeyForm) -> float | None:
         """The key of some table that it equals."""
 
 
@@ -130,7 +130,7 @@ class Number(LinkedNumber):
         if not self._tracer.is_open:
             return self.plain
         with self._tracer.unwatched():
-            key = self._tracer.key_for(self.tensor, as_text=name == "str")
+            key = self._tracer.key_for(self.tensor, KeyForm.TEXT if name == "str" else KeyForm.HASH)
         return self.leave(name) if key is None else key
 
     def __hash__(self) -> int:

@@ -11,7 +11,7 @@ from typing import Protocol, cast
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import DATA, Run, is_the_users
+from onnxscript_ops._interface import DATA, KeyForm, Run, is_the_users
 
 from ..._capture import reach
 from .. import private_torch
@@ -107,18 +107,18 @@ class PythonNumbers:
         self._watched.losses.converted(tensor, name, place, guard)
         return tensor if taken is example else taken
 
-    def key_for(self, number: torch.Tensor, as_text: bool) -> float | None:
+    def key_for(self, number: torch.Tensor, form: KeyForm) -> float | None:
         """The key of some table that a number equals. Each key is a question, unlike a lookup that misses."""
         if not is_the_users(callers.place().file) or not self._watched.changes(number):
             return None
-        return self._run.look_up(lambda key: self._watched.ask(number == key), as_text)
+        return self._run.look_up(lambda key: self._watched.ask(number == key), form)
 
     def hash_of(self, size: torch.Tensor) -> int | None:
         """A tensor's hash is its address, so that `x.size(1) in {3, 4}` would never hold.
 
         None leaves it that one, with which a size misses every cache and stays in the graph.
         """
-        key = self.key_for(size, as_text=False)
+        key = self.key_for(size, KeyForm.HASH)
         if key is not None:
             return hash(key)
         if self._run.has_looked_up_blindly():
@@ -132,7 +132,7 @@ class PythonNumbers:
         return None
 
     def size_to_spell(self, size: torch.Tensor) -> float:
-        key = self.key_for(size, as_text=True)
+        key = self.key_for(size, KeyForm.TEXT)
         return self.plain_size(size, "str") if key is None else key
 
     def _link_the_taker(self, conversion: str) -> None:
