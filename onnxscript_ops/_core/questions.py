@@ -171,6 +171,9 @@ class Run(Protocol):
     def may_catch_an_error(self) -> bool:
         """Whether a running function of the model has a handler. This only spares needless runs."""
 
+    def note_a_tensor(self, size: int) -> None:
+        """A call has taken so many bytes of real memory. This may end the run."""
+
     def note_failed_call(self) -> None:
         """A torch function has raised."""
 

@@ -129,9 +129,18 @@ def _shift_fault(b: Builder, self: Value) -> str | None:
 @lowers("__rshift__.Scalar", "__rshift__.Tensor", fault=_shift_fault, only=TORCHSCRIPT)
 @lowers("bitwise_right_shift.Tensor_Scalar", "bitwise_right_shift.Tensor", fault=_shift_fault, only=TORCHSCRIPT)
 def shift_right(b: Builder, self: Value, other: Operand) -> Value:
-    number = b.cast(self, torch.int64)
-    count = b.cast(other, torch.int64)
-    powers = b.const([2**each for each in range(_LONGEST_SHIFT + 1)])
-    shifted = _floored(b, number, b.gather(powers, b.minimum(count, _LONGEST_SHIFT)), torch.int64)
+    return b.cast(shifted_right(b, self, other), result_dtype(b, self, other))
+
+
+def shifted_right(b: Builder, whole: Operand, places: Operand) -> Value:
+    number = b.cast(whole, torch.int64)
+    count = b.cast(places, torch.int64)
+    shifted = _floored(b, number, power_of_two(b, b.minimum(count, _LONGEST_SHIFT)), torch.int64)
     sign = b.cast(number < 0, torch.int64) * -1
-    return b.cast(b.where(count > _LONGEST_SHIFT, sign, shifted), result_dtype(b, self, other))
+    return b.where(count > _LONGEST_SHIFT, sign, shifted)
+
+
+def power_of_two(b: Builder, exponent: Value) -> Value:
+    """It fails at run time where an int64 cannot hold that."""
+    powers = b.const([2**each for each in range(_LONGEST_SHIFT + 1)])
+    return b.gather(powers, exponent)

@@ -6,16 +6,18 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import FUNCTIONS_OF_FLOATS, iterables
+from onnxscript_ops._interface import FUNCTIONS_OF_FLOATS, aten, iterables, whole_numbers
 
 from .conversions import is_symbolic, stands_for_a_number, type_in_eager_mode
 
 _NUMPYS_ARANGE = np.arange
+_LOGARITHMS = {f"log{base}": functools.partial(whole_numbers.logarithm, base) for base in (2, 10)}
+_ON_OBJECTS = ("minimum", "maximum", "clip", "min", "max", "amin", "amax", "sum", "mean", "abs", "power")
 
 
 def is_linked(number: object) -> bool:
@@ -32,13 +34,17 @@ def item_of(number: Any) -> Any:
 
 def _of_a_float(name: str, number: Any) -> Any:
     number = item_of(number)
+    on_a_tensor = _LOGARITHMS.get(name) or getattr(torch, name)
     if stands_for_a_number(number):
-        return number.mapped(getattr(math, name), getattr(torch, name))
+        return number.mapped(getattr(math, name), on_a_tensor)
     if not is_symbolic(number):
         return getattr(math, name)(number)
     if name == "sqrt":
         return torch.sym_sqrt(number)
-    return getattr(torch, name)(torch.scalar_tensor(number, dtype=torch.float64)).item()
+    result = on_a_tensor(torch.scalar_tensor(number, dtype=torch.float64)).item()
+    if name.startswith("log") and type_in_eager_mode(number) is int:
+        return torch.sym_max(result, 0.0)  # torch.export must know that `2 ** math.ceil(result)` is an int
+    return result
 
 
 def _as_float(rounding: Callable[[Any], Any], number: Any) -> object:
@@ -52,6 +58,39 @@ def _logarithm(number: Any, base: Any) -> object:
 
 def _power(number: Any, exponent: Any) -> object:
     return (item_of(number) * 1.0) ** item_of(exponent)
+
+
+def _whole_root(number: Any) -> object:
+    return math.floor(cast(float, _of_a_float("sqrt", number)))
+
+
+def _hypotenuse(first: Any, second: Any) -> object:
+    return _of_a_float("sqrt", item_of(first) ** 2 + item_of(second) ** 2)
+
+
+def _on_objects(function: Callable[..., object], *args: object, **kwargs: object) -> object:
+    """NumPy does Python's own arithmetic on objects, which keeps a linked number linked."""
+    numbers = [number for each in args for number in aten.as_list(each)]
+    are_sizes = any(map(_is_a_traced_size, numbers)) and all(map(_is_a_size_or_a_constant, numbers))
+    if kwargs or not are_sizes:
+        return function(*args, **kwargs)
+    return function(*map(_as_objects, args))
+
+
+def _is_a_traced_size(number: object) -> bool:
+    if isinstance(number, torch.Tensor):
+        return is_linked(number) and number.dtype == torch.int64
+    return stands_for_a_number(number)
+
+
+def _is_a_size_or_a_constant(number: object) -> bool:
+    return _is_a_traced_size(number) or isinstance(number, (int, float))
+
+
+def _as_objects(given: object) -> object:
+    if not isinstance(given, (list, tuple)):
+        return item_of(given)
+    return [item_of(each) for each in given]
 
 
 def _test(name: str, number: Any) -> bool:
@@ -120,6 +159,8 @@ def _stand_ins(module: ModuleType) -> dict[str, Callable[..., object]]:
         linked["ceil"] = functools.partial(_as_float, math.ceil)
         linked["floor"] = functools.partial(_as_float, math.floor)
     else:
+        linked["isqrt"] = _whole_root
+        linked["fabs"] = functools.partial(_as_float, abs)
         linked.update({name: functools.partial(_test, name) for name in ("isnan", "isinf", "isfinite")})
     stand_ins: dict[str, Callable[..., object]] = {
         name: _in_place_of(getattr(module, name), each) for name, each in linked.items()
@@ -127,9 +168,13 @@ def _stand_ins(module: ModuleType) -> dict[str, Callable[..., object]]:
     if module is np:
         stand_ins["prod"] = _product
         stand_ins["arange"] = _arange
+        for name in _ON_OBJECTS:
+            function = getattr(np, name)
+            stand_ins[name] = _Proxy(function, {}, functools.partial(_on_objects, function))
     else:
         stand_ins["log"] = _in_place_of(stand_ins["log"], _logarithm, count=2)
         stand_ins["pow"] = _in_place_of(math.pow, _power, count=2)
+        stand_ins["hypot"] = _in_place_of(math.hypot, _hypotenuse, count=2)
     return stand_ins
 
 

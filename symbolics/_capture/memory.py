@@ -1,4 +1,4 @@
-"""Stopping an eager call before it takes all memory.
+"""Stopping an eager call or a trace before it takes all memory.
 
 A capture on stand-ins costs nothing at a batch of 2,048 and a length of 2,048. The model itself may need more than the
 machine has, and then the system ends the whole process.
@@ -21,6 +21,11 @@ class TooLarge(BaseException):
     """It is no `Exception`, so that the model's own handlers let it pass."""
 
 
+def most_bytes(in_the_example: int) -> int:
+    """Of one tensor, given the largest in the example's call."""
+    return max(_HARMLESS_BYTES, _MOST_GROWTH * in_the_example)
+
+
 class MemoryLimit(torch.overrides.TorchFunctionMode):
     """On the size of one tensor. Until `tighten` there is none."""
 
@@ -31,7 +36,7 @@ class MemoryLimit(torch.overrides.TorchFunctionMode):
 
     def tighten(self) -> None:
         """After the call on the example, by which later ones are measured."""
-        self._most_bytes = max(_HARMLESS_BYTES, _MOST_GROWTH * self._largest)
+        self._most_bytes = most_bytes(self._largest)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))

@@ -20,6 +20,7 @@ from .arrays import hooks as array_hooks
 from .arrays.elements import BUILTINS
 from .links import Links, Restart
 from .lookups import Lookup
+from .memory import most_bytes
 from .plans import Plan, Question
 from .python_values import SwitchLog
 from .signs import Signs
@@ -85,6 +86,7 @@ class Run:
         self.numbers_named: dict[tuple[Line, ...], list[float]] = {}
         self.assumptions: dict[int, Assumed] = {}
         self.loops: RolledLoops | None = None
+        self.largest_tensor = 0  # in bytes
         self.switch_log.clear()
         self._lookups: dict[Stack, Lookup] = {}  # whose number Python is about to take
         self._assumed: set[Hashable] = set()
@@ -181,6 +183,12 @@ class Run:
 
     def may_catch_an_error(self) -> bool:
         return any(has_a_handler(frame.f_code) for frame in _models_frames())
+
+    def note_a_tensor(self, size: int) -> None:
+        """Forced answers can double a size again and again, as in `while padded < n: padded *= 2`."""
+        self.largest_tensor = max(self.largest_tensor, size)
+        if self.plan.forces_sizes and self._example and size > most_bytes(self._example.largest_tensor):
+            raise Abandoned("that side needs too much memory")
 
     def note_failed_call(self) -> None:
         self.failed_calls.add(_stack().lines)

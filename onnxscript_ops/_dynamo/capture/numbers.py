@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, Union
 
 import torch
 
-from ..._core import aten
+from ..._core import aten, whole_numbers
 from ..._core.calls import Arguments
 from ..._core.locations import is_the_users, users_line
 from ..._core.patching import Patches
@@ -62,6 +62,24 @@ def listen_for_numpy(run: Run, patches: Patches) -> None:
 def add_divmod(patches: Patches) -> None:
     patches.add(torch.SymInt, "__divmod__", lambda size, other: (size // other, size % other))
     patches.add(torch.SymInt, "__rdivmod__", lambda size, other: (other // size, other % size))
+
+
+def follow_bit_operations(patches: Patches) -> None:
+    """torch fixes the size for `bit_length`, and cannot write `^` into a program."""
+
+    def bit_length(_: object, size: torch.SymInt) -> object:
+        length = whole_numbers.bit_length(torch.scalar_tensor(size, dtype=torch.int64)).item()
+        torch._check(length >= 0)
+        return length
+
+    def exclusive_or(original: Callable[[object, object], object], size: Any, other: Any) -> object:
+        if not isinstance(other, (int, torch.SymInt)):
+            return original(size, other)
+        return (size | other) - (size & other)
+
+    for name, wrapper in (("bit_length", bit_length), ("__xor__", exclusive_or), ("__rxor__", exclusive_or)):
+        if hasattr(torch.SymInt, name):
+            patches.wrap(torch.SymInt, name, wrapper)
 
 
 def divide_as_python(patches: Patches) -> None:

@@ -47,7 +47,7 @@ from .conditions import ExportedCondition, SettledComparison, SizeFormula, marke
 from .example_values import UNKNOWN, ExampleValues
 from .gradients import Differentiates, Gradients
 from .habits import Habits
-from .numbers import Numbers, add_divmod, divide_as_python, is_integer, listen_for_numpy
+from .numbers import Numbers, add_divmod, divide_as_python, follow_bit_operations, is_integer, listen_for_numpy
 from .open_graph import OpenGraph, describe_constant
 from .size_keys import SizeKeys
 from .size_tensors import SizeTensors
@@ -143,6 +143,7 @@ class Watcher:
             patches.put(torch.SymFloat, "is_integer", is_integer)
             add_divmod(patches)
             divide_as_python(patches)
+            follow_bit_operations(patches)
             follow_shallow_copies(self._is_the_models_to_copy, patches)
             patches.wrap(torch.utils, "swap_tensors", _swap_stand_ins)
             in_force = formulas.current()

@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar, Union, cast
 
 import torch
 
-from onnxscript_ops._interface import KeyForm, LinkedNumber, Patches, aten
+from onnxscript_ops._interface import KeyForm, LinkedNumber, Patches, aten, whole_numbers
 
 from .. import private_torch
 
@@ -178,6 +178,15 @@ class Number(LinkedNumber):
             return plain(self.plain)
         return Number(plain(self.plain), traced(self.tensor).long(), self._tracer)
 
+    def bit_length(self) -> object:
+        length = cast(int, self.plain).bit_length()
+        if not self._tracer.is_open:
+            return length
+        return Number(length, whole_numbers.bit_length(self.tensor), self._tracer)
+
+    def __invert__(self) -> object:
+        return -1 - self
+
     def is_integer(self) -> object:
         return self == math.floor(self)  # type: ignore[call-overload]
 
@@ -209,7 +218,7 @@ class Number(LinkedNumber):
         return self
 
     def __getattr__(self, name: str) -> object:
-        """Such as `bit_length`."""
+        """Such as `to_bytes`."""
         getattr(self.plain, name)  # a probe for what no number has takes nothing
         return getattr(self.leave(name), name)
 
@@ -239,6 +248,13 @@ class Number(LinkedNumber):
     __rtruediv__ = _arithmetic(operator.truediv, True)
     __floordiv__ = _arithmetic(operator.floordiv)
     __rfloordiv__ = _arithmetic(operator.floordiv, True)
+    __and__ = __rand__ = _arithmetic(operator.and_)
+    __or__ = __ror__ = _arithmetic(operator.or_)
+    __xor__ = __rxor__ = _arithmetic(operator.xor)
+    __lshift__ = _arithmetic(operator.lshift)
+    __rlshift__ = _arithmetic(operator.lshift, True)
+    __rshift__ = _arithmetic(operator.rshift)
+    __rrshift__ = _arithmetic(operator.rshift, True)
     __lt__ = _arithmetic(operator.lt)
     __le__ = _arithmetic(operator.le)
     __gt__ = _arithmetic(operator.gt)

@@ -137,7 +137,7 @@ class PythonNumbers:
 
     def _link_the_taker(self, conversion: str) -> None:
         """With a stand-in for the function that has asked for a number, the next run may not lose it."""
-        if conversion in ("float", "array"):
+        if conversion in ("float", "array") or (conversion == "index" and callers.may_be_in("isqrt")):
             self._run.link_builtins("math")
         if conversion in ("int", "float"):
             self._run.link_builtins("int", "float")

@@ -55,6 +55,9 @@ _OPERATORS: dict[str, Callable[..., float]] = {
     "ceil": math.ceil,
     "floor": math.floor,
     "trunc": math.trunc,
+    "round": round,
+    **{name: getattr(math, name) for name in ("sqrt", "log", "log2", "log10")},
+    "where": lambda condition, a, b: a if condition else b,
     "maximum": max,
     "minimum": min,
     "and": operator.and_,
@@ -265,7 +268,7 @@ def _values(steps: Sequence[_Step], sizes: Sizes) -> dict[_Step, _Number]:
             arguments = [sizes]
         try:
             values[step] = step.compute(*arguments)
-        except (ArithmeticError, TypeError):
+        except (ArithmeticError, TypeError, ValueError):
             break
         if step.axes and values[step] is None:
             break

@@ -341,6 +341,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
             self.writes.before(target)
         call = with_numbers_for_elements(call)
         result: Any = self._with_statistics_followed(call)
+        if isinstance(result, torch.Tensor):
+            with private_torch.not_tracing():
+                self._run.note_a_tensor(result.numel() * result.element_size())
         self.loans.after_a_call(written)
         if takes_an_array((*call.args, *call.kwargs.values())):
             self.loans.after_a_conversion(result)
