@@ -66,4 +66,14 @@ TRUTHS: dict[object, Callable[..., bool]] = {
     torch.Tensor.__contains__: _contains,
 }
 # The names of the methods that give Python a tensor's elements as a number, a list or an array.
-GIVE_ELEMENTS = {"__float__", "__index__", "__int__", "item", "tolist", "numpy", "__array__", "__dlpack__"}
+GIVE_ELEMENTS = {
+    "__complex__",
+    "__float__",
+    "__index__",
+    "__int__",
+    "item",
+    "tolist",
+    "numpy",
+    "__array__",
+    "__dlpack__",
+}

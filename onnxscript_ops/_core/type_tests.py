@@ -26,11 +26,16 @@ def overhear(owner: type, class_for: Callable[[object], type | None], patches: P
     """
 
     def attribute(original: Callable[[object, str], object], item: object, name: str) -> object:
-        if name == "__class__" and tests_for_numbers(_tester().f_code):
+        if name == "__class__" and _goes_by_type(_tester().f_code):
             return class_for(item) or original(item, name)
         return original(item, name)
 
     patches.wrap(owner, "__getattribute__", attribute)
+
+
+def _goes_by_type(code: CodeType) -> bool:
+    is_singledispatch = code.co_filename == functools.__file__
+    return is_singledispatch or tests_for_numbers(code)
 
 
 def _tester() -> FrameType:

@@ -14,6 +14,7 @@ from .lost_numbers import guard_lost_numbers
 from .run import Run
 from .runner import LIKELY_A_CHECK, Runner
 from .search import Search, find_paths
+from .strangers import check_strangers
 from .switches import find_switched_paths
 from .tree import Branch, Gap, Guard, Path, Side, Stretch, pruned
 
@@ -51,12 +52,14 @@ def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: 
     has_open_questions = any(question.is_open for question in run.questions)
     if not (has_open_questions or run.lost_numbers or run.assumptions or run.loops):
         runner.check_signs([])
+        check_strangers([runner.example], pruned(runner.example, {}), runner, export)
         export.doubt_about_vectors = runner.vector_trials([]).doubt_at
         return Paths(runner.example, runner.example, export, host)
     with runner.restoring():
         check_loops([runner.example], runner)  # which may spare the search
         search = find_paths(runner)
         _examine(search.paths, search.tree, runner)
+        check_strangers(search.paths, pruned(search.tree, {}), runner, export)
         if links.has_wishes and _needs_a_warning(search.tree) and links.grant_wishes():
             return None
         export.doubt_about_vectors = runner.vector_trials(search.paths).doubt_at

@@ -57,7 +57,7 @@ class Plan:
     sizes: Sizes
     questions: Sequence[Question] = ()  # the first that the run will meet, with their answers
     forces_sizes: bool = False  # whether `sizes` would give another answer to one of those
-    refill: Change | None = None  # gives the float inputs other values
+    refill: Change | None = None  # gives the inputs other values
     later_answers: Mapping[Stack, Sequence[bool]] = field(default_factory=dict)  # to the open questions at a place
     favoured_answers: Mapping[Stack, bool] = field(default_factory=dict)  # to those on data, after the later answers
     watched_switches: Collection[int] = ()  # by their order, of the open questions at the places with favoured answers

@@ -12,7 +12,17 @@ from typing import Any
 
 import torch
 
-from onnxscript_ops._interface import Assumption, Captured, Condition, KeyForm, OnData, OnSizes, RolledLoops, Sizes
+from onnxscript_ops._interface import (
+    Assumption,
+    Captured,
+    Condition,
+    KeyForm,
+    OnData,
+    OnSizes,
+    RolledLoops,
+    Sizes,
+    describe_tensor,
+)
 
 from . import reach
 from .arrays import calls as array_calls
@@ -86,6 +96,8 @@ class Run:
         self.numbers_named: dict[tuple[Line, ...], list[float]] = {}
         self.assumptions: dict[int, Assumed] = {}
         self.loops: RolledLoops | None = None
+        self.strangers: dict[Stack, list[str]] = {}  # the contents of those that are first used at each place
+        self._met: dict[int, torch.Tensor] = {}  # those strangers, by their id
         self.largest_tensor = 0  # in bytes
         self.switch_log.clear()
         self._lookups: dict[Stack, Lookup] = {}  # whose number Python is about to take
@@ -146,8 +158,8 @@ class Run:
 
     def input_for(self, tensor: torch.Tensor) -> torch.Tensor:
         resized = self._axes.resized(tensor, self.plan.sizes)
-        if self.plan.refill and tensor.is_floating_point():
-            return self.plan.refill(resized.detach())
+        if self.plan.refill:
+            return self.plan.refill(resized)
         return resized
 
     def pinned_axes(self) -> set[str]:
@@ -189,6 +201,12 @@ class Run:
         self.largest_tensor = max(self.largest_tensor, size)
         if self.plan.forces_sizes and self._example and size > most_bytes(self._example.largest_tensor):
             raise Abandoned("that side needs too much memory")
+
+    def note_a_stranger(self, tensor: torch.Tensor, has_an_inputs_memory: bool) -> None:
+        is_the_models = self._states[0].holds(tensor) and not has_an_inputs_memory
+        if not is_the_models and id(tensor) not in self._met:
+            self._met[id(tensor)] = tensor
+            self.strangers.setdefault(_stack(), []).append(describe_tensor(tensor))
 
     def note_failed_call(self) -> None:
         self.failed_calls.add(_stack().lines)

@@ -298,7 +298,8 @@ class Runner(Generic[Captured]):
         run, end = self.run(plan)
         may_suit_others = isinstance(end, Gap) and bool(run.failed_calls) and not self._subject.runs_on_stand_ins
         if may_suit_others:
-            for refill in (torch.neg, _spread):
+            for change in (torch.neg, _spread):
+                refill = functools.partial(_if_floating, change)
                 other_run, other_end = self.run(dataclasses.replace(plan, refill=refill))
                 if isinstance(other_end, Path):
                     return other_run, other_end
@@ -405,6 +406,10 @@ def _count_losses(run: Run) -> int:
 
 def _loses_a_size(run: Run) -> bool:
     return any(not each.is_from_data for each in run.lost_numbers.values())
+
+
+def _if_floating(change: Change, tensor: torch.Tensor) -> torch.Tensor:
+    return change(tensor.detach()) if tensor.is_floating_point() else tensor
 
 
 def _spread(tensor: torch.Tensor) -> torch.Tensor:

@@ -379,7 +379,7 @@ def test_a_traced_size_behaves_as_an_int(source):
     check(source, tensors((3, 4), (5, 4)), "trace")
 
 
-@pytest.mark.parametrize("use", ["math.atan(n)", "len(str(n * 3))"])
+@pytest.mark.parametrize("use", ["math.atan(n)", "abs(complex(n, 1))", "len(str(n * 3))"])
 @needs_a_recent_torch
 def test_a_dynamic_size_that_is_read_or_spelled_gets_a_guard(use):
     model, inputs = with_sizes(f"x * {use}"), tensors((3, 4), (4, 4))
@@ -652,3 +652,16 @@ def test_a_shallow_copy_of_a_tensor_stays_in_the_graph(expression, exporter_rout
     model = with_sizes(expression, copy=copy.copy, gain=torch.nn.Parameter(torch.randn(1)))
     check(model, tensors(*SHAPES), exporter_route)
     assert not hasattr(torch.Tensor, "__copy__")
+
+
+@needs_a_recent_torch
+def test_a_deep_copy_of_sizes(exporter_route):
+    model = with_sizes("x.flatten()[: self.copy({'shape': x.shape, 'n': n})['n']]", copy=copy.deepcopy)
+    check(model, tensors(*SHAPES), exporter_route)
+
+
+@needs_a_recent_torch
+def test_singledispatch_takes_a_size_for_an_int(exporter_route):
+    scale = functools.singledispatch(lambda _: 1.0)
+    scale.register(int, lambda number: 2.0 * number)
+    check(with_sizes("x * self.scale(n)", scale=scale), tensors(*SHAPES), exporter_route)

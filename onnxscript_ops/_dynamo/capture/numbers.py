@@ -59,9 +59,12 @@ def listen_for_numpy(run: Run, patches: Patches) -> None:
         patches.add(owner, name, method)
 
 
-def add_divmod(patches: Patches) -> None:
+def add_what_numbers_have(patches: Patches) -> None:
     patches.add(torch.SymInt, "__divmod__", lambda size, other: (size // other, size % other))
     patches.add(torch.SymInt, "__rdivmod__", lambda size, other: (other // size, other % size))
+    patches.put(torch.SymFloat, "is_integer", _is_integer)
+    for owner in (torch.SymInt, torch.SymFloat, torch.SymBool):
+        patches.add(owner, "__deepcopy__", lambda number, memo: number)
 
 
 def follow_bit_operations(patches: Patches) -> None:
@@ -109,7 +112,7 @@ def _floored(dividend: Any, divisor: Any) -> object:
     return torch.sym_float(round(multiple / divisor))
 
 
-def is_integer(number: torch.SymFloat) -> object:
+def _is_integer(number: torch.SymFloat) -> object:
     """In place of that method of a symbolic float, which torch.export cannot write into a program."""
     return number == torch.sym_float(math.floor(number))
 

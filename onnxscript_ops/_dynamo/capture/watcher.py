@@ -47,7 +47,7 @@ from .conditions import ExportedCondition, SettledComparison, SizeFormula, marke
 from .example_values import UNKNOWN, ExampleValues
 from .gradients import Differentiates, Gradients
 from .habits import Habits
-from .numbers import Numbers, add_divmod, divide_as_python, follow_bit_operations, is_integer, listen_for_numpy
+from .numbers import Numbers, add_what_numbers_have, divide_as_python, follow_bit_operations, listen_for_numpy
 from .open_graph import OpenGraph, describe_constant
 from .size_keys import SizeKeys
 from .size_tensors import SizeTensors
@@ -140,8 +140,7 @@ class Watcher:
             listen_for_numpy(self._run, patches)
             if self._run.is_example:
                 type_tests.listen(self._run, patches)
-            patches.put(torch.SymFloat, "is_integer", is_integer)
-            add_divmod(patches)
+            add_what_numbers_have(patches)
             divide_as_python(patches)
             follow_bit_operations(patches)
             follow_shallow_copies(self._is_the_models_to_copy, patches)

@@ -173,7 +173,18 @@ def _set(
     if watcher.is_tracing and is_the_users(callers.caller().f_code.co_filename):
         with aten.without_function_modes(), watcher.unseen():
             watcher.writes.before(tensor)
-    return original(tensor, *args, **kwargs)
+    result = original(tensor, *args, **kwargs)
+    if watcher.is_tracing and args and torch.is_storage(args[0]):  # as `torch.load` does
+        with aten.without_function_modes(), watcher.unseen():
+            _forget_the_traced_value(tensor)
+    return result
+
+
+def _forget_the_traced_value(tensor: torch.Tensor) -> None:
+    """The tracer would go on with what the tensor has held before, and had better take it for a constant."""
+    with private_torch.not_tracing():
+        contents = tensor.detach()
+    private_torch.set_traced_value(tensor, private_torch.value_of(contents))
 
 
 def _doubt_a_type_test(watcher: Watcher, tensor: object) -> None:

@@ -28,6 +28,7 @@ from onnxscript_ops._interface import (
     raise_if_it_fails,
     resized_copy,
     running_statistics,
+    shares_memory,
     sized_calls,
     structure,
     without_generator,
@@ -344,6 +345,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if isinstance(result, torch.Tensor):
             with private_torch.not_tracing():
                 self._run.note_a_tensor(result.numel() * result.element_size())
+        if aten.tensors_among([result]):
+            self._note_strangers_among(aten.tensors_among((*call.args, *call.kwargs.values())))
         self.loans.after_a_call(written)
         if takes_an_array((*call.args, *call.kwargs.values())):
             self.loans.after_a_conversion(result)
@@ -356,6 +359,14 @@ class Watcher(torch.overrides.TorchFunctionMode):
             if cut:
                 return self._with_count_watched(call.name, cut, result)
         return result
+
+    def _note_strangers_among(self, operands: Sequence[torch.Tensor]) -> None:
+        for tensor in operands:
+            value = private_torch.traced_value(tensor)
+            if value is not None and value.node().kind() == "prim::Constant":
+                with private_torch.not_tracing():
+                    is_an_inputs = any(shares_memory(tensor, each) for each in self._arguments)
+                    self._run.note_a_stranger(tensor, is_an_inputs)
 
     def _with_statistics_followed(self, call: TorchCall) -> object:
         update = running_statistics.update_by(call.called, call.args, call.kwargs)
