@@ -174,7 +174,7 @@ class Run(Protocol):
     def note_a_tensor(self, size: int) -> None:
         """A call has taken so many bytes of real memory. This may end the run."""
 
-    def note_a_stranger(self, tensor: torch.Tensor, has_an_inputs_memory: bool) -> None:
+    def note_a_stranger(self, tensor: torch.Tensor, inputs: Sequence[torch.Tensor]) -> None:
         """The graph has taken it for a constant, without having seen it made."""
 
     def note_failed_call(self) -> None:

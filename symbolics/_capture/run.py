@@ -36,7 +36,7 @@ from .python_values import SwitchLog
 from .signs import Signs
 from .sizes import Answer, Axes
 from .stack import Line, Stack, current_stack, has_a_handler, models_frames
-from .state import State
+from .state import State, has_the_memory_of
 
 # A loop that is entered against the example's wish may never end.
 _MOST_EXTRA_QUESTIONS = 1000
@@ -202,8 +202,8 @@ class Run:
         if self.plan.forces_sizes and self._example and size > most_bytes(self._example.largest_tensor):
             raise Abandoned("that side needs too much memory")
 
-    def note_a_stranger(self, tensor: torch.Tensor, has_an_inputs_memory: bool) -> None:
-        is_the_models = self._states[0].holds(tensor) and not has_an_inputs_memory
+    def note_a_stranger(self, tensor: torch.Tensor, inputs: Sequence[torch.Tensor]) -> None:
+        is_the_models = self._states[0].holds(tensor) and not has_the_memory_of(tensor, inputs)
         if not is_the_models and id(tensor) not in self._met:
             self._met[id(tensor)] = tensor
             self.strangers.setdefault(_stack(), []).append(describe_tensor(tensor))

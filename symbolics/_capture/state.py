@@ -106,6 +106,11 @@ class State:
             self._unsaved.setdefault(_address(memory), []).append(memory)
 
 
+def has_the_memory_of(tensor: torch.Tensor, others: Iterable[torch.Tensor]) -> bool:
+    """Also in a storage of its own, as after DLPack."""
+    return _address(tensor) in {_address(each) for each in others if is_plain(each)}
+
+
 def _address(tensor: torch.Tensor) -> int:
     """That of its storage, which its views share."""
     return tensor.data_ptr() - int(tensor.storage_offset()) * tensor.element_size()

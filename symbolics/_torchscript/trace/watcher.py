@@ -28,7 +28,6 @@ from onnxscript_ops._interface import (
     raise_if_it_fails,
     resized_copy,
     running_statistics,
-    shares_memory,
     sized_calls,
     structure,
     without_generator,
@@ -365,8 +364,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
             value = private_torch.traced_value(tensor)
             if value is not None and value.node().kind() == "prim::Constant":
                 with private_torch.not_tracing():
-                    is_an_inputs = any(shares_memory(tensor, each) for each in self._arguments)
-                    self._run.note_a_stranger(tensor, is_an_inputs)
+                    self._run.note_a_stranger(tensor, self._arguments)
 
     def _with_statistics_followed(self, call: TorchCall) -> object:
         update = running_statistics.update_by(call.called, call.args, call.kwargs)
