@@ -77,6 +77,10 @@ class Builder(abc.ABC):
         """An argument's shape in the example, if there was one. It says nothing of other inputs."""
         return None
 
+    def example_result_shape(self) -> Shape | None:
+        """Likewise, for an operator with one result."""
+        return None
+
     def place(self) -> str:
         """The module and the line in the model, for messages."""
         return ""

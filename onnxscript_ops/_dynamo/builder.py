@@ -220,6 +220,9 @@ class DynamoBuilder(Inspector):
             return None
         return tuple(map(private_torch.example_value, fake.shape))
 
+    def example_result_shape(self) -> Shape | None:
+        return tuple(map(private_torch.example_value, self._position.node.meta["val"].shape))
+
     def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
         """A placeholder for Finish or, with a translation table alone, the final nodes."""
         if self.export.will_finish:

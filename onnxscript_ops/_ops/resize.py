@@ -12,6 +12,7 @@ import torch
 from .._core.builder import Builder, work_dtype
 from .._core.registry import DYNAMO, TORCHSCRIPT, lowers
 from .._core.value import Int, Ints, Operand, Value
+from . import nearest
 from .pooling import average_to
 from .windows import per_axis
 
@@ -62,7 +63,13 @@ def _interpolate_fault(
         return "stock ignores antialias, and writes a mode that ONNX lacks"
     if isinstance(size, Value) and size.rank != 0:
         return "stock takes a computed size list for one number"
-    return _rounding_fault(input, scale_factor, mode)
+    return _resize_fault(b, input, size, scale_factor, mode)
+
+
+def _resize_fault(b: Builder, x: Value, size: Ints | None, factors: Any, mode: str) -> str | None:
+    if mode == "nearest" and size is not None:
+        return nearest.size_fault(b, x, size)
+    return _rounding_fault(x, factors, mode)
 
 
 @lowers(
@@ -94,13 +101,13 @@ def interpolate(
     if antialias:
         return _antialiased(b, input, counts, scales, align_corners, mode == "bicubic")
     is_misrounded = scales[0] is not None and _rounding_fault(input, scale_factor, mode)
-    if is_misrounded and mode == "nearest":
-        return _nearest_by_gathering(b, input, counts, scales)
+    if mode == "nearest" and (is_misrounded or nearest.size_fault(b, input, size)):
+        return nearest.by_gathering(b, input, counts, scales, is_exact=False)
+    if mode == "nearest-exact":
+        return nearest.by_gathering(b, input, counts, scales, is_exact=True)
 
     if mode == "nearest":
         options: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    elif mode == "nearest-exact":
-        options = {"nearest_mode": "round_prefer_ceil"}
     else:
         onnx_mode = "cubic" if mode == "bicubic" else "linear"
         options = {"mode": onnx_mode}
@@ -131,20 +138,13 @@ def _rounded_up(scale: Operand) -> Operand:
     return float(np.nextafter(np.float32(scale), np.float32(np.inf)))
 
 
-def _nearest_by_gathering(b: Builder, x: Value, counts: list[Int], scales: list[Any]) -> Value:
-    for axis, (count, scale) in enumerate(zip(counts, scales), 2):
-        places = b.cast(b.cast(b.arange(count), torch.float32) * (1 / scale), torch.int64)
-        x = b.gather(x, b.minimum(places, b.size(x, axis) - 1), axis)
-    return x
-
-
 def _mode_of(b: Builder) -> str:
     """As `interpolate` names that of the operator."""
     return b.name.rpartition("upsample_")[2].partition(".")[0][:-2]
 
 
-def _scale_fault(b: Builder, input: Value, scale_factors: Any) -> str | None:
-    return _rounding_fault(input, scale_factors, _mode_of(b))
+def _scale_fault(b: Builder, input: Value, output_size: Ints | None, scale_factors: Any) -> str | None:
+    return _resize_fault(b, input, output_size, scale_factors, _mode_of(b))
 
 
 @lowers(*(f"upsample_{name}.vec" for name in _UPSAMPLERS), fault=_scale_fault)

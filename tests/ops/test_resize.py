@@ -1,7 +1,7 @@
-"""`interpolate` with a scale factor that float32 cannot hold."""
+"""`interpolate` with a scale factor or a ratio of sizes that float32 cannot hold."""
 
 import pytest
-from harness import check, export_as_is, fixed_operators, model_of, op_counts, tensors
+from harness import check, export_as_is, fixed_operators, model_of, needs_a_recent_torch, op_counts, require, tensors
 
 
 @pytest.mark.parametrize("options", ["mode='nearest'", "mode='linear'", "mode='linear', align_corners=True"])
@@ -23,3 +23,45 @@ def test_each_axis_has_its_own_factor(mode, exporter_route):
 def test_the_usual_factors_keep_pytorchs_graph(factor, mode):
     model, inputs = model_of(f"F.interpolate(x, scale_factor={factor}, mode='{mode}')"), tensors((1, 2, 8), (1, 2, 13))
     assert op_counts(check(model, inputs, "trace")) == op_counts(export_as_is(model, inputs, "trace"))
+
+
+@pytest.mark.parametrize(
+    "size, shapes",
+    [
+        ("4", [(1, 2, 28), (2, 2, 28)]),
+        ("(16, 82)", [(1, 2, 9, 5), (1, 2, 14, 2), (1, 2, 30, 8)]),
+        ("(x.size(2) // 7, 3)", [(1, 2, 30, 3), (1, 2, 28, 3), (1, 2, 56, 3)]),
+        ("(x.size(0), 2, 2)", [(5, 1, 14, 2, 2), (16, 1, 14, 2, 2)]),
+    ],
+)
+@needs_a_recent_torch
+def test_the_nearest_pixel_is_pytorchs(size, shapes, exporter_route):
+    assert fixed_operators(model_of(f"F.interpolate(x, size={size})"), tensors(*shapes), exporter_route)
+
+
+@pytest.mark.parametrize("size", ["4", "[16, 82]"])
+@needs_a_recent_torch
+def test_the_nearest_pixel_on_every_route(size, route):
+    model = model_of(f"F.interpolate(x, size={size})")
+    assert fixed_operators(model, tensors((1, 2, 14, 28), (2, 2, 14, 28)), route)
+
+
+@pytest.mark.parametrize(
+    "source, shapes",
+    [
+        ("F.interpolate(x, size=(16, 24))", [(1, 2, 5, 9), (2, 2, 5, 9)]),
+        ("F.interpolate(x[:, :, ::3, ::3], size=x.shape[2:])", [(1, 2, 10, 9), (2, 2, 10, 9)]),
+        ("F.interpolate(x[:, :, ::2, ::2], size=x.shape[2:])", [(1, 2, 10, 9), (1, 2, 27, 56)]),
+        ("F.interpolate(x.mean((2, 3), keepdim=True), size=x.shape[2:])", [(1, 2, 10, 9), (1, 2, 27, 56)]),
+    ],
+)
+@needs_a_recent_torch
+def test_sizes_that_round_alike_keep_pytorchs_resize(source, shapes, exporter_route):
+    assert op_counts(check(source, tensors(*shapes), exporter_route))["Resize"] == 1
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_a_script_resizes_between_two_dynamic_sizes(mode):
+    require("script")
+    model = model_of(f"F.interpolate(x, size=[x.size(0) * 41, 1], mode='{mode}')")
+    assert fixed_operators(model, tensors((1, 1, 9, 1), (1, 1, 2, 1), (2, 1, 2, 1), (3, 1, 6, 1)), "script")

@@ -141,6 +141,10 @@ class TorchScriptBuilder(Builder):
             return sizes.shape_of(original)
         return None
 
+    def example_result_shape(self) -> Shape | None:
+        sizes = self._conversion.example_sizes
+        return sizes.shape_of(self._outputs[0]) if sizes else None
+
     def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
         conversion = self._conversion
         if not self.export.will_finish:
