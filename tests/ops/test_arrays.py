@@ -28,6 +28,16 @@ return x + torch.FloatTensor(table)""",
     "grid": """
 columns, rows = np.meshgrid(np.linspace(-1, 1, steps), np.arange(batch, 0, -1))
 return x[..., :2] + torch.as_tensor(np.stack([columns, rows], -1)).float()""",
+    "sines of a grid": """
+grid = np.stack(np.meshgrid(np.arange(steps, dtype=np.float32), np.arange(batch, dtype=np.float32)))
+rates = 1.0 / 100 ** (np.arange(2) / 2)
+angles = [np.einsum("m,d->md", grid[0].reshape(-1), rates), np.outer(grid[1].flatten(), rates)]
+return x.flatten(0, 1) + torch.from_numpy(np.sin(np.concatenate(angles, axis=1))).float()""",
+    "mgrid and its like": """
+rows, columns = np.mgrid[:batch, 1 : 2 * steps : 2]
+down, across = np.ogrid[:batch, :steps]
+return torch.from_numpy(rows - columns + down * across), torch.from_numpy(np.indices((batch, steps, 2)))""",
+    "evenly spaced frames": "return x[:, np.linspace(0, steps - 1, 3).round().astype(int)]",
     "write by a mask": """
 scale = np.eye(steps, dtype=np.float32)
 scale[scale == 0] = -2

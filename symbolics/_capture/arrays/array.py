@@ -64,6 +64,12 @@ class Array(iterables.TensorInDisguise, np.lib.mixins.NDArrayOperatorsMixin):
     def repeat(self, repeats: int, axis: int | None = None) -> object:
         return np.repeat(self, repeats, axis)
 
+    def flatten(self) -> object:
+        return self._computed(lambda: self.tensor.reshape(-1).clone())
+
+    def round(self, *digits: int) -> object:
+        return np.round(self, *digits)
+
     def copy(self) -> object:
         return self.astype(self.dtype)
 
@@ -85,6 +91,8 @@ class Array(iterables.TensorInDisguise, np.lib.mixins.NDArrayOperatorsMixin):
 
     def __iter__(self) -> object:
         rows = self.rows()
+        if rows is None and self.ndim > 1 and type(self.shape[0]) is int:  # as in `ys, xs = np.mgrid[:h, :w]`
+            rows = [self[place] for place in range(self.shape[0])]
         return iter(self.plain if rows is None else rows)
 
     def __getitem__(self, index: Any) -> object:

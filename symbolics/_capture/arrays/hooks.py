@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -78,6 +78,8 @@ def _is_followed(contents: object) -> bool:
 def _hook_sources(give_up: _GiveUp, patches: Patches) -> None:
     for name, twin in twins.MAKERS.items():
         patches.wrap(np, name, functools.partial(_make, twin, give_up))
+    for name, twin in twins.GRIDS.items():
+        patches.put(np, name, _Grid(getattr(np, name), twin, give_up))
     patches.wrap(np, "array", functools.partial(_array, give_up))
     patches.wrap(np, "asarray", functools.partial(_as_array, give_up))
     patches.wrap(conversions, "list_of", functools.partial(_list, give_up))
@@ -92,6 +94,23 @@ def _make(twin: twins.Twin, give_up: _GiveUp, original: _Original, /, *args: obj
         return original(*args, **kwargs)
     options = {name: with_tensors(each) for name, each in kwargs.items()}
     return linked(lambda: twin(*with_tensors(args), **options), give_up)
+
+
+class _Grid:
+    """In the place of `np.mgrid` or `np.ogrid`."""
+
+    def __init__(self, original: Mapping[object, object], twin: twins.Twin, give_up: _GiveUp) -> None:
+        self._original = original
+        self._twin = twin
+        self._give_up = give_up
+
+    def __getitem__(self, index: slice | tuple[slice, ...]) -> object:
+        if type(index) is not tuple:
+            return self._original[index]
+        bounds = [[each.start, each.stop, each.step] for each in index]
+        if not any(is_linked(number) and lists.changes(number) for part in bounds for number in part):
+            return self._original[index]
+        return linked(lambda: self._twin(*with_tensors(bounds)), self._give_up)
 
 
 def _array(give_up: _GiveUp, original: _Original, /, *args: Any, **kwargs: Any) -> object:

@@ -7,6 +7,7 @@ A size or another number may be a linked one, which passes for an int or a float
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Union
 
@@ -20,6 +21,7 @@ from ..conversions import type_in_eager_mode
 Twin = Callable[..., Union[Tensor, list[Tensor]]]
 _Shape = Union[int, Sequence[int]]
 
+_OUTER_PRODUCT = re.compile(r"(\w),(\w)->\1\2")
 _SAME_NAMES = """
     add subtract multiply floor_divide remainder negative absolute square minimum maximum floor ceil sqrt exp log log2
     sin cos tanh less less_equal greater greater_equal not_equal logical_and logical_or logical_not
@@ -91,6 +93,30 @@ def _linspace(start: float, stop: float, num: int = 50, endpoint: bool = True, *
     return torch.where(places == gaps, last, values).to(dtype_in_torch(dtype))
 
 
+def _indices(dimensions: Sequence[int], dtype: DTypeLike = int) -> Tensor:
+    vectors = [_arange(size, dtype=dtype) for size in dimensions]
+    return torch.stack(_meshgrid(*vectors, indexing="ij"))
+
+
+def _ranges(*parts: Sequence[int | None]) -> list[Tensor]:
+    """Each part has the start, the stop and the step of a slice."""
+    ranges = []
+    for start, stop, step in parts:
+        if stop is None:
+            raise TypeError("NumPy needs an end")
+        ranges.append(_arange(0 if start is None else start, stop, 1 if step is None else step))
+    return ranges
+
+
+def _mgrid(*parts: Sequence[int | None]) -> Tensor:
+    return torch.stack(_meshgrid(*_ranges(*parts), indexing="ij"))
+
+
+def _ogrid(*parts: Sequence[int | None]) -> list[Tensor]:
+    axes = range(len(parts))
+    return [each.reshape([-1 if other == axis else 1 for other in axes]) for axis, each in enumerate(_ranges(*parts))]
+
+
 # Those that work on arrays
 
 
@@ -100,9 +126,30 @@ def _triangle(keep: Callable[[Tensor, int], Tensor], m: Tensor, k: int = 0) -> T
     return keep(m, k)
 
 
-def _joined(join: Callable[[list[Tensor], int], Tensor], arrays: Sequence[Tensor], axis: int = 0) -> Tensor:
+def _promoted(arrays: Sequence[Tensor]) -> list[Tensor]:
     common = np.result_type(*(dtype_in_numpy(each.dtype) for each in arrays))
-    return join([each.to(dtype_in_torch(common)) for each in arrays], axis)
+    return [each.to(dtype_in_torch(common)) for each in arrays]
+
+
+def _joined(join: Callable[[list[Tensor], int], Tensor], arrays: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return join(_promoted(arrays), axis)
+
+
+def _outer(first: Tensor, second: Tensor, /) -> Tensor:
+    column, row = _promoted([first.reshape(-1, 1), second.reshape(-1)])
+    return column * row
+
+
+def _einsum(equation: str, first: Tensor, second: Tensor, /) -> Tensor:
+    """Only the outer product, as in a table of sines. NumPy may add up in another order."""
+    letters = _OUTER_PRODUCT.fullmatch(equation.replace(" ", ""))
+    if not letters or letters[1] == letters[2] or (first.dim(), second.dim()) != (1, 1):
+        raise TypeError("only an outer product is followed")
+    return _outer(first, second)
+
+
+def _rounded(array: Tensor, /) -> Tensor:
+    return array.round() if array.is_floating_point() else array.clone()
 
 
 def _meshgrid(*vectors: Tensor, indexing: str = "xy") -> list[Tensor]:
@@ -143,15 +190,21 @@ MAKERS: dict[str, Twin] = {
     "eye": _eye,
     "arange": _arange,
     "linspace": _linspace,
+    "indices": _indices,
     "tile": _tile,
     "repeat": _repeat,
 }
+GRIDS: dict[str, Twin] = {"mgrid": _mgrid, "ogrid": _ogrid}
 FUNCTIONS: dict[object, Twin] = {
     np.triu: functools.partial(_triangle, torch.triu),
     np.tril: functools.partial(_triangle, torch.tril),
     np.stack: functools.partial(_joined, torch.stack),
     np.concatenate: functools.partial(_joined, torch.cat),
     np.meshgrid: _meshgrid,
+    np.outer: _outer,
+    np.einsum: _einsum,
+    np.round: _rounded,
+    np.around: _rounded,
     np.tile: _tile,
     np.transpose: _transpose,
     np.reshape: lambda array, shape: array.reshape(_as_sizes(shape)),
