@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dis
+import functools
 import opcode
 import sys
 import traceback
@@ -81,6 +82,7 @@ def _is_the_exporters(code: CodeType) -> bool:
     return code.co_filename == contextlib.__file__ or (code.co_filename, code.co_name) == ("<string>", "<lambda>")
 
 
+@functools.lru_cache(maxsize=4096)
 def has_a_handler(code: CodeType) -> bool:
     """An `except`, and not just a `with` or a `finally`."""
     names = [each.opname for each in dis.get_instructions(code)]

@@ -68,7 +68,7 @@ class Array(iterables.TensorInDisguise, np.lib.mixins.NDArrayOperatorsMixin):
         return self._computed(lambda: self.tensor.reshape(-1).clone())
 
     def round(self, *digits: int) -> object:
-        return np.round(self, *digits)
+        return np.round(self, *digits)  # type: ignore[call-overload]
 
     def copy(self) -> object:
         return self.astype(self.dtype)
