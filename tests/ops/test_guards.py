@@ -152,7 +152,7 @@ def test_the_guard_speaks_before_the_examples_path_fails(exporter_route):
 
 LOST_NUMBERS = [
     "self.kept.copy_(x[0, :2]); x = x + self.kept[0].long().tolist()",
-    "x = x / math.hypot(x.size(0), 0.5)",
+    "x = x / math.atan2(x.size(0), 0.5)",
     "x = sum(tuple(x[i] for i in range(len(x))))",
     "x = x * 2 if x.min().long().tolist() == -1 or x.min().tolist() < -0.5 else x",
     "x = x * (x[0] > 0).tolist()[0]",
