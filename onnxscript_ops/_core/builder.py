@@ -81,6 +81,10 @@ class Builder(abc.ABC):
         """Likewise, for an operator with one result."""
         return None
 
+    def lasting_shapes(self, x: Value) -> tuple[Shape, Shape] | None:
+        """Of an argument and of the one result, where the exporter's own inference may have lost a static size."""
+        return None
+
     def place(self) -> str:
         """The module and the line in the model, for messages."""
         return ""

@@ -31,13 +31,16 @@ def size_fault(b: Builder, x: Value, size: Ints | None) -> str | None:
     return None
 
 
-def _may_be_misplaced(b: Builder, x: Value, axis: int, count: Int) -> bool:
+def _may_be_misplaced(b: Builder, x: Value, axis: int, given: Int) -> bool:
     size = x.static_size(axis)
-    if isinstance(count, int):
-        return _differ_anywhere(size, count)
-    if size is not None:
-        return _differ_anywhere(size, None)
-    return not _looks_like_a_pyramid(b, x, axis)
+    count = given if isinstance(given, int) else None
+    if None in (size, count) and (shapes := b.lasting_shapes(x)):
+        before, after = shapes
+        size = size or before[axis]
+        count = count or after[axis]
+    if size is None and count is None:
+        return not _looks_like_a_pyramid(b, x, axis)
+    return _differ_anywhere(size, count)
 
 
 def _looks_like_a_pyramid(b: Builder, x: Value, axis: int) -> bool:

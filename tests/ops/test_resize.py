@@ -51,6 +51,7 @@ def test_the_nearest_pixel_on_every_route(size, route):
     [
         ("F.interpolate(x, size=(16, 24))", [(1, 2, 5, 9), (2, 2, 5, 9)]),
         ("F.interpolate(x[:, :, ::3, ::3], size=x.shape[2:])", [(1, 2, 10, 9), (2, 2, 10, 9)]),
+        ("F.interpolate(x[..., : x.size(3) // 2], size=(int(x.size(2) * 1.5), 20))", [(2, 3, 10, 11), (3, 3, 10, 11)]),
         ("F.interpolate(x[:, :, ::2, ::2], size=x.shape[2:])", [(1, 2, 10, 9), (1, 2, 27, 56)]),
         ("F.interpolate(x.mean((2, 3), keepdim=True), size=x.shape[2:])", [(1, 2, 10, 9), (1, 2, 27, 56)]),
     ],

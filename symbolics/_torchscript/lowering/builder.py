@@ -134,8 +134,7 @@ class TorchScriptBuilder(Builder):
         return self._known.is_nonnegative(x.raw)
 
     def example_shape(self, x: Value) -> Shape | None:
-        pairs = zip(facts.inputs_of(self._g.original_node), self._arguments)
-        original = next((old for old, new in pairs if new is x.raw), None)
+        original = self._original_of(x)
         sizes = self._conversion.example_sizes
         if sizes and original is not None:
             return sizes.shape_of(original)
@@ -144,6 +143,19 @@ class TorchScriptBuilder(Builder):
     def example_result_shape(self) -> Shape | None:
         sizes = self._conversion.example_sizes
         return sizes.shape_of(self._outputs[0]) if sizes else None
+
+    def lasting_shapes(self, x: Value) -> tuple[Shape, Shape] | None:
+        original = self._original_of(x)
+        sizes = self._conversion.example_sizes
+        if not sizes or original is None:
+            return None
+        before = sizes.lasting_facts(original).shape
+        after = sizes.lasting_facts(self._outputs[0]).shape
+        return None if before is None or after is None else (before, after)
+
+    def _original_of(self, x: Value) -> torch.Value | None:
+        pairs = zip(facts.inputs_of(self._g.original_node), self._arguments)
+        return next((old for old, new in pairs if new is x.raw), None)
 
     def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
         conversion = self._conversion
