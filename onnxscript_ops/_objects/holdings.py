@@ -44,7 +44,7 @@ def _parts(item: object, depth: int) -> tuple[Collection[object], int]:
         return (), depth
     if _is_a_container(item):
         if isinstance(item, dict):
-            return item.values(), depth
+            return dict.values(item), depth  # an OrderedDict would hash its keys, which may be sizes
         return item, depth
     if isinstance(item, torch.nn.Module):
         return [vars(item)], 0
@@ -82,7 +82,7 @@ def leaves(root: object) -> Iterator[Holding]:
             seen.add(id(item))
             keys: Iterable[object]
             if isinstance(item, dict):
-                keys = item
+                keys = dict.keys(item)
             else:
                 keys = range(len(parts))
             if is_container:

@@ -26,7 +26,7 @@ class Fingerprint:
 
     def _now(self) -> tuple[list[object], list[int]]:
         filled = [each for each in self._containers if each]
-        parts = [part for each in filled for part in (each.values() if isinstance(each, dict) else each)]
+        parts = [part for each in filled for part in (dict.values(each) if isinstance(each, dict) else each)]
         return parts, [each._version for each in self._tensors]
 
     def has_changed(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable
 from typing import Any, Union
 
@@ -127,6 +127,9 @@ def _shallow_copy(container: _Container) -> _Container:
 
 
 def _holds_the_same(container: _Container, contents: _Container) -> bool:
+    # An OrderedDict hashes its keys to go over them, and a size that a run has put there may have another hash by now.
+    if isinstance(container, OrderedDict) and set(map(id, dict.keys(container))) != set(map(id, contents)):
+        return False
     now = _shallow_copy(container)
     if isinstance(now, dict) and isinstance(contents, dict):
         now = [*now, *now.values()]

@@ -158,6 +158,12 @@ def test_on_dynamo_what_a_cache_holds_is_a_branch():
     assert op_counts(check(model, batches(5, 3, 4), "dynamo"))["If"] == 1
 
 
+def test_on_dynamo_a_dict_compares_the_sizes_in_it():
+    source = "self.cache.clear()\nself.cache[n] = 1\nself.cache[9 - n // 2] = 2\nreturn x * len(self.cache)"
+    model = looking_up(source)
+    check(model, batches(5, 6, 7), "dynamo")
+
+
 def test_a_global_cache_keeps_nothing_of_a_capture():
     source = "if n not in CACHE:\n    CACHE[n] = torch.arange(n)[:, None]\nreturn x.squeeze(0) * CACHE[n]"
     model = looking_up(source)

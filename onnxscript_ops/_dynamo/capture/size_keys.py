@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from typing import Protocol
 
@@ -10,10 +9,9 @@ import torch
 
 from ..._core.locations import calling_frame, is_the_users
 from ..._core.questions import KeyForm, Run
-from .. import private_torch
 from ..loops.roller import ExportedRoller
 
-_HASHES = itertools.count(2**40)
+_UNLIKE_ANY_KEY = 2**40  # with one hash, a dict compares any two sizes in it, and that is a question
 
 
 class Watched(Protocol):
@@ -31,7 +29,6 @@ class SizeKeys:
     def __init__(self, watched: Watched, run: Run) -> None:
         self._watched = watched
         self._run = run
-        self._by_expression: dict[private_torch.Expression, int] = {}
         # A size keeps its first hash, though an answer may rewrite its expression, and torch.export copies its dict.
         self._by_id: dict[int, tuple[torch.SymInt, int]] = {}
 
@@ -45,8 +42,7 @@ class SizeKeys:
             return hash(key)
         if self._run.has_looked_up_blindly():
             return original(size)
-        unlike_any_key = self._by_expression.setdefault(private_torch.expression_of(size), next(_HASHES))
-        _, own = self._by_id.setdefault(id(size), (size, unlike_any_key))
+        _, own = self._by_id.setdefault(id(size), (size, _UNLIKE_ANY_KEY))
         return own
 
     def _is_for_the_model(self) -> bool:
