@@ -27,6 +27,7 @@ from ._core.locations import describe, frames_in, is_ours, is_the_models, is_the
 from ._core.patching import Hook, Patches, SharedPatches
 from ._core.questions import (
     FUNCTIONS_OF_FLOATS,
+    HASH_OF_ANY_SIZE,
     Assumption,
     Axis,
     Capture,

@@ -113,6 +113,11 @@ class Signs(Protocol):
         """One to a tensor with the memory of a NumPy array, which does not get the file's values."""
 
 
+# A set or a dict compares any two sizes that have this hash, and that is a question. The hash also decides how often
+# it compares them, so it must be the same in every run.
+HASH_OF_ANY_SIZE = 2**40
+
+
 class KeyForm(enum.Enum):
     """What Python looks up a number by."""
 
@@ -187,7 +192,7 @@ class Run(Protocol):
         """Whether the table may have other keys than that lookup has asked about."""
 
     def restore_caches(self) -> None:
-        """Those that may have got a symbol for a key, which cannot be hashed once the capture has ended."""
+        """The sets and dicts that may have got a dynamic size for a key, which means nothing after this capture."""
 
     def take_number(self, number: torch.Tensor, is_from_data: bool) -> tuple[torch.Tensor, Callable[[Condition], None]]:
         """Python is about to take the plain value of a tensor that varies.

@@ -58,6 +58,7 @@ class Lookups:
         self._undecided: list[tuple[Hashable, Table]] = []
         self._out_of_reach: set[Hashable] = set()  # and undecided
         self._first_entries: dict[int, tuple[Dict, _Entries]] = {}  # of the dicts that may get a symbol, by their id
+        self._first_members: dict[int, tuple[set[object], list[object]]] = {}  # likewise of sets, for traced sizes
 
     def made_by(self, frame: FrameType, form: KeyForm) -> Lookup:
         if form is KeyForm.TEXT:
@@ -80,6 +81,9 @@ class Lookups:
         if statements.stores_a_key(frame):
             self._is_a_table.update(dict.fromkeys(self._out_of_reach, False))
             self._out_of_reach = set()
+        for holder in reach.lasting_tables(frame):
+            if isinstance(holder, set):
+                self._first_members.setdefault(id(holder), (holder, list(holder)))
         named = reach.tables_named(frame, statements.names_in(frame))
         keys = self._keys_of_tables(frame, named)
         numbers = reach.numbers_in([*reach.literal_keys(frame), *keys])
@@ -89,7 +93,8 @@ class Lookups:
 
     def _by_symbol(self, frame: FrameType) -> Lookup:
         """There is no graph of PyTorch's to keep, so a cache's keys are asked about too."""
-        caches = [] if reach.has_a_set(frame) else reach.lasting_dicts(frame)
+        lasting = [] if reach.has_a_set(frame) else reach.lasting_tables(frame)
+        caches = [holder for holder in lasting if isinstance(holder, dict)]
         only_reads = statements.tolerates_a_miss(frame) and reach.has_a_table(frame)
         tables = [holder for _, holder in reach.tables_named(frame, statements.names_in(frame))]
         keys = [key for holder in tables for key in reach.keys_of(holder) if not _holds_a_symbol(key)]
@@ -107,7 +112,11 @@ class Lookups:
         for holder, entries in changed:
             holder.clear()
             holder.update(dict(entries))
-        return bool(changed)
+        sets = [(holder, first) for holder, first in self._first_members.values() if not _has_members(holder, first)]
+        for members, first in sets:
+            members.clear()
+            members.update(first)
+        return bool(changed or sets)
 
     def learn_from_the_run(self) -> bool:
         """Returns whether it has shown a new table, whose keys it has not been asked about."""
@@ -153,6 +162,10 @@ def _may_be_by_number(keys: Table) -> bool:
 def _holds(holder: Dict, entries: _Entries) -> bool:
     now = [(id(key), id(item)) for key, item in dict.items(holder)]
     return now == [(id(key), id(item)) for key, item in entries]
+
+
+def _has_members(holder: set[object], members: list[object]) -> bool:
+    return set(map(id, holder)) == set(map(id, members))
 
 
 def _holds_a_symbol(key: object) -> bool:

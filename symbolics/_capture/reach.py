@@ -52,12 +52,12 @@ def has_a_cached_function(frame: FrameType) -> bool:
     return any(hasattr(type(value), "cache_info") for _, value in named)
 
 
-def lasting_dicts(frame: FrameType) -> list[Dict]:
+def lasting_tables(frame: FrameType) -> list[Table]:
     """Those that the statement names by way of an argument or a global, so that they may be caches."""
     code = frame.f_code
     own_variables = code.co_varnames[code.co_argcount :]
     tables = tables_named(frame, statements.names_in(frame))
-    return [table for path, table in tables if isinstance(table, dict) and path[0] not in own_variables]
+    return [table for path, table in tables if path[0] not in own_variables]
 
 
 def keys_of(table: Table) -> list[object]:

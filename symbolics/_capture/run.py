@@ -339,7 +339,7 @@ class Run:
 
     def _planned(self, condition: Condition, number: int, stack: Stack) -> Question:
         question = self.plan.questions[number]
-        if question.stack.lines != stack.lines:
+        if question.stack.lines != stack.lines or self._contradicts(condition, question):
             self.has_strayed = True
             raise Abandoned("the model takes another way there each time that it runs")
         if number in self.plan.compared_questions and self._is_another_condition(condition, question):
@@ -351,6 +351,12 @@ class Run:
             if answer is not None:
                 return dataclasses.replace(question, answer=answer)
         return question
+
+    def _contradicts(self, condition: Condition, question: Question) -> bool:
+        """The sizes were chosen to give the planned answers. So this is another question, on the same line."""
+        if self.plan.forces_sizes or self.is_trial or not question.is_on_sizes:
+            return False
+        return condition.answer_for_example() == (not question.answer)
 
     def _is_another_condition(self, condition: Condition, question: Question) -> bool:
         kind = condition.read()

@@ -8,10 +8,8 @@ from typing import Protocol
 import torch
 
 from ..._core.locations import calling_frame, is_the_users
-from ..._core.questions import KeyForm, Run
+from ..._core.questions import HASH_OF_ANY_SIZE, KeyForm, Run
 from ..loops.roller import ExportedRoller
-
-_UNLIKE_ANY_KEY = 2**40  # with one hash, a dict compares any two sizes in it, and that is a question
 
 
 class Watched(Protocol):
@@ -42,7 +40,7 @@ class SizeKeys:
             return hash(key)
         if self._run.has_looked_up_blindly():
             return original(size)
-        _, own = self._by_id.setdefault(id(size), (size, _UNLIKE_ANY_KEY))
+        _, own = self._by_id.setdefault(id(size), (size, HASH_OF_ANY_SIZE))
         return own
 
     def _is_for_the_model(self) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol, cast
@@ -11,7 +10,7 @@ from typing import Protocol, cast
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import DATA, KeyForm, Run, is_the_users
+from onnxscript_ops._interface import DATA, HASH_OF_ANY_SIZE, KeyForm, Run, is_the_users
 
 from ..._capture import reach
 from .. import private_torch
@@ -27,7 +26,6 @@ from .traced_sizes import SizedCalls, is_number, is_size, may_be_a_size
 from .ways import Mistraced
 
 _GIVE_ALL_ELEMENTS = ("tolist", "numpy", "__array__", "__dlpack__")
-_HASHES = itertools.count(2**40)  # a set that outlives one trace must not compare its sizes with those of the next
 
 
 class Watched(Protocol):
@@ -60,7 +58,6 @@ class PythonNumbers:
         self._fallbacks = fallbacks
         self.widest_float = watched.widest_float
         self._lent: list[torch.Tensor] = []
-        self._hash_in_sets = next(_HASHES)  # with which a set compares any two sizes, and that is a question
         self.has_linked = False
         self.has_a_new_doubt = False
 
@@ -128,7 +125,7 @@ class PythonNumbers:
                 return hash(self.plain_size(size, "hash"))
             self.doubt_the_trace()
         if reach.has_a_set(callers.caller()):
-            return self._hash_in_sets
+            return HASH_OF_ANY_SIZE
         return None
 
     def size_to_spell(self, size: torch.Tensor) -> float:

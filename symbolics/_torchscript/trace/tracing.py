@@ -116,6 +116,7 @@ def watched(
         stack.callback(patches.undo)
         patches.hook(private_torch.NAME_VALUES, lambda original: callers.variable_name)
         patches.hook(private_torch.HASH, functools.partial(_hash_as_an_int, watcher))
+        patches.on_undo(run.restore_caches)
         patches.wrap(torch.Tensor, "set_", functools.partial(_set, watcher))
         follow_shallow_copies(functools.partial(_varies, watcher), patches)
         if run.is_example:
