@@ -58,24 +58,24 @@ def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: 
     with runner.restoring():
         check_loops([runner.example], runner)  # which may spare the search
         search = find_paths(runner)
-        _examine(search.paths, search.tree, runner)
-        check_strangers(search.paths, pruned(search.tree, {}), runner, export)
+        _examine(search.paths, search.tree, runner, export)
         if links.has_wishes and _needs_a_warning(search.tree) and links.grant_wishes():
             return None
         export.doubt_about_vectors = runner.vector_trials(search.paths).doubt_at
         paths = Paths(search.tree, runner.example, export, host)
         if search.is_cut_short:
-            paths.switched = _with_switches(search, runner)
+            paths.switched = _with_switches(search, runner, export)
         if paths.has_only_checks:
             paths.example = runner.with_checks_assumed()
     return paths
 
 
-def _examine(found: Sequence[Path], tree: Side, runner: Runner) -> None:
+def _examine(found: Sequence[Path], tree: Side, runner: Runner, export: Export) -> None:
     """Try what these paths take for granted, and give them the guards that they need."""
     check_loops([path for path in found if not _are_alike(path, runner.example)], runner)
     runner.check_signs(found)
     kept = pruned(tree, {})
+    check_strangers(found, kept, runner, export)
     guard_lost_numbers(found, kept, runner)
     guard_assumptions(found, kept, runner)
     _drop_paths_with_other_conditions(found, kept)
@@ -91,13 +91,13 @@ def _drop_paths_with_other_conditions(found: Sequence[Path], kept: Stretch) -> N
             path.gap = loud[0].gap
 
 
-def _with_switches(search: Search, runner: Runner) -> Stretch | None:
+def _with_switches(search: Search, runner: Runner, export: Export) -> Stretch | None:
     """All that the file would hold, if the branches that were too many are switches."""
     shorter = find_switched_paths(search, runner)
     if shorter is None:
         return None
     flips = [flip for path in shorter.paths for flip in path.flips]
-    _examine([*shorter.paths, *flips], shorter.tree, runner)
+    _examine([*shorter.paths, *flips], shorter.tree, runner, export)
     for path in shorter.paths:
         tests = {guard.test for guard in path.guards}
         if any(guard.test not in tests for flip in path.flips for guard in flip.guards):

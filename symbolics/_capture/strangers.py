@@ -7,23 +7,26 @@ constants. But one may have come through another thread, `pickle` or DLPack, and
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+import functools
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
 
 import torch
 
 from onnxscript_ops._interface import Export
 
+from .plans import Change
 from .repeats import unlike_the_example
+from .run import Run
 from .runner import Runner
-from .stack import Stack
+from .stack import Line, Stack
 from .tree import Path, Stretch
 
 
 def check_strangers(paths: Sequence[Path], kept: Stretch, runner: Runner, export: Export) -> None:
     tried: set[Hashable] = set()
     for path in paths:
-        # A number that has left the graph may come back as a stranger, and has trials of its own.
-        if path.run.strangers.keys() <= tried or path.run.lost_numbers:
+        if path.run.strangers.keys() <= tried:
             continue
         tried.update(path.run.strangers)
         with runner.restoring():
@@ -38,7 +41,8 @@ def check_strangers(paths: Sequence[Path], kept: Stretch, runner: Runner, export
 
 
 def _place_that_varies(path: Path, kept: Stretch, runner: Runner) -> Stack | None:
-    run, end = runner.run(dataclasses.replace(kept.trial_of(path), refill=_with_other_values))
+    plan = dataclasses.replace(kept.trial_of(path), refill=_with_other_values, changes=_same_numbers(path.run))
+    run, end = runner.run(plan)
     if isinstance(end, Path) and end.capture.identity == path.capture.identity:
         return None
     for stack, first in path.run.strangers.items():
@@ -46,6 +50,18 @@ def _place_that_varies(path: Path, kept: Stretch, runner: Runner) -> Stack | Non
         if len(first) == len(second) and first != second:  # a cache that has filled meanwhile gives more of them
             return stack
     return None
+
+
+def _same_numbers(run: Run) -> dict[tuple[Line, ...], Change]:
+    """A number that has left the graph may come back as a stranger, and has trials of its own."""
+    numbers: dict[tuple[Line, ...], list[torch.Tensor]] = {}
+    for lost in run.lost_numbers.values():
+        numbers.setdefault(lost.stack.lines, []).append(lost.example)
+    return {lines: functools.partial(_next_of, itertools.cycle(each)) for lines, each in numbers.items()}
+
+
+def _next_of(numbers: Iterator[torch.Tensor], _: torch.Tensor) -> torch.Tensor:
+    return next(numbers)
 
 
 def _with_other_values(tensor: torch.Tensor) -> torch.Tensor:

@@ -47,6 +47,20 @@ def test_on_the_side_that_the_example_does_not_take():
         export(model, batches(5, 3), "trace")
 
 
+@pytest.mark.parametrize("before", ["print(x.tolist())", "x = x * math.atan(x.size(0))", "x = x * x.numpy().std()"])
+def test_beside_a_number_that_leaves_the_graph(before):
+    model = model_of(f"{before}\nreturn x + self.detour(x)", detour=in_a_thread)
+    with pytest.raises(symbolics.UnsupportedError, match="another thread"):
+        export(model, batches(5, 3), "trace")
+
+
+def test_beyond_more_branches_than_the_search_tries():
+    gates = "for place in range(7):\n    if x.flatten()[place] > 0:\n        x = x.tanh()"
+    model = model_of(f"{gates}\nif x.sum() > 99:\n    x = x + self.detour(x)\nreturn x", detour=in_a_thread)
+    with pytest.raises(symbolics.UnsupportedError, match="another thread"):
+        export(model, batches(5, 3), "trace")
+
+
 @pytest.mark.parametrize(
     "source",
     [
