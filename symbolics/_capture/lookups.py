@@ -93,9 +93,11 @@ class Lookups:
 
     def _by_symbol(self, frame: FrameType) -> Lookup:
         """There is no graph of PyTorch's to keep, so a cache's keys are asked about too."""
+        if not reach.has_a_table(frame):
+            return _BLIND
         lasting = [] if reach.has_a_set(frame) else reach.lasting_tables(frame)
         caches = [holder for holder in lasting if isinstance(holder, dict)]
-        only_reads = statements.tolerates_a_miss(frame) and reach.has_a_table(frame)
+        only_reads = statements.tolerates_a_miss(frame)
         tables = [holder for _, holder in reach.tables_named(frame, statements.names_in(frame))]
         keys = [key for holder in tables for key in reach.keys_of(holder) if not _holds_a_symbol(key)]
         numbers = reach.numbers_in([*reach.literal_keys(frame), *keys])

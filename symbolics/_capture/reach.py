@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from types import FrameType
+from types import FrameType, FunctionType, MethodType
 from typing import cast
 
 import numpy as np
@@ -41,10 +41,18 @@ def literal_keys(frame: FrameType) -> list[object]:
 
 
 def has_a_table(frame: FrameType) -> bool:
-    """Whether the statement spells one out, or names one or a function that has one."""
+    """Whether the one that the statement looks into is spelled out or named there, or is a function's cache."""
+    if statements.looks_into_a_result(frame) and _names_a_function(frame):  # which may return any
+        return False
     if statements.spells_out_a_table(frame) or literal_keys(frame):
         return True
     return any(tables_named(frame, statements.names_in(frame))) or has_a_cached_function(frame)
+
+
+def _names_a_function(frame: FrameType) -> bool:
+    """One in Python, unlike the `keys` and `get` of a dict."""
+    named = _values_named(frame, statements.names_in(frame))
+    return any(type(value) in (FunctionType, MethodType, staticmethod, classmethod) for _, value in named)
 
 
 def has_a_cached_function(frame: FrameType) -> bool:
@@ -125,17 +133,18 @@ def numbers_in_texts(keys: Iterable[object]) -> list[float]:
 
 
 def _values_named(frame: FrameType, names: Collection[str]) -> Iterator[tuple[Path, object]]:
-    """The frame's variables of these names, and their attributes of these names."""
+    """The frame's variables of these names, and their attributes of these names. Tensors are left out."""
     variables = variables_of(frame)
     names = dict.fromkeys(names)
     found: list[tuple[Path, object]] = [((name,), variables[name]) for name in names if name in variables]
     seen = set[int]()
     for path, value in found:
-        if id(value) in seen or issubclass(type(value), SEEN_IN_THE_GRAPH):
+        is_a_function = type(value) is FunctionType
+        if id(value) in seen or (issubclass(type(value), SEEN_IN_THE_GRAPH) and not is_a_function):
             continue
         seen.add(id(value))
         yield path, value
-        if len(path) < _LONGEST_PATH:
+        if len(path) < _LONGEST_PATH and not is_a_function:
             found += [((*path, name), part) for name, part in _attributes(value, names)]
 
 

@@ -9,6 +9,7 @@ from types import CodeType, FrameType
 _MAKE_A_SET = {"BUILD_SET", "SET_ADD"}
 _OPERANDS_OF_AN_ENTRY = {"BUILD_SET": 1, "BUILD_MAP": 2}
 _LOAD_A_LITERAL = ("LOAD_CONST", "LOAD_SMALL_INT")
+_LOAD_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _END_A_STATEMENT = ("STORE_", "POP_TOP")
 
 
@@ -40,7 +41,19 @@ def _has_plain_keys(step: dis.Instruction, earlier: list[dis.Instruction]) -> bo
 
 
 def makes_a_set(frame: FrameType) -> bool:
-    return bool(_operations_in(frame) & _MAKE_A_SET) or not {"set", "frozenset"}.isdisjoint(names_in(frame))
+    spells_one_out = any(each.opname in _MAKE_A_SET for each in _so_far(frame))
+    return spells_one_out or not {"set", "frozenset"}.isdisjoint(names_in(frame))
+
+
+def looks_into_a_result(frame: FrameType) -> bool:
+    """As `n in sizes()` and `scales().get(n)` do."""
+    steps = _so_far(frame)
+    pairs = zip(steps, steps[1:])
+    return any("CALL" in first.opname and _is_a_lookup(second) for first, second in pairs)
+
+
+def _is_a_lookup(step: dis.Instruction) -> bool:
+    return step.opname == "CONTAINS_OP" or (step.opname in _LOAD_AN_ATTRIBUTE and step.argval == "get")
 
 
 def tolerates_a_miss(frame: FrameType) -> bool:
@@ -54,10 +67,6 @@ def stores_a_key(frame: FrameType) -> bool:
 
 def _calls(frame: FrameType, method: str) -> bool:
     return "CALL" in _so_far(frame)[-1].opname and method in names_in(frame)
-
-
-def _operations_in(frame: FrameType) -> set[str]:
-    return {each.opname for each in _so_far(frame)}
 
 
 def _so_far(frame: FrameType) -> list[dis.Instruction]:

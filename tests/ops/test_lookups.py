@@ -34,6 +34,7 @@ def looking_up(source):
         "with_default": collections.defaultdict(lambda: 1.0, {3: 2.0, 6: 4.0}),
         "large": dict.fromkeys([3, *range(20, 100)], 2.0),
         "get_scales": lambda: {3: 2.0},
+        "shifted": lambda table: {key + 1: item for key, item in table.items()},
         "head_3": nn.Tanh(),
         "gain_6": nn.Parameter(torch.tensor(4.0)),
     }
@@ -55,6 +56,7 @@ def looking_up(source):
         "x * 2 if x.shape in self.shapes else x",
         "x * 2 if n in {self.three, 6} else x",
         "x * self.with_default[n]",
+        "x * 2 if n in self.scales.keys() else x",
         "scales = self.get_scales()\nreturn x * scales.get(n, 1.0)",
         "x * self.scales.get(len(x), 1.0)",
         "x * self.scales.get(int(n), 1.0)",
@@ -83,7 +85,9 @@ def test_each_key_is_a_branch_on_dynamo(source, example):
     check(looking_up(source), batches(example, 2, 3, 4, 6, 9), "dynamo")
 
 
-@pytest.mark.parametrize("test", ["n in self.large", "n in self.get_scales()", "len({n, x.size(1)}) == 1"])
+@pytest.mark.parametrize(
+    "test", ["n in self.large", "n in self.get_scales()", "n in self.shifted(self.scales)", "len({n, x.size(1)}) == 1"]
+)
 def test_keys_that_are_not_all_known_fail_on_dynamo(test):
     with pytest.raises(Exception, match="unhashable"):
         export(looking_up(f"x * 2 if {test} else x"), batches(5, 3), "dynamo")
@@ -120,6 +124,8 @@ def test_an_error_that_shows_a_linked_number_is_the_models_own():
         ("n in self.large", "trace"),
         (f"{ROWS}.item() in self.large", "trace"),
         ("n in self.get_scales()", "trace"),
+        ("n in self.shifted(self.levels[0])", "trace"),
+        ("self.shifted({2: 1.0}).get(n)", "trace"),
         ("n in {self.three * 1, 7}", "trace"),
         ("self.get_scales().get(len(x))", "trace"),
         ("n / 2 in set([1.5])", "trace"),
@@ -223,6 +229,19 @@ def test_a_lookup_that_only_logs_changes_nothing(exporter_route):
 @pytest.mark.parametrize("example", [9, 4])
 def test_a_set_compares_the_sizes_in_it(source, example):
     check(looking_up(source), batches(example, 2, 3, 4, 5, 6), "trace")
+
+
+def test_a_set_of_shapes_gives_the_same_file_each_time():
+    model = looking_up("x * len({each.shape for each in (x, x[:3], x.t())})")
+    files = [check(model, batches(9, 3, 4), "trace") for _ in range(6)]
+    assert all(op_counts(each) == op_counts(files[0]) for each in files)
+
+
+def test_a_global_set_keeps_no_size_of_a_trace():
+    model = looking_up("if n not in SEEN:\n    SEEN.add(n)\n    print('new')\nreturn x * 2 if n > 3 else x")
+    seen = model.forward.__globals__["SEEN"] = set()
+    assert op_counts(check(model, batches(5, 2, 4), "trace"))["If"] <= 2
+    assert {type(each) for each in seen} == {int}
 
 
 def test_a_check_that_sizes_are_alike_keeps_the_graph():
