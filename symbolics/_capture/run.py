@@ -41,6 +41,7 @@ from .state import State, has_the_memory_of
 # A loop that is entered against the example's wish may never end.
 _MOST_EXTRA_QUESTIONS = 1000
 _MOST_GUESSED_ROUNDS = 8
+STRAYS = "the model takes another way there each time that it runs"
 
 
 class Abandoned(BaseException):
@@ -341,7 +342,7 @@ class Run:
         question = self.plan.questions[number]
         if question.stack.lines != stack.lines or self._contradicts(condition, question):
             self.has_strayed = True
-            raise Abandoned("the model takes another way there each time that it runs")
+            raise Abandoned(STRAYS)
         if number in self.plan.compared_questions and self._is_another_condition(condition, question):
             self.changed_questions.add(number)
         if question.is_open:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Generic, Union
 
 import torch
@@ -31,10 +31,10 @@ from .quiet import unheard
 from .rehearsal import Rehearsal
 from .rejections import Rejections
 from .repeats import Repeats, are_close
-from .run import Abandoned, Run
+from .run import STRAYS, Abandoned, Run
 from .signs import Signs
 from .sizes import Axes
-from .stack import Line, is_raised_by_the_model, line_of
+from .stack import Line, Stack, is_raised_by_the_model, line_of
 from .state import State
 from .tree import Check, Gap, Path
 from .vectors import VectorTrials
@@ -265,14 +265,17 @@ class Runner(Generic[Captured]):
         with unheard():
             return self._rehearsal.line_of_raise(number) == line
 
-    def other_side(self, parent: Run, number: int, may_be_alike: bool = True) -> Outcome:
-        """`may_be_alike` is false where this place has been seen to change the graph."""
+    def other_side(
+        self, parent: Run, number: int, may_be_alike: bool = True, checks: Collection[Stack] = ()
+    ) -> Outcome:
+        """`may_be_alike` is false where this place has been seen to change the graph. `checks` have only raised."""
         *earlier, question = parent.questions[: number + 1]
         plan = dataclasses.replace(parent.plan, questions=[*earlier, question.answered_otherwise()], later_answers={})
-        # Reading them is slow beside a trace that ends at a check.
-        if self._subject.runs_on_stand_ins or parent.assumptions or parent.lost_numbers:
-            open_questions = [place for place, each in enumerate(plan.questions) if each.is_open]
-            plan = dataclasses.replace(plan, compared_questions=open_questions)
+        compared = [place for place, each in enumerate(plan.questions) if each.is_open]
+        if not (self._subject.runs_on_stand_ins or parent.assumptions or parent.lost_numbers):
+            # Reading hundreds of checks is slow beside a trace that ends at the next.
+            compared = [place for place in compared if plan.questions[place].stack not in checks]
+        plan = dataclasses.replace(plan, compared_questions=compared)
         if question.is_on_sizes:
             run, end = self._on_other_sizes(plan, question, may_be_alike)
         else:
@@ -336,7 +339,7 @@ class Runner(Generic[Captured]):
                 return run, LIKELY_A_CHECK
             return run, end
         run, end = self.run(dataclasses.replace(forced, forces_sizes=True))
-        if isinstance(end, Gap):
+        if isinstance(end, Gap) and end.cause != STRAYS:
             cause = _NEVER_REACHED if failures else _NO_INPUT_FOUND
             return run, cause
         return run, end
@@ -370,13 +373,21 @@ class Runner(Generic[Captured]):
         """Why this path cannot be joined with the example's, or nothing."""
         run = path.run
         example = self.example
-        if not run.has_followed_the_plan:
-            return "the model takes another way there each time that it runs"
+        if not run.has_followed_the_plan or self._has_asked_otherwise(run):
+            return STRAYS
         if run.failed_calls - example.run.failed_calls:
             return _GOES_ON
         if path.capture.form != example.capture.form:
             return "its results differ from the example's in number, nesting or dtype"
         return ""
+
+    def _has_asked_otherwise(self, run: Run) -> bool:
+        """The planned answers have then gone to other conditions, as in a loop over a set whose order changes."""
+        if run.is_trial or run.lost_numbers:  # which may change a condition, and get guards
+            return False
+        if run.plan.sizes != self.example.run.plan.sizes:  # the same condition may then be read in another form
+            return False
+        return bool(run.changed_questions)
 
     def _end_of_failure(self, run: Run, error: BaseException) -> Check | Gap:
         """A check, if the model itself has raised on this side. Any other failure leaves a gap."""

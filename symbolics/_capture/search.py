@@ -115,7 +115,9 @@ class Search(Generic[Captured]):
         if raising_line and self._runner.raises_at(raising_line, pending.run, fork.number):
             fork.sides[answer] = Check()
             return
-        run, end = self._runner.other_side(pending.run, fork.number, may_be_alike=stack not in self._mattering)
+        may_be_alike = stack not in self._mattering
+        checks = self._checks.keys() - self._branching
+        run, end = self._runner.other_side(pending.run, fork.number, may_be_alike, checks)
         if isinstance(end, Path) and len(self.paths) == MOST_PATHS:
             self.is_cut_short = True
             return

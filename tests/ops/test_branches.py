@@ -1,5 +1,6 @@
 """Python branches on the input become If nodes; checks and fixed conditions do not. The corpus has more."""
 
+import itertools
 import json
 import math
 import random
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from branching import batches, guarded, lengths, levels, model_with, place_of
+from branching import batches, count_stopped, guarded, lengths, levels, model_with, place_of
 from distribution_checks import assert_fits
 from harness import (
     RUNTIME,
@@ -159,6 +160,16 @@ def test_a_draft_that_holds_the_examples_side_is_refused():
     program = torch.export.draft_export(model_with("if x.mean() < 0:\n    x = -x"), levels(1)[0])
     with symbolics.installed(), pytest.raises(Exception, match="draft export keeps only the example's"):
         torch.onnx.export(program, dynamo=True, verbose=False)
+
+
+@pytest.mark.parametrize("test", ["x[0, place] > 0", "x.size(0) == 3 * place + 3"])
+def test_branches_whose_order_changes_from_call_to_call_are_guarded(test, exporter_route):
+    """So it does in a loop over a set of new tensors."""
+    model = model_with(f"for place in next(ORDERS):\n    if {test}:\n        x = x * (place + 2)")
+    model.forward.__globals__["ORDERS"] = itertools.cycle([(0, 1, 2), (1, 2, 0), (2, 0, 1)])
+    inputs = batches(5, 2, 3, 4, 6, 7, 8, 9)
+    run = runner(guarded(model, inputs, exporter_route)[0])
+    assert 0 < count_stopped(run, model, inputs) < len(inputs)
 
 
 def test_a_side_that_needs_other_data_than_the_example(exporter_route):
