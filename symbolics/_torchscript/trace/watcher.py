@@ -275,8 +275,10 @@ class Watcher(torch.overrides.TorchFunctionMode):
         return result
 
     def _must_be_a_bool(self, result: object) -> bool:
+        if not is_number(result) or result.dtype != torch.bool:
+            return False
         frame = callers.caller()
-        if not is_number(result) or result.dtype != torch.bool or not is_the_users(frame.f_code.co_filename):
+        if not is_the_users(frame.f_code.co_filename):
             return False
         return self.numbers.is_made_of_sizes(result) and self._fallbacks.flags.must_be_a_bool(result, frame)
 
