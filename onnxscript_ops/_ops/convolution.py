@@ -1,4 +1,4 @@
-"""Convolution whose kernel, padding or group count is computed in the model."""
+"""Convolution whose kernel, padding or group count is computed in the model, or that is in float64."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .._core.aten import as_list
-from .._core.builder import Builder, work_dtype
+from .._core.builder import LOWEST_OPSET, Builder, work_dtype
 from .._core.registry import TORCHSCRIPT, lowers
 from .._core.value import Int, Ints, Value
 from .promotion import known_dtype
@@ -33,11 +33,17 @@ def _fixed(*values: Any) -> bool:
     return not any(isinstance(item, Value) for value in values for item in as_list(value))
 
 
+def _lacks_a_kernel(b: Builder, weight: Value) -> bool:
+    return weight.dtype == torch.float64 and b.export.settings.runtime is None and b.opset >= LOWEST_OPSET
+
+
 def _fault(
-    b: Builder, bias: Value | None, groups: Int, stride: Ints, padding: Ints | str, dilation: Ints
+    b: Builder, weight: Value, bias: Value | None, groups: Int, stride: Ints, padding: Ints | str, dilation: Ints
 ) -> str | None:
     if bias and bias.rank is None:
         return "stock adds a bias of unknown rank along the wrong axis"
+    if _lacks_a_kernel(b, weight):
+        return "ONNX Runtime has no float64 convolution on a CPU"
     if not _fixed(groups, stride, padding, dilation):
         return "ONNX's Conv takes these arguments only as constants"
     if padding == "same" and any(gap != 1 for gap in as_list(dilation)):
@@ -96,7 +102,8 @@ def convolution(
     unbatched = input.rank == axes + 1
     x = b.unsqueeze(input, [0]) if unbatched else input
     has_window = _fixed(geometry.strides, dilations, geometry.output_padding)
-    has_operator = has_window and (_fixed(before, after) or not geometry.transposed)
+    has_padding = _fixed(before, after) or not geometry.transposed
+    has_operator = has_window and has_padding and not _lacks_a_kernel(b, weight)
     can_loop = b.export.settings.runtime is None and x.dtype in (torch.float16, torch.float32)
     if has_operator and _fixed(geometry.groups):
         y = _by_operator(b, x, weight, bias, geometry)

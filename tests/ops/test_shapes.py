@@ -253,6 +253,23 @@ def test_computed_stride_with_a_stored_bias(route):
     check(model_of(source, bias=torch.nn.Parameter(torch.randn(3))), tensors(*IMAGES), route)
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        torch.nn.Conv2d(4, 6, 3, stride=2, padding=1),
+        torch.nn.Conv2d(4, 4, (2, 3), padding="same", dilation=2, groups=4, bias=False),
+        torch.nn.ConvTranspose2d(4, 2, 3, stride=2, output_padding=1, groups=2),
+        torch.nn.Sequential(torch.nn.Flatten(2), torch.nn.Conv1d(4, 2, 5, padding=2, padding_mode="reflect")),
+        torch.nn.Conv3d(1, 2, 2),
+    ],
+    ids=["strided", "depthwise", "transposed", "sequence", "volume"],
+)
+def test_a_float64_convolution_is_a_product(layer, route):
+    source = "self.layer(x.unsqueeze(1))" if isinstance(layer, torch.nn.Conv3d) else "self.layer(x)"
+    proto = check(model_of(source, layer=layer.double()), tensors(*IMAGES, dtype=torch.float64), route)
+    assert op_counts(proto)["MatMul"] == 1
+
+
 def test_adaptive_pooling_to_a_size_from_another_input(route):
     model = model_of("F.adaptive_avg_pool2d(x, y.shape[2:])", "x, y")
     shapes = [((2, 3, 8, 8), (2, 1, 4, 2)), ((2, 3, 9, 14), (2, 1, 5, 3)), ((2, 3, 3, 4), (2, 1, 7, 9))]
