@@ -18,6 +18,7 @@ from . import (
     real_bins,
     reciprocals,
     scans,
+    signal_axes,
     stale_casts,
     vector_extremes,
     wider_types,
@@ -53,6 +54,7 @@ _SEQUENCES = Rewrite(known_sequences.find, known_sequences.unpack, "few runtimes
 _STALE_CASTS = Rewrite(stale_casts.find, stale_casts.cast_to_float16, "a float16 converter has overlooked it")
 _REAL_BINS = Rewrite(real_bins.find, real_bins.make_exact, "its rounding would turn a phase of pi into -pi")
 _EMPTY_MEANS = Rewrite(empty_means.find, empty_means.give_nan, "a runtime would give 0 for the mean of nothing")
+_SIGNAL_AXES = Rewrite(signal_axes.find, signal_axes.add_the_last, "ONNX requires a signal of rank 3")
 _SCANS = Rewrite(scans.find, scans.turn_into_scans, "a Scan takes half the memory")
 
 
@@ -82,5 +84,5 @@ def _candidates(survey: Survey, export: Export) -> list[Rewrite]:
     if has_a_runtime or not export.is_a_repair:
         candidates += [_VECTOR_EXTREMES, _SEQUENCES]
     if not export.is_a_repair:
-        candidates += [_REAL_BINS, _EMPTY_MEANS, _SCANS]
+        candidates += [_SIGNAL_AXES, _REAL_BINS, _EMPTY_MEANS, _SCANS]
     return candidates

@@ -100,6 +100,14 @@ def test_the_phase_of_a_real_bin_keeps_its_sign(spectrum, opset, exporter_route)
     check(f"{spectrum}.angle()", inputs, exporter_route, tolerance=1e-3, opset=opset)
 
 
+@pytest.mark.parametrize("signal", ["x.flatten(1)", "x.flatten()"])
+@pytest.mark.parametrize("options", ["window=torch.hann_window(8)", "win_length=6, center=False, onesided=False"])
+def test_a_traced_stft_with_a_real_result_is_valid(signal, options):
+    source = f"torch.stft({signal}, 8, 2, {options}, return_complex=False)"
+    proto = check(source, tensors((2, 6, 12), (3, 9, 12)), "trace", tolerance=1e-3)
+    assert op_counts(proto)["STFT"] == 1
+
+
 def test_a_spectrum_without_a_phase_keeps_pytorchs_graph():
     model, inputs = model_of("torch.fft.rfft(x, dim=1).abs()"), tensors(*SIGNALS)
     assert op_counts(check(model, inputs, "dynamo", tolerance=1e-3)) == op_counts(export_as_is(model, inputs, "dynamo"))
