@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 
 from onnxscript_ops._interface import FUNCTIONS_OF_FLOATS, aten, iterables, whole_numbers
 
@@ -50,6 +51,38 @@ def _of_a_float(name: str, number: Any) -> Any:
 def _as_float(rounding: Callable[[Any], Any], number: Any) -> object:
     """NumPy's `ceil` and `floor` give floats."""
     return rounding(item_of(number)) * 1.0
+
+
+def _for_numpy(own: Callable[[Any], object], linked: Callable[[Any], object], number: Any) -> object:
+    """A static size gives NumPy's own scalar."""
+    number = item_of(number)
+    if not is_linked(number):
+        return own(number)
+    return _with_methods_of_a_scalar(linked(number))
+
+
+def _with_methods_of_a_scalar(number: Any) -> object:
+    """For `np.ceil(np.log(n)).astype(int).item()`. Other linked numbers stand for Python's, which have neither."""
+    if is_linked(number):
+        number.item = lambda: number
+        number.astype = functools.partial(_as_type, number)
+    return number
+
+
+def _as_type(number: Any, dtype: DTypeLike) -> object:
+    if np.dtype(dtype) in (np.int32, np.int64):
+        whole = torch.sym_int(number) if is_symbolic(number) else math.trunc(number)
+        return _with_methods_of_a_scalar(whole)
+    if np.dtype(dtype) == np.float64:
+        return _with_methods_of_a_scalar(number * 1.0)
+    return np.asarray(type_in_eager_mode(number)(number)).astype(dtype)[()]
+
+
+def _rounded(number: Any) -> object:
+    """NumPy's `round` keeps the type."""
+    if type_in_eager_mode(number) is int:
+        return number + 0
+    return _as_float(round, number)
 
 
 def _logarithm(number: Any, base: Any) -> object:
@@ -158,6 +191,8 @@ def _stand_ins(module: ModuleType) -> dict[str, Callable[..., object]]:
     if module is np:
         linked["ceil"] = functools.partial(_as_float, math.ceil)
         linked["floor"] = functools.partial(_as_float, math.floor)
+        linked["round"] = linked["around"] = _rounded
+        linked = {name: functools.partial(_for_numpy, getattr(np, name), each) for name, each in linked.items()}
     else:
         linked["isqrt"] = _whole_root
         linked["fabs"] = functools.partial(_as_float, abs)

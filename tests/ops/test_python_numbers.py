@@ -350,13 +350,17 @@ def test_a_loop_in_a_trace_is_named_with_its_axis():
         "x / np.sqrt(n) + np.log(m)",
         "x * np.prod(x.shape)",
         "x[: int(np.ceil(n / 2))]",
+        "x[: int(np.round(n / 2))] * np.round(m)",
+        "x * 3 * np.ceil(np.log(n)).astype('int').item()",
+        "x[: np.floor(np.sqrt(n)).astype(np.int32)] / np.sqrt(m).astype(float)",
+        "x * np.log(m) / (np.sqrt(self.table.size(0)) * n) * np.log(self.table.size(0)).astype(int)",
         "x[np.arange(n), x.argmax(1)]",
         "x[range(n), x.argmax(1)], x[range(len(x))]",
     ],
 )
 @needs_a_recent_torch
 def test_numpy_and_ranges_of_a_size(expression, exporter_route):
-    model = with_sizes(expression)
+    model = with_sizes(expression, table=torch.ones(9))
     model.forward.__globals__["np"] = np
     check(model, tensors(*SHAPES), exporter_route)
     assert model.forward.__globals__["np"] is np

@@ -51,11 +51,11 @@ class Watched(Surroundings, Protocol):
 def listen_for_numpy(run: Run, patches: Patches) -> None:
     """`np.sqrt(n)` looks for a method of that name, which is our cue to link it."""
 
-    def method(number: object) -> None:
+    def method(number: object, **options: object) -> None:
         run.link_builtins("math")
         raise TypeError(f"NumPy cannot compute with the dynamic size {number}")
 
-    for owner, name in itertools.product((torch.SymInt, torch.SymFloat), FUNCTIONS_OF_FLOATS):
+    for owner, name in itertools.product((torch.SymInt, torch.SymFloat), (*FUNCTIONS_OF_FLOATS, "round")):
         patches.add(owner, name, method)
 
 
