@@ -1,6 +1,7 @@
 """The equations of `einsum` that ONNX or its runtime rejects. They are written out with one letter for each axis.
 
 For operands of rank 3 and 2, `...nd,...de->...ne` becomes `and,de->ane`.
+An axis of size 1 that is broadcast is left out.
 """
 
 from __future__ import annotations
@@ -39,14 +40,25 @@ class _Equation:
             return "ONNX Runtime takes no capital letters without `->`"
         return None
 
-    def written_out(self) -> str:
+    def written_out(self) -> tuple[list[str], str]:
+        """The letters of each operand, and those of the result."""
         unused = [letter for letter in string.ascii_letters if letter not in "".join(self._operands)]
         leading = "".join(unused[: max(self._spans)])
         # Axes are broadcast from the right.
         operands = [
             each.replace(_DOTS, leading[len(leading) - span :]) for each, span in zip(self._operands, self._spans)
         ]
-        return ",".join(operands) + "->" + self._result.replace(_DOTS, leading)
+        return operands, self._result.replace(_DOTS, leading)
+
+    def stretched_letters(self, tensors: Sequence[Value]) -> set[str]:
+        """Those of the result whose first size is 1, and a later one not. ONNX infers the first for the result."""
+        operands, result = self.written_out()
+        sizes: dict[str, list[int | None]] = {letter: [] for letter in result}
+        for letters, tensor in zip(operands, tensors):
+            for axis, letter in enumerate(letters):
+                if letter in sizes:
+                    sizes[letter].append(tensor.static_size(axis))
+        return {letter for letter, each in sizes.items() if each[0] == 1 and set(each) != {1}}
 
 
 def _fault(b: Builder, equation: str, tensors: list[Value]) -> str | None:
@@ -55,10 +67,21 @@ def _fault(b: Builder, equation: str, tensors: list[Value]) -> str | None:
     ranks = [each.rank for each in tensors if each.rank is not None]
     if len(ranks) < len(tensors) or not b.has("Einsum"):
         return None
-    return _Equation(equation, ranks).fault()
+    parsed = _Equation(equation, ranks)
+    if parsed.stretched_letters(tensors):
+        return "ONNX infers a size of 1 for an axis that is broadcast"
+    return parsed.fault()
 
 
 @lowers("einsum", fault=_fault)
 def einsum(b: Builder, equation: str, tensors: list[Value]) -> Value:
-    ranks = list(map(b.rank, tensors))
-    return b.op("Einsum", *tensors, equation=_Equation(equation, ranks).written_out())
+    parsed = _Equation(equation, list(map(b.rank, tensors)))
+    operands, result = parsed.written_out()
+    stretched = parsed.stretched_letters(tensors)
+    terms = []
+    inputs = []
+    for letters, tensor in zip(operands, tensors):
+        ones = [axis for axis, letter in enumerate(letters) if letter in stretched and tensor.static_size(axis) == 1]
+        terms.append("".join(letter for axis, letter in enumerate(letters) if axis not in ones))
+        inputs.append(b.squeeze(tensor, ones) if ones else tensor)
+    return b.op("Einsum", *inputs, equation=",".join(terms) + "->" + result)

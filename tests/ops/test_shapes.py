@@ -349,6 +349,20 @@ def test_an_equation_that_onnx_rejects_is_written_out(call, route):
     assert "einsum" in fixed_operators(call, tensors((2, 3, 4), (3, 5, 4)), route)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "torch.einsum('bnd,bnd->bnd', [x.sum([0, 1], True), x])",
+        "torch.einsum('bnd,dd->bnd', [x.sum(2, True), torch.eye(4) + 1])",
+        "torch.einsum('...d,...d->...', [x.sum(1, True), x])",
+        "torch.einsum('nd,bnd->bdn', [x.sum().reshape(1, 1), x])",
+    ],
+)
+def test_an_einsum_that_broadcasts_its_first_operand_has_the_right_shape(call, route):
+    source = f"y = {call}\nreturn y * y.size(1) * y.size(-1)"
+    assert "einsum" in fixed_operators(source, tensors((2, 3, 4), (3, 5, 4)), route)
+
+
 def test_an_equation_with_dots_for_equally_many_axes_stays():
     assert not fixed_operators("torch.einsum('...nd,...md->...nm', x, x)", tensors((2, 3, 4), (3, 5, 4)), "trace")
 
