@@ -37,6 +37,15 @@ return x.flatten(0, 1) + torch.from_numpy(np.sin(np.concatenate(angles, axis=1))
 rows, columns = np.mgrid[:batch, 1 : 2 * steps : 2]
 down, across = np.ogrid[:batch, :steps]
 return torch.from_numpy(rows - columns + down * across), torch.from_numpy(np.indices((batch, steps, 2)))""",
+    "mirrored padding": """
+places = np.fmod(np.arange(-3, steps + 3) + 0.5, 2 * steps)
+places = np.where(places < 0, places + 2 * steps, places)
+places = np.where(places >= steps, 2 * steps - places, places) - 0.5
+return x[:, np.array(places, dtype=int)]""",
+    "choices and bounds": """
+places = np.arange(steps, dtype=np.float32)
+results = np.where(places > 2, 1, 0), np.where(places > 1, places, -1.5), np.cumsum(places > 0), np.cumsum(places, 0)
+return [torch.from_numpy(each) for each in results], x[:, np.clip(np.arange(steps) + 2, 0, steps - 1)]""",
     "evenly spaced frames": "return x[:, np.linspace(0, steps - 1, 3).round().astype(int)]",
     "write by a mask": """
 scale = np.eye(steps, dtype=np.float32)

@@ -121,6 +121,11 @@ class Array(iterables.TensorInDisguise, np.lib.mixins.NDArrayOperatorsMixin):
     def __array_function__(
         self, function: Callable[..., object], types: object, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> object:
+        if function is np.where and len(args) == 3:
+            return self._computed(lambda: _chosen(*args))
+        if function is np.clip and len(args) == 3 and not kwargs and not any(each is None for each in args):
+            array, low, high = args
+            return np.minimum(np.maximum(array, low), high)  # type: ignore[call-overload]
         if function not in twins.FUNCTIONS:
             return function(*_plain(args), **dict(zip(kwargs, _plain(list(kwargs.values())))))
         return self._computed(lambda: twins.FUNCTIONS[function](*with_tensors(args), **kwargs))
@@ -214,6 +219,14 @@ def _sample_of(operand: Any) -> object:
     if is_linked(operand):
         return type_in_eager_mode(item_of(operand))(1)
     return operand
+
+
+def _chosen(condition: object, yes: object, no: object) -> torch.Tensor:
+    dtype = np.result_type(_sample_of(yes), _sample_of(no))  # type: ignore[arg-type]
+    if dtype.name not in COMPUTED_DTYPES:
+        raise TypeError(f"{dtype} is not followed")
+    choices = [_as_a_tensor(each, twins.dtype_in_torch(dtype)) for each in (yes, no)]
+    return torch.where(_as_a_tensor(condition, torch.bool), *choices)
 
 
 def _elementwise(ufunc: np.ufunc, operands: Sequence[object]) -> torch.Tensor:

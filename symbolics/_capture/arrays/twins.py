@@ -23,8 +23,8 @@ _Shape = Union[int, Sequence[int]]
 
 _OUTER_PRODUCT = re.compile(r"(\w),(\w)->\1\2")
 _SAME_NAMES = """
-    add subtract multiply floor_divide remainder negative absolute square minimum maximum floor ceil sqrt exp log log2
-    sin cos tanh less less_equal greater greater_equal not_equal logical_and logical_or logical_not
+    add subtract multiply floor_divide remainder fmod negative absolute square minimum maximum floor ceil sqrt exp log
+    log2 sin cos tanh less less_equal greater greater_equal not_equal logical_and logical_or logical_not
 """
 UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {
     **{getattr(np, name): getattr(torch, name) for name in _SAME_NAMES.split()},
@@ -152,6 +152,12 @@ def _rounded(array: Tensor, /) -> Tensor:
     return array.round() if array.is_floating_point() else array.clone()
 
 
+def _cumsum(array: Tensor, /, axis: int | None = None) -> Tensor:
+    if axis is None:
+        return array.reshape(-1).cumsum(0)
+    return array.cumsum(axis)
+
+
 def _meshgrid(*vectors: Tensor, indexing: str = "xy") -> list[Tensor]:
     if any(each.dim() != 1 for each in vectors):
         raise TypeError("NumPy would flatten it")
@@ -203,6 +209,7 @@ FUNCTIONS: dict[object, Twin] = {
     np.meshgrid: _meshgrid,
     np.outer: _outer,
     np.einsum: _einsum,
+    np.cumsum: _cumsum,
     np.round: _rounded,
     np.around: _rounded,
     np.tile: _tile,
