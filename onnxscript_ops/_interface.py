@@ -1,7 +1,7 @@
 """All that `symbolics` may import from this package."""
 
 from ._complex.mode import RealParts
-from ._core import aten, autocast, calls, guards, running_statistics, type_tests, whole_numbers
+from ._core import aten, autocast, calls, chunks, guards, running_statistics, type_tests, whole_numbers
 from ._core.builder import LOWEST_OPSET, Builder
 from ._core.collection import sparing_older_objects
 from ._core.copies import follow_shallow_copies

@@ -173,6 +173,9 @@ class Run(Protocol):
 
     def note_linked_number(self) -> None: ...
 
+    def branches_on_chunks(self) -> bool:
+        """Whether the count of those that the running line makes has needed a guard."""
+
     def may_catch_an_error(self) -> bool:
         """Whether a running function of the model has a handler. This only spares needless runs."""
 

@@ -7,7 +7,7 @@ import functools
 import operator
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
@@ -45,6 +45,7 @@ class Links:
         self.has_arrays = False
         self.has_disguised_a_tensor = False  # as a list or an array
         self.lookups = Lookups()
+        self.chunk_places: dict[str, bool] = {}  # the lines that call `chunk`, and whether the count is a branch there
         self._has_tried_arrays = False
         self._undo = contextlib.ExitStack()
         self._wishes: dict[tuple[CodeType, tuple[str, ...]], FrameType] = {}
@@ -63,15 +64,19 @@ class Links:
         asker = _asking_frame()
         self._wishes.setdefault((asker.f_code, tuple(wanted)), asker)
 
-    @property
-    def has_wishes(self) -> bool:
-        return bool(self._wishes)
-
     def grant_wishes(self) -> bool:
         """Returns whether anything is newly linked."""
         are_new = [self._link(asker, wanted) for (_, wanted), asker in self._wishes.items()]
         self._wishes.clear()
         return any(are_new)
+
+    def branch_on_chunks(self, guarded_places: Iterable[str]) -> bool:
+        """Returns whether that is new at one of them."""
+        guarded = [where.rstrip(")") for where in guarded_places]  # a module's name may stand before a line
+        plain = [line for line, is_a_branch in self.chunk_places.items() if not is_a_branch]
+        new = [line for line in plain if any(where.endswith(line) for where in guarded)]
+        self.chunk_places.update(dict.fromkeys(new, True))
+        return bool(new)
 
     def _link(self, asker: FrameType, wanted: Sequence[str]) -> bool:
         has_new_arrays = "arrays" in wanted and self._link_arrays()

@@ -46,7 +46,7 @@ def explore(subject: Subject, capture: Callable[[Run], Captured], export: Export
 
 
 def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: Host) -> Paths[Captured] | None:
-    """None if it has to start again, with links that only another side than the example's needs."""
+    """None if it has to start again, with links or branches that may spare a guard."""
     runner.start()
     run = runner.example.run
     has_open_questions = any(question.is_open for question in run.questions)
@@ -59,7 +59,8 @@ def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: 
         check_loops([runner.example], runner)  # which may spare the search
         search = find_paths(runner)
         _examine(search.paths, search.tree, runner, export)
-        if links.has_wishes and _needs_a_warning(search.tree) and links.grant_wishes():
+        loud = _loud_guards(search.tree)
+        if loud and (links.grant_wishes() or links.branch_on_chunks(guard.where for guard in loud)):
             return None
         export.doubt_about_vectors = runner.vector_trials(search.paths).doubt_at
         paths = Paths(search.tree, runner.example, export, host)
@@ -105,9 +106,9 @@ def _with_switches(search: Search, runner: Runner, export: Export) -> Stretch | 
     return pruned(shorter.tree, {})
 
 
-def _needs_a_warning(tree: Side) -> bool:
+def _loud_guards(tree: Side) -> list[Guard]:
     stretches = pruned(tree, {}).stretches()
-    return any(not guard.gap.is_quiet for stretch in stretches for guard in stretch.guards)
+    return [guard for stretch in stretches for guard in stretch.guards if not guard.gap.is_quiet]
 
 
 def _are_alike(first: Path, second: Path) -> bool:

@@ -194,6 +194,9 @@ class Run:
     def note_linked_number(self) -> None:
         self._links.are_used = True
 
+    def branches_on_chunks(self) -> bool:
+        return self._links.chunk_places.setdefault(_stack().where, False)
+
     def may_catch_an_error(self) -> bool:
         return any(has_a_handler(frame.f_code) for frame in _models_frames())
 

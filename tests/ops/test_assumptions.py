@@ -15,6 +15,7 @@ from harness import (
     export_as_is,
     export_warnings,
     model_of,
+    needs_a_recent_torch,
     op_counts,
     require,
     runner,
@@ -30,7 +31,7 @@ needs_size_one = pytest.mark.skipif(TORCH < (2, 9), reason="this exporter cannot
 GUARDED = {
     "last_piece": ("x = x.split(4)[-1]", 7, 16),
     "fewer_pieces": ("x = torch.cat(torch.split(x, split_size_or_sections=4)[::-1])", 5, 4),
-    "chunks": ("x = torch.cat([each * at for at, each in enumerate(x.chunk(3))])", 16, 4),
+    "many_chunks": ("x = torch.cat([each * at for at, each in enumerate(x.chunk(9))])", 16, 4),
     "sections": ("x = torch.cat(x.tensor_split(x.size(0) // 4)[::-1])", 9, 12),
     "rounded": ("x = x * sum(range(math.ceil(x.size(0) / 4)))", 5, 9),
     "counted": ("x = x * len([0] * (x.size(0) // 4))", 11, 12),
@@ -59,6 +60,25 @@ def assert_guarded(model, route, right, wrong, line=1):
 def test_a_file_runs_as_far_as_it_is_right(name, exporter_route):
     source, right, wrong = GUARDED[name]
     assert_guarded(with_layers(source), exporter_route, batches(8, right), *batches(wrong))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x = torch.cat(x.chunk(2)[::-1])",
+        "x = torch.cat([self.a(each) * at for at, each in enumerate(torch.chunk(x, chunks=3, dim=0))])",
+        pytest.param("x = x.t().chunk(4, -1)[-1]", marks=pytest.mark.slow),
+        "x = x.clone()\nfor at, each in enumerate(x.chunk(2)):\n    each.add_(at)",
+    ],
+)
+@needs_size_one
+def test_the_count_of_a_few_chunks_is_a_branch(source, exporter_route):
+    assert op_counts(check(model_with(source), batches(9, 1, 2, 3, 4, 5, 6, 0), exporter_route))["If"]
+
+
+@needs_a_recent_torch
+def test_a_traced_selection_in_chunks():
+    check(model_with("x = torch.cat(x[x[:, 0] > 0].chunk(2)[::-1])"), batches(9, 1, 1, 2, 3, 4), "trace")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..._core import aten, calls, running_statistics
+from ..._core import aten, calls, chunks, running_statistics
 from ..._core.copies import follow_shallow_copies
 from ..._core.errors import first_line
 from ..._core.export import Export
@@ -290,6 +290,10 @@ class Watcher:
             self._note_constants_among(args)
         if function in TRUTHS and self.is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
             return TRUTHS[function](self.answers.ask, *args, **kwargs)
+        if name == "chunk" and self.axes and self.is_watching:
+            pieces = chunks.after_questions(calls.bind(function, args, kwargs), self._run, self.answers.ask)
+            if pieces:
+                return pieces
         if function in MAY_FAIL and self.is_watching and self._run.may_catch_an_error():
             raise_if_it_fails(self.answers.ask, function, args, kwargs)
         convert = as_a_number(function, args)

@@ -22,6 +22,7 @@ from onnxscript_ops._interface import (
     as_a_number,
     aten,
     calls,
+    chunks,
     failure_in_a_formula,
     indices,
     is_the_users,
@@ -342,6 +343,10 @@ class Watcher(torch.overrides.TorchFunctionMode):
         for target in written:
             self.writes.before(target)
         call = with_numbers_for_elements(call)
+        if call.name == "chunk" and self.has_dynamic_axes:
+            cut_up = chunks.after_questions(calls.bind(call.called, call.args, call.kwargs), self._run, self.ask)
+            if cut_up:
+                return cut_up
         result: Any = self._with_statistics_followed(call)
         if isinstance(result, torch.Tensor):
             with private_torch.not_tracing():
