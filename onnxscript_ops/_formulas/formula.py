@@ -167,7 +167,8 @@ def _copied(given: object) -> object:
 
 def takes_context(function: type[torch.autograd.Function]) -> bool:
     """Whether the first parameter of its `forward` is `ctx`."""
-    return function.setup_context is torch.autograd.Function.setup_context
+    usual = getattr(torch.autograd.Function, "setup_context", None)  # which torch 1.13 lacks
+    return getattr(function, "setup_context", None) is usual
 
 
 def is_in_place(name: str) -> bool:

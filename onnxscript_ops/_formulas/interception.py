@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._core import aten
 from .._core.patching import Patches, SharedPatches
 from . import private_torch
 from .formula import Call, Target, takes_context
@@ -21,6 +22,7 @@ from .private_torch import Overload
 
 Handler = Callable[[Call], Any]
 Check = Callable[[Call], None]
+_HAS_A_COMPILER = aten.torch_version() >= (2, 3)
 
 
 class _Tables(NamedTuple):
@@ -56,7 +58,7 @@ def _standing_before(targets: Collection[Target]) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         for target in targets:
             undo.callback(_patches_for(target).hold())
-        if targets:
+        if any(isinstance(target, Overload) for target in targets):
             undo.callback(_others_pass.hold())
             undo.enter_context(private_torch.our_kernels_on())
         yield
@@ -121,7 +123,7 @@ def _replace_forward(function: type[torch.autograd.Function], patches: Patches) 
 
     @functools.wraps(original)
     def forward(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():  # which cannot follow a handler
+        if _HAS_A_COMPILER and torch.compiler.is_dynamo_compiling():  # which cannot follow a handler
             return original(*args, **kwargs)
         real = functools.partial(original, *args[:context_count])
         call = Call(function, args[context_count:], kwargs, real)

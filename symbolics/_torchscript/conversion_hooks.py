@@ -85,9 +85,6 @@ class ConversionHooks:
             conversion.announce()
         attempt.muting.close()
         may_trace_again = conversion.is_traced and attempt is self._current.attempt and attempt.export.is_standard_onnx
-        # The exporter cannot inline a Function that calls a script, and would fail on it when it writes the file.
-        if may_trace_again and attempt.fallbacks.inline_the_last_function(converted):
-            raise TraceAgain
         if may_trace_again and packed_layers.has_packing_left(converted) and attempt.fallbacks.learn_from_packing():
             raise TraceAgain
         _remove_dead_loops(converted)

@@ -490,7 +490,7 @@ def without_copying_functions() -> Iterator[None]:
     """The tracer copies the nodes of an autograd.Function into a graph of its own, and fails if they use more than
     its tensor arguments."""
     settings = module("_globals").GLOBALS
-    was_copying = settings.autograd_inlining
+    was_copying = getattr(settings, "autograd_inlining", True)  # before torch 2.1 it always copies
     settings.autograd_inlining = False
     try:
         yield

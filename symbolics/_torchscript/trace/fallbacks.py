@@ -23,9 +23,9 @@ from onnxscript_ops._interface import (
     overloads_named,
 )
 
-from .. import private_torch
 from ..graph import facts
 from . import loose_weights
+from .functions import InlinedFunctions
 from .loops.lessons import Lessons
 
 
@@ -47,8 +47,7 @@ class Fallbacks:
     # For each operator that a decomposition of torch's has brought in, the model's own.
     origins: dict[str, str] = field(default_factory=dict)
     decomposed: decompositions.Decompositions = field(default_factory=decompositions.Decompositions)
-    # The autograd.Functions whose `forward` is traced as ordinary code.
-    inlined: set[type[torch.autograd.Function]] = field(default_factory=set)
+    inlined: InlinedFunctions = field(default_factory=InlinedFunctions)
     splits_complex: bool = False
     writes_out_packing: bool = False  # of sequences
     helps_the_parser: bool = False  # of arguments, to take a linked number
@@ -83,25 +82,13 @@ class Fallbacks:
             self.has_loose_weights = True
             return True
         # The tracer fails to look up a tensor that a Function has used beside its arguments, as a checkpoint does.
-        return str(error).endswith(("unordered_map::at", "_Map_base::at")) and self.inline_the_last_function(graph)
+        return str(error).endswith(("unordered_map::at", "_Map_base::at")) and self.inlined.learn_from(graph)
 
     def learn_from_a_rejected_number(self, error: Exception) -> bool:
         """In a trace that has given Python a linked number."""
         is_new = isinstance(error, TypeError) and not self.helps_the_parser
         self.helps_the_parser |= is_new
         return is_new
-
-    def inline_the_last_function(self, graph: torch.Graph) -> bool:
-        """Of the autograd.Functions in the graph. Returns whether there is one to try that with."""
-        if not formulas_are_available():
-            return False
-        nodes = [node for node in facts.all_nodes(graph) if node.kind() == "prim::PythonOp"]
-        functions = [private_torch.formula_target_of(node) for node in nodes]
-        new = [each for each in functions if isinstance(each, type) and each not in self.inlined]
-        if not new or hasattr(new[-1], "symbolic"):
-            return False
-        self.inlined.add(new[-1])
-        return True
 
     def learn_from_complex_values(self, graph: torch.Graph) -> bool:
         values = [*graph.inputs(), *(raw for node in facts.all_nodes(graph) for raw in node.outputs())]

@@ -54,7 +54,7 @@ class TracedFormulas:
 
     def in_force(self) -> contextlib.AbstractContextManager[None]:
         """While this lasts, the calls that may need a formula come to us first."""
-        targets: set[Target] = {*self._users, *self._fallbacks.inlined}
+        targets: set[Target] = {*self._users, *self._fallbacks.inlined.classes}
         targets.update(target for target, formula in self._ours.items() if formula.fault or self._fallbacks.wanted)
         names = {*self._fallbacks.wanted, *map(name_of, targets)}
         for name in (*self._fallbacks.wanted, *aliases.aliases_of(names)):
@@ -83,7 +83,7 @@ class TracedFormulas:
         """Trace a call as its formula if it needs one, and otherwise as it is."""
         is_traced = self._watcher.is_tracing and not private_torch.is_tracer_shut_out()
         chosen = self._choose(call) if is_traced else None
-        if chosen is None and is_traced and call.target in self._fallbacks.inlined:
+        if chosen is None and is_traced and call.target in self._fallbacks.inlined.classes:
             with interception.intercepting([call.target], self._intercepted):  # one may be inside another
                 return self._watcher.functions.trace(call.run)
         if chosen is None:

@@ -84,7 +84,9 @@ def watched(
         watcher.numbers.require_no_size_as_contents()
         returned = (each.item for each in structure.tensors_in(results))
         has_a_new_flag = not run.is_trial and options.fallbacks.flags.learn_from_the_run(returned)
-        if watcher.numbers.has_a_new_doubt or has_a_new_flag:
+        may_inline = not run.is_trial and options.export.is_standard_onnx
+        has_new_functions = may_inline and options.fallbacks.inlined.learn_from(watcher.trace.graph)
+        if watcher.numbers.has_a_new_doubt or has_a_new_flag or has_new_functions:
             raise TraceAgain
         if options.fallbacks.splits_complex:
             results = real_parts.as_results(results)
@@ -101,6 +103,8 @@ def watched(
             _mend_losses(watcher, run)
             watcher.loops.finish(results, watcher.conditions)
         watcher.functions.remove_nodes()
+        if may_inline:
+            options.fallbacks.inlined.check_the_others(watcher.trace.graph, options.export)
         watcher.loops.drop_spare_rounds()
         whole_numbers.convert(watcher.trace.graph)
         for raw in watcher.conditions.values():
