@@ -41,13 +41,14 @@ def check_strangers(paths: Sequence[Path], kept: Stretch, runner: Runner, export
 
 
 def _place_that_varies(path: Path, kept: Stretch, runner: Runner) -> Stack | None:
-    plan = dataclasses.replace(kept.trial_of(path), refill=_with_other_values, changes=_same_numbers(path.run))
-    run, end = runner.run(plan)
+    plan = dataclasses.replace(kept.trial_of(path), changes=_same_numbers(path.run))
+    refilled, end = runner.run(dataclasses.replace(plan, refill=_with_other_values))
     if isinstance(end, Path) and end.capture.identity == path.capture.identity:
         return None
-    for stack, first in path.run.strangers.items():
-        second = run.strangers.get(stack, [])
-        if len(first) == len(second) and first != second:  # a cache that has filled meanwhile gives more of them
+    again, _ = runner.run(plan)  # a global cache may have changed since the path's own run
+    for stack, first in again.strangers.items():
+        second = refilled.strangers.get(stack, [])
+        if len(first) == len(second) and first != second:
             return stack
     return None
 

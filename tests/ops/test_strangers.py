@@ -55,10 +55,15 @@ def test_beside_a_number_that_leaves_the_graph(before):
 
 
 def test_beyond_more_branches_than_the_search_tries():
-    gates = "for place in range(7):\n    if x.flatten()[place] > 0:\n        x = x.tanh()"
-    model = model_of(f"{gates}\nif x.sum() > 99:\n    x = x + self.detour(x)\nreturn x", detour=in_a_thread)
+    source = """
+        for place, step in enumerate(self.steps):
+            if x.flatten()[place] > 0:
+                x = x + step(x).abs()
+        return x
+    """
+    model = model_of(source, steps=[torch.cos] * 5 + [in_a_thread] + [torch.cos] * 5)
     with pytest.raises(symbolics.UnsupportedError, match="another thread"):
-        export(model, batches(5, 3), "trace")
+        export(model, [(-torch.rand(5, 4),)], "trace")
 
 
 @pytest.mark.parametrize(
@@ -74,3 +79,10 @@ def test_one_that_is_constant_or_only_logged_is_kept(source):
     cached = functools.cache(lambda count: in_a_thread(torch.ones(count)).cumsum(0))
     model = model_of(source, detour=in_a_thread, cached=cached, table=np.ones(4, np.float32))
     check(model, batches(5, 3), "trace")
+
+
+def test_a_global_table_that_grows_for_another_side_is_kept():
+    grows = "if n > len(TABLE[0]):\n    TABLE[0] = torch.arange(1000.0)"
+    model = model_of(f"n = x.size(0)\n{grows}\nreturn x * TABLE[0][:n, None]")
+    model.forward.__globals__["TABLE"] = [torch.arange(8.0)]
+    check(model, batches(5, 3), "trace", quiet=False)

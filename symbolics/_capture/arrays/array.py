@@ -225,8 +225,8 @@ def _chosen(condition: object, yes: object, no: object) -> torch.Tensor:
     dtype = np.result_type(_sample_of(yes), _sample_of(no))  # type: ignore[arg-type]
     if dtype.name not in COMPUTED_DTYPES:
         raise TypeError(f"{dtype} is not followed")
-    choices = [_as_a_tensor(each, twins.dtype_in_torch(dtype)) for each in (yes, no)]
-    return torch.where(_as_a_tensor(condition, torch.bool), *choices)
+    if_true, if_false = (_as_a_tensor(each, twins.dtype_in_torch(dtype)) for each in (yes, no))
+    return torch.where(_as_a_tensor(condition, torch.bool), if_true, if_false)
 
 
 def _elementwise(ufunc: np.ufunc, operands: Sequence[object]) -> torch.Tensor:
