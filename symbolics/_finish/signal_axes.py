@@ -23,7 +23,7 @@ def add_the_last(file: File, names: Collection[str]) -> None:
     for node in file.nodes_that_make(names):
         if node.op_type == "STFT":
             b = file.builder(node)
-            signal, *others = (each and b.wrap(each) for each in node.inputs)
-            assert signal
+            signal = b.wrap(node.inputs[0])
+            others = [b.wrap(each) if each else None for each in node.inputs[1:]]
             attributes = {name: each.value for name, each in node.attributes.items()}
             file.replace(node, b.op("STFT", b.unsqueeze(signal, [2]), *others, **attributes))

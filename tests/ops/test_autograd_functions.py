@@ -56,6 +56,76 @@ def test_each_result_stays_in_its_place(name, exporter_route):
     check(model, batches(5, 3), exporter_route)
 
 
+@pytest.mark.parametrize("name", CALLS)
+def test_the_model_returns_them_at_once(name):
+    check(model_of("self.call(x * 2)", call=CALLS[name]), batches(5, 3), "trace")
+
+
+class Base(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return backwards(x)
+
+
+class Heir(Base):
+    pass
+
+
+class Delegating(Base):
+    @staticmethod
+    def forward(context, x):
+        return Base.forward(context, x)[::-1]
+
+
+class Translated(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return Base.apply(x)[0]
+
+    @staticmethod
+    def symbolic(g, x):
+        return g.op("Neg", g.op("Sin", g.op("Neg", x)))
+
+
+class Extension(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        with torch._C.DisableTorchFunction():  # as in an extension
+            return x.clone(), x.neg()
+
+    @staticmethod
+    def symbolic(g, x):
+        return g.op("Identity", x), g.op("Neg", x)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: Heir.apply(x)[0],
+        lambda x: Delegating.apply(x)[0],
+        lambda x: Base.forward(None, x * 2)[0],
+        lambda x: Extension.apply(Base.apply(x)[1])[1],
+    ],
+    ids=["inherited", "delegated", "called directly", "before a symbolic"],
+)
+def test_beside_a_related_function(call):
+    model = model_of("self.base(x)[0] - 2 * self.call(x)", base=Base.apply, call=call)
+    check(model, batches(5, 3), "trace")
+
+
+def test_a_symbolic_stays_around_one_without():
+    model = model_of("self.base(x)[1] * self.call(x)", base=Base.apply, call=Translated.apply)
+    assert op_counts(check(model, batches(5, 3), "trace"))["Neg"] == 2
+
+
+@pytest.mark.parametrize("is_the_root", [False, True])
+def test_a_layer_with_a_backward_hook(is_the_root):
+    model = model_of("self.layer(self.layer(x))", layer=torch.nn.Linear(4, 4))
+    hooked = model if is_the_root else model.layer
+    hooked.register_full_backward_hook(lambda *gradients: None)
+    check(model, batches(5, 3), "trace")
+
+
 @needs_a_recent_torch
 def test_a_write_through_a_view(exporter_route):
     check(model_of("self.call(x)", call=function_of(with_a_column_set)), batches(5, 3), exporter_route)

@@ -25,7 +25,7 @@ from onnxscript_ops._interface import (
 
 from ..graph import facts
 from . import loose_weights
-from .functions import InlinedFunctions
+from .inlined_functions import InlinedFunctions
 from .loops.lessons import Lessons
 
 

@@ -85,14 +85,14 @@ class TracedFormulas:
         chosen = self._choose(call) if is_traced else None
         if chosen is None and is_traced and call.target in self._fallbacks.inlined.classes:
             with interception.intercepting([call.target], self._intercepted):  # one may be inside another
-                return self._watcher.functions.trace(call.run)
+                return self._watcher.functions.trace(call.target, call.run)
         if chosen is None:
             is_alias = is_traced and aliases.first_name(call.name)
             if is_alias:
                 return aliases.run_under_first_name(call)
             return call.run()
         if not isinstance(call.target, Overload):
-            return self._watcher.functions.trace(lambda: self._apply(call, *chosen))
+            return self._watcher.functions.trace(call.target, lambda: self._apply(call, *chosen))
         with self._watcher.unwatched():
             traced_call = operator_calls.with_traced_numbers(call, self._watcher.spelled_call(call.name))
         return self._apply(traced_call, *chosen)

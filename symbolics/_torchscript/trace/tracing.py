@@ -102,7 +102,7 @@ def watched(
             bool_scalars.respell(watcher.trace.graph)
             _mend_losses(watcher, run)
             watcher.loops.finish(results, watcher.conditions)
-        watcher.functions.remove_nodes()
+        watcher.functions.remove_nodes([each.item for each in structure.tensors_in(results)])
         if may_inline:
             options.fallbacks.inlined.check_the_others(watcher.trace.graph, options.export)
         watcher.loops.drop_spare_rounds()
