@@ -177,7 +177,7 @@ def test_int_and_float_of_a_tensor_beside_a_branch_or_in_a_loop(source, exporter
 @needs_a_recent_torch
 def test_the_strict_capture_gets_a_guard_for_the_truth_of_a_size():
     """Only that capture follows this function of NumPy's."""
-    model = model_of("sums = torch.from_numpy(np.cumsum(x.numpy(), 1))\nreturn sums if x.size(1) % 2 else -sums")
+    model = model_of("y = torch.from_numpy(np.roll(x.numpy(), 1, 1))\nreturn y if x.size(1) % 2 else -y")
     model.forward.__globals__["np"] = np
     inputs = tensors((2, 5), (3, 8), (4, 7))
     run = runner(guarded(model, inputs, "dynamo")[0])

@@ -153,6 +153,8 @@ def _rounded(array: Tensor, /) -> Tensor:
 
 
 def _cumsum(array: Tensor, /, axis: int | None = None) -> Tensor:
+    if array.dtype == torch.uint8:
+        raise TypeError("NumPy would give uint64")
     if axis is None:
         return array.reshape(-1).cumsum(0)
     return array.cumsum(axis)
