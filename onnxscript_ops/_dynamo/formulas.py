@@ -113,7 +113,7 @@ class ExportedFormulas:
         if aliases.first_name(call.name) in self._users_names and call.target not in self._open_targets:
             with mode, self._inside(call.target):
                 return aliases.run_under_first_name(call)
-        if leading_numbers.needs_a_tensor(call) and not self._is_the_users(call):
+        if leading_numbers.needs_a_tensor(call) and not self.is_the_users(call.target):
             self.on_fix(call.name, "stock expects a tensor for the first operand", users_line())
             with mode:
                 return leading_numbers.call_with_a_tensor(call)
@@ -178,8 +178,9 @@ class ExportedFormulas:
             return "stock has no translation"
         return fault or None
 
-    def _is_the_users(self, call: Call) -> bool:
-        return call.target in self._users_overloads or self._has_a_users_translation(call.target)
+    def is_the_users(self, target: Target) -> bool:
+        """Whether they have given a formula or a translation for it."""
+        return target in self._users_overloads or self._has_a_users_translation(target)
 
     def _has_a_users_translation(self, target: Target) -> bool:
         entry = private_torch.entry_for(self._registry, target)

@@ -328,6 +328,11 @@ def function_class_of(node: torch.Node) -> type[torch.autograd.Function] | None:
     return getattr(node.pyobj(), "__self__", None)  # type: ignore[attr-defined]
 
 
+def has_its_own_symbolic(node: torch.Node) -> bool:
+    """Whether it is that of an autograd.Function with a `symbolic` method."""
+    return node.kind() == "prim::PythonOp" and hasattr(function_class_of(node), "symbolic")
+
+
 def formula_target_of(node: torch.Node) -> Target | None:
     """What a user would register for a node that the exporter has failed on. By then it matches no overload."""
     if node.kind() == "prim::PythonOp":
@@ -490,7 +495,10 @@ def without_copying_functions() -> Iterator[None]:
     """The tracer copies the nodes of an autograd.Function into a graph of its own, and fails if they use more than
     its tensor arguments."""
     settings = module("_globals").GLOBALS
-    was_copying = getattr(settings, "autograd_inlining", True)  # before torch 2.1 it always copies
+    if not hasattr(settings, "autograd_inlining"):  # before torch 2.1 it always copies
+        yield
+        return
+    was_copying = settings.autograd_inlining
     settings.autograd_inlining = False
     try:
         yield

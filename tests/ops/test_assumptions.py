@@ -76,6 +76,20 @@ def test_the_count_of_a_few_chunks_is_a_branch(source, exporter_route):
     assert op_counts(check(model_with(source), batches(9, 1, 2, 3, 4, 5, 6, 0), exporter_route))["If"]
 
 
+@needs_size_one
+def test_a_users_formula_for_chunk_wins_over_the_branch(exporter_route):
+    @symbolics.register("aten::chunk")
+    def chunk(self, chunks, dim=0):
+        return [each.neg().neg() for each in self.chunk(chunks, dim)]
+
+    model = model_with("x = torch.cat(x.chunk(2)[::-1])")
+    try:
+        file = check(model, batches(9, 4), exporter_route, quiet=False)
+    finally:
+        symbolics.unregister("aten::chunk")
+    assert op_counts(file)["Neg"]
+
+
 @needs_a_recent_torch
 def test_a_traced_selection_in_chunks():
     check(model_with("x = torch.cat(x[x[:, 0] > 0].chunk(2)[::-1])"), batches(9, 1, 1, 2, 3, 4), "trace")

@@ -85,4 +85,4 @@ def test_a_global_table_that_grows_for_another_side_is_kept():
     grows = "if n > len(TABLE[0]):\n    TABLE[0] = torch.arange(1000.0)"
     model = model_of(f"n = x.size(0)\n{grows}\nreturn x * TABLE[0][:n, None]")
     model.forward.__globals__["TABLE"] = [torch.arange(8.0)]
-    check(model, batches(5, 3), "trace", quiet=False)
+    check(model, batches(5, 3, 20), "trace", quiet=False)

@@ -290,7 +290,7 @@ class Watcher:
             self._note_constants_among(args)
         if function in TRUTHS and self.is_watching and any(map(private_torch.is_stand_in, (*args, *kwargs.values()))):
             return TRUTHS[function](self.answers.ask, *args, **kwargs)
-        if name == "chunk" and self.axes and self.is_watching:
+        if name == "chunk" and self.axes and self.is_watching and not _has_a_users_chunk():
             pieces = chunks.after_questions(calls.bind(function, args, kwargs), self._run, self.answers.ask)
             if pieces:
                 return pieces
@@ -436,6 +436,11 @@ class Watcher:
                 formula = SizeFormula(each.expression, self.axes, self.formulas)
                 message = each.where, each.cause, each.way_out
                 self._run.assume(Assumption(formula, *message, each.is_in_the_translation, each.keeps_a_one))
+
+
+def _has_a_users_chunk() -> bool:
+    in_force = formulas.current()
+    return in_force is not None and in_force.is_the_users(torch.ops.aten.chunk.default)
 
 
 def _swap_stand_ins(original: Callable[..., None], t1: torch.Tensor, t2: torch.Tensor) -> None:

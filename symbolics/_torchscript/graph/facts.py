@@ -50,6 +50,14 @@ def all_nodes(block: torch.Graph | torch.Block) -> Iterator[torch.Node]:
                 yield from all_nodes(inner)
 
 
+def maker_of(value: torch.Value) -> torch.Node:
+    """For an item of a tuple, the node that has made the tuple."""
+    node = value.node()
+    if node.kind() == "prim::TupleUnpack":
+        return node.inputsAt(0).node()
+    return node
+
+
 def body_of(loop: torch.Node) -> torch.Block:
     return next(iter(loop.blocks()))
 

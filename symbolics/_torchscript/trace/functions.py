@@ -55,7 +55,7 @@ class ReplacedFunctions:
             tensor, value = self._mislinked.pop()
             old = private_torch.value_of(tensor)
             # Not so an argument that was handed back, nor what a Function around this one has returned too.
-            if old is not value and _maker_of(old) in self._entered:
+            if old is not value and facts.maker_of(old) in self._entered:
                 old.replaceAllUsesWith(value)  # the next Function may have its node already
                 private_torch.set_traced_value(tensor, value)
 
@@ -77,11 +77,6 @@ class ReplacedFunctions:
             _give_empty_copies()
 
 
-def _maker_of(value: torch.Value) -> torch.Node:
-    node = value.node()
-    return node.inputsAt(0).node() if node.kind() == "prim::TupleUnpack" else node
-
-
 def _relink(tensors: Sequence[torch.Tensor], old: torch.Value, new: torch.Value) -> None:
     """For an argument that `forward` hands back, `apply` gives a view that we have not seen."""
     for tensor in tensors:
@@ -94,7 +89,7 @@ def _give_empty_copies() -> None:
     graph = private_torch.graph_being_traced()
     assert graph is not None
     for node in facts.nodes_of_kind(graph, "prim::PythonOp"):
-        if hasattr(private_torch.function_class_of(node), "symbolic"):
+        if private_torch.has_its_own_symbolic(node):
             node.g_("Subgraph", _empty_copy_of(node))
 
 

@@ -141,13 +141,10 @@ def _described(node: torch.Node, draw_number: int | None) -> str:
         return f"{node.output().type()} {node.output().toIValue()!r}"
     if node.kind().startswith("aten::") or not (node.hasAttributes() or draw_number is not None):
         return f"{node.kind()} {draw_number}"
-    if node.kind() == "prim::PythonOp" and node.hasAttribute("Subgraph") and not _has_a_symbolic(node):
+    has_a_copy = node.kind() == "prim::PythonOp" and node.hasAttribute("Subgraph")
+    if has_a_copy and not private_torch.has_its_own_symbolic(node):
         return f"{_described_graph(node.g('Subgraph'))} {draw_number}"
     return f"{node} {draw_number}"
-
-
-def _has_a_symbolic(node: torch.Node) -> bool:
-    return hasattr(private_torch.function_class_of(node), "symbolic")
 
 
 def _described_graph(graph: torch.Graph) -> str:

@@ -16,6 +16,7 @@ import torch
 from onnxscript_ops._interface import Export, aten, describe_tensor, is_the_users, shares_memory
 
 from .. import private_torch
+from ..graph import facts
 from . import callers, devices
 
 _OPENERS = ("numpy", "__array__", "__dlpack__", "apply_", "map_", "map2_")
@@ -134,12 +135,8 @@ def _will_show_any_write(tensor: torch.Tensor) -> bool:
     value = private_torch.traced_value(tensor)
     if value is None:
         return True
-    maker = value.node()
-    if maker.kind() == "prim::TupleUnpack":
-        maker = maker.inputsAt(0).node()
-    if maker.kind() == "prim::PythonOp":
-        return hasattr(private_torch.function_class_of(maker), "symbolic")
-    return maker.kind() == "prim::Constant"
+    maker = facts.maker_of(value)
+    return maker.kind() == "prim::Constant" or private_torch.has_its_own_symbolic(maker)
 
 
 def _contents_of(tensor: torch.Tensor) -> str:

@@ -31,6 +31,7 @@ from onnxscript_ops._interface import (
     running_statistics,
     sized_calls,
     structure,
+    users_formulas,
     without_generator,
     written_tensors,
 )
@@ -343,7 +344,7 @@ class Watcher(torch.overrides.TorchFunctionMode):
         for target in written:
             self.writes.before(target)
         call = with_numbers_for_elements(call)
-        if call.name == "chunk" and self.has_dynamic_axes:
+        if call.name == "chunk" and self.has_dynamic_axes and not _has_a_users_chunk():
             cut_up = chunks.after_questions(calls.bind(call.called, call.args, call.kwargs), self._run, self.ask)
             if cut_up:
                 return cut_up
@@ -466,6 +467,11 @@ class Watcher(torch.overrides.TorchFunctionMode):
         if DATA in sources:
             return True
         return any(probe.number_at(cast(torch.Value, size), probe.sizes) is None for size in sources)
+
+
+def _has_a_users_chunk() -> bool:
+    has_a_symbolic = any(map(private_torch.has_users_symbolic, ("aten::chunk", "prim::ConstantChunk")))
+    return has_a_symbolic or torch.ops.aten.chunk.default in users_formulas()
 
 
 @functools.cache
