@@ -93,6 +93,14 @@ def is_symbolic(number: Any) -> bool:
     return isinstance(number, (torch.SymInt, torch.SymFloat)) and not number.node.expr.is_number
 
 
+def example_axes(size: torch.SymInt) -> dict[Any, int | None]:
+    """The example's value of each symbol in a size. None for one that comes from the data."""
+    known: Any = size.node.shape_env
+    examples = known.backed_var_to_val if hasattr(known, "backed_var_to_val") else known.var_to_val
+    symbols = size.node.expr.free_symbols
+    return {symbol: int(examples[symbol]) if symbol in examples else None for symbol in symbols}
+
+
 def is_from_the_data(number: object) -> bool:
     """Whether it is a symbolic size or truth whose value torch.export does not know, even for the example."""
     return isinstance(number, (torch.SymInt, torch.SymBool)) and number.node.hint is None

@@ -77,9 +77,9 @@ class Builder(abc.ABC):
         """An argument's shape in the example, if there was one. It says nothing of other inputs."""
         return None
 
-    def example_result_shape(self) -> Shape | None:
-        """Likewise, for an operator with one result."""
-        return None
+    def sampled_sizes(self, x: Value, axis: int) -> list[tuple[int, int]]:
+        """Of an argument and of the one result, in the example and at other sizes of each dynamic axis. Or none."""
+        return []
 
     def lasting_shapes(self, x: Value) -> tuple[Shape, Shape] | None:
         """Of an argument and of the one result, where the exporter's own inference may have lost a static size."""

@@ -220,8 +220,13 @@ class DynamoBuilder(Inspector):
             return None
         return tuple(map(private_torch.example_value, fake.shape))
 
-    def example_result_shape(self) -> Shape | None:
-        return tuple(map(private_torch.example_value, self._position.node.meta["val"].shape))
+    def sampled_sizes(self, x: Value, axis: int) -> list[tuple[int, int]]:
+        source = self._source(x)
+        if not source:
+            return []
+        before = source.meta["val"].shape[axis]
+        after = self._position.node.meta["val"].shape[axis]
+        return _sampled(before, after)
 
     def draw(self, kind: str, template: Value, dtype: torch.dtype) -> Value:
         """A placeholder for Finish or, with a translation table alone, the final nodes."""
@@ -233,3 +238,19 @@ class DynamoBuilder(Inspector):
         in_body = graph is not self._position.model.graph
         fed = (raw for raw in graph.inputs if (in_body or raw.name in self._position.fed) and raw.dtype in TORCH_TYPES)
         return self._unfinished.draw(self, kind, template, dtype, in_body, next(map(self.wrap, fed), None))
+
+
+def _sampled(first: int | torch.SymInt, second: int | torch.SymInt) -> list[tuple[int, int]]:
+    """Two dynamic sizes in the example, and with each of their axes larger. Empty if one comes from the data."""
+    if not isinstance(first, torch.SymInt) or not isinstance(second, torch.SymInt):
+        return []
+    axes = {**aten.example_axes(first), **aten.example_axes(second)}
+    example = {symbol: size for symbol, size in axes.items() if size is not None}
+    if len(example) < len(axes):
+        return []
+    samples = [example]
+    for symbol, size in example.items():
+        samples += [{**example, symbol: larger} for larger in (size + 1, 2 * size, 1024 * size)]
+    first_at = private_torch.evaluator(private_torch.expression_of(first))
+    second_at = private_torch.evaluator(private_torch.expression_of(second))
+    return [(int(first_at(each)), int(second_at(each))) for each in samples]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
-from .._core.aten import schema_of, schemas
+from .._core.aten import example_axes, schema_of, schemas
 
 if TYPE_CHECKING:
     import sympy
@@ -69,9 +69,8 @@ def typical_value(size: int | torch.SymInt) -> int:
     """The example's, with 2 for a dynamic size that is unknown or less, where two strides would happen to be equal."""
     if not isinstance(size, torch.SymInt):
         return size
-    known: Any = size.node.shape_env
-    examples = getattr(known, "backed_var_to_val", None) or known.var_to_val
-    return int(size.node.expr.subs({symbol: max(examples.get(symbol, 0), 2) for symbol in size.node.expr.free_symbols}))
+    typical = {symbol: max(example or 0, 2) for symbol, example in example_axes(size).items()}
+    return int(size.node.expr.subs(typical))
 
 
 def count_of_writes(tensor: torch.Tensor) -> int:

@@ -39,19 +39,14 @@ def _may_be_misplaced(b: Builder, x: Value, axis: int, given: Int) -> bool:
         size = size or before[axis]
         count = count or after[axis]
     if size is None and count is None:
-        return not _looks_like_a_pyramid(b, x, axis)
+        return not _stays_a_pyramid(b, x, axis)
     return _differ_anywhere(size, count)
 
 
-def _looks_like_a_pyramid(b: Builder, x: Value, axis: int) -> bool:
-    """Its levels have half the size, rounded either way. Resize is right for those, and many times as fast."""
-    before = b.example_shape(x)
-    after = b.example_result_shape()
-    if before is None or after is None:
-        return False
-    size = before[axis]
-    count = after[axis]
-    return size is not None and count is not None and (count == size or abs(count - 2 * size) <= 1)
+def _stays_a_pyramid(b: Builder, x: Value, axis: int) -> bool:
+    """Its levels have half the size, rounded either way. Resize is right for those, and several times as fast."""
+    samples = b.sampled_sizes(x, axis)
+    return bool(samples) and all(count == size or abs(count - 2 * size) <= 1 for size, count in samples)
 
 
 @functools.cache
@@ -74,7 +69,8 @@ def by_gathering(
 ) -> Value:
     """A scale is None where the size was given. The exact mode goes by the centres of the pixels."""
     sizes = [b.size(x, axis) for axis in range(2, 2 + len(counts))]
-    for axis, (size, count, scale) in enumerate(zip(sizes, counts, scales), 2):
+    last = len(counts) + 1
+    for axis, (size, count, scale) in reversed(list(enumerate(zip(sizes, counts, scales), 2))):
         step: Operand
         if scale is None:
             step = b.cast(size, torch.float32) / b.cast(count, torch.float32)
@@ -83,6 +79,16 @@ def by_gathering(
         places = b.cast(b.arange(count), torch.float32)
         if is_exact:
             places = places + 0.5
-        sources = b.cast(places * step, torch.int64)
-        x = b.gather(x, b.minimum(sources, size - 1), axis)
+        sources = b.minimum(b.cast(places * step, torch.int64), size - 1)
+        if axis == last:
+            x = _gathered_as_rows(b, x, sources, last)
+        else:
+            x = b.gather(x, sources, axis)
     return x
+
+
+def _gathered_as_rows(b: Builder, x: Value, sources: Value, last: int) -> Value:
+    """ONNX Runtime copies rows several times as fast as single elements."""
+    swap = [*range(last - 1), last, last - 1]
+    rows = b.gather(b.transpose(x, swap), sources, last - 1)
+    return b.transpose(rows, swap)

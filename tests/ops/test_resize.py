@@ -49,6 +49,20 @@ def test_the_nearest_pixel_on_every_route(size, route):
 @pytest.mark.parametrize(
     "source, shapes",
     [
+        ("F.interpolate(x, size=x.size(0))", [(10, 2, 5), (4, 2, 28), (82, 2, 14)]),
+        ("F.interpolate(x, size=x.size(1))", [(1, 6, 6), (1, 4, 28)]),
+        ("F.interpolate(x, size=32 - x.size(2))", [(1, 2, 11), (1, 2, 28)]),
+        ("F.interpolate(x, size=(x.size(3), x.size(2)))", [(1, 2, 9, 9), (1, 2, 28, 4)]),
+    ],
+)
+@needs_a_recent_torch
+def test_an_example_that_happens_to_double_or_keep_the_size(source, shapes, exporter_route):
+    assert fixed_operators(model_of(source), tensors(*shapes), exporter_route)
+
+
+@pytest.mark.parametrize(
+    "source, shapes",
+    [
         ("F.interpolate(x, size=(16, 24))", [(1, 2, 5, 9), (2, 2, 5, 9)]),
         ("F.interpolate(x[:, :, ::3, ::3], size=x.shape[2:])", [(1, 2, 10, 9), (2, 2, 10, 9)]),
         ("F.interpolate(x[..., : x.size(3) // 2], size=(int(x.size(2) * 1.5), 20))", [(2, 3, 10, 11), (3, 3, 10, 11)]),

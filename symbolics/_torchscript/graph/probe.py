@@ -183,9 +183,19 @@ class Probe:
     # Shapes
 
     def run_everything(self) -> None:
-        """After this, `static_sizes` does not look at the graph's nodes."""
-        for resize in _RESIZES:
-            self._run_at(self._all_at_once(resize), self.from_sizes)
+        """After this, `static_sizes` and `sampled_shapes` do not look at the graph's nodes."""
+        for sizes in self.samples:
+            self._run_at(sizes, self.from_sizes)
+
+    def sampled_shapes(self, first: torch.Value, second: torch.Value) -> list[tuple[torch.Size, torch.Size]]:
+        """At each sample that gives both, if those change every axis."""
+        tried = []
+        pairs = []
+        for sizes in self.samples:
+            for pair in self._shapes_at(first, second, sizes, [None]):
+                tried.append(sizes)
+                pairs.append(pair)
+        return pairs if self._change_every_axis(tried) else []
 
     def have_one_shape(self, first: torch.Value, second: torch.Value, but_for_axis: int | None = None) -> bool:
         """Whether they agree at each sample that gives both, and those change every axis."""

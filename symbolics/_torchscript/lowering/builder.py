@@ -140,9 +140,12 @@ class TorchScriptBuilder(Builder):
             return sizes.shape_of(original)
         return None
 
-    def example_result_shape(self) -> Shape | None:
+    def sampled_sizes(self, x: Value, axis: int) -> list[tuple[int, int]]:
+        original = self._original_of(x)
         sizes = self._conversion.example_sizes
-        return sizes.shape_of(self._outputs[0]) if sizes else None
+        if not sizes or original is None:
+            return []
+        return [(before[axis], after[axis]) for before, after in sizes.sampled_shapes(original, self._outputs[0])]
 
     def lasting_shapes(self, x: Value) -> tuple[Shape, Shape] | None:
         original = self._original_of(x)

@@ -48,6 +48,11 @@ class ExampleSizes:
             return Facts(dtype, (None,) * len(example))
         return Facts(dtype, self._probe.static_sizes(self._copies[traced], example))
 
+    def sampled_shapes(self, first: torch.Value, second: torch.Value) -> list[tuple[torch.Size, torch.Size]]:
+        if first not in self._copies or second not in self._copies:
+            return []
+        return self._probe.sampled_shapes(self._copies[first], self._copies[second])
+
 
 def _values_in(graph: torch.Graph) -> list[torch.Value]:
     return [raw for node in facts.all_nodes(graph) for raw in facts.outputs_of(node)]
