@@ -108,6 +108,22 @@ def test_a_traced_stft_with_a_real_result_is_valid(signal, options):
     assert op_counts(proto)["STFT"] == 1
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "torch.fft.fft(x * 1j, {n}, 0, 'ortho').real",
+        "torch.fft.rfft(x, n={n}, dim=0).imag",
+        "torch.fft.irfft(x * (1 + 1j), 2 * {n} - 2, 0)",
+        "torch.fft.ifftn(x, s=({n}, 6)).real",
+        "torch.fft.hfft2(x.t() * (1 + 1j), s=(-1, 2 * {n} - 2))",
+    ],
+)
+@pytest.mark.parametrize("length", ["5", "8", "(x.size(0) // 2 * 2)"])
+@pytest.mark.slow_with(length={"8", "(x.size(0) // 2 * 2)"})
+def test_dynamo_pads_a_signal_that_is_shorter_than_the_examples(source, length):
+    check(source.format(n=length), tensors((8, 4), (3, 4), (5, 4), (13, 4)), "dynamo", tolerance=1e-3)
+
+
 def test_a_spectrum_without_a_phase_keeps_pytorchs_graph():
     model, inputs = model_of("torch.fft.rfft(x, dim=1).abs()"), tensors(*SIGNALS)
     assert op_counts(check(model, inputs, "dynamo", tolerance=1e-3)) == op_counts(export_as_is(model, inputs, "dynamo"))
