@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .._core import aten
 from .._core.calls import Arguments
 from .._core.locations import calling_frame
 from .iterables import STARTS_A_FOR, CountedRange, Index, ItemAt, Roller, is_wanted_by_a_for, tensor_behind
@@ -63,6 +64,8 @@ def count_and_pieces(name: str, arguments: Arguments, roller: Roller) -> tuple[I
         return roller.as_a_number(sizes.size(0)), _pieces_of_sizes(whole, earlier_axes, sizes)
 
     given: Any = roller.as_a_number(arguments.get("split_size", arguments.get("chunks")))
+    if _has_pieces_of_one(name, length, given):
+        return length, lambda index: whole.select(dim, index).unsqueeze(dim)
     if name == "chunk" and roller.takes(given):
         size = (length + given - 1) // given
     elif name == "split" and isinstance(given, (int, torch.SymInt)) and roller.takes(length):
@@ -76,6 +79,13 @@ def count_and_pieces(name: str, arguments: Arguments, roller: Roller) -> tuple[I
         return whole[(*earlier_axes, slice(start, start + size))]
 
     return count, piece_at
+
+
+def _has_pieces_of_one(name: str, length: Any, given: Any) -> bool:
+    """Under torch.export, which could not tell that of each slice. A `squeeze` would then be a branch in each round."""
+    if not isinstance(length, torch.SymInt) or not isinstance(given, (int, torch.SymInt)):
+        return False
+    return aten.is_certain(given == (1 if name == "split" else length))
 
 
 def _pieces_of_sizes(whole: torch.Tensor, earlier_axes: tuple[slice, ...], sizes: torch.Tensor) -> ItemAt:

@@ -41,6 +41,7 @@ from .vectors import VectorTrials
 
 LIKELY_A_CHECK = Gap("the model most likely raises there", "Make that check outside the model", is_quiet=True)
 _NEVER_REACHED = Gap("the model fails earlier at such sizes", "Make that axis static", is_quiet=True)
+_REACHED_OTHERWISE = Gap("at such sizes the model goes another way before that line", "Make that axis static")
 _NO_INPUT_FOUND = Gap("no input of a fair size leads there", "Give that axis a maximum", is_quiet=True)
 _NO_EMPTY_INPUT = Gap("that side, for an empty input, fails at export", "Make that axis static", is_quiet=True)
 _GOES_ON = "a call on that side fails for the example, and the model goes on"
@@ -339,10 +340,14 @@ class Runner(Generic[Captured]):
                 return run, LIKELY_A_CHECK
             return run, end
         run, end = self.run(dataclasses.replace(forced, forces_sizes=True))
-        if isinstance(end, Gap) and end.cause != STRAYS:
-            cause = _NEVER_REACHED if failures else _NO_INPUT_FOUND
-            return run, cause
-        return run, end
+        if not isinstance(end, Gap) or end.cause == STRAYS:
+            return run, end
+        if not failures:
+            return run, _NO_INPUT_FOUND
+        has_strayed = any(each.has_strayed for each, _ in failures)
+        if has_strayed and not self.eager.mostly_rejects_other_side(question):
+            return run, _REACHED_OTHERWISE
+        return run, _NEVER_REACHED
 
     def run(self, plan: Plan) -> Outcome:
         """Run the model from its first state. The run ends as a path, a check or a gap."""

@@ -90,6 +90,15 @@ def test_a_users_formula_for_chunk_wins_over_the_branch(exporter_route):
     assert op_counts(file)["Neg"]
 
 
+@needs_size_one
+def test_dynamo_warns_where_a_branch_on_the_last_piece_hides_their_count():
+    model = model_with("x = torch.stack([each.squeeze(0) for each in list(x.split(1))[::-1]])")
+    example, shorter = batches(8, 3)
+    proto, message = guarded(model, [example, shorter], "dynamo")
+    assert "goes another way before that line" in message
+    assert_stops(runner(proto), shorter, model)
+
+
 @needs_a_recent_torch
 def test_a_traced_selection_in_chunks():
     check(model_with("x = torch.cat(x[x[:, 0] > 0].chunk(2)[::-1])"), batches(9, 1, 1, 2, 3, 4), "trace")

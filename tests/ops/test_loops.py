@@ -20,6 +20,11 @@ ROLLED = {
             sums.append(flat[offset : offset + length].sum())
             offset += length
         return torch.stack(sums) / offset""",
+    "squeezed_pieces": """
+        h = x.new_zeros(4)
+        for piece in x.split(1):
+            h = self.a(h + piece.squeeze(0)).tanh()
+        return h""",
     "running_bounds": """
         packed, start = x.new_zeros(x.numel()), 0
         for row, length in enumerate((x > 0).sum(1).tolist()):
