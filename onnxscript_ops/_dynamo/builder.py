@@ -250,7 +250,7 @@ def _sampled(first: int | torch.SymInt, second: int | torch.SymInt) -> list[tupl
         return []
     samples = [example]
     for symbol, size in example.items():
-        samples += [{**example, symbol: larger} for larger in (size + 1, 2 * size, 1024 * size)]
+        samples += [{**example, symbol: larger} for larger in (size + 1, 2 * size - 1, 2 * size, 1024 * size)]
     first_at = private_torch.evaluator(private_torch.expression_of(first))
     second_at = private_torch.evaluator(private_torch.expression_of(second))
     return [(int(first_at(each)), int(second_at(each))) for each in samples]

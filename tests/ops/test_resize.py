@@ -9,7 +9,7 @@ from harness import check, export_as_is, fixed_operators, model_of, needs_a_rece
 @pytest.mark.slow_with(factor={0.29, 1.15})
 def test_the_length_is_pytorchs(options, factor, length, route):
     model = model_of(f"F.interpolate(x, scale_factor={factor}, {options})")
-    assert fixed_operators(model, tensors((1, 2, 20), (2, 2, length), (1, 2, 33)), route, tolerance=1e-4)
+    assert fixed_operators(model, tensors((3, 2, 20), (2, 2, length), (1, 2, 33)), route, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,15 +11,13 @@ import torch
 from onnxscript_ops._interface import Shape, Sizes
 
 from .. import private_torch
-from . import facts, loop_markers
+from . import facts, loop_markers, other_sizes
 from .shape_run import UNKNOWN, Program, ShapeRun, Step
 
 SIZED_BY_DATA = {
     f"aten::{name}"
     for name in "nonzero nonzero_numpy argwhere masked_select _unique _unique2 unique_dim unique_consecutive".split()
 } | {"torchvision::nms", "aten::Int", "aten::ScalarImplicit"}
-# Doubling keeps sizes divisible, one more changes the remainders, and the extremes cross most thresholds.
-_RESIZES: tuple[Callable[[int], int], ...] = (lambda n: 2 * n, lambda n: n + 1, lambda n: 1024 * n, lambda n: 2)
 _COUNTS = (0, 1, 2**16)  # that are tried for a size that comes from the data
 
 
@@ -82,14 +80,14 @@ class Probe:
 
     # The sizes that are tried
 
-    def _all_at_once(self, resize: Callable[[int], int]) -> Sizes:
+    def all_at_once(self, resize: other_sizes.Resize) -> Sizes:
         """Axes of different names must often be equal."""
         return {name: resize(size) for name, size in self.sizes.items()}
 
     @functools.cached_property
     def samples(self) -> list[Sizes]:
         """The example's sizes, then all axes changed together, and then each alone."""
-        samples = [self.sizes, *map(self._all_at_once, (*_RESIZES, _far_beyond))]
+        samples = [self.sizes, *map(self.all_at_once, (*other_sizes.USUAL, other_sizes.far_beyond))]
         if len(self.sizes) > 1:
             samples += [{**self.sizes, name: max(2 * size, 2)} for name, size in self.sizes.items()]
         return samples
@@ -100,10 +98,18 @@ class Probe:
         return [dict.fromkeys(self.sizes, 1), *({**self.sizes, name: 1} for name in self.sizes)]
 
     @functools.cached_property
+    def uneven_samples(self) -> list[Sizes]:
+        return list(map(self.all_at_once, other_sizes.UNEVEN))
+
+    def with_one_other_remainder(self, names: Sequence[str]) -> list[Sizes]:
+        others = ((name, size) for name in names for size in other_sizes.with_one_other_remainder(self.sizes[name]))
+        return [{**self.sizes, name: size} for name, size in others]
+
+    @functools.cached_property
     def _extremes(self) -> list[Sizes]:
         """Each axis is huge in one of them, and small in another."""
         small = dict.fromkeys(self.sizes, 2)
-        extremes: list[Sizes] = [{**small, name: _far_beyond(size) + 1} for name, size in self.sizes.items()]
+        extremes: list[Sizes] = [{**small, name: other_sizes.far_beyond(size) + 1} for name, size in self.sizes.items()]
         if len(extremes) <= 1:
             extremes.append(small)
         return extremes
@@ -150,6 +156,8 @@ class Probe:
         """A quick answer for most sizes, from the fewest runs that give one. None if it takes more."""
         example = _size_in_the_example(value.node())
         if example is None or any(self.number_at(value, sizes) != example for sizes in self._extremes):
+            return None
+        if self.number_at(value, self.all_at_once(other_sizes.odd_at_every_level)) not in (example, None):
             return None
         all_ones = self.samples_of_one[0]
         if self.number_at(value, all_ones) == example:
@@ -223,7 +231,7 @@ class Probe:
             return example
         tried = []
         shapes = []
-        for sizes in map(self._all_at_once, _RESIZES):
+        for sizes in map(self.all_at_once, other_sizes.USUAL):
             result = self._run_at(sizes, [value]).value(value)
             if isinstance(result, torch.Tensor):
                 tried.append(sizes)
@@ -262,11 +270,6 @@ def _inputs_that_set_sizes(step: Step) -> list[torch.Value]:
 
 def _without(shape: torch.Size, left_out: int | None) -> list[int]:
     return [size for axis, size in enumerate(shape) if axis != left_out]
-
-
-def _far_beyond(size: int) -> int:
-    """Past any length at which a model cuts its input."""
-    return 2**16 * max(size, 1)
 
 
 def _size_in_the_example(node: torch.Node) -> int | None:

@@ -18,7 +18,7 @@ import torch
 
 from onnxscript_ops._interface import OnSizes, Sizes
 
-from ..graph import facts
+from ..graph import facts, other_sizes
 from ..graph.probe import Probe
 from .open_trace import OpenTrace
 
@@ -146,7 +146,7 @@ def _steps(trace: OpenTrace, condition: torch.Value) -> list[_Step]:
         if not sources:
             made[raw] = _literal(probe, raw)
         elif node.kind() in facts.READS_NO_ELEMENTS:
-            made[raw] = _read_size(probe, raw)
+            made[raw] = _read_size_closely(probe, raw)
         elif all(is_static(trace, size) for size in sources):
             made[raw] = _literal(probe, raw)
         else:
@@ -198,12 +198,12 @@ def _constant(value: float) -> _Step:
     return _Step(repr(value), lambda sizes: value)
 
 
-def _read_size(probe: Probe, raw: torch.Value) -> _Step:
+def _read_size(probe: Probe, raw: torch.Value, more_samples: Sequence[Sizes] = ()) -> _Step:
     """A size of a tensor inside the model, as a formula of the inputs' sizes if one fits."""
     size = probe.static_number(raw)
     if size is not None:
         return _constant(size)
-    samples = [*probe.samples, *probe.samples_of_one]
+    samples = [*probe.samples, *probe.samples_of_one, *more_samples]
     values = [probe.number_at(raw, sizes) for sizes in samples]
     if values[0] is None:  # it comes from the data
         raise NoArithmetic
@@ -217,6 +217,22 @@ def _read_size(probe: Probe, raw: torch.Value) -> _Step:
             if formula is not None:
                 return formula
     return _Step(repr(values), lambda sizes: probe.number_at(raw, sizes), axes=frozenset(axes), is_formula=False)
+
+
+def _read_size_closely(probe: Probe, raw: torch.Value) -> _Step:
+    """For a condition. On a path that fails for odd sizes, the usual samples take `n // 2 * 2` for `n`."""
+    size = _read_size(probe, raw)
+    if not size.axes and probe.static_number(raw) is not None:
+        return size
+    one_larger = probe.all_at_once(other_sizes.one_larger)
+    if size.is_formula and probe.number_at(raw, one_larger) is not None:
+        return size
+    finer = list(probe.uneven_samples)
+    if any(
+        probe.number_at(raw, sizes) is None for sizes in (one_larger, *finer)
+    ):  # this path serves only some remainders
+        finer += probe.with_one_other_remainder(sorted(size.axes or probe.sizes))
+    return _read_size(probe, raw, finer)
 
 
 def _probed(probe: Probe, raw: torch.Value) -> _Step:
@@ -296,4 +312,7 @@ def _has_a_fixed_gap(steps: Sequence[_Step], probe: Probe) -> bool:
     gap = gap_at(probe.sizes)
     if gap is None or any(gap_at(sizes) != gap for sizes in probe.samples):
         return False
-    return all(gap_at(sizes) in (gap, None) for sizes in probe.samples_of_one)
+    others = list(probe.samples_of_one)
+    if not all(step.is_formula for step in inner):
+        others += probe.uneven_samples
+    return all(gap_at(sizes) in (gap, None) for sizes in others)
