@@ -304,6 +304,23 @@ def test_as_strided_is_refused_where_a_file_lacks_the_memory(view, offset, expor
 
 
 @needs_a_recent_torch
+def test_a_traced_write_to_a_band_through_as_strided():
+    source = """
+        n, m = x.shape
+        band = x.new_zeros(n * (n + m - 1)).view(n, n + m - 1)
+        band.as_strided((n, m), (n + m, 1)).copy_(x)
+        return band
+    """
+    check(source, tensors(*SHAPES), "trace")
+
+
+def test_a_traced_write_to_strides_that_overlap_is_refused():
+    model = model_of("y = x.clone()\ny.as_strided((2, 2), (1, 1)).add_(1)\nreturn y")
+    with pytest.raises(symbolics.UnsupportedError, match="may share memory"):
+        check(model, tensors(*SHAPES), "trace")
+
+
+@needs_a_recent_torch
 def test_resize_of_a_transposed_tensor_is_refused(exporter_route):
     with pytest.raises(symbolics.UnsupportedError, match="not contiguous"):
         check(model_of("x.t().clone().resize_(x.numel())"), tensors(*SHAPES), exporter_route)

@@ -191,8 +191,10 @@ class _Finder:
 def _sharing(node: torch.Node, is_traced: bool) -> _Sharing:
     """Whether a node's output is a view of its first input."""
     kind = node.kind()
-    if kind in facts.CHANGES_SHAPE or kind == "aten::as_strided":
+    if kind in facts.CHANGES_SHAPE:
         return _Sharing.UNCERTAIN
+    if kind == "aten::as_strided":
+        return _Sharing.YES if is_traced and _has_each_element_once(node.output()) else _Sharing.UNCERTAIN
     if kind not in _MAY_COPY:
         is_a_view = kind.startswith("aten::") and private_torch.returns_a_view(node)
     elif is_traced and _has_strides(node.inputsAt(0)) and _has_strides(node.output()):
@@ -204,6 +206,21 @@ def _sharing(node: torch.Node, is_traced: bool) -> _Sharing:
 
 def _has_strides(value: torch.Value) -> bool:
     return facts.tensor_type_of(value).strides() is not None
+
+
+def _has_each_element_once(view: torch.Value) -> bool:
+    """Each step along an axis passes all that the axes with smaller strides reach."""
+    layout = facts.tensor_type_of(view)
+    sizes = layout.sizes()
+    strides = layout.strides()
+    if sizes is None or strides is None:
+        return False
+    reach = 0
+    for stride, size in sorted(zip(strides, sizes)):
+        if stride <= reach:
+            return False
+        reach += stride * (size - 1)
+    return True
 
 
 def _has_given_a_view(node: torch.Node) -> bool:
