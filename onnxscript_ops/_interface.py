@@ -23,7 +23,15 @@ from ._core.generators import RandomState, default_generators, keeping_the_rando
 from ._core.guards import announce as announce_guards
 from ._core.lineage import DATA, Lineage, describe_tensor
 from ._core.loans import Loans, is_borrowed
-from ._core.locations import describe, frames_in, is_ours, is_the_models, is_the_users, users_line
+from ._core.locations import (
+    describe,
+    frames_in,
+    is_ours,
+    is_the_models,
+    is_the_users,
+    is_the_users_function,
+    users_line,
+)
 from ._core.patching import Hook, Patches, SharedPatches
 from ._core.questions import (
     FUNCTIONS_OF_FLOATS,

@@ -10,7 +10,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 
 import torch
 
@@ -34,6 +34,10 @@ def our_files() -> frozenset[str]:
 
 def is_the_users(file: str) -> bool:
     return not file.startswith(_TORCH) and not is_ours(file)
+
+
+def is_the_users_function(function: object) -> bool:
+    return type(function) is FunctionType and is_the_users(function.__code__.co_filename)
 
 
 def is_the_models(file: str) -> bool:

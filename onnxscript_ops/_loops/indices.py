@@ -9,7 +9,7 @@ PyTorch reads their numbers before any operator is called, so an exporter keeps 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -18,6 +18,9 @@ from .._core.questions import StandIn
 from .._objects.structure import SYMBOLIC
 from . import number_lists
 from .iterables import Indices, holds_a_loops_numbers, tensor_behind
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeGuard
 
 Changes = Callable[[torch.Tensor], bool]  # whether its value may be another for another input
 TAKE_AN_INDEX = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
@@ -37,6 +40,20 @@ def with_tensors(function: object, args: Sequence[object], changes: Changes) -> 
         return args
     own_parts = tuple(_as_a_tensor(each) if is_linked else each for each, is_linked in zip(parts, are_linked))
     return tensor, own_parts, *value
+
+
+def with_bool_masks(args: Sequence[object]) -> Sequence[object]:
+    """The arguments of `__getitem__` or `__setitem__`. Old code has masks of bytes, which the exporters misread."""
+    tensor, index, *value = args
+    parts = index if type(index) is tuple else (index,)
+    if not any(map(_is_of_bytes, parts)):
+        return args
+    own_parts = tuple(each.bool() if _is_of_bytes(each) else each for each in parts)
+    return tensor, own_parts, *value
+
+
+def _is_of_bytes(part: object) -> TypeGuard[torch.Tensor]:
+    return isinstance(part, torch.Tensor) and part.dtype == torch.uint8
 
 
 def _parts_of(index: object) -> Sequence[object]:

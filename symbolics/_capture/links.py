@@ -16,7 +16,7 @@ import torch
 
 from onnxscript_ops._interface import Cut, Patches, is_ours, is_the_users, iterables
 
-from . import conversions, reductions
+from . import conversions, dispatch, reductions
 from .functions_of_sizes import item_of, stand_ins_for
 from .lookups import Lookups
 
@@ -88,6 +88,8 @@ class Links:
         links = {name: _LINKED[name] for name in wanted if name in _LINKED and name not in namespace}
         if "math" in wanted:
             links.update(stand_ins_for(frame))
+        if "dispatch" in wanted:
+            links.update(dispatch.stand_ins_for(frame))
         if not links or not self.are_allowed or not is_the_users(frame.f_code.co_filename):
             return False
         for name, linked in links.items():

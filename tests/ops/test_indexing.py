@@ -84,6 +84,19 @@ def test_a_mask_of_bytes(source, exporter_route):
     check(model_of(f"{BEFORE}return {source}"), tensors(*SHAPES), exporter_route)
 
 
+@needs_a_recent_torch
+@pytest.mark.filterwarnings("ignore:.*uint8")
+def test_a_write_through_a_mask_of_bytes(exporter_route):
+    source = "y, chosen = x.clone(), (x > 1).byte()\ny[chosen] = y[chosen] * 2\nreturn y"
+    check(source, tensors(*SHAPES), exporter_route)
+
+
+@needs_a_recent_torch
+@pytest.mark.parametrize("values", ["x[:, :1]", "x[0]"])
+def test_a_traced_masked_select_broadcasts_its_input(values):
+    assert "masked_select" in fixed_operators(f"{values}.masked_select(x > 1)", tensors(*SHAPES), "trace")
+
+
 def test_a_mask_of_two_axes_after_a_slice():
     check(reading(":, wide"), tensors(*SHAPES), "trace")
 

@@ -16,7 +16,7 @@ from ..._core.export import Export
 from ..._core.failing_calls import MAY_FAIL, raise_if_it_fails
 from ..._core.generators import without_generator
 from ..._core.loans import Loans, is_borrowed
-from ..._core.locations import calling_frame, users_line
+from ..._core.locations import calling_frame, is_the_users_function, users_line
 from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, RolledLoops, Run
 from ..._core.truths import GIVE_ELEMENTS, TRUTHS, as_a_number
@@ -259,6 +259,8 @@ class Watcher:
         # A failed `torch._assert` is the model's own check.
         if self._depth == 0 or torch.compiler.is_dynamo_compiling() or function is torch._assert:
             return original(mode, function, types, args, kwargs)
+        if is_the_users_function(function):
+            self._run.link_builtins("dispatch")
         self._run.signs.before_call(kwargs)
         name = getattr(function, "__name__", "")
         self._loans.before_a_use((*args, *kwargs.values()))
@@ -275,6 +277,7 @@ class Watcher:
                 return from_an_array
         args = indices.with_tensors(function, args, changes=private_torch.is_stand_in)
         if function in indices.TAKE_AN_INDEX and self.is_watching:
+            args = indices.with_bool_masks(args)
             args = long_bounds.with_bounds_inside(args)
             args = mixed_indices.with_numbers_applied(args)
         if tensors_as_numbers.needs_numbers_for_bounds(function) and self.is_watching:

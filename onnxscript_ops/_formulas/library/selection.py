@@ -13,6 +13,15 @@ from ..registry import formula
 from .common import cast, places_up_to
 
 
+def _mask_fault(self: Tensor, mask: Tensor) -> str | None:
+    with aten.without_function_modes():
+        sizes, mask_sizes = (torch.ops.aten.sym_size.default(each) for each in (self, mask))
+    has_fewer_axes = len(sizes) < len(mask_sizes)
+    is_broadcast = any(size == 1 and other != 1 for size, other in zip(reversed(sizes), reversed(mask_sizes)))
+    return "stock broadcasts only the mask" if has_fewer_axes or is_broadcast else None
+
+
+@formula("masked_select", fault=_mask_fault, only=TORCHSCRIPT)
 @formula("masked_select", only=DYNAMO)
 def masked_select(self: Tensor, mask: Tensor) -> Tensor:
     values, is_picked = torch.broadcast_tensors(self, mask)

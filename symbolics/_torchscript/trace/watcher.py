@@ -26,6 +26,7 @@ from onnxscript_ops._interface import (
     failure_in_a_formula,
     indices,
     is_the_users,
+    is_the_users_function,
     raise_if_it_fails,
     resized_copy,
     running_statistics,
@@ -172,6 +173,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self.losses.match_constructors()
         if func is torch._assert:  # whose failure is the model's own
             return func(*args, **kwargs)
+        if is_the_users_function(func):
+            self._run.link_builtins("dispatch")
         if self._fallbacks.has_loose_weights:
             loose_weights.enter(item for given in (*args, *kwargs.values()) for item in aten.as_list(given))
         self._run.signs.before_call(kwargs)
@@ -186,6 +189,8 @@ class Watcher(torch.overrides.TorchFunctionMode):
                 return from_an_array
         if func in indices.TAKE_AN_INDEX:
             self.numbers.require_no_size_in(args[1])
+        if func is torch.Tensor.__setitem__:
+            args = tuple(indices.with_bool_masks(args))
         args = tuple(indices.with_tensors(func, args, self.changes))
         for_a_loop = self._for_a_loop(func, args, kwargs)
         if for_a_loop is not None:
