@@ -57,6 +57,7 @@ from ._core.registry import TORCHSCRIPT, Harmless, Operator, operators, sampler,
 from ._core.rolling import CannotRoll, Rolling
 from ._core.runtimes import Runtime
 from ._core.settings import NOISE_MODES, TARGETS, Settings
+from ._core.shapes import LinkedShape, WholeShape
 from ._core.truths import GIVE_ELEMENTS, TRUTHS, as_a_number
 from ._core.value import ONNX_TYPES, TORCH_TYPES, Facts, Int, Ints, Literal, Shape, Value
 from ._core.wrappers import as_given_or_unwrapped, without_compiling

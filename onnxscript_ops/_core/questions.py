@@ -176,6 +176,9 @@ class Run(Protocol):
     def branches_on_chunks(self) -> bool:
         """Whether the count of those that the running line makes has needed a guard."""
 
+    def compares_whole_shapes(self) -> bool:
+        """Whether the running line has had too many paths by comparing shapes axis by axis."""
+
     def may_catch_an_error(self) -> bool:
         """Whether a running function of the model has a handler. This only spares needless runs."""
 

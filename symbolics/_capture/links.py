@@ -19,6 +19,7 @@ from onnxscript_ops._interface import Cut, Patches, is_ours, is_the_users, itera
 from . import conversions, dispatch, reductions
 from .functions_of_sizes import item_of, stand_ins_for
 from .lookups import Lookups
+from .stack import Line, Stack
 
 _DISPATCHERS = (
     "__len__",
@@ -46,6 +47,7 @@ class Links:
         self.has_disguised_a_tensor = False  # as a list or an array
         self.lookups = Lookups()
         self.chunk_places: dict[str, bool] = {}  # the lines that call `chunk`, and whether the count is a branch there
+        self.lines_with_whole_shapes: set[Line] = set()
         self._has_tried_arrays = False
         self._undo = contextlib.ExitStack()
         self._wishes: dict[tuple[CodeType, tuple[str, ...]], FrameType] = {}
@@ -76,6 +78,12 @@ class Links:
         plain = [line for line, is_a_branch in self.chunk_places.items() if not is_a_branch]
         new = [line for line in plain if any(where.endswith(line) for where in guarded)]
         self.chunk_places.update(dict.fromkeys(new, True))
+        return bool(new)
+
+    def compare_whole_shapes(self, places: Iterable[Stack]) -> bool:
+        """Returns whether that is new at one of them."""
+        new = {each.line for each in places if each.is_in_a_comparison} - self.lines_with_whole_shapes
+        self.lines_with_whole_shapes |= new
         return bool(new)
 
     def _link(self, asker: FrameType, wanted: Sequence[str]) -> bool:

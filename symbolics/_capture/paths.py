@@ -58,6 +58,8 @@ def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: 
     with runner.restoring():
         check_loops([runner.example], runner)  # which may spare the search
         search = find_paths(runner)
+        if search.is_cut_short and links.compare_whole_shapes(search.places_on_sizes()):
+            return None
         _examine(search.paths, search.tree, runner, export)
         loud = _loud_guards(search.tree)
         if loud and (links.grant_wishes() or links.branch_on_chunks(guard.where for guard in loud)):

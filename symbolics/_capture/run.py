@@ -197,6 +197,10 @@ class Run:
     def branches_on_chunks(self) -> bool:
         return self._links.chunk_places.setdefault(_stack().where, False)
 
+    def compares_whole_shapes(self) -> bool:
+        lines = self._links.lines_with_whole_shapes
+        return bool(lines) and _stack().line in lines
+
     def may_catch_an_error(self) -> bool:
         return any(has_a_handler(frame.f_code) for frame in _models_frames())
 

@@ -66,6 +66,10 @@ class Search(Generic[Captured]):
         """Those whose other side has never changed the graph, as where a model only logs."""
         return self._branching - self._mattering
 
+    def places_on_sizes(self) -> set[Stack]:
+        """Those with a path on both sides."""
+        return self._branching - self.partings.keys()
+
     def _forks_to(self, end: Path | Check | Gap, run: Run) -> Side:
         """The part of the tree that a run has added. Its other sides are gaps until they are tried."""
         side: Side = end

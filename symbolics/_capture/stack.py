@@ -17,6 +17,7 @@ import torch
 from onnxscript_ops._interface import is_ours, is_the_models, is_the_users, raise_if_it_fails
 
 _RAISE = opcode.opmap["RAISE_VARARGS"]
+_COMPARE = opcode.opmap["COMPARE_OP"]
 Line = tuple[CodeType, int]
 
 
@@ -47,6 +48,12 @@ class Stack:
         later = (each for each in dis.get_instructions(code) if each.offset >= self.instruction)
         following = next((each for each in later if "CALL" not in each.opname), None)
         return following is not None and following.opname == "GET_ITER"
+
+    @property
+    def is_in_a_comparison(self) -> bool:
+        """As where Python compares two tuples item by item. This only spares needless runs."""
+        code, _ = self.line
+        return code.co_code[self.instruction] == _COMPARE
 
     @property
     def where(self) -> str:

@@ -69,3 +69,19 @@ def test_a_traced_unet_that_pads_each_axis_in_its_own_branch():
     ]
     sides = range(8, 12)
     check(unet(2, fit), [(torch.randn(1, 2, height, width),) for height in sides for width in sides], "trace")
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        ["if x.shape != skip.shape:", "    x = F.interpolate(x, size=skip.shape[2:], mode='bilinear')"],
+        pytest.param(
+            ["x = x if x.size()[-2:] == skip.shape[2:] else F.interpolate(x, size=skip.shape[2:], mode='bilinear')"],
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+@pytest.mark.slow_with(exporter_route={"dynamo"})
+def test_a_unet_that_compares_shapes_at_four_levels(fit, exporter_route):
+    sizes = [(32, 32), (33, 32), (32, 34), (36, 40), (47, 47), (41, 54)]
+    check(unet(4, fit), tensors(*((1, 2, *each) for each in sizes)), exporter_route, tolerance=1e-4)

@@ -16,9 +16,10 @@ from ..._core.export import Export
 from ..._core.failing_calls import MAY_FAIL, raise_if_it_fails
 from ..._core.generators import without_generator
 from ..._core.loans import Loans, is_borrowed
-from ..._core.locations import calling_frame, is_the_users_function, users_line
+from ..._core.locations import calling_frame, is_the_users, is_the_users_function, users_line
 from ..._core.patching import Patches
 from ..._core.questions import Assumption, Axis, RolledLoops, Run
+from ..._core.shapes import WholeShape
 from ..._core.truths import GIVE_ELEMENTS, TRUTHS, as_a_number
 from ..._core.writes import RESIZES, resized_copy, written_tensors
 from ..._formulas.checks import failure_in_a_formula
@@ -338,6 +339,8 @@ class Watcher:
             self._follow_new_data(*args)
         if self.axes and type_tests.may_be_at_work(result):
             self._run.link_builtins("int")
+        if type(result) is torch.Size and self._run.compares_whole_shapes() and _is_called_by_the_user():
+            return WholeShape(result)
         if function is torch.Tensor.item:
             return self.answers.as_a_flag(result, calling_frame())
         return result
@@ -439,6 +442,10 @@ class Watcher:
                 formula = SizeFormula(each.expression, self.axes, self.formulas)
                 message = each.where, each.cause, each.way_out
                 self._run.assume(Assumption(formula, *message, each.is_in_the_translation, each.keeps_a_one))
+
+
+def _is_called_by_the_user() -> bool:
+    return is_the_users(calling_frame().f_code.co_filename)
 
 
 def _has_a_users_chunk() -> bool:

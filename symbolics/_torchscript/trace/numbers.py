@@ -10,11 +10,11 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar, Union, cast
+from typing import Protocol, TypeVar, Union, cast
 
 import torch
 
-from onnxscript_ops._interface import KeyForm, LinkedNumber, Patches, aten, whole_numbers
+from onnxscript_ops._interface import KeyForm, LinkedNumber, LinkedShape, Patches, aten, whole_numbers
 
 from .. import private_torch
 
@@ -265,22 +265,6 @@ class Number(LinkedNumber):
     __index__ = _conversion(operator.index, "__index__")
 
 
-class Shape(tuple):
-    """A `torch.Size` cannot hold a `Number`, and its `numel` is a plain one."""
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return torch.Size
-
-    def __getitem__(self, place: Any) -> Any:
-        if isinstance(place, slice):
-            return Shape(super().__getitem__(place))
-        return super().__getitem__(place)
-
-    def numel(self) -> int:
-        return math.prod(self)
-
-
 def round_as_items(tracer: Tracer, patches: Patches) -> None:
     """A tensor has no `__ceil__`, so `math.ceil(n / 8)` would take a plain float, which few sizes share."""
     methods = {"__ceil__": torch.ceil, "__floor__": torch.floor, "__round__": torch.round}
@@ -340,7 +324,7 @@ def _replaced(given: object, replacement: Callable[[Number], object]) -> object:
         return replacement(given)
     if type(given) is list or type(given) is tuple:
         return type(given)(_replaced(each, replacement) for each in given)
-    if type(given) is Shape:
+    if type(given) is LinkedShape:
         return _replaced(tuple(given), replacement)
     if type(given) is dict:
         return {key: _replaced(each, replacement) for key, each in given.items()}

@@ -10,10 +10,10 @@ from typing import cast
 
 import torch
 
-from onnxscript_ops._interface import is_the_users, type_tests
+from onnxscript_ops._interface import LinkedShape, is_the_users, type_tests
 
 from . import callers
-from .numbers import Number, Shape
+from .numbers import Number
 
 _BY_ASSIGNMENT: dict[str, Callable[[object, object], object]] = {
     "add": operator.add,
@@ -63,7 +63,7 @@ def as_numbers(sizes: torch.Tensor | torch.Size) -> object:
         return sizes.item()
     numbers = [cast(torch.Tensor, each).item() for each in sizes]
     if any(type(each) is Number for each in numbers):
-        return Shape(numbers)
+        return LinkedShape(numbers)
     return torch.Size(map(int, numbers))
 
 

@@ -10,7 +10,7 @@ from typing import Protocol, cast
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import DATA, HASH_OF_ANY_SIZE, KeyForm, Run, is_the_users
+from onnxscript_ops._interface import DATA, HASH_OF_ANY_SIZE, KeyForm, LinkedShape, Run, WholeShape, is_the_users
 
 from ..._capture import reach
 from .. import private_torch
@@ -20,7 +20,7 @@ from .conditions import TracedCondition, has_the_value
 from .fallbacks import Fallbacks, SizesAs, TraceAgain
 from .layouts import strides_as_products
 from .losses import Losses
-from .numbers import Number, Shape, replace_numbers
+from .numbers import Number, replace_numbers
 from .open_trace import OpenTrace
 from .traced_sizes import SizedCalls, is_number, is_size, may_be_a_size
 from .ways import Mistraced
@@ -160,8 +160,10 @@ class PythonNumbers:
                 return plain_sizes.as_numbers(sizes)
         if plain_sizes.may_test_a_type():
             self.doubt_the_trace()
+        if isinstance(sizes, torch.Size) and self._run.compares_whole_shapes():
+            return WholeShape(sizes)
         if fallbacks.counts_in_shapes and isinstance(sizes, torch.Size) and callers.may_be_in("numel"):
-            return Shape(sizes)
+            return LinkedShape(sizes)
         return sizes
 
     def doubt_the_trace(self) -> None:
