@@ -521,6 +521,13 @@ def test_selections_by_one_mask_have_one_count(loss, exporter_route):
 
 
 @needs_a_recent_torch
+def test_a_loss_of_selections_from_two_inputs_gives_no_warning(exporter_route):
+    model = model_of("F.l1_loss(x.masked_select(mask > 0), y.masked_select(mask > 0))", "x, y, mask")
+    inputs = [(torch.randn(2, n, m), torch.randn(2, n, m), torch.randn(2, n, 1)) for n, m in ((6, 4), (9, 3))]
+    check(model, inputs, exporter_route)
+
+
+@needs_a_recent_torch
 @pytest.mark.parametrize("change", ["mask = x > 1", "mask &= x > 1", "mask[0] = False"])
 def test_selections_by_a_changed_mask_may_differ(change, exporter_route):
     source = f"mask = x > 0\nfirst = x[mask]\n{change}\nreturn x * 2 if len(first) == len(x[mask]) else x"

@@ -117,15 +117,14 @@ class Answers:
         if private_torch.is_settled(truth):
             return original(truth)
         asker = frame.f_code
-        if aten.is_from_the_data(truth):
-            asks_for_the_model = callers.is_a_layer(asker.co_filename)
-        elif private_torch.does_pythons_arithmetic(asker):
-            asks_for_the_model = is_the_users(callers.file_behind_the_asker())
-        else:  # torch's own layers compare sizes only to check them
-            asks_for_the_model = False
-        if is_the_users(asker.co_filename) or asks_for_the_model:
+        if is_the_users(asker.co_filename):
             return self.ask(truth)
-        return original(truth)
+        if aten.is_from_the_data(truth):
+            if callers.is_a_layer(asker.co_filename):  # as a loss does about the counts of two selections
+                return self.ask(truth, is_an_operators=True)
+        elif private_torch.does_pythons_arithmetic(asker) and is_the_users(callers.file_behind_the_asker()):
+            return self.ask(truth)
+        return original(truth)  # torch's own layers compare other sizes only to check them
 
     def truth_as_a_number(self, original: Callable[..., int], truth: torch.SymBool) -> int:
         """Around `int` of a symbolic condition, which torch also takes for `n // 2 + (n % 2 > 0)`."""
