@@ -45,6 +45,8 @@ OURS = {
     "cov": ("torch.cat([x, x.cos()]).cov(), x[0].cov(correction=0, aweights=x[0].abs())", BOTH),
     "corrcoef": ("torch.cat([x, x.cos()]).corrcoef()", BOTH),
     "masked_select": ("x.masked_select(x[:, :1] > 0), x[0].masked_select(x > 1), x.masked_select(x > 99)", DYNAMO),
+    "fft_fftfreq": ("torch.fft.fftfreq(x.size(1)), torch.fft.fftfreq(x.size(0), 0.3), torch.fft.fftfreq(5)", BOTH),
+    "fft_rfftfreq": ("torch.fft.rfftfreq(x.size(1), 1 / x.size(0)), torch.fft.rfftfreq(4, d=2.0)", BOTH),
     "triu_indices": ("torch.triu_indices(x.size(0), x.size(1), 1), torch.triu_indices(2, x.size(1), -1, dtype=torch.int32)", TRACE),
     "tril_indices": ("x[tuple(torch.tril_indices(x.size(0), x.size(1)))]", TRACE),
     "unique_consecutive": (
