@@ -30,6 +30,11 @@ def test_the_gap_at_a_deep_level(source, exporter_route):
     check(LEVELS + source, tensors((1, 2, 64), (1, 2, 20), (1, 2, 70), (1, 2, 127)), exporter_route)
 
 
+def test_a_stride_that_is_the_same_for_all_large_sizes(exporter_route):
+    source = "stride = x.size(2) // F.max_pool1d(x, 8).size(2)\nreturn F.max_pool1d(x, [stride])"
+    check(source, tensors((1, 2, 128), (1, 2, 15), (1, 2, 44)), exporter_route)
+
+
 def unet(depth, fit, rounds_up=False):
     lines = [
         "skips = []",

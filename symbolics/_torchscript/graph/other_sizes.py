@@ -54,3 +54,5 @@ USUAL: tuple[Resize, ...] = (
 UNEVEN: tuple[Resize, ...] = tuple(
     functools.partial(_beside_a_power, base, step) for base in (3, 10) for step in (-1, 1)
 )
+# A stride such as `n // (n // 8)` is 8 for every large size.
+SMALL_AND_ODD = (3, 7, 15, 31, 63)

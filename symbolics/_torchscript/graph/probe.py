@@ -178,8 +178,11 @@ class Probe:
         example = self.number_at(value, self.sizes)
         if example is None:
             return False
+        samples = [*self.samples[1:], *self.samples_of_one]
+        if not _is_a_bare_size(value):
+            samples += [dict.fromkeys(self.sizes, size) for size in other_sizes.SMALL_AND_ODD]
         agreeing = []
-        for sizes in (*self.samples[1:], *self.samples_of_one):
+        for sizes in samples:
             number = self.number_at(value, sizes)
             if number is None:
                 continue
@@ -270,6 +273,13 @@ def _inputs_that_set_sizes(step: Step) -> list[torch.Value]:
 
 def _without(shape: torch.Size, left_out: int | None) -> list[int]:
     return [size for axis, size in enumerate(shape) if axis != left_out]
+
+
+def _is_a_bare_size(value: torch.Value) -> bool:
+    node = value.node()
+    while node.kind() in ("aten::Int", "prim::NumToTensor"):
+        node = node.inputsAt(0).node()
+    return node.kind() == "aten::size"
 
 
 def _size_in_the_example(node: torch.Node) -> int | None:
