@@ -2,7 +2,18 @@
 
 import pytest
 import torch
-from harness import TORCH, assert_close, check, export, export_as_is, model_of, op_counts, runner, tensors
+from harness import (
+    TORCH,
+    assert_close,
+    check,
+    export,
+    export_as_is,
+    model_of,
+    needs_a_recent_torch,
+    op_counts,
+    runner,
+    tensors,
+)
 
 import symbolics
 
@@ -120,6 +131,7 @@ def test_a_traced_stft_with_a_real_result_is_valid(signal, options):
 )
 @pytest.mark.parametrize("length", ["5", "8", "(x.size(0) // 2 * 2)"])
 @pytest.mark.slow_with(length={"8", "(x.size(0) // 2 * 2)"})
+@needs_a_recent_torch
 def test_dynamo_pads_a_signal_that_is_shorter_than_the_examples(source, length):
     check(source.format(n=length), tensors((8, 4), (3, 4), (5, 4), (13, 4)), "dynamo", tolerance=1e-3)
 

@@ -1,7 +1,10 @@
 """`interpolate` with a scale factor or a ratio of sizes that float32 cannot hold."""
 
 import pytest
+import torch
 from harness import check, export_as_is, fixed_operators, model_of, needs_a_recent_torch, op_counts, require, tensors
+
+import symbolics
 
 
 @pytest.mark.parametrize("options", ["mode='nearest'", "mode='linear'", "mode='linear', align_corners=True"])
@@ -73,6 +76,17 @@ def test_an_example_that_happens_to_double_or_keep_the_size(source, shapes, expo
 @needs_a_recent_torch
 def test_sizes_that_round_alike_keep_pytorchs_resize(source, shapes, exporter_route):
     assert op_counts(check(source, tensors(*shapes), exporter_route))["Resize"] == 1
+
+
+@needs_a_recent_torch
+def test_levels_with_derived_sizes_keep_pytorchs_resize():
+    require("dynamo")
+    model = model_of("y + F.interpolate(x, size=y.shape[2:])", "x, y")
+    length = torch.export.Dim("length", min=2, max=512)
+    example = torch.randn(1, 2, 5), torch.randn(1, 2, 10)
+    with symbolics.installed():
+        program = torch.onnx.export(model, example, dynamo=True, dynamic_shapes=({2: length}, {2: 2 * length}))
+    assert op_counts(program.model_proto)["Resize"] == 1
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])

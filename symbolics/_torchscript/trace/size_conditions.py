@@ -228,9 +228,8 @@ def _read_size_closely(probe: Probe, raw: torch.Value) -> _Step:
     if size.is_formula and probe.number_at(raw, one_larger) is not None:
         return size
     finer = list(probe.uneven_samples)
-    if any(
-        probe.number_at(raw, sizes) is None for sizes in (one_larger, *finer)
-    ):  # this path serves only some remainders
+    fails_for_some_remainders = any(probe.number_at(raw, sizes) is None for sizes in (one_larger, *finer))
+    if fails_for_some_remainders:
         finer += probe.with_one_other_remainder(sorted(size.axes or probe.sizes))
     return _read_size(probe, raw, finer)
 
