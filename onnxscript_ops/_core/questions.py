@@ -60,6 +60,7 @@ class OnSizes:
     literals: Collection[int]  # the numbers in it, near which its answer is likely to change
     answer_if_equal: bool | None  # where it tests two numbers for equality, which few sizes may bring about
     is_formula: bool = True  # if not, `holds` is slow
+    origin: Hashable = None  # how the graph computes one that is no formula. Its `identity` changes with the example.
 
 
 class Condition(Protocol):

@@ -369,7 +369,7 @@ class Run:
     def _is_another_condition(self, condition: Condition, question: Question) -> bool:
         kind = condition.read()
         if kind is not None:
-            return _test_of(kind) != question.test
+            return _test_of(kind) != question.test and not _have_one_origin(kind, question.on_sizes)
         # torch.export may have made a size of 1 static.
         return question.on_sizes is None or all(self.plan.sizes[name] != 1 for name in question.on_sizes.axes)
 
@@ -432,6 +432,12 @@ def _test_of(kind: OnData | OnSizes) -> Hashable:
     if isinstance(kind, OnSizes):
         return kind.identity, frozenset(kind.axes)
     return kind.identity
+
+
+def _have_one_origin(kind: OnData | OnSizes, planned: OnSizes | None) -> bool:
+    if not isinstance(kind, OnSizes) or planned is None:
+        return False
+    return kind.origin is not None and kind.origin == planned.origin
 
 
 def _stack() -> Stack:

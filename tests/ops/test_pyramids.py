@@ -90,3 +90,12 @@ def test_a_traced_unet_that_pads_each_axis_in_its_own_branch():
 def test_a_unet_that_compares_shapes_at_four_levels(fit, exporter_route):
     sizes = [(32, 32), (33, 32), (32, 34), (36, 40), (47, 47), (41, 54)]
     check(unet(4, fit), tensors(*((1, 2, *each) for each in sizes)), exporter_route, tolerance=1e-4)
+
+
+def test_a_size_in_a_message_beside_a_branch_on_the_count_of_patches(exporter_route):
+    source = """
+        torch._assert(x.size(2) % 4 == 0, f"a length of {x.size(2)}")
+        patches = F.max_pool1d(x, 4)
+        return patches if patches.size(2) == 4 else patches * 2
+    """
+    check(source, tensors((1, 2, 16), (1, 2, 24), (1, 2, 8)), exporter_route)

@@ -128,7 +128,9 @@ def read_condition(trace: OpenTrace, raw: torch.Value) -> OnSizes | None:
     constants = [step.compute({}) for step in steps if not step.operands and not step.axes]
     literals = {int(each) for each in constants if isinstance(each, (int, float)) and math.isfinite(each)}
     answer_if_equal = {"eq": True, "ne": False}.get(last.name)
-    return OnSizes(last.key, holds, axes, literals, answer_if_equal, all(step.is_formula for step in steps))
+    is_formula = all(step.is_formula for step in steps)
+    origin = None if is_formula else trace.lineage.identity(raw)
+    return OnSizes(last.key, holds, axes, literals, answer_if_equal, is_formula, origin)
 
 
 def _steps(trace: OpenTrace, condition: torch.Value) -> list[_Step]:
