@@ -37,7 +37,10 @@ def is_the_users(file: str) -> bool:
 
 
 def is_the_users_function(function: object) -> bool:
-    return type(function) is FunctionType and is_the_users(function.__code__.co_filename)
+    """Also behind a decorator of torch's."""
+    if type(function) is not FunctionType:
+        return False
+    return is_the_users(function.__code__.co_filename) or is_the_users_function(vars(function).get("__wrapped__"))
 
 
 def is_the_models(file: str) -> bool:

@@ -7,7 +7,7 @@ import functools
 import operator
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
@@ -87,6 +87,8 @@ class Links:
         return bool(new)
 
     def _link(self, asker: FrameType, wanted: Sequence[str]) -> bool:
+        if "dispatch" in wanted:
+            return self._put(*dispatch.stand_ins_for(asker))
         has_new_arrays = "arrays" in wanted and self._link_arrays()
         return self._link_in(asker, wanted) or has_new_arrays
 
@@ -96,9 +98,10 @@ class Links:
         links = {name: _LINKED[name] for name in wanted if name in _LINKED and name not in namespace}
         if "math" in wanted:
             links.update(stand_ins_for(frame))
-        if "dispatch" in wanted:
-            links.update(dispatch.stand_ins_for(frame))
-        if not links or not self.are_allowed or not is_the_users(frame.f_code.co_filename):
+        return is_the_users(frame.f_code.co_filename) and self._put(namespace, links)
+
+    def _put(self, namespace: dict[str, object], links: Mapping[str, object]) -> bool:
+        if not links or not self.are_allowed:
             return False
         for name, linked in links.items():
             if name in namespace:
