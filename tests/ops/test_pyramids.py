@@ -35,6 +35,20 @@ def test_a_stride_that_is_the_same_for_all_large_sizes(exporter_route):
     check(source, tensors((1, 2, 128), (1, 2, 15), (1, 2, 44)), exporter_route)
 
 
+@pytest.mark.parametrize("bins", [2, 3, 7, 8])
+@pytest.mark.parametrize(
+    "use", ["y.sum(2) / int(y.size(2))", "y.sum(2) if y.size(2) == bins else y.amax(2)", "y[..., ::y.size(2) - 1]"]
+)
+def test_a_count_of_bins_that_is_the_same_for_all_large_sizes(bins, use):
+    source = f"bins = {bins}\nx = F.max_pool1d(x, 4)\ny = F.avg_pool1d(x, [x.size(2) // bins])\nreturn {use}"
+    check(source, tensors((1, 2, 672), (1, 2, 4 * bins + 4), (1, 2, 8 * bins - 1), (1, 2, 400)), "trace")
+
+
+def test_a_crop_that_only_a_small_input_does_not_fill(exporter_route):
+    source = "y = F.avg_pool1d(x, 4)[..., :3]\nreturn y.sum(2) / int(y.size(2))"
+    check(source, tensors((1, 2, 64), (1, 2, 9), (1, 2, 40)), exporter_route)
+
+
 def unet(depth, fit, rounds_up=False):
     lines = [
         "skips = []",

@@ -41,6 +41,12 @@ def with_one_other_remainder(size: int) -> list[int]:
     return list(dict.fromkeys(rounding_down + rounding_up))
 
 
+def rising_to(limit: int) -> list[int]:
+    """Two sizes for each doubling: 2, 3, 4, 6, 8, 12 and so on."""
+    sizes = [factor * 2**level for level in range(limit.bit_length()) for factor in (2, 3)]
+    return [size for size in sizes if size < limit]
+
+
 USUAL: tuple[Resize, ...] = (
     lambda size: 2 * size,  # keeps it divisible
     one_larger,
@@ -54,5 +60,3 @@ USUAL: tuple[Resize, ...] = (
 UNEVEN: tuple[Resize, ...] = tuple(
     functools.partial(_beside_a_power, base, step) for base in (3, 10) for step in (-1, 1)
 )
-# A stride such as `n // (n // 8)` is 8 for every large size.
-SMALL_AND_ODD = (3, 7, 15, 31, 63)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -105,6 +106,22 @@ class Probe:
         others = ((name, size) for name in names for size in other_sizes.with_one_other_remainder(self.sizes[name]))
         return [{**self.sizes, name: size} for name, size in others]
 
+    def smallest_samples(self, value: torch.Value) -> list[Sizes]:
+        """The first two at which the graph gets as far as this value, if it does not at size 1.
+
+        `n // (n // 8)` fails below 8, and is 8 both there and for every large size.
+        """
+        if self._is_reached(value, self.samples_of_one[0]) or not self._is_reached(value, self.sizes):
+            return []
+        largest = max(self.sizes.values(), default=0)
+        rising = (dict.fromkeys(self.sizes, size) for size in other_sizes.rising_to(2 * largest))
+        reaching = (sizes for sizes in rising if self._is_reached(value, sizes))
+        return list(itertools.islice(reaching, 2))
+
+    def _is_reached(self, value: torch.Value, sizes: Sizes) -> bool:
+        with private_torch.not_tracing():
+            return self._run_at(sizes, [value]).value(value) is not UNKNOWN
+
     @functools.cached_property
     def _extremes(self) -> list[Sizes]:
         """Each axis is huge in one of them, and small in another."""
@@ -162,7 +179,8 @@ class Probe:
         all_ones = self.samples_of_one[0]
         if self.number_at(value, all_ones) == example:
             return example
-        if all(self.number_at(value, sizes) in (example, None) for sizes in self.samples_of_one):
+        small = [*self.samples_of_one, *self.smallest_samples(value)]
+        if all(self.number_at(value, sizes) in (example, None) for sizes in small):
             return example
         return None
 
@@ -178,11 +196,8 @@ class Probe:
         example = self.number_at(value, self.sizes)
         if example is None:
             return False
-        samples = [*self.samples[1:], *self.samples_of_one]
-        if not _is_a_bare_size(value):
-            samples += [dict.fromkeys(self.sizes, size) for size in other_sizes.SMALL_AND_ODD]
         agreeing = []
-        for sizes in samples:
+        for sizes in (*self.samples[1:], *self.samples_of_one, *self.smallest_samples(value)):
             number = self.number_at(value, sizes)
             if number is None:
                 continue
@@ -197,6 +212,8 @@ class Probe:
         """After this, `static_sizes` and `sampled_shapes` do not look at the graph's nodes."""
         for sizes in self.samples:
             self._run_at(sizes, self.from_sizes)
+        for value in self.from_sizes:
+            self.smallest_samples(value)
 
     def sampled_shapes(self, first: torch.Value, second: torch.Value) -> list[tuple[torch.Size, torch.Size]]:
         """At each sample that gives both, if those change every axis."""
@@ -234,7 +251,7 @@ class Probe:
             return example
         tried = []
         shapes = []
-        for sizes in map(self.all_at_once, other_sizes.USUAL):
+        for sizes in (*map(self.all_at_once, other_sizes.USUAL), *self.smallest_samples(value)):
             result = self._run_at(sizes, [value]).value(value)
             if isinstance(result, torch.Tensor):
                 tried.append(sizes)
@@ -273,13 +290,6 @@ def _inputs_that_set_sizes(step: Step) -> list[torch.Value]:
 
 def _without(shape: torch.Size, left_out: int | None) -> list[int]:
     return [size for axis, size in enumerate(shape) if axis != left_out]
-
-
-def _is_a_bare_size(value: torch.Value) -> bool:
-    node = value.node()
-    while node.kind() in ("aten::Int", "prim::NumToTensor"):
-        node = node.inputsAt(0).node()
-    return node.kind() == "aten::size"
 
 
 def _size_in_the_example(node: torch.Node) -> int | None:

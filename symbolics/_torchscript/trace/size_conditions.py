@@ -200,12 +200,16 @@ def _constant(value: float) -> _Step:
     return _Step(repr(value), lambda sizes: value)
 
 
-def _read_size(probe: Probe, raw: torch.Value, more_samples: Sequence[Sizes] = ()) -> _Step:
+def _read_size(probe: Probe, raw: torch.Value) -> _Step:
     """A size of a tensor inside the model, as a formula of the inputs' sizes if one fits."""
     size = probe.static_number(raw)
     if size is not None:
         return _constant(size)
-    samples = [*probe.samples, *probe.samples_of_one, *more_samples]
+    return _read_from_samples(probe, raw)
+
+
+def _read_from_samples(probe: Probe, raw: torch.Value, more_samples: Sequence[Sizes] = ()) -> _Step:
+    samples = [*probe.samples, *probe.samples_of_one, *probe.smallest_samples(raw), *more_samples]
     values = [probe.number_at(raw, sizes) for sizes in samples]
     if values[0] is None:  # it comes from the data
         raise NoArithmetic
@@ -223,9 +227,10 @@ def _read_size(probe: Probe, raw: torch.Value, more_samples: Sequence[Sizes] = (
 
 def _read_size_closely(probe: Probe, raw: torch.Value) -> _Step:
     """For a condition. On a path that fails for odd sizes, the usual samples take `n // 2 * 2` for `n`."""
-    size = _read_size(probe, raw)
-    if not size.axes and probe.static_number(raw) is not None:
-        return size
+    static = probe.static_number(raw)
+    if static is not None:
+        return _constant(static)
+    size = _read_from_samples(probe, raw)
     one_larger = probe.all_at_once(other_sizes.one_larger)
     if size.is_formula and probe.number_at(raw, one_larger) is not None:
         return size
@@ -233,7 +238,7 @@ def _read_size_closely(probe: Probe, raw: torch.Value) -> _Step:
     fails_for_some_remainders = any(probe.number_at(raw, sizes) is None for sizes in (one_larger, *finer))
     if fails_for_some_remainders:
         finer += probe.with_one_other_remainder(sorted(size.axes or probe.sizes))
-    return _read_size(probe, raw, finer)
+    return _read_from_samples(probe, raw, finer)
 
 
 def _probed(probe: Probe, raw: torch.Value) -> _Step:
