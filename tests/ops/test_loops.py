@@ -268,6 +268,18 @@ def test_a_loop_serves_every_count(name, route):
     assert op_counts(proto)["Loop"] >= 1
 
 
+@on_both_exporters
+def test_a_loop_over_the_columns_of_a_computed_count(route):
+    source = """
+        best, _ = (x @ x.t()).topk(int(math.log(len(x) + 2)), dim=1)
+        total = torch.zeros_like(x)
+        for i in range(best.size(1)):
+            total += best[:, i, None] * x
+        return total"""
+    proto = check(model_with(textwrap.dedent(source)), rows(24, 3, 9, 60), route)
+    assert op_counts(proto)["Loop"] >= 1
+
+
 @pytest.mark.parametrize("name", ROLLED_IN_A_TRACE)
 def test_a_traced_loop_serves_every_count(name):
     proto = check(model_with(textwrap.dedent(ROLLED_IN_A_TRACE[name])), rows(5, 1, 2, 3, 12, 12, 12), "trace")

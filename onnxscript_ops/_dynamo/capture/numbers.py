@@ -173,6 +173,8 @@ class Numbers:
     def _unknown_to_torch(self, number: Any, error: Exception) -> _Plain | None:
         """A value for a number that hangs on data, or None to let torch.export's error stand."""
         if self._watched.loops.is_in_a_body:
+            if not self._watched.is_watching:  # an operator may do without, as torch's cache of shapes does
+                return None
             self._run.link_builtins("int", "float", "math")
             self._watched.loops.give_up(f"in {users_line()}, Python needs a number that changes from round to round")
         if self._watched.is_watching and (value := self._of_stored_tensors(number)) is not None:
