@@ -27,7 +27,7 @@ from .._loops import cut_loops
 from .._objects.packed_call import holds_objects, name_arguments, runs_eagerly
 from .._sparse.fallback import SparseFallback
 from . import attempts, names, objects, private_torch, programs
-from .capture import conditions, paths, repairs
+from .capture import conditions, nested_roundings, paths, repairs
 from .capture.habits import Habits, LosesAnAxis
 from .capture.sparse import ExportedSparse
 from .loops import markers
@@ -152,7 +152,7 @@ class DynamoHooks:
         try:
             options = {**options, "custom_translation_table": {**ours, **theirs}}
             unpacking = call.unpacked() if call else contextlib.nullcontext()
-            with unpacking:
+            with unpacking, nested_roundings.shortening(habits):
                 program = original(model, own_example, *others, **options)
             self._finish(program)
             _warn_of_a_static_axis(attempt, model, objects.split_keywords(example, kwargs.get("kwargs")))

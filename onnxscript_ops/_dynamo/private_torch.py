@@ -96,9 +96,10 @@ RECORD_CALL = Hook(
     "proxy_mode func pre_dispatch args kwargs",
     "formulas, on the dynamo exporter",
 )
+_SYMBOLIC_NUMBER = _in("torch.fx.experimental.sym_node", "SymNode")
 GUARDS = [
     Hook(
-        _in("torch.fx.experimental.sym_node", "SymNode"),
+        _SYMBOLIC_NUMBER,
         f"guard_{kind}",
         "self file line",
         "torch.export stops at a number that is read from a stored tensor",
@@ -142,6 +143,8 @@ MAX_OR_MIN = Hook(
     "...",
     "torch.export keeps the example's winner in a `max` or `min` of floats, or of three sizes",
 )
+CEILING = Hook(_SYMBOLIC_NUMBER, "ceil", "self", "each layer that pads to a multiple triples the time of an export")
+MAXIMUM = Hook(_SYMBOLIC_NUMBER, "sym_max", "self other", CEILING.failure)
 REPLACE_BUILTINS = Hook(_in("torch.export._trace"), "_override_builtin_ops", "", "`math.pow` gives an int for ints")
 FORMATS = [
     Hook(_in("torch", name), "__format__", "self format_spec", "a check whose message shows a number gets a guard")
@@ -586,6 +589,25 @@ def is_narrowed(truth: Any, expression: Expression) -> bool:
     """Whether torch.export has put something in the place of a symbol of `expression`, as it was when it was asked."""
     replaced = truth.node.shape_env.replacements
     return not expression.free_symbols or any(symbol in replaced for symbol in expression.free_symbols)
+
+
+def function_of(expression: Expression) -> str:
+    """The name of the outermost, such as torch's `FloorDiv`."""
+    return type(expression).__name__
+
+
+def floor_division(dividend: Expression, divisor: Expression) -> Expression:
+    return importlib.import_module("torch.utils._sympy.functions").FloorDiv(dividend, divisor)
+
+
+def count_ceilings(number: Any) -> int:
+    """The different ones in its formula."""
+    return len(number._expr.atoms(importlib.import_module("torch.utils._sympy.functions").CeilToInt))
+
+
+def rewrite_formula(number: Any, rewrite: Callable[[Expression], Expression]) -> None:
+    """Of a number that has just been made."""
+    number._expr = rewrite(number._expr)
 
 
 def literals_in(expression: Expression) -> set[int]:

@@ -76,6 +76,7 @@ class Habits:
     splits_complex_numbers: bool = False
     differentiates: bool = False
     reads_sizes_from_tensors: bool = False
+    shortens_formulas: bool = False  # of sizes
     # For each `for` statement, by its code and instruction.
     lessons: dict[tuple[CodeType, int], Lessons] = field(default_factory=dict)
     axes: list[Axis] = field(default_factory=list)

@@ -17,11 +17,12 @@ from ..._objects import structure
 from .. import private_torch, programs
 from ..loops.lessons import LearnsOfALoop
 from ..size_guards import SizeTests
-from . import conditions
+from . import conditions, nested_roundings
 from .answers import LearnsOfAFlag
 from .axes import DynamicAxes
 from .gradients import Differentiates
 from .habits import Habits
+from .nested_roundings import FormulasGrow
 from .speed import Shortcuts
 from .squeezes import RankIsUsed
 from .watcher import PinsAnAxis, Watcher
@@ -64,13 +65,13 @@ def find_paths(
         as_given = run.is_like_the_example and not habits.loosens_named_axes
         described = dynamic.described(pinned, as_given)
         try:
-            with watcher.watching(), shortcuts.around_a_capture(run.is_example):
+            with watcher.watching(), shortcuts.around_a_capture(run.is_example), nested_roundings.noticing(habits):
                 exported = capture(model, own_args, own_kwargs, described)
         except CannotRoll as error:
             if run.is_example or run.lengthens_loops:
                 raise
             raise UnsupportedError(str(error)) from None  # only this side is lost
-        except (Exception, RankIsUsed, Differentiates, LearnsOfALoop, LearnsOfAFlag) as error:
+        except (Exception, RankIsUsed, Differentiates, LearnsOfALoop, LearnsOfAFlag, FormulasGrow) as error:
             is_loosened_now = as_given and habits.loosens_named_axes
             if not is_loosened_now and not _learns_a_habit(habits, error, watcher):
                 if watcher.loops.has_rolled:  # the model may have failed for the length of a list
@@ -118,6 +119,8 @@ def _learns_a_habit(habits: Habits, error: BaseException, watcher: Watcher) -> b
         habits.uses_squeezed_ranks = True
     elif isinstance(error, Differentiates):
         habits.differentiates = True
+    elif isinstance(error, FormulasGrow):
+        habits.shortens_formulas = True
     elif isinstance(error, TypeError) and suspects and "SymBool" in str(error):
         habits.flags.plain.add(suspects[-1])  # a torch function before 2.16 rejects `is_causal=n > 1`
     elif could_give_sizes and private_torch.is_about_data(error):
