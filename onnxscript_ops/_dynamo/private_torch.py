@@ -615,7 +615,10 @@ def literals_in(expression: Expression) -> set[int]:
 
 
 def evaluator(expression: Expression) -> Callable[[Mapping[Any, int]], Any]:
-    """A function from the values of its symbols, which is much faster than substituting them."""
+    """A function from the values of its symbols, which is much faster than substituting them.
+
+    It raises an ArithmeticError where the formula has no value.
+    """
     symbols = tuple(expression.free_symbols)
     value_at = _remembering_evaluator(expression, symbols)
     return lambda values: value_at(*[values[symbol] for symbol in symbols])
@@ -634,6 +637,8 @@ def _remembering_evaluator(expression: Expression, symbols: tuple[Expression, ..
                 return interpret(analysis, values, expression)
         except (AssertionError, AttributeError, NotImplementedError):  # the interpreter lacks one of torch's functions
             return expression.subs(values)
+        except (TypeError, ValueError) as error:  # as for the root of a negative number
+            raise ArithmeticError(f"{expression} has no value at {values}") from error
 
     return value_at
 

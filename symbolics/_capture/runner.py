@@ -415,9 +415,14 @@ class Runner(Generic[Captured]):
         return Gap(f"that side fails at export ({first_line(error)})", _NEEDS_AN_EXAMPLE)
 
 
-def _count_losses(run: Run) -> int:
-    """A number that has been asked about each key that it may find will hardly need a guard."""
-    return sum(not each.lookup.keys for each in run.lost_numbers.values())
+def _count_losses(run: Run) -> tuple[int, int]:
+    """The numbers that Python has taken whole, and those of which it has only the hash, as einops' cache does.
+
+    One that has been asked about each key that it may find will hardly need a guard.
+    """
+    lookups = [each.lookup for each in run.lost_numbers.values() if not each.lookup.keys]
+    hashes = sum(each.is_by_hash and not each.is_blind for each in lookups)
+    return len(lookups) - hashes, hashes
 
 
 def _loses_a_size(run: Run) -> bool:

@@ -15,6 +15,7 @@ from harness import (
     eager,
     export,
     export_as_is,
+    export_warnings,
     fixed_operators,
     model_of,
     needs_a_recent_torch,
@@ -38,6 +39,8 @@ def with_sizes(expression, **attributes):
         "x[: int(n / 2)]",
         "x[:, : int(m**0.5)]",
         "x[:, : int(math.sqrt(m))]",
+        "x[:, : int(math.sqrt(m - 5))]",
+        "x[:, : int((m - 5) ** 0.5)]",
         "x * (1.0 / float(n * m))",
         "x / math.sqrt(math.sqrt(m // 2))",
         "x.split(int(m / 2), 1)[0]",
@@ -406,6 +409,27 @@ def test_a_dynamic_size_that_is_read_or_spelled_gets_a_guard(use):
     model, inputs = with_sizes(f"x * {use}"), tensors((3, 4), (4, 4))
     run = runner(guarded(model, inputs, "trace")[0])
     np.testing.assert_allclose(run(*inputs[0])[0], model(*inputs[0]))
+    assert_stops(run, inputs[1], model, line=2)
+
+
+@needs_a_recent_torch
+@pytest.mark.parametrize("then", ["y", "y if n % 2 else -y"])
+def test_a_cache_of_recipes_takes_a_converted_size(then):
+    """As that of einops does, in `rearrange(x, "b (h w) -> b h w", h=int(n**0.5))`."""
+    recipe = functools.lru_cache(lambda shape, side: (shape[0], side, shape[1] // side))
+    source = f"n, m = x.shape\ny = x.reshape(self.recipe(x.shape, int(m**0.5)))\nreturn {then}"
+    check(model_of(source, recipe=recipe), tensors((3, 16), (4, 9), (5, 36)), "trace")
+
+
+@needs_a_recent_torch
+@pytest.mark.parametrize("then", ["y", "y if n % 2 else -y"])
+def test_a_cache_that_has_the_examples_number_gets_a_guard(then):
+    ramp = functools.lru_cache(lambda start, side: torch.arange(start, side))
+    model = model_of(f"n, m = x.shape\ny = x.sum() * self.ramp(1, int(m**0.5))\nreturn {then}", ramp=ramp)
+    inputs = tensors((3, 16), (3, 9))
+    with export_warnings() as messages:
+        run = runner(export(model, inputs, "trace"))
+    assert "leaves the graph" in messages[0]
     assert_stops(run, inputs[1], model, line=2)
 
 
