@@ -30,6 +30,7 @@ from ._core.locations import (
     is_the_models,
     is_the_users,
     is_the_users_function,
+    takes_numbers_for_the_user,
     users_line,
 )
 from ._core.patching import Hook, Patches, SharedPatches
@@ -68,7 +69,7 @@ from ._formulas.checks import checking_formulas, failure_in_a_formula
 from ._formulas.device_checks import sparing_the_gpu
 from ._formulas.eager import where_operators_fail, where_operators_fail_or_draw
 from ._formulas.formula import Call, Formula, Target, name_of
-from ._formulas.library import packed, sized_calls
+from ._formulas.library import packed, resize, sized_calls
 from ._formulas.private_torch import Overload, overloads_named, shares_memory
 from ._formulas.registry import are_available as formulas_are_available
 from ._formulas.registry import our_formulas, register, unregister, users_formulas

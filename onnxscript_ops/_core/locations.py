@@ -15,6 +15,7 @@ from types import CodeType, FrameType, FunctionType
 import torch
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_LAYERS = os.path.join(_TORCH, "nn", "modules", "")
 _SITE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _OURS = tuple(os.path.join(_SITE, package, "") for package in ("onnxscript_ops", "symbolics"))
 _PYTHONS = sysconfig.get_paths()["stdlib"]
@@ -34,6 +35,12 @@ def our_files() -> frozenset[str]:
 
 def is_the_users(file: str) -> bool:
     return not file.startswith(_TORCH) and not is_ours(file)
+
+
+def takes_numbers_for_the_user(code: CodeType) -> bool:
+    """Their own code does, and the constructor of a layer that they make, as `nn.Upsample` calls `float`."""
+    makes_a_layer = code.co_name in ("__init__", "<genexpr>") and code.co_filename.startswith(_LAYERS)
+    return makes_a_layer or is_the_users(code.co_filename)
 
 
 def is_the_users_function(function: object) -> bool:

@@ -644,11 +644,13 @@ def _remembering_evaluator(expression: Expression, symbols: tuple[Expression, ..
 
 
 def complete_the_interpreter(patches: Patches) -> None:
-    """It evaluates sizes and writes a program's assertions, but fails on `/`, `int` and `round`."""
+    """It evaluates sizes and writes a program's assertions, but fails on `/` and on rounding."""
     analysis = importlib.import_module("torch.utils._sympy.reference").PythonReferenceAnalysis
     functions: dict[str, Callable[..., Any]] = {
         "int_truediv": operator.truediv,
         "trunc_to_int": functools.partial(_rounded_by, math.trunc),
+        "floor_to_int": functools.partial(_rounded_by, math.floor),
+        "ceil_to_int": functools.partial(_rounded_by, math.ceil),
         "round_to_int": functools.partial(_rounded_by, round),
     }
     for name, function in functions.items():

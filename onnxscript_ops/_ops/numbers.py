@@ -9,6 +9,8 @@ from .._core.registry import DYNAMO, lowers
 from .._core.value import Operand, Value
 from .division import power_of_two, shifted_right
 
+_LARGEST = torch.iinfo(torch.int64).max
+
 
 @lowers("torch::sym_float", only=DYNAMO)
 def as_float(b: Builder, a: Value) -> Value:
@@ -53,3 +55,14 @@ def common_bits(b: Builder, a: Operand, b_: Operand) -> Value:
 @lowers("_operator::or_", fault=_constant_fault, only=DYNAMO)
 def all_bits(b: Builder, a: Operand, b_: Operand) -> Value:
     return b.op("BitwiseOr", b.cast(a, torch.int64), b.cast(b_, torch.int64))
+
+
+def _huge_bound_fault(b: Builder, b_: Operand) -> str | None:
+    """torch.export asserts that `27 * count` is at most 27 times the largest int64."""
+    is_huge = type(b_) is int and b_ > _LARGEST
+    return "stock takes no bound beyond int64" if is_huge else None
+
+
+@lowers("_operator::le", fault=_huge_bound_fault, only=DYNAMO)
+def at_most(b: Builder, a: Value, b_: Operand) -> Value:
+    return b.op("LessOrEqual", a, _LARGEST)

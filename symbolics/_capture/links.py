@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import Cut, Patches, is_ours, is_the_users, iterables
+from onnxscript_ops._interface import Cut, Patches, is_ours, is_the_users, iterables, takes_numbers_for_the_user
 
 from . import conversions, dispatch, reductions
 from .functions_of_sizes import item_of, stand_ins_for
@@ -146,7 +146,7 @@ class Links:
 
     def _note_a_conversion(self, frame: FrameType) -> None:
         namespace = frame.f_globals
-        if namespace.keys().isdisjoint(conversions.STAND_INS) and is_the_users(frame.f_code.co_filename):
+        if namespace.keys().isdisjoint(conversions.STAND_INS) and takes_numbers_for_the_user(frame.f_code):
             self._converting[id(namespace)] = namespace
 
     def note_failure(self, error: Exception) -> None:

@@ -1,9 +1,10 @@
 """Keeping ONNX Runtime from turning `Mul(y, Div(1, s))` into `Div(y, s)` where that goes wrong.
 
 It overlooks that new use of `y`. If it goes on to remove the maker of `y` for doing nothing, as in the
-`y.to(dtype) * rsqrt(v)` of an RMS norm, the file does not load. It also fuses integers, and drops the axes of the 1.
+`y.to(dtype) * rsqrt(v)` of an RMS norm, the file does not load. It also fuses integers, drops the axes of the 1,
+and makes 1 of `int(1 / 49 * 49)`, which is 0 in Python.
 
-    Div(1, s)    becomes    Reciprocal(s),    or for the last two    Neg(Div(-1, s))
+    Div(1, s)    becomes    Reciprocal(s),    or for integers and axes    Neg(Div(-1, s))
 """
 
 from __future__ import annotations
@@ -60,6 +61,8 @@ def _gives_another_result(survey: Survey, quotient: onnx.NodeProto, other: str) 
     if one.dtype in (torch.int32, torch.int64):
         return True
     ranks = [survey.facts(name).rank for name in (quotient.input[1], other)]
+    if one.dtype == torch.float64 and ranks == [0, 0]:  # as Python's floats are, which may be rounded next
+        return True
     return one.rank is not None and all(rank is not None and rank < one.rank for rank in ranks)
 
 

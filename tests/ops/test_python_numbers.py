@@ -710,3 +710,18 @@ def test_singledispatch_takes_a_size_for_an_int(exporter_route):
     scale = functools.singledispatch(lambda _: 1.0)
     scale.register(int, lambda number: 2.0 * number)
     check(with_sizes("x * self.scale(n)", scale=scale), tensors(*SHAPES), exporter_route)
+
+
+@pytest.mark.parametrize(
+    "count",
+    ["int(n * (29 / n))", "math.floor(len(x) * (29 / len(x)))", "math.ceil(4 * (1 + 7 / n))", "int(1 / n * n) + 1"],
+)
+@needs_a_recent_torch
+def test_a_count_from_a_quotient_is_pythons(count, exporter_route):
+    model = model_of(f"n = x.size(0)\ny = x[:1].repeat({count}, 1)\nreturn y.reshape(y.size(0), 2, 2)")
+    check(model, tensors(*[(n, 4) for n in (18, 7, 9, 27, 49, 70)]), exporter_route)
+
+
+@needs_a_recent_torch
+def test_the_truth_of_a_float_is_a_branch(exporter_route):
+    check(with_sizes("x * ((n - 4) / 2 or 7.0)"), tensors(*SHAPES), exporter_route)

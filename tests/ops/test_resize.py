@@ -94,3 +94,60 @@ def test_a_script_resizes_between_two_dynamic_sizes(mode):
     require("script")
     model = model_of(f"F.interpolate(x, size=[x.size(0) * 41, 1], mode='{mode}')")
     assert fixed_operators(model, tensors((1, 1, 9, 1), (1, 1, 2, 1), (2, 1, 2, 1), (3, 1, 6, 1)), "script")
+
+
+def with_heights(*rest):
+    """1 + 7 / 9 keeps a size of 1, and 1 + 7 / 6 doubles one of 4. Some kernels then ignore the factor."""
+    return tensors(*[(2, 2, height, *rest) for height in (18, 2, 6, 9, 49, 131)])
+
+
+@pytest.mark.parametrize(
+    "mode, rest",
+    [
+        ("nearest", ()),
+        ("nearest", (4,)),
+        ("nearest-exact", (4,)),
+        ("linear", ()),
+        ("bilinear", (4,)),
+        ("bicubic", (4,)),
+        ("trilinear", (3, 4)),
+        ("area", ()),
+        ("area", (4,)),
+    ],
+)
+@needs_a_recent_torch
+def test_a_factor_may_follow_a_size(mode, rest, exporter_route):
+    source = f"F.interpolate(x, scale_factor=1 + 7 / x.size(2), mode='{mode}')"
+    check(source, with_heights(*rest), exporter_route, tolerance=1e-4)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "F.interpolate(self.table, scale_factor=((n + 0.1) / math.sqrt(self.table.size(1)), 1.5), mode='bicubic')",
+        "F.interpolate(x, scale_factor=(29 / n, 1.0), mode='bilinear', align_corners=True)",
+        "F.interpolate(self.table, scale_factor=n)",
+        "F.interpolate(self.table, scale_factor=1 + x.mean().abs().item(), mode='bilinear')",
+        "F.interpolate(self.table.abs().byte(), scale_factor=n / 4)",
+        "torch.nn.Upsample(scale_factor=n / 4, mode='bilinear')(self.table)",
+        "torch.nn.Upsample(scale_factor=(n / 4, 2))(self.table)",
+    ],
+)
+@needs_a_recent_torch
+def test_the_ways_to_compute_a_factor(source, exporter_route):
+    model = model_of(f"n = x.size(2)\nreturn {source}", table=torch.nn.Parameter(torch.randn(1, 3, 4, 4) * 9))
+    check(model, with_heights(4), exporter_route, tolerance=1e-4)
+
+
+def test_a_factor_from_a_static_size_keeps_resize(exporter_route):
+    source = "F.interpolate(x, scale_factor=x.size(1) * 1.5, mode='bilinear')"
+    assert op_counts(check(source, with_heights(4), exporter_route))["Resize"] == 1
+
+
+@needs_a_recent_torch
+def test_a_changing_factor_with_antialiasing_is_refused_with_a_way_out(exporter_route):
+    source = "F.interpolate(x, scale_factor=8 / x.size(2), mode='bilinear', antialias=True{})"
+    inputs = tensors((2, 2, 18, 9), (2, 2, 6, 9))
+    with pytest.raises(symbolics.UnsupportedError, match="recompute_scale_factor=True"):
+        check(source.format(""), inputs, exporter_route)
+    check(source.format(", recompute_scale_factor=True"), inputs, exporter_route)

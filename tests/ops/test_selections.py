@@ -102,3 +102,10 @@ def test_max_of_a_float_from_the_data_beside_a_branch():
 def test_a_layer_takes_the_rows_that_a_mask_selects(call, operator):
     source = f"rows = x[x[:, 0, 0] > 0]\nw = x[0, :, 0].abs() + 1\nreturn {call}"
     assert operator in fixed_operators(source, tensors((6, 4, 3), (9, 4, 3)), "dynamo")
+
+
+def test_a_selection_from_a_multiple_of_another(exporter_route):
+    source = (
+        "rows = torch.where(x[:, 0] > 0)[0]\nnear = (rows[:, None] + torch.arange(27)).flatten()\nreturn near[near > 3]"
+    )
+    check(source, selecting(3, 0, 1, 5), exporter_route)

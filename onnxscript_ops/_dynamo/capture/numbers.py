@@ -13,7 +13,7 @@ import torch
 
 from ..._core import aten, whole_numbers
 from ..._core.calls import Arguments
-from ..._core.locations import is_the_users, users_line
+from ..._core.locations import takes_numbers_for_the_user, users_line
 from ..._core.patching import Patches
 from ..._core.questions import FUNCTIONS_OF_FLOATS, Condition, Run
 from .. import private_torch, programs
@@ -63,6 +63,7 @@ def add_what_numbers_have(patches: Patches) -> None:
     patches.add(torch.SymInt, "__divmod__", lambda size, other: (size // other, size % other))
     patches.add(torch.SymInt, "__rdivmod__", lambda size, other: (other // size, other % size))
     patches.put(torch.SymFloat, "is_integer", _is_integer)
+    patches.put(torch.SymFloat, "__bool__", lambda number: bool(number != 0))  # torch's fixes the number
     for owner in (torch.SymInt, torch.SymFloat, torch.SymBool):
         patches.add(owner, "__deepcopy__", lambda number, memo: number)
 
@@ -212,7 +213,7 @@ class Numbers:
         if not all(symbol.name in self._watched.axes for symbol in expression.free_symbols):
             return tell_torch()
         taker = callers.taking_code()
-        if not is_the_users(taker.co_filename):
+        if not takes_numbers_for_the_user(taker):
             self.assumed_by_torch.append(Finding(expression, users_line(), PINNED_ARGUMENT))
             return tell_torch()
         self._run.link_builtins("math")

@@ -15,14 +15,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..._core import aten, calls
-from ..._core.errors import UnsupportedError
 from .. import private_torch
 from ..formula import has_a_dynamic_size
 from ..registry import formula_for_calls
 from ..sized_operators import AXES, operator, per_axis, window
-from . import selection
+from . import resize, selection
 
-SCALE_WAY_OUT = "Pass size=, or recompute_scale_factor=True"
 _IN_FLOAT32 = (torch.float16, torch.bfloat16, torch.float32)
 
 
@@ -125,17 +123,19 @@ def _is_area_1d(arguments: calls.Arguments) -> bool:
 def _interpolate_needs_us(arguments: calls.Arguments) -> bool:
     scale = arguments.get("scale_factor")
     if _is_area_1d(arguments):
-        scaled_size = arguments["input"].shape[-1] if scale else None
+        scaled_size = arguments["input"].shape[-1] if scale is not None else None
         return has_a_dynamic_size([*arguments.values(), scaled_size])
     return has_a_dynamic_size(scale) and not arguments.get("recompute_scale_factor")
 
 
 @formula_for_calls(functional.interpolate, is_needed=_interpolate_needs_us)
 def interpolate(input: Tensor, size: Any = None, scale_factor: Any = None, **options: Any) -> Tensor:
-    if not _is_area_1d({"input": input, **options}):
-        raise UnsupportedError(f"interpolate cannot be exported: its scale comes from a dynamic size. {SCALE_WAY_OUT}.")
-    size, scale_factor = (None if each is None else [1, *per_axis(1, each)] for each in (size, scale_factor))
-    return functional.interpolate(input.unsqueeze(2), size, scale_factor, **options).squeeze(2)
+    if _is_area_1d({"input": input, **options}):
+        size, scale_factor = (None if each is None else [1, *per_axis(1, each)] for each in (size, scale_factor))
+        return interpolate(input.unsqueeze(2), size, scale_factor, **options).squeeze(2)
+    if has_a_dynamic_size(scale_factor):
+        return resize.by_changing_factors(input, scale_factor, **options)
+    return functional.interpolate(input, size, scale_factor, **options)
 
 
 @formula_for_calls(functional.group_norm, torch.group_norm)

@@ -10,7 +10,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol, TypeVar, Union, cast
+from typing import Any, Protocol, TypeVar, Union, cast
 
 import torch
 
@@ -42,6 +42,13 @@ class Tracer(Protocol):
 
     def key_for(self, number: torch.Tensor, form: KeyForm) -> float | None:
         """The key of some table that it equals."""
+
+
+def quotient(dividend: Any, divisor: Any) -> Any:
+    """For `29 / n`, a tensor multiplies by its reciprocal. Python's `int(n * (29 / n))` then comes out otherwise."""
+    if isinstance(divisor, torch.Tensor) and not isinstance(dividend, torch.Tensor):
+        dividend = torch.full_like(divisor, dividend)
+    return dividend / divisor
 
 
 def _arithmetic(function: Callable[..., object], is_reflected: bool = False) -> Callable[[Number, object], object]:
@@ -245,7 +252,7 @@ class Number(LinkedNumber):
     __mod__ = _arithmetic(operator.mod)
     __rmod__ = _arithmetic(operator.mod, True)
     __truediv__ = _arithmetic(operator.truediv)
-    __rtruediv__ = _arithmetic(operator.truediv, True)
+    __rtruediv__ = _arithmetic(quotient, True)
     __floordiv__ = _arithmetic(operator.floordiv)
     __rfloordiv__ = _arithmetic(operator.floordiv, True)
     __and__ = __rand__ = _arithmetic(operator.and_)

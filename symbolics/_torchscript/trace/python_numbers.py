@@ -10,7 +10,16 @@ from typing import Protocol, cast
 import numpy as np
 import torch
 
-from onnxscript_ops._interface import DATA, HASH_OF_ANY_SIZE, KeyForm, LinkedShape, Run, WholeShape, is_the_users
+from onnxscript_ops._interface import (
+    DATA,
+    HASH_OF_ANY_SIZE,
+    KeyForm,
+    LinkedShape,
+    Run,
+    WholeShape,
+    is_the_users,
+    takes_numbers_for_the_user,
+)
 
 from ..._capture import reach
 from .. import private_torch
@@ -75,6 +84,14 @@ class PythonNumbers:
             return number
         return self._watched.sized_calls.as_in_python(number)
 
+    def as_a_wide_tensor(self, number: object) -> object:
+        """With all the digits that it has in eager mode. A plain number stays one."""
+        if type(number) is Number:
+            return number.converted(number.tensor.device, self.widest_float)
+        if is_number(number):
+            return self.as_in_python(number).to(self.widest_float)
+        return number
+
     def with_plain_numbers(self, results: object) -> object:
         """The tracer takes nothing else for a number that the model returns."""
         if not self.has_linked:
@@ -84,7 +101,7 @@ class PythonNumbers:
     def lose(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
         """Python takes the plain value of a tensor. Returns the tensor to take it from."""
         place = callers.place()
-        if not is_the_users(place.file) or not self._watched.changes(tensor):
+        if not takes_numbers_for_the_user(place.code) or not self._watched.changes(tensor):
             return tensor
         self._link_the_taker(name.strip("_"))
         if name != "str" and DATA in self._watched.trace.sources(tensor):

@@ -18,11 +18,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from onnxscript_ops._interface import add_note, aten, calls, sized_calls
+from onnxscript_ops._interface import aten, calls, sized_calls
 
 from .. import private_torch
 from ..graph import facts
 from .losses import Loss, Losses, Place
+from .numbers import quotient
 
 if TYPE_CHECKING:
     from typing_extensions import TypeGuard
@@ -31,6 +32,7 @@ _LINKABLE = re.compile(r"(avg|max)_pool[123]d(_with_indices)?|conv(_transpose)?[
 _LP_POOL = re.compile(r"lp_pool(\d)d")
 _ARITHMETIC = re.compile(r"r?(add|sub|mul|(true)?div|pow)")
 _STEPS = re.compile(r"r?(floordiv|mod)|floor_divide|remainder|eq|ne|lt|le|gt|ge")
+_REFLECTED_DIVISIONS = ("__rdiv__", "__rtruediv__")
 _WINDOW = ("kernel_size", "stride", "padding", "dilation", "output_padding", "shifts")
 _FROM_LISTS = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
 
@@ -181,7 +183,7 @@ class SizedCalls:
         else:
             linkable = {}
         replaced_before = self.replaced_calls
-        result = _run(_with_plain_windows(call, linkable))
+        result = _with_plain_windows(call, linkable).run()
         if self._is_arithmetic_on_sizes(call, result):
             wide = self._again_in_float64(call)
             if self._has_float64:
@@ -231,6 +233,8 @@ class SizedCalls:
 
     def _again_in_float64(self, call: TorchCall) -> torch.Tensor:
         args = [self.as_in_python(each).double() if is_number(each) else each for each in call.args]
+        if call.name in _REFLECTED_DIVISIONS:
+            return quotient(args[1], args[0])
         return replace(call, args=args).run()
 
     def _link_arguments(self, result: torch.Tensor, named: calls.Arguments, place: Place) -> set[torch.Value]:
@@ -264,16 +268,6 @@ def _with_scalars(given: object) -> object:
 
 def _is_a_wrapped_number(item: object) -> bool:
     return isinstance(item, torch.Tensor) and item.dim() > 0 and private_torch.traced_value(item) is not None
-
-
-def _run(call: TorchCall) -> Any:
-    try:
-        return call.run()
-    except TypeError as error:
-        if call.name == "interpolate" and numbers_in(call.kwargs.get("scale_factor")):
-            cause = "interpolate takes no scale that comes from a size"
-            add_note(error, f"symbolics: {cause}. {sized_calls.SCALE_WAY_OUT}.")
-        raise
 
 
 def _numbers_among_the_arguments(call: TorchCall) -> list[torch.Tensor]:

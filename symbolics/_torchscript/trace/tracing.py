@@ -25,6 +25,7 @@ from onnxscript_ops._interface import (
     is_the_users,
     iterables,
     structure,
+    takes_numbers_for_the_user,
     type_tests,
 )
 
@@ -264,7 +265,7 @@ def _mend_losses(watcher: Watcher, run: Run) -> None:
     """Keep linked, or guard, each number that the trace has lost, if it changes with the input."""
     watcher.losses.match_constructors()
     # torch's own layers read sizes only to check them, or pass them on in a way that the tracer follows.
-    relevant = [loss for loss in watcher.losses.found if loss.unlink or is_the_users(loss.place.file)]
+    relevant = [loss for loss in watcher.losses.found if loss.unlink or takes_numbers_for_the_user(loss.place.code)]
     in_doubt = [value for loss in relevant if not loss.guard for value in loss.values]
     varying: set[torch.Value] = set()
     if in_doubt:

@@ -28,6 +28,7 @@ from onnxscript_ops._interface import (
     is_the_users,
     is_the_users_function,
     raise_if_it_fails,
+    resize,
     resized_copy,
     running_statistics,
     sized_calls,
@@ -197,6 +198,10 @@ class Watcher(torch.overrides.TorchFunctionMode):
             return for_a_loop
         if func is torch.Tensor.new and len(args) == 2 and type(args[1]) is Number:
             func = torch.Tensor.new_empty  # `new` would take the number's tensor for the contents
+        if func is torch.nn.functional.interpolate:
+            resized = self._resized_by_traced_factors(args[0], kwargs)
+            if resized is not None:
+                return resized
         if self.numbers.has_linked:
             args, kwargs = replace_numbers((args, kwargs), functools.partial(as_argument, arguments=args))
         if func in MAY_FAIL and self._run.may_catch_an_error():
@@ -208,6 +213,20 @@ class Watcher(torch.overrides.TorchFunctionMode):
                 self.failed_at = callers.place_in_the_model().where
                 self._run.note_failed_call()
             raise
+
+    def _resized_by_traced_factors(self, input: torch.Tensor, options: Mapping[str, Any]) -> torch.Tensor | None:
+        """The tracer takes no tensor for a factor of `interpolate`. None where it has no need to."""
+        options = dict(options)
+        given = aten.as_list(options.pop("scale_factor"))
+        factors: list[Any] = [self.numbers.as_a_wide_tensor(each) for each in given]
+        traced = numbers_in(factors)
+        if options["recompute_scale_factor"] or not traced:
+            return None
+        with self.watching_again():
+            if any(map(self.changes, traced)):
+                return resize.by_changing_factors(input, factors, **options)
+            constants = list(map(float, factors)) if len(factors) > 1 else float(factors[0])
+            return torch.nn.functional.interpolate(input, scale_factor=constants, **options)
 
     def _note_flags_among(self, func: Callable[..., object], arguments: Sequence[object]) -> None:
         for number in numbers_in(arguments):
