@@ -195,6 +195,9 @@ class Run(Protocol):
     def look_up(self, is_equal_to: Callable[[float], bool], form: KeyForm) -> float | None:
         """Python hashes or spells a number that varies. Gives the key of some table that it equals, if any."""
 
+    def case_of(self, is_equal_to: Callable[[float], bool]) -> int | None:
+        """Python takes a whole number that varies. Where that picks an item of a list, gives the one that it equals."""
+
     def has_looked_up_blindly(self) -> bool:
         """Whether the table may have other keys than that lookup has asked about."""
 

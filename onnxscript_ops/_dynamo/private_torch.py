@@ -776,7 +776,8 @@ def does_pythons_arithmetic(code: CodeType) -> bool:
 def passes_on_a_number(frame: Any) -> bool:
     """The same for `int` and `float`."""
     module = frame.f_globals.get("__name__", "")
-    return module == "torch" or module.startswith("torch.fx.experimental.sym") or is_ours(frame.f_code.co_filename)
+    is_torchs = module in ("torch", "torch.nn.modules.container") or module.startswith("torch.fx.experimental.sym")
+    return is_torchs or is_ours(frame.f_code.co_filename)
 
 
 def _pytree() -> Any:

@@ -48,6 +48,7 @@ class Links:
         self.lookups = Lookups()
         self.chunk_places: dict[str, bool] = {}  # the lines that call `chunk`, and whether the count is a branch there
         self.lines_with_whole_shapes: set[Line] = set()
+        self.cases: dict[tuple[Line, ...], int] = {}  # the places where a number picks an item, and of how many
         self._has_tried_arrays = False
         self._undo = contextlib.ExitStack()
         self._wishes: dict[tuple[CodeType, tuple[str, ...]], FrameType] = {}
@@ -78,6 +79,12 @@ class Links:
         plain = [line for line, is_a_branch in self.chunk_places.items() if not is_a_branch]
         new = [line for line in plain if any(where.endswith(line) for where in guarded)]
         self.chunk_places.update(dict.fromkeys(new, True))
+        return bool(new)
+
+    def branch_on_cases(self, counts: Mapping[tuple[Line, ...], int]) -> bool:
+        """Returns whether that is new at one of these places."""
+        new = {lines: count for lines, count in counts.items() if lines not in self.cases}
+        self.cases.update(new)
         return bool(new)
 
     def compare_whole_shapes(self, places: Iterable[Stack]) -> bool:

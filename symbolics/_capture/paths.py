@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Generic
 from onnxscript_ops._interface import Capture, Captured, Export, Host, PathFile, Subject, announce_guards, first_line
 
 from .assumptions import guard_assumptions
+from .cases import count_cases
 from .links import Links
 from .loops import check_loops
 from .lost_numbers import guard_lost_numbers
@@ -63,6 +64,8 @@ def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: 
         _examine(search.paths, search.tree, runner, export)
         loud = _loud_guards(search.tree)
         if loud and (links.grant_wishes() or links.branch_on_chunks(guard.where for guard in loud)):
+            return None
+        if loud and links.branch_on_cases(count_cases(search.paths, pruned(search.tree, {}), runner)):
             return None
         export.doubt_about_vectors = runner.vector_trials(search.paths).doubt_at
         paths = Paths(search.tree, runner.example, export, host)

@@ -104,6 +104,7 @@ class Run:
         self._lookups: dict[Stack, Lookup] = {}  # whose number Python is about to take
         self._assumed: set[Hashable] = set()
         self.has_changed_a_number = self.has_strayed = self.has_returned = self.has_failed_in_the_model = False
+        self.is_past_the_cases = self.has_run_out_of_items = False
         self._unread: list[tuple[Condition, bool]] = []  # most runs on a check end before these are needed
         self._answers: dict[Hashable, bool] = {}
         self._size_answers: list[Answer] = []
@@ -226,6 +227,19 @@ class Run:
         lookup = self._links.lookups.made_by(frames[0], form)
         self._lookups[_stack()] = lookup
         return next(filter(is_equal_to, lookup.keys), None)
+
+    def case_of(self, is_equal_to: Callable[[float], bool]) -> int | None:
+        if not self._links.cases:
+            return None
+        stack = _stack()
+        if stack.lines not in self._links.cases:
+            return None
+        cases = range(self._links.cases[stack.lines])
+        case = next(filter(is_equal_to, cases), None)
+        if case is None:
+            self._lookups[stack] = Lookup(cases)
+            self.is_past_the_cases = True
+        return case
 
     def has_looked_up_blindly(self) -> bool:
         return self._lookups.get(_stack(), Lookup()).is_blind

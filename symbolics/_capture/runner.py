@@ -401,6 +401,9 @@ class Runner(Generic[Captured]):
         has_new_failures = bool(run.failed_calls - self.example.run.failed_calls)
         is_raised = is_the_users(line_of(error)[0].co_filename) or is_raised_by_the_model(error, askers)
         run.has_failed_in_the_model = has_new_failures or is_raised
+        run.has_run_out_of_items = isinstance(error, IndexError) and not has_new_failures
+        if run.has_run_out_of_items and run.is_past_the_cases:
+            return LIKELY_A_CHECK
         if run.has_followed_the_plan and not has_new_failures and is_raised_by_the_model(error, askers):
             # What the model did with that number may be why it raised.
             if run.has_an_unknown_number:

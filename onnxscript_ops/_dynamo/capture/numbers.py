@@ -135,6 +135,10 @@ class Numbers:
 
     def value_of(self, number: Any, tell_torch: Callable[[], _Plain]) -> _Plain:
         """`tell_torch` is torch's own way, which assumes the example's value."""
+        if number.pytype is int and self._watched.is_watching and not self._watched.loops.is_in_a_body:
+            case = self._run.case_of(lambda each: self._watched.ask(private_torch.outside_of(number) == each))
+            if case is not None:
+                return case
         is_size = number.pytype is not bool and number.hint is not None and number.expr.free_symbols
         if is_size and private_torch.fixes_a_size(number):
             self._note_a_pin(number)

@@ -104,12 +104,16 @@ class PythonNumbers:
         if not takes_numbers_for_the_user(place.code) or not self._watched.changes(tensor):
             return tensor
         self._link_the_taker(name.strip("_"))
-        if name != "str" and DATA in self._watched.trace.sources(tensor):
-            self._run.note_unknown_number()
         with private_torch.tracing_inside_a_constructor():
             if name in ("__int__", "int") and tensor.is_floating_point():  # many values give this number
                 tensor = tensor.long()
+            case = self._run.case_of(lambda each: self._watched.ask(tensor == each))
+            if case is not None:
+                with private_torch.not_tracing():
+                    return torch.full_like(tensor, case)
             traced = tensor.clone()  # whatever is written to it later
+        if name != "str" and DATA in self._watched.trace.sources(tensor):
+            self._run.note_unknown_number()
         is_from_data = self._watched.hangs_on_data(tensor)
         with private_torch.not_tracing():
             example = tensor.detach().clone()
