@@ -76,7 +76,12 @@ def _is_exact(number: Any) -> bool:
     operation = _operation(number)
     if operation in ("truediv", "pow", "_sym_sqrt"):
         return False
-    return not operation or all(map(_is_exact, number.args))
+    return not operation or all(_is_exact(each) and not _is_an_item(each) for each in number.args)
+
+
+def _is_an_item(number: object) -> TypeGuard[torch.fx.Node]:
+    """A float from a tensor, which may fill all its digits."""
+    return _is_a_float(number) and number.target in _ITEMS
 
 
 def _operation(number: object) -> str:
@@ -89,7 +94,7 @@ def _operation(number: object) -> str:
 
 def _float64_source(number: object) -> torch.fx.Node | None:
     """The tensor whose `item()` it is, if float32 cannot hold that."""
-    if not _is_a_float(number) or number.target not in _ITEMS:
+    if not _is_an_item(number):
         return None
     (tensor,) = number.all_input_nodes
     return tensor if tensor.meta["val"].dtype == torch.float64 else None

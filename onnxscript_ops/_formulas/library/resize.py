@@ -43,16 +43,17 @@ def nearest_exact(input: Tensor, output_size: list[int] | None, scale_factors: l
 def by_changing_factors(
     input: Tensor,
     scale_factor: Any,
+    size: None = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
     antialias: bool = False,
-    **_: object,
 ) -> Tensor:
-    """`interpolate`. The factor also places the pixels, so the new size alone does not suffice."""
+    """`interpolate`. A factor that is not recomputed also places the pixels, so the new size does not suffice."""
     sizes = input.shape[2:]
     factors = per_axis(len(sizes), scale_factor)
     counts = [math.floor(own * factor) for own, factor in zip(sizes, factors)]
-    if align_corners or mode == "area":
+    if recompute_scale_factor or align_corners or mode == "area":
         return functional.interpolate(input, counts, mode=mode, align_corners=align_corners, antialias=antialias)
     blends = not mode.startswith("nearest")
     if antialias or (blends and not input.is_floating_point()):

@@ -84,6 +84,12 @@ class PythonNumbers:
             return number
         return self._watched.sized_calls.as_in_python(number)
 
+    def is_a_python_float(self, number: object) -> bool:
+        """Whether it is traced, and in eager mode a float."""
+        if type(number) is Number:
+            return isinstance(number.plain, float)
+        return is_number(number) and self.as_in_python(number) is not number
+
     def as_a_wide_tensor(self, number: object) -> object:
         """With all the digits that it has in eager mode. A plain number stays one."""
         if type(number) is Number:

@@ -215,15 +215,19 @@ class Watcher(torch.overrides.TorchFunctionMode):
             raise
 
     def _resized_by_traced_factors(self, input: torch.Tensor, options: Mapping[str, Any]) -> torch.Tensor | None:
-        """The tracer takes no tensor for a factor of `interpolate`. None where it has no need to."""
+        """The tracer takes a tensor for a factor of `interpolate` only to recompute it, and does that in float32."""
         options = dict(options)
         given = aten.as_list(options.pop("scale_factor"))
+        is_recomputed = options["recompute_scale_factor"]
+        if is_recomputed and not any(map(self.numbers.is_a_python_float, given)):
+            return None
         factors: list[Any] = [self.numbers.as_a_wide_tensor(each) for each in given]
         traced = numbers_in(factors)
-        if options["recompute_scale_factor"] or not traced:
+        changes = any(map(self.changes, traced))
+        if not traced or (is_recomputed and not changes):
             return None
         with self.watching_again():
-            if any(map(self.changes, traced)):
+            if changes:
                 return resize.by_changing_factors(input, factors, **options)
             constants = list(map(float, factors)) if len(factors) > 1 else float(factors[0])
             return torch.nn.functional.interpolate(input, scale_factor=constants, **options)
