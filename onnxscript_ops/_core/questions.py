@@ -86,6 +86,7 @@ class Assumption:
     way_out: str
     is_in_the_translation: bool = False  # so that the file is wrong beyond it, even if torch's graph is the same
     keeps_a_one: bool = False  # whether it is made only because the example has a size of 1
+    questions_before: int | None = None  # if Python has got a number by it, on which later questions may hang
 
 
 @dataclass(frozen=True)
@@ -194,6 +195,9 @@ class Run(Protocol):
 
     def look_up(self, is_equal_to: Callable[[float], bool], form: KeyForm) -> float | None:
         """Python hashes or spells a number that varies. Gives the key of some table that it equals, if any."""
+
+    def count_questions(self) -> int:
+        """So far."""
 
     def case_of(self, is_equal_to: Callable[[float], bool]) -> int | None:
         """Python takes a whole number that varies. Where that picks an item of a list, gives the one that it equals."""

@@ -22,10 +22,17 @@ def guard_assumptions(paths: Sequence[Path], kept: Stretch, runner: Runner) -> N
     for path in paths:
         for key, assumed in path.run.assumptions.items():
             is_wrong = any(trials.is_wrong(path, assumed, sizes) for sizes in assumed.other_sizes)
-            if is_wrong or not assumed.other_sizes:
+            if is_wrong or not _has_been_tried(assumed, runner):
                 about = assumed.assumption
                 gap = Gap(about.cause, about.way_out, _is_quiet(assumed, runner), is_about_a_number=True)
                 path.guards.append(Guard(key, about.where, True, gap, assumed.test))
+
+
+def _has_been_tried(assumed: Assumed, runner: Runner) -> bool:
+    """A model that has got the number may take other sizes than the few that it rejects, such as other squares."""
+    if assumed.assumption.questions_before is None:
+        return bool(assumed.other_sizes)
+    return not all(map(runner.eager.rejects, assumed.other_sizes))
 
 
 def _is_quiet(assumed: Assumed, runner: Runner) -> bool:

@@ -52,6 +52,7 @@ class Links:
         self._has_tried_arrays = False
         self._undo = contextlib.ExitStack()
         self._wishes: dict[tuple[CodeType, tuple[str, ...]], FrameType] = {}
+        self.converting_on_sides: set[int] = set()  # the modules that need our `int` only off the example's path
         self._converting: dict[int, dict[str, object]] = {}  # the modules in which `int` or `float` has lost a number
 
     def link_builtins(self, wanted: Sequence[str]) -> None:
@@ -70,8 +71,18 @@ class Links:
     def grant_wishes(self) -> bool:
         """Returns whether anything is newly linked."""
         are_new = [self._link(asker, wanted) for (_, wanted), asker in self._wishes.items()]
+        are_new += [self._note_a_side(asker) for (_, wanted), asker in self._wishes.items() if "int" in wanted]
         self._wishes.clear()
         return any(are_new)
+
+    def _note_a_side(self, frame: FrameType) -> bool:
+        """One that converts a number. Returns whether its module is a new one to link."""
+        self._note_a_conversion(frame)
+        module = id(frame.f_globals)
+        if not self.are_allowed or module not in self._converting or module in self.converting_on_sides:
+            return False
+        self.converting_on_sides.add(module)
+        return True
 
     def branch_on_chunks(self, guarded_places: Iterable[str]) -> bool:
         """Returns whether that is new at one of them."""

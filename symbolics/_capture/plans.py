@@ -10,6 +10,7 @@ import torch
 
 from onnxscript_ops._interface import OnSizes, Sizes
 
+from .sizes import Answer
 from .stack import Line, Stack
 
 Change = Callable[[torch.Tensor], torch.Tensor]
@@ -50,6 +51,11 @@ def answers_by_place(questions: Iterable[Question]) -> dict[Stack, list[bool]]:
         if question.is_open:
             answers.setdefault(question.stack, []).append(question.answer)
     return answers
+
+
+def answers_on_sizes(questions: Iterable[Question]) -> list[Answer]:
+    """Those to the open ones."""
+    return [Answer(each.on_sizes, each.answer) for each in questions if each.is_open and each.on_sizes]
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ from .arrays.elements import BUILTINS
 from .links import Links, Restart
 from .lookups import Lookup
 from .memory import most_bytes
-from .plans import Plan, Question
+from .plans import Plan, Question, answers_on_sizes
 from .python_values import SwitchLog
 from .signs import Signs
 from .sizes import Answer, Axes
@@ -296,19 +296,26 @@ class Run:
             kind = assumption.condition.read()
         if kind is None or kind.identity in self._assumed:
             return
-        self._assumed.add(kind.identity)
         assumed = Assumed(assumption, is_on_sizes=False, test=_test_of(kind))
         if isinstance(kind, OnSizes):
             if assumption.keeps_a_one:  # `forward` has returned, and this path may be the one for that size
                 self._skip_unasked()
             self._read_planned()
             other = self._axes.find_on_both_sides(Answer(kind, False), self._size_answers, self.plan.sizes)
+            if not other.is_reachable and assumption.questions_before is not None:
+                # After `side = isqrt(n)`, a check that `side**2 == n` only seems to leave no other size.
+                earlier = answers_on_sizes(self.questions[: assumption.questions_before])
+                other = self._axes.find_on_both_sides(Answer(kind, False), earlier, self.plan.sizes)
             if not other.is_reachable:
                 return
             assumed = dataclasses.replace(assumed, is_on_sizes=True, other_sizes=other.examples)
+        self._assumed.add(kind.identity)
         key = self._new_key()
         self.assumptions[key] = assumed
         assumption.condition.keep(key)
+
+    def count_questions(self) -> int:
+        return len(self.questions)
 
     def kept_ones(self) -> list[Assumed]:
         """The assumptions that are made only because some size is 1 in this run."""

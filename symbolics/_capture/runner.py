@@ -26,7 +26,7 @@ from onnxscript_ops._interface import (
 from .arrays import hooks as array_hooks
 from .lent_arrays import check_lent_arrays
 from .links import Links
-from .plans import Change, Plan, Question, answers_by_place
+from .plans import Change, Plan, Question, answers_by_place, answers_on_sizes
 from .quiet import unheard
 from .rehearsal import Rehearsal
 from .rejections import Rejections
@@ -123,14 +123,15 @@ class Runner(Generic[Captured]):
         return None
 
     def _is_better(self, linked: Path[Captured]) -> bool:
-        """It loses or assumes less, or at no cost goes the way of eager mode, in which a size is an `int`."""
+        """It loses or assumes less, or at no cost helps another side, or goes the way of eager mode."""
         example = self.example
         if _count_losses(linked.run) != _count_losses(example.run):
             return _count_losses(linked.run) < _count_losses(example.run)
         if len(linked.run.assumptions) < len(example.run.assumptions):
             return True
         goes_another_way = self._subject.runs_on_stand_ins and linked.capture.identity != example.capture.identity
-        return goes_another_way and len(linked.run.assumptions) <= len(example.run.assumptions)
+        serves_a_side = bool(self._links.converting_on_sides)
+        return (goes_another_way or serves_a_side) and len(linked.run.assumptions) <= len(example.run.assumptions)
 
     def _link_conversions(self) -> Callable[[], None] | None:
         """Unless that changes the eager results. Gives what takes them out again."""
@@ -279,6 +280,8 @@ class Runner(Generic[Captured]):
         plan = dataclasses.replace(plan, compared_questions=compared)
         if question.is_on_sizes:
             run, end = self._on_other_sizes(plan, question, may_be_alike)
+            if isinstance(end, Gap):
+                run, end = self._on_a_square_grid(plan, question) or (run, end)
         else:
             run, end = self._on_other_data(plan)
         while isinstance(end, Path) and (larger := self._larger_side(run)):
@@ -348,6 +351,16 @@ class Runner(Generic[Captured]):
         if has_strayed and not self.eager.mostly_rejects_other_side(question):
             return run, _REACHED_OTHERWISE
         return run, _NEVER_REACHED
+
+    def _on_a_square_grid(self, plan: Plan, question: Question) -> Outcome | None:
+        """Where the model rejects the usual sizes, as one that takes its tokens for the patches of an image does."""
+        assert question.on_sizes is not None
+        answers = answers_on_sizes(plan.questions)
+        for sizes in self._axes.square_grids(question.on_sizes.axes, answers, plan.sizes):
+            if self.eager.mostly_rejects_other_side(question) and not self.eager.rejects(sizes):
+                run, end = self.run(dataclasses.replace(plan, sizes=sizes, forces_sizes=False))
+                return (run, end) if run.has_followed_the_plan else None
+        return None
 
     def run(self, plan: Plan) -> Outcome:
         """Run the model from its first state. The run ends as a path, a check or a gap."""

@@ -135,6 +135,17 @@ class Axes:
         examples = [*found.examples[:1], *itertools.islice(filter(_fitting_all(earlier), fitting), 1)]
         return OtherSide([each for at, each in enumerate(examples) if each not in examples[:at]], found.is_reachable)
 
+    def square_grids(self, names: Iterable[str], answers: Sequence[Answer], current: Sizes) -> Iterator[Sizes]:
+        """Sizes that give the answers, with one of these axes as another square plus the same few extra tokens."""
+        for name in sorted(names):
+            side = math.isqrt(current[name])
+            extra = current[name] - side**2
+            for other in (side + 1, side + 2, 2 * side, side - 1, side // 2):
+                sizes = {**current, **dict.fromkeys(self._equal_to(name, current), other**2 + extra)}
+                is_usable = other > 1 and self._is_allowed(sizes) and self._is_affordable(sizes)
+                if is_usable and all(answer.fits(sizes) for answer in answers):
+                    yield sizes
+
     def with_fewer_ones(self, current: Sizes) -> Iterator[Sizes]:
         """First with 2 for every 1, then only for those in one position, since a single channel may have to stay."""
         ones = tuple(axis for axis in self._axes if current[axis.name] == 1 and axis.high > 1)

@@ -30,8 +30,9 @@ class Finding:
     where: str
     cause: str
     way_out: str = STATIC
-    is_in_the_translation: bool = False  # this and the next are as in `Assumption`
+    is_in_the_translation: bool = False  # this and the next two are as in `Assumption`
     keeps_a_one: bool = False
+    questions_before: int | None = None
 
 
 _CAUSES = {

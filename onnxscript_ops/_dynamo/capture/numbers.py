@@ -225,7 +225,8 @@ class Numbers:
         if private_torch.fixes_a_size(number) and not self._habits.guards_every_number:
             # That fails the capture for most axes. A Dim.AUTO, and one of size 1, may stay dynamic in the file.
             self._habits.lost_number_at = users_line()
-            self.assumed_by_torch.append(Finding(expression, users_line(), FIXED_SIZE))
+            asked = self._run.count_questions()
+            self.assumed_by_torch.append(Finding(expression, users_line(), FIXED_SIZE, questions_before=asked))
             return tell_torch()
         self._run.link_builtins("int", "float", "arrays")
         taken, keep = self._take(number.pytype(number.hint), is_from_data=False)

@@ -441,7 +441,8 @@ class Watcher:
             if record.is_open(each.expression):
                 formula = SizeFormula(each.expression, self.axes, self.formulas)
                 message = each.where, each.cause, each.way_out
-                self._run.assume(Assumption(formula, *message, each.is_in_the_translation, each.keeps_a_one))
+                details = each.is_in_the_translation, each.keeps_a_one, each.questions_before
+                self._run.assume(Assumption(formula, *message, *details))
 
 
 def _is_called_by_the_user() -> bool:
