@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import torch
@@ -195,6 +196,12 @@ class Run(Protocol):
 
     def look_up(self, is_equal_to: Callable[[float], bool], form: KeyForm) -> float | None:
         """Python hashes or spells a number that varies. Gives the key of some table that it equals, if any."""
+
+    def note_a_type_test(self) -> None:
+        """The model may be asking whether a dynamic size is an `int`."""
+
+    def own_type_tests(self) -> Mapping[tuple[CodeType, int], FrameType]:
+        """The lines of those that the example's path does not make."""
 
     def count_questions(self) -> int:
         """So far."""

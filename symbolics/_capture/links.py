@@ -71,12 +71,12 @@ class Links:
     def grant_wishes(self) -> bool:
         """Returns whether anything is newly linked."""
         are_new = [self._link(asker, wanted) for (_, wanted), asker in self._wishes.items()]
-        are_new += [self._note_a_side(asker) for (_, wanted), asker in self._wishes.items() if "int" in wanted]
+        are_new += [self.note_a_side(asker) for (_, wanted), asker in self._wishes.items() if "int" in wanted]
         self._wishes.clear()
         return any(are_new)
 
-    def _note_a_side(self, frame: FrameType) -> bool:
-        """One that converts a number. Returns whether its module is a new one to link."""
+    def note_a_side(self, frame: FrameType) -> bool:
+        """One that converts a number, or tests its type. Returns whether its module is a new one to link."""
         self._note_a_conversion(frame)
         module = id(frame.f_globals)
         if not self.are_allowed or module not in self._converting or module in self.converting_on_sides:

@@ -61,6 +61,8 @@ def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: 
         search = find_paths(runner)
         if search.is_cut_short and links.compare_whole_shapes(search.places_on_sizes()):
             return None
+        if _link_type_tests(search.paths, links):
+            return None
         _examine(search.paths, search.tree, runner, export)
         loud = _loud_guards(search.tree)
         if loud and (links.grant_wishes() or links.branch_on_chunks(guard.where for guard in loud)):
@@ -74,6 +76,12 @@ def _explore_once(runner: Runner[Captured], links: Links, export: Export, host: 
         if paths.has_only_checks:
             paths.example = runner.with_checks_assumed()
     return paths
+
+
+def _link_type_tests(found: Sequence[Path], links: Links) -> bool:
+    """Those that only other paths make. Returns whether that is new for one of them."""
+    are_new = [links.note_a_side(frame) for path in found for frame in path.run.own_type_tests().values()]
+    return any(are_new)
 
 
 def _examine(found: Sequence[Path], tree: Side, runner: Runner, export: Export) -> None:

@@ -24,7 +24,7 @@ from onnxscript_ops._interface import (
     describe_tensor,
 )
 
-from . import reach
+from . import reach, statements
 from .arrays import calls as array_calls
 from .arrays import hooks as array_hooks
 from .arrays.elements import BUILTINS
@@ -99,6 +99,7 @@ class Run:
         self.loops: RolledLoops | None = None
         self.strangers: dict[Stack, list[str]] = {}  # the contents of those that are first used at each place
         self._met: dict[int, torch.Tensor] = {}  # those strangers, by their id
+        self.type_tests: dict[Line, FrameType] = {}
         self.largest_tensor = 0  # in bytes
         self.switch_log.clear()
         self._lookups: dict[Stack, Lookup] = {}  # whose number Python is about to take
@@ -182,6 +183,16 @@ class Run:
             self._links.link_builtins(names)
         elif not self.is_trial:
             self._links.note_a_wish(names)
+
+    def note_a_type_test(self) -> None:
+        frames = _models_frames() if self._is_running else []
+        if frames and statements.tests_a_type(frames[0]):
+            self.type_tests.setdefault((frames[0].f_code, frames[0].f_lineno), frames[0])
+
+    def own_type_tests(self) -> dict[Line, FrameType]:
+        if self._example is None:
+            return {}
+        return {line: frame for line, frame in self.type_tests.items() if line not in self._example.type_tests}
 
     @property
     def has_linked_arrays(self) -> bool:

@@ -56,6 +56,10 @@ def _is_a_lookup(step: dis.Instruction) -> bool:
     return step.opname == "CONTAINS_OP" or (step.opname in _LOAD_AN_ATTRIBUTE and step.argval == "get")
 
 
+def tests_a_type(frame: FrameType) -> bool:
+    return not {"isinstance", "type", "is_tensor"}.isdisjoint(names_in(frame))
+
+
 def tolerates_a_miss(frame: FrameType) -> bool:
     """As `in` and `get` do. `table[n]` raises."""
     return _so_far(frame)[-1].opname == "CONTAINS_OP" or _calls(frame, "get")

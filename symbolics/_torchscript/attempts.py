@@ -104,7 +104,7 @@ def export_trace(run: RunAttempt, new: NewAttempt, call: UsersCall | None) -> ob
     if isinstance(outcome, _Failure) and isinstance(outcome.error, Mistraced):
         outcome.attempt.export.refuse_if_strict(
             f"The model cannot be exported: {outcome.attempt.fallbacks.tests_types_at} may test the type of a size, "
-            "which in a trace is a tensor, and the trace gives other results than the model. Use dynamo=True."
+            "which in a trace is a tensor, and the trace may then give other results than the model. Use dynamo=True."
         )
         outcome = attempt_with(SizesAs.TENSORS)
     if isinstance(outcome, _Failure):

@@ -76,6 +76,8 @@ class CaptureHooks:
         found = paths.find_paths(
             capture, model, args, inputs, attempt.fallbacks, attempt.export, self._current.listener
         )
+        if attempt.fallbacks.has_a_doubtful_side:
+            raise ways.Mistraced
         ways.require_results(found.example.captured.results, expected)
         attempt.is_tracing = False
         if found.must_be_joined and attempt.export.will_finish:

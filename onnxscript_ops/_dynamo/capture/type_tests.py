@@ -13,7 +13,12 @@ from ..._core.questions import Run
 def listen(run: Run, patches: Patches) -> None:
     """For `isinstance`."""
     for owner in (torch.SymInt, torch.SymFloat):
-        type_tests.overhear(owner, lambda number: run.link_builtins("int"), patches)
+        type_tests.overhear(owner, lambda number: note_a_test(run), patches)
+
+
+def note_a_test(run: Run) -> None:
+    run.note_a_type_test()
+    run.link_builtins("int")
 
 
 def may_be_at_work(result: object) -> bool:

@@ -139,7 +139,7 @@ class Watcher:
                 patches.hook(private_torch.MAX_OR_MIN, replaced_builtins.max_or_min)
                 patches.hook(private_torch.REPLACE_BUILTINS, replaced_builtins.with_powers_as_floats)
             listen_for_numpy(self._run, patches)
-            if self._run.is_example:
+            if not self._run.is_trial:
                 type_tests.listen(self._run, patches)
             add_what_numbers_have(patches)
             divide_as_python(patches)
@@ -338,7 +338,7 @@ class Watcher:
         if function == torch.Tensor.data.__set__ and self.is_watching:  # type: ignore[attr-defined]
             self._follow_new_data(*args)
         if self.axes and type_tests.may_be_at_work(result):
-            self._run.link_builtins("int")
+            type_tests.note_a_test(self._run)
         if type(result) is torch.Size and self._run.compares_whole_shapes() and _is_called_by_the_user():
             return WholeShape(result)
         if function is torch.Tensor.item:

@@ -59,6 +59,7 @@ class Fallbacks:
     sizes: SizesAs = SizesAs.TENSORS_IF_RIGHT
     has_given_sizes: bool = False
     tests_types_at: str = ""  # the place of a size whose type the model may test
+    has_a_doubtful_side: bool = False  # where such a test cannot be compared, since no eager call need take that side
     flags: Flags = field(default_factory=Flags)
     rolling: Rolling = field(default_factory=Rolling)
     # For each `for` statement, by its code and instruction.

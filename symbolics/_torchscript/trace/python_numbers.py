@@ -182,11 +182,11 @@ class PythonNumbers:
     def sizes_for_the_model(self, sizes: torch.Tensor | torch.Size) -> object:
         fallbacks = self._fallbacks
         fallbacks.has_given_sizes = True
+        if plain_sizes.may_test_a_type():
+            self.doubt_the_trace()
         if fallbacks.sizes is SizesAs.NUMBERS:
             with self._watched.watching_again():
                 return plain_sizes.as_numbers(sizes)
-        if plain_sizes.may_test_a_type():
-            self.doubt_the_trace()
         if isinstance(sizes, torch.Size) and self._run.compares_whole_shapes():
             return WholeShape(sizes)
         if fallbacks.counts_in_shapes and isinstance(sizes, torch.Size) and callers.may_be_in("numel"):
@@ -195,10 +195,18 @@ class PythonNumbers:
 
     def doubt_the_trace(self) -> None:
         """Python may have told a size from an `int` here. So the trace will be compared with an eager call."""
+        self._run.note_a_type_test()
         fallbacks = self._fallbacks
         if fallbacks.sizes is SizesAs.TENSORS_IF_RIGHT and self._run.is_example and not fallbacks.tests_types_at:
             fallbacks.tests_types_at = callers.place_in_the_model().where
             self.has_a_new_doubt = True
+
+    def doubt_a_side(self) -> None:
+        """Once it has returned."""
+        if self._fallbacks.sizes is SizesAs.TENSORS_IF_RIGHT and not self._run.is_trial:
+            for code, line in self._run.own_type_tests():
+                self._fallbacks.tests_types_at = f"{code.co_filename}:{line}"
+                self._fallbacks.has_a_doubtful_side = True
 
     def require_no_size_in(self, index: object) -> None:
         """A list with a tensor in it, unlike `[0, n - 1]` in eager mode, is taken for one index to each axis."""

@@ -83,6 +83,7 @@ def watched(
                 "Test the condition with an `if`, or use dynamo=True."
             )
         watcher.numbers.require_no_size_as_contents()
+        watcher.numbers.doubt_a_side()
         returned = (each.item for each in structure.tensors_in(results))
         has_a_new_flag = not run.is_trial and options.fallbacks.flags.learn_from_the_run(returned)
         may_inline = not run.is_trial and options.export.is_standard_onnx
@@ -124,7 +125,7 @@ def watched(
         patches.on_undo(run.restore_caches)
         patches.wrap(torch.Tensor, "set_", functools.partial(_set, watcher))
         follow_shallow_copies(functools.partial(_varies, watcher), patches)
-        if run.is_example:
+        if run.is_example or (watcher.has_dynamic_axes and not run.is_trial):
             type_tests.overhear(torch.Tensor, functools.partial(_doubt_a_type_test, watcher), patches)
             patches.wrap(torch, "is_tensor", functools.partial(_overhear_is_tensor, watcher))
         if hasattr(torch, private_torch.CHECK.name):

@@ -1,4 +1,4 @@
-"""Models that take only a square count of tokens, and numbers that are converted only off the example's path."""
+"""What a model does only off the example's path: take another square of tokens, convert a size, or test its type."""
 
 import pytest
 import torch
@@ -29,6 +29,17 @@ def test_a_branch_serves_every_square(name, extra, exporter_route):
 def test_a_conversion_on_the_other_side_stays_linked(exporter_route):
     source = "n = x.size(0)\nreturn x[: int(n * 0.6)] / float(n) if n > 20 else x"
     check(source, batches(8, 21, 30, 77), exporter_route)
+
+
+def as_a_pair(size):
+    return (size, size) if isinstance(size, int) else (size, 1)
+
+
+@pytest.mark.parametrize("factor", ["self.as_a_pair(n)[1]", "(2 if type(x.size(0)) is int else 3)"])
+@pytest.mark.parametrize("condition", ["n > 20", "x.abs().sum() > 40"])
+def test_a_size_is_an_int_on_the_other_side_too(condition, factor, exporter_route):
+    model = model_of(f"n = x.size(0)\nif {condition}:\n    return x * {factor}\nreturn x", as_a_pair=as_a_pair)
+    check(model, batches(4, 30, 77), exporter_route)
 
 
 @pytest.mark.parametrize("start, example", [("pass", 16), ("if n == 4: return x", 4)])
