@@ -394,10 +394,10 @@ def without_guessing_a_size(original: Callable[[torch.Tensor], bool], viewed: to
 
 
 def runs_python(asker: traceback.FrameSummary) -> bool:
-    """Whether a frame of torch's asks on the model's behalf: in a strict capture, or to index a ModuleList."""
+    """Whether a frame of torch's asks on the model's behalf: in a strict capture, or to pick from a list of layers."""
     is_dynamos = f"{os.sep}_dynamo{os.sep}" in asker.filename
     acts_as_python = is_dynamos and os.path.basename(asker.filename) in _ACTING_AS_PYTHON
-    return acts_as_python or asker.name == "_get_abs_string_index"
+    return acts_as_python or asker.filename == torch.nn.modules.container.__file__
 
 
 def calls_operators(asker: traceback.FrameSummary) -> bool:

@@ -10,13 +10,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections import Counter
+import math
 from collections.abc import Sequence
 
 import torch
 
 from .plans import Plan
-from .run import LostNumber
 from .runner import Runner
 from .search import MOST_PATHS
 from .stack import Line
@@ -26,23 +25,20 @@ Lines = tuple[Line, ...]
 
 
 def count_cases(paths: Sequence[Path], kept: Stretch, runner: Runner) -> dict[Lines, int]:
-    """For each place with such a number. Nothing, if together they would make too many paths."""
+    """For each place with such a number. Nothing, if another number keeps its guard, or the paths get too many."""
     counts: dict[Lines, int] = {}
     for path in paths:
-        guarded = Counter(each.stack.lines for each in _guarded_numbers(path))
-        for lines in guarded.keys() - counts.keys():
-            counts[lines] = _count_at(lines, path, kept.trial_of(path), runner)
-        mixes = len(paths)
-        for lines, uses in guarded.items():
-            mixes *= max(counts[lines], 1) ** uses
-        if mixes > MOST_PATHS:
+        guards = [guard for guard in path.guards if not guard.gap.is_quiet]
+        if not all(guard.number in path.run.lost_numbers for guard in guards):
             return {}
-    return {lines: count for lines, count in counts.items() if count}
-
-
-def _guarded_numbers(path: Path) -> list[LostNumber]:
-    lost = path.run.lost_numbers
-    return [lost[guard.number] for guard in path.guards if guard.number in lost]
+        places = [path.run.lost_numbers[guard.number].stack.lines for guard in guards]
+        for lines in places:
+            counts[lines] = counts.get(lines) or _count_at(lines, path, kept.trial_of(path), runner)
+            if not counts[lines]:
+                return {}
+        if len(paths) * math.prod(counts[lines] for lines in places) > MOST_PATHS:
+            return {}
+    return counts
 
 
 def _count_at(lines: Lines, path: Path, trial: Plan, runner: Runner) -> int:

@@ -35,7 +35,7 @@ GUARDED = {
     "sections": ("x = torch.cat(x.tensor_split(x.size(0) // 4)[::-1])", 9, 12),
     "rounded": ("x = x * sum(range(math.ceil(x.size(0) / 4)))", 5, 9),
     "counted": ("x = x * len([0] * (x.size(0) // 4))", 11, 12),
-    "layer": ("x = self.layers[x.size(0) % 2](x)", 4, 7),
+    "layer": ("x = self.layers[: x.size(0) % 2 + 1][-1](x)", 4, 7),
 }
 
 
@@ -253,7 +253,7 @@ def signs(*rows):
     [
         ("x = sum(tuple(x * each for each in x.sign().unique()))", (3, -2, 1), (1, 2)),
         ("x = sum(tuple(x * at for at, _ in enumerate((x[:, 0] > 0).nonzero(), 1)))", (3, -2, -1), (1, 2)),
-        ("x = self.layers[(x[0, 0] < 0).long()](x)", (3, 2, 1), (-1, 2)),
+        ("x = self.layers[: (x[0, 0] < 0).long() + 1][-1](x)", (3, 2, 1), (-1, 2)),
     ],
 )
 def test_python_that_follows_the_data(source, same, other, exporter_route):
@@ -360,6 +360,8 @@ def unwatched(model, inputs, way):
     [
         GUARDED["last_piece"],
         GUARDED["layer"],
+        ("x = self.layers[x.size(0) % 2](x)", 4, 7),
+        ("x = torch.nn.Sequential(*self.layers)[x.size(0) % 2](x)", 4, 7),
         ("x = torch.ops.aten.diagonal(x, x.size(0) // 4 - 1)", 11, 12),
         ("x = x * 2 if x.size(0) < 10 else x", 9, 10),
         ("x = x.squeeze(0)", 16, 1),
