@@ -201,8 +201,8 @@ class _Host:
     def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
         return explore(subject, capture, export, self)
 
-    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> bool:
-        return results_of_a_rehearsal(model, export.generators, call) is not None
+    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> list[torch.Tensor] | None:
+        return results_of_a_rehearsal(model, export.generators, call)
 
     def finish(self, model: ir.Model | onnx.ModelProto, export: Export) -> onnx.ModelProto | None:
         from ._finish import finish  # onnx is slow to import

@@ -195,8 +195,8 @@ class Host(Protocol):
     def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
         """Find the model's paths. `capture` calls it once, and is called once for each side that is tried."""
 
-    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> bool:
-        """Make an eager call of the model, and leave no trace of it. Returns whether it has run."""
+    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> list[torch.Tensor] | None:
+        """Make an eager call of the model, and leave no trace of it. Returns its results, or None if it fails."""
 
     def finish(self, model: ir.Model | onnx.ModelProto, export: Export) -> onnx.ModelProto | None:
         """Finish an onnx-ir model in place; or a ModelProto, and return a new one if it changes."""

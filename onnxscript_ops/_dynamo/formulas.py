@@ -136,6 +136,10 @@ class ExportedFormulas:
         for prim, in_aten in prims_in_aten().items():
             if prim not in table and not self._registry.is_registered(prim):
                 table[prim] = functools.partial(self._prim_in_aten, prim, in_aten)
+        # The exporter promotes dtypes only for first names. Its `multiply` of whole numbers by 0.5 gives zeros.
+        for alias, operator in aliases.first_operators().items():
+            if self._registry.is_registered(alias) and not self.is_the_users(alias):
+                table.setdefault(alias, operator)
         for target in self._formulas.keys() - self._left_real:
             if isinstance(target, Overload) and not aten.schema_of(target).is_mutable:
                 table[target] = functools.partial(self._while_decomposing, target, table.get(target))

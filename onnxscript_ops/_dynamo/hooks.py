@@ -26,7 +26,7 @@ from .._formulas.template import lines_to_fill_in
 from .._loops import cut_loops
 from .._objects.packed_call import holds_objects, name_arguments, runs_eagerly
 from .._sparse.fallback import SparseFallback
-from . import attempts, names, objects, private_torch, programs
+from . import attempts, imitated_numpy, names, objects, private_torch, programs
 from .capture import conditions, nested_roundings, paths, repairs
 from .capture.habits import Habits, LosesAnAxis
 from .capture.sparse import ExportedSparse
@@ -57,6 +57,7 @@ class _Attempt:
     call: objects.ExportedCall | None  # where objects go in or come out
     options: Mapping[str, Any]  # the exporter's keyword arguments
     paths: Paths[paths.Program] | None = None  # until they are joined
+    uncaptured: tuple[torch.nn.Module, tuple, dict[str, object]] | None = None  # a call that our capture fails on
     unfinished: Any = None  # the ONNXProgram, from when it is built until it is finished
     failed: tuple[str, str] | None = None
     unsupported: Overload | None = None  # the operator there, as a user would register it
@@ -194,14 +195,18 @@ class DynamoHooks:
         elif _is_python(model):
             explain(error, DYNAMO_EXPORTER, lambda: runs_eagerly(model, *call, attempt.export, self._host))
 
-    def _capture(self, original: Callable[..., Any], strategy: Any, model: Any, *inputs: Any, **named: Any) -> Any:
+    def _capture(
+        self, original: Callable[..., Any], strategy: Any, model: Any, args: Any, kwargs: Any, dynamic_shapes: object
+    ) -> Any:
         """torch's first way to capture. Its others, which follow a failure, know nothing of paths."""
         attempt = self._attempt
         if attempt is None or not _is_python(model):
-            return original(strategy, model, *inputs, **named)
+            return original(strategy, model, args, kwargs, dynamic_shapes)
         capture = functools.partial(original, strategy)
         try:
-            found = paths.find_paths(capture, attempt.export, self._host, attempt.habits, model, *inputs, **named)
+            found = paths.find_paths(
+                capture, attempt.export, self._host, attempt.habits, model, args, kwargs, dynamic_shapes
+            )
         except Exception as error:
             if isinstance(error, (UnsupportedError, LosesAnAxis)):
                 raise _Refused(error) from None
@@ -209,6 +214,7 @@ class DynamoHooks:
                 raise _ReturnsObjects from None
             if attempt.call:  # the other ways cannot follow the hooks that unpack its objects
                 raise _Refused(error) from None
+            attempt.uncaptured = model, args, kwargs or {}
             if not attempt.habits.guards_every_number:
                 attempt.export.number_at_risk = attempt.habits.lost_number_at
             raise
@@ -269,6 +275,8 @@ class DynamoHooks:
                 "The model cannot be exported: a size or a condition follows the input's values, and torch's draft "
                 "export keeps only the example's. Export the model itself with torch 2.9 or later, or use dynamo=False."
             )
+        if attempt.uncaptured:
+            imitated_numpy.check(program, *attempt.uncaptured, attempt.export, self._host)
         with programs.numbered_draws(program, attempt.export):
             return original(program, **kwargs)
 

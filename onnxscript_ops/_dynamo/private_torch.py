@@ -400,6 +400,12 @@ def runs_python(asker: traceback.FrameSummary) -> bool:
     return acts_as_python or asker.filename == torch.nn.modules.container.__file__
 
 
+def imitates_numpy(node: torch.fx.Node) -> bool:
+    """Whether a strict capture has put this call in the place of one of NumPy's."""
+    kinds = [type(source) for _, source in node.meta.get("source_fn_stack", ())]
+    return any(kind.__module__ == "torch._dynamo.utils" and kind.__name__.startswith("numpy_") for kind in kinds)
+
+
 def calls_operators(asker: traceback.FrameSummary) -> bool:
     """The generated code of a body does, too."""
     is_by_name = os.path.basename(asker.filename) == "_ops.py"  # as in `torch.ops.aten.diagonal(x, n)`

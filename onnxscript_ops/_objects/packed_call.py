@@ -41,7 +41,13 @@ def holds_numbers(results: object) -> bool:
 def runs_eagerly(
     model: torch.nn.Module, args: Sequence[object], kwargs: Mapping[str, object], export: Export, host: Host
 ) -> bool:
-    """Whether the model runs on copies of the arguments, outside the exporter."""
+    return eager_results(model, args, kwargs, export, host) is not None
+
+
+def eager_results(
+    model: torch.nn.Module, args: Sequence[object], kwargs: Mapping[str, object], export: Export, host: Host
+) -> list[torch.Tensor] | None:
+    """Of the model on copies of the arguments, outside the exporter. None if it fails."""
     loan = Loan()
     given = (list(args), dict(kwargs))
     try:

@@ -100,7 +100,7 @@ class Attempt:
     def explore(self, subject: Subject, capture: Callable[[Run], Captured], export: Export) -> Paths[Captured]:
         return explore(subject, capture, export, self)
 
-    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> bool:
+    def rehearse(self, model: torch.nn.Module, export: Export, call: Callable[[], object]) -> list[torch.Tensor] | None:
         return self.host.rehearse(model, export, call)
 
     def finish(self, model: ir.Model | onnx.ModelProto, export: Export) -> onnx.ModelProto | None:

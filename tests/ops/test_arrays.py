@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from branching import assert_stops, guarded
-from harness import assert_close, check, eager, export, model_of, needs_a_recent_torch, runner, tensors
+from harness import assert_close, check, eager, export, model_of, needs_a_recent_torch, require, runner, tensors
 
 pytestmark = needs_a_recent_torch
 SHAPES = (2, 5, 4), (3, 8, 4), (1, 1, 4)
@@ -37,6 +37,12 @@ return x.flatten(0, 1) + torch.from_numpy(np.sin(np.concatenate(angles, axis=1))
 rows, columns = np.mgrid[:batch, 1 : 2 * steps : 2]
 down, across = np.ogrid[:batch, :steps]
 return torch.from_numpy(rows - columns + down * across), torch.from_numpy(np.indices((batch, steps, 2)))""",
+    "diagonals": """
+matrices = np.eye(batch, steps, k=1), np.identity(steps, int), np.tri(steps), np.tri(N=batch, M=steps, k=-1, dtype=bool)
+return [torch.from_numpy(each) for each in matrices]""",
+    "pairs": """
+first, second = np.triu_indices(steps, k=1)
+return x[:, first] * x[:, second], x[np.tril_indices(batch, 1, steps)]""",
     "mirrored padding": """
 places = np.fmod(np.arange(-3, steps + 3) + 0.5, 2 * steps)
 places = np.where(places < 0, places + 2 * steps, places)
@@ -115,6 +121,30 @@ def test_any_other_use_gets_a_guard(line):
     run = runner(guarded(model, inputs, "trace")[0])
     assert_close(run(*inputs[0]), eager(model, inputs[0]))
     assert_stops(run, inputs[2], model, line=2)
+
+
+@pytest.mark.parametrize(
+    "array", ["np.hypot(places, 2)", "((places * 2**24 + 1) / (places.min() + 1) % 2).astype('float32')"]
+)
+def test_numpy_that_torch_imitates_in_float32_is_refused(array):
+    require("dynamo")
+    model = with_numpy(f"places = np.arange(steps)\nreturn x * torch.from_numpy({array})[:, None]")
+    with pytest.raises(Exception, match=r"it uses NumPy from Model\d+.py:4 on"):
+        export(model, tensors(*SHAPES), "dynamo")
+
+
+def test_numpy_that_torch_imitates_well_stays_dynamic():
+    require("dynamo")
+    source = "places = np.arange(steps)\nreturn x * torch.from_numpy(places / places.sum()).float()[:, None]"
+    check(with_numpy(source), tensors(*SHAPES[:2]), "dynamo")
+
+
+def test_a_draw_beside_imitated_numpy_is_no_difference():
+    require("dynamo")
+    model = with_numpy("return torch.from_numpy(np.arange(steps).cumsum()), torch.randn_like(x)")
+    inputs = tensors(*SHAPES)
+    sums, _ = runner(export(model, inputs, "dynamo"))(*inputs[1])
+    assert_close([sums], eager(model, inputs[1])[:1])
 
 
 @pytest.mark.parametrize("change", ["alias += [1]", "alias.reverse()", "alias[0] = 4"])

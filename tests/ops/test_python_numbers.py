@@ -675,6 +675,27 @@ def test_the_last_digit_of_a_float_decides_as_in_python(number, exporter_route):
     check(with_sizes(f"x * ({number})"), tensors(*[(n, 2) for n in (5, 2, 3, 7, 8, 10)]), exporter_route)
 
 
+@pytest.mark.parametrize(
+    "count",
+    [
+        "torch.tensor(n) * 0.7",
+        "torch.tensor([n, 1]).max() * 0.7",
+        "torch.as_tensor(n) * 0.7 / 2 + int(n * 0.7) / 2",
+        "torch.tensor(n).item() * n // n * 0.7",
+    ],
+)
+@needs_a_recent_torch
+def test_a_tensor_that_is_made_of_a_size_computes_in_float32(count, exporter_route):
+    """90 * 0.7 is 63 in float32, and just below for Python."""
+    check(with_sizes(f"x.sum() * 0 + ({count}) * 2 // 1"), tensors((5, 2), (90, 2)), exporter_route)
+
+
+@pytest.mark.parametrize("expression", ["x.double() * (1 / n)", "n**-0.5 * x.double()"])
+@needs_a_recent_torch
+def test_a_float_keeps_its_digits_beside_a_tensor_that_is_cast_to_float64(expression, exporter_route):
+    check(with_sizes(expression), tensors(*SHAPES), exporter_route)
+
+
 @pytest.mark.parametrize("expression", ["x / math.sqrt(n)", "x - x.mean().item()", "x.clamp(max=1 / n)"])
 @needs_a_recent_torch
 def test_a_float_keeps_its_digits_beside_a_float64_tensor(expression, exporter_route):

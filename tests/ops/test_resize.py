@@ -127,7 +127,7 @@ def test_a_factor_may_follow_a_size(mode, rest, exporter_route):
         "F.interpolate(self.table, scale_factor=((n + 0.1) / math.sqrt(self.table.size(1)), 1.5), mode='bicubic')",
         "F.interpolate(x, scale_factor=(29 / n, 1.0), mode='bilinear', align_corners=True)",
         "F.interpolate(x, scale_factor=(1 / n * 49, 1.0), mode='bilinear', recompute_scale_factor=True)",
-        "F.interpolate(x, scale_factor=(20 / torch.tensor(n)).item(), mode='bilinear', recompute_scale_factor=True)",
+        "F.interpolate(x, scale_factor=((20 / torch.tensor(n)).item(), 1.0), recompute_scale_factor=True)",
         "F.interpolate(self.table, scale_factor=n)",
         "F.interpolate(self.table, scale_factor=1 + x.mean().abs().item(), mode='bilinear')",
         "F.interpolate(self.table.abs().byte(), scale_factor=n / 4)",

@@ -8,8 +8,11 @@ from harness import (
     DTYPES,
     ROUTES,
     TORCH,
+    assert_close,
     check,
+    eager,
     export,
+    export_as_is,
     fixed_operators,
     model_of,
     needs_a_recent_torch,
@@ -19,6 +22,8 @@ from harness import (
     runner,
     tensors,
 )
+
+import symbolics
 
 ROWS_OF = (2, 5), (3, 8)
 TORCHSCRIPT = ROUTES[:2]
@@ -169,11 +174,14 @@ def test_a_whole_number_and_a_float_for_bounds(source):
 @pytest.mark.parametrize(
     ("operator", "source", "route"),
     [
-        ("hstack", "torch.hstack([n, x])", "trace"),
+        *(("hstack", "torch.hstack([n, x])", route) for route in ("trace", "dynamo")),
+        ("dstack", "torch.dstack([n, x])", "dynamo"),
+        ("column_stack", "torch.column_stack([n, x])", "dynamo"),
+        ("angle", "(n - 2).angle()", "dynamo"),
         ("lt", "n.byte() < 256, n.byte() > -1, n.char() == 259", "trace"),
         *(("index_fill", "x.index_fill(1, torch.tensor([0]), n.sum())", route) for route in ("trace", "dynamo")),
         *(("nonzero", "n.sum().nonzero(), torch.argwhere(n.sum() * 0)", route) for route in ("trace", "dynamo")),
-        ("vstack", "torch.vstack([n, x])", "trace"),
+        *(("vstack", "torch.vstack([n, x])", route) for route in ("trace", "dynamo")),
         ("pow", "n.pow(x / 9), x.abs().pow(x.double() / 9).float()", "dynamo"),
         ("floor_divide", "n // 1.5, n // (x.abs() + 1)", "dynamo"),
         ("stack", "torch.stack([n > 2, n], 1)", "dynamo"),
@@ -189,6 +197,35 @@ def test_a_whole_number_and_a_float_for_bounds(source):
 )
 def test_integers_where_stock_expects_floats(operator, source, route):
     assert operator in fixed_operators(f"n = x.abs().long() + 1\nreturn {source}", tensors(*ROWS_OF), route)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "torch.divide(n, n.flip(0)), n.divide(3), torch.multiply(n, 0.5), torch.subtract(n, 0.5)",
+        "torch.multiply(x, x > 0), torch.multiply(x, x.size(0)), torch.subtract(n, x, alpha=2), torch.divide(x, n)",
+        "torch.greater(n, x), torch.greater_equal(x, n), torch.less(x, n), torch.less_equal(n, x)",
+        "torch.special.erf(n), torch.special.erfc(n), torch.special.expm1(n), torch.special.sinc(n)",
+        "torch.concat([n, x]), torch.concatenate([x, n], 1)",
+    ],
+)
+@pytest.mark.parametrize("way", ["installed", "table"])
+def test_a_second_name_of_an_operator_promotes_as_the_first(source, way):
+    require("dynamo")
+    model = model_of(f"n = x.abs().long() + 1\nreturn {source}")
+    inputs = tensors(*ROWS_OF)
+    if way == "table":
+        proto = export_as_is(model, inputs, "dynamo", custom_translation_table=symbolics.translation_table())
+    else:
+        proto = export(model, inputs, "dynamo")
+    assert_close(runner(proto)(*inputs[1]), eager(model, inputs[1]))
+
+
+def test_a_second_name_keeps_stocks_graph_where_that_is_right():
+    require("dynamo")
+    model = model_of("torch.concat([torch.multiply(x, x), torch.divide(x, 2), torch.subtract(x, 1)]).less(x.sum())")
+    inputs = tensors(*ROWS_OF)
+    assert op_counts(check(model, inputs, "dynamo")) == op_counts(export_as_is(model, inputs, "dynamo"))
 
 
 @needs_a_recent_torch

@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from ..._core.registry import TORCHSCRIPT
+from ..._core.registry import DYNAMO, TORCHSCRIPT
 from ..registry import formula
 from .common import cast, in_floats
 
@@ -42,7 +42,13 @@ def signbit(self: Tensor) -> Tensor:
     return self.long() < 0
 
 
+def _angle_fault(self: Tensor) -> str | None:
+    is_whole = not self.is_floating_point() and not self.is_complex()
+    return "stock computes in the dtype of the operand" if is_whole else None
+
+
 @formula("angle", only=TORCHSCRIPT)
+@formula("angle", fault=_angle_fault, only=DYNAMO)
 @in_floats
 def angle(self: Tensor) -> Tensor:
     """Of a real number."""

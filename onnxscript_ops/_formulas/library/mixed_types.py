@@ -76,14 +76,16 @@ def _in_one_dtype(tensors: list[Tensor]) -> list[Tensor]:
     return [cast(each, dtype) for each in tensors]
 
 
-@formula("hstack.default", fault=_stack_fault, only=TORCHSCRIPT)
-def hstack(tensors: list[Tensor]) -> Tensor:
-    return torch.hstack(_in_one_dtype(tensors))
+def _declare_a_stack(name: str, only: str | None) -> None:
+    @formula(f"{name}.default", fault=_stack_fault, only=only)
+    def stack_up(tensors: list[Tensor]) -> Tensor:
+        return getattr(torch, name)(_in_one_dtype(tensors))
 
 
-@formula("vstack.default", fault=_stack_fault, only=TORCHSCRIPT)
-def vstack(tensors: list[Tensor]) -> Tensor:
-    return torch.vstack(_in_one_dtype(tensors))
+_declare_a_stack("hstack", only=None)
+_declare_a_stack("vstack", only=None)
+_declare_a_stack("dstack", only=DYNAMO)
+_declare_a_stack("column_stack", only=DYNAMO)
 
 
 @formula("stack.default", fault=_stack_fault, only=DYNAMO)

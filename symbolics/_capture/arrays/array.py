@@ -157,8 +157,8 @@ def linked(compute: Callable[[], object], give_up: Callable[[], None]) -> object
     """The array or the arrays that a twin computes. If that fails, NumPy itself has to tell what the call does."""
     with contextlib.suppress(Exception):
         result = compute()
-        if isinstance(result, list):
-            return [Array(each, give_up) for each in result]
+        if isinstance(result, (list, tuple)):
+            return type(result)(Array(each, give_up) for each in result)
         if isinstance(result, torch.Tensor) and result.dim():  # NumPy has types of its own for single numbers
             return Array(result, give_up)
     give_up()

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ..conversions import type_in_eager_mode
 
-Twin = Callable[..., Union[Tensor, list[Tensor]]]
+Twin = Callable[..., Union[Tensor, Sequence[Tensor]]]
 _Shape = Union[int, Sequence[int]]
 
 _OUTER_PRODUCT = re.compile(r"(\w),(\w)->\1\2")
@@ -65,10 +65,35 @@ def _full(shape: _Shape, fill_value: float, dtype: DTypeLike | None = None) -> T
     return torch.full(_as_sizes(shape), fill_value, dtype=dtype_in_torch(dtype), device="cpu")
 
 
-def _eye(count: int, /, *, dtype: DTypeLike = float) -> Tensor:
-    places = torch.arange(count, dtype=torch.int64, device="cpu")
-    is_on_the_diagonal = places[:, None] == places
+def _diagonals(rows: int, columns: int | None) -> Tensor:
+    """For each element of a matrix, the number of its diagonal."""
+    if columns is None:
+        columns = rows
+    return _arange(columns) - _arange(rows)[:, None]
+
+
+def _eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> Tensor:
+    is_on_the_diagonal = _diagonals(N, M) == k
     return is_on_the_diagonal.to(dtype_in_torch(dtype))
+
+
+def _identity(n: int, dtype: DTypeLike = float) -> Tensor:
+    return _eye(n, dtype=dtype)
+
+
+def _tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> Tensor:
+    is_inside = _diagonals(N, M) <= k
+    return is_inside.to(dtype_in_torch(dtype))
+
+
+def _tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
+    is_inside = _diagonals(n, m) <= k
+    return is_inside.nonzero(as_tuple=True)
+
+
+def _triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
+    is_inside = _diagonals(n, m) >= k
+    return is_inside.nonzero(as_tuple=True)
 
 
 def _arange(first: int, second: int | None = None, step: int = 1, /, dtype: DTypeLike = int) -> Tensor:
@@ -196,6 +221,10 @@ MAKERS: dict[str, Twin] = {
     "ones": _ones,
     "full": _full,
     "eye": _eye,
+    "identity": _identity,
+    "tri": _tri,
+    "tril_indices": _tril_indices,
+    "triu_indices": _triu_indices,
     "arange": _arange,
     "linspace": _linspace,
     "indices": _indices,

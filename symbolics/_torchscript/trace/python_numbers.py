@@ -286,7 +286,9 @@ class PythonNumbers:
         with private_torch.not_tracing():
             plain = tensor.item()
         scalar = tensor.reshape(()) if tensor.dim() else tensor
-        return Number(plain, scalar.detach().clone(), self)
+        own = scalar.detach().clone()
+        self._watched.sized_calls.items.add(private_torch.value_of(own))
+        return Number(plain, own, self)
 
     def length(self, tensor: torch.Tensor) -> object:
         """`len(tensor)`: linked to the size for the user's code, and otherwise a number that the trace loses."""

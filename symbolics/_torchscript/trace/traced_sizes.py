@@ -111,6 +111,8 @@ class SizedCalls:
         self._may_use_float64 = widest_float == torch.float64
         self.replaced_calls = 0  # by a formula
         self._in_float64: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # by the id of the first, its float32 twin
+        self._made_tensors: set[torch.Value] = set()  # as `torch.tensor(n)`, which has float32 quotients in eager mode
+        self.items: set[torch.Value] = set()  # as `item()` gives them, which are Python's numbers again
 
     def as_in_python(self, number: torch.Tensor) -> torch.Tensor:
         """The tracer computes `0.7 * size` in float32, which `int` or `math.ceil` may round to another number."""
@@ -123,12 +125,45 @@ class SizedCalls:
         if call.name == "new":
             return self._new(call)
         if call.called in _FROM_LISTS:
-            return self._from_a_list(call)
+            return self._made_tensor(call)
         if _LP_POOL.fullmatch(call.name):
             return self._lp_pool(call)
         if self._is_a_step_of_floats(call):
             return self._step_in_float64(call)
+        if _is_arithmetic_in_float64(call):
+            call = replace(call, args=[self.as_in_python(each) if is_number(each) else each for each in call.args])
         return self._watched(call)
+
+    def _made_tensor(self, call: TorchCall) -> object:
+        result = self._from_a_list(call)
+        assert isinstance(result, torch.Tensor)
+        if result is call.named().get("data"):  # as from `as_tensor`
+            if not is_size(result):
+                return result
+            result = result.detach()  # the size itself stays a number
+        self._made_tensors.add(private_torch.value_of(result))
+        return result
+
+    def _is_pythons(self, operand: object) -> bool:
+        """Whether it is a number, and no tensor, in eager mode."""
+        if id(operand) in self._in_float64:
+            return True
+        if not is_size(operand):
+            return False
+        return not (isinstance(operand, torch.Tensor) and self._comes_from_a_made_tensor(operand))
+
+    def _comes_from_a_made_tensor(self, number: torch.Tensor) -> bool:
+        pending = [private_torch.value_of(number)]
+        seen = set(pending)
+        while pending and self._made_tensors:
+            value = pending.pop()
+            if value in self._made_tensors:
+                return True
+            if value not in self.items and value.node().kind() not in facts.READS_NO_ELEMENTS:
+                new = set(facts.inputs_of(value.node())) - seen
+                seen |= new
+                pending += new
+        return False
 
     def _new(self, call: TorchCall) -> object:
         """`x.new(n, 3)` is traced with constant sizes, and `new_empty` is not. `x.new([n, 3])` has two elements."""
@@ -211,7 +246,7 @@ class SizedCalls:
             return False
         if not _ARITHMETIC.fullmatch(call.name.strip("_")):
             return False
-        return all(is_size(each) or id(each) in self._in_float64 for each in call.args)
+        return all(map(self._is_pythons, call.args))
 
     def _is_a_step_of_floats(self, call: TorchCall) -> bool:
         """Whether it compares or divides Python's floats, so that their last digit can change its result by much."""
@@ -221,7 +256,7 @@ class SizedCalls:
         rounded = [each for each in call.args if isinstance(each, float) and not aten.is_exact_in_float32(each)]
         if not computed and not rounded:
             return False
-        return all(id(each) in self._in_float64 or is_size(each) for each in call.args)
+        return all(map(self._is_pythons, call.args))
 
     def _step_in_float64(self, call: TorchCall) -> torch.Tensor:
         wide = self._again_in_float64(call)
@@ -249,6 +284,11 @@ class SizedCalls:
                 self._losses.found.append(self._losses.relinked(node, position, values, place))
                 linked.update(values.values())
         return linked
+
+
+def _is_arithmetic_in_float64(call: TorchCall) -> bool:
+    has_float64 = any(each.dtype == torch.float64 for each in aten.tensors_among(call.args))
+    return has_float64 and bool(_ARITHMETIC.fullmatch(call.name.strip("_")))
 
 
 def with_numbers_for_elements(call: TorchCall) -> TorchCall:
