@@ -83,9 +83,9 @@ def binary_cross_entropy_with_logits(
     losses = -(of_the_positives + log_sigmoid(b, -self) * (1.0 - target))
     if weight is not None:
         losses = losses * weight
-    if reduction not in _REDUCTIONS:
-        return losses
-    return b.reduce(_REDUCTIONS[reduction], losses, None)
+    if reduction in _REDUCTIONS:
+        losses = b.reduce(_REDUCTIONS[reduction], losses, None)
+    return b.cast_like(losses, target)
 
 
 _OVERFLOWS = always("stock overflows in the exponentials")

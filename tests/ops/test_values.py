@@ -178,6 +178,14 @@ def test_a_whole_number_and_a_float_for_bounds(source):
         ("dstack", "torch.dstack([n, x])", "dynamo"),
         ("column_stack", "torch.column_stack([n, x])", "dynamo"),
         ("angle", "(n - 2).angle()", "dynamo"),
+        ("mean", "n.mean(1, dtype=x.dtype), (n > 2).mean(0, True, dtype=x.dtype)", "dynamo"),
+        *(
+            (name, f"n.{name}(1, dtype=x.dtype), x.{name}(0, dtype=torch.float64)", route)
+            for name in ("softmax", "log_softmax")
+            for route in ("trace", "dynamo")
+        ),
+        ("linalg_matrix_norm", "torch.linalg.matrix_norm(x, dtype=torch.float64)", "trace"),
+        ("binary_cross_entropy_with_logits", "F.binary_cross_entropy_with_logits(x, (n > 2).half())", "trace"),
         ("lt", "n.byte() < 256, n.byte() > -1, n.char() == 259", "trace"),
         *(("index_fill", "x.index_fill(1, torch.tensor([0]), n.sum())", route) for route in ("trace", "dynamo")),
         *(("nonzero", "n.sum().nonzero(), torch.argwhere(n.sum() * 0)", route) for route in ("trace", "dynamo")),
@@ -219,6 +227,12 @@ def test_a_second_name_of_an_operator_promotes_as_the_first(source, way):
     else:
         proto = export(model, inputs, "dynamo")
     assert_close(runner(proto)(*inputs[1]), eager(model, inputs[1]))
+
+
+def test_a_softmax_of_16_bits_in_float32_keeps_stocks_graph(exporter_route):
+    model = model_of("x.softmax(1, dtype=torch.float32).half()")
+    inputs = tensors(*ROWS_OF, dtype=torch.float16)
+    assert op_counts(export(model, inputs, exporter_route)) == op_counts(export_as_is(model, inputs, exporter_route))
 
 
 def test_a_second_name_keeps_stocks_graph_where_that_is_right():
