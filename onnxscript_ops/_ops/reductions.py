@@ -21,6 +21,8 @@ def is_all_true(b: Builder, self: Value) -> Value:
 def _truth_fault(b: Builder, self: Value, dim: Any = None) -> str | None:
     if self.dtype != torch.bool:
         return "stock sums the values, so fractions vanish and signs cancel"
+    if dim == []:
+        return "stock takes an empty list for all axes"
     if self.rank == 0 and dim is not None:
         return "stock reduces an axis that a tensor of rank 0 lacks"
     return None

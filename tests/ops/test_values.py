@@ -218,6 +218,7 @@ def test_integers_where_stock_expects_floats(operator, source, route):
     ],
 )
 @pytest.mark.parametrize("way", ["installed", "table"])
+@needs_a_recent_torch
 def test_a_second_name_of_an_operator_promotes_as_the_first(source, way):
     require("dynamo")
     model = model_of(f"n = x.abs().long() + 1\nreturn {source}")
@@ -229,12 +230,26 @@ def test_a_second_name_of_an_operator_promotes_as_the_first(source, way):
     assert_close(runner(proto)(*inputs[1]), eager(model, inputs[1]))
 
 
+@pytest.mark.skipif(TORCH < (2, 6), reason="formulas need torch 2.6")
+@pytest.mark.parametrize(
+    ("operator", "source"),
+    [
+        ("mean", "x.mean(None, True), x.mean(dim=None), x.mean(()), x.mean([], True), x.sum().mean(None, True)"),
+        ("any", "(x > 1).any(dim=()), (x > 0).byte().any(dim=(), keepdim=True)"),
+        ("all", "x.relu().all(dim=())"),
+    ],
+)
+def test_a_reduction_that_is_given_no_axis(operator, source, exporter_route):
+    assert operator in fixed_operators(source, tensors(*ROWS_OF), exporter_route)
+
+
 def test_a_softmax_of_16_bits_in_float32_keeps_stocks_graph(exporter_route):
     model = model_of("x.softmax(1, dtype=torch.float32).half()")
     inputs = tensors(*ROWS_OF, dtype=torch.float16)
     assert op_counts(export(model, inputs, exporter_route)) == op_counts(export_as_is(model, inputs, exporter_route))
 
 
+@needs_a_recent_torch
 def test_a_second_name_keeps_stocks_graph_where_that_is_right():
     require("dynamo")
     model = model_of("torch.concat([torch.multiply(x, x), torch.divide(x, 2), torch.subtract(x, 1)]).less(x.sum())")

@@ -179,24 +179,6 @@ def histc(self: Tensor, bins: int, min: float, max: float) -> Tensor:
     return counts.to(self.dtype)
 
 
-def _has_no_axis(dim: list[int]) -> str | None:
-    return None if dim else "stock needs an axis"
-
-
-@formula("amax", fault=_has_no_axis, only=DYNAMO)
-def amax(self: Tensor, keepdim: bool) -> Tensor:
-    if self.dim():
-        return self.amax(list(range(self.dim())), keepdim)
-    return self.clone()
-
-
-@formula("amin", fault=_has_no_axis, only=DYNAMO)
-def amin(self: Tensor, keepdim: bool) -> Tensor:
-    if self.dim():
-        return self.amin(list(range(self.dim())), keepdim)
-    return self.clone()
-
-
 def _inverse_fault(self: Tensor, return_inverse: bool) -> str | None:
     if return_inverse and self.dim() != 1:
         return "stock leaves the inverse flat"

@@ -137,7 +137,8 @@ class SizedCalls:
     def _made_tensor(self, call: TorchCall) -> object:
         result = self._from_a_list(call)
         assert isinstance(result, torch.Tensor)
-        if result is call.named().get("data"):  # as from `as_tensor`
+        is_the_operand = result is call.named().get("data")  # as from `as_tensor`
+        if is_the_operand:
             if not is_size(result):
                 return result
             result = result.detach()  # the size itself stays a number
