@@ -120,6 +120,19 @@ def truncated_quotient(b: Builder, self: Value, other: Operand) -> Value:
     return b.cast(b.cast(quotient, torch.int64), dtype)
 
 
+def _whole_quotient_fault(b: Builder, rounding_mode: str | None) -> str | None:
+    if rounding_mode and b.results[0].dtype in (torch.int32, torch.int64):
+        return "stock divides in float32, which is exact only up to 2**24"
+    return None
+
+
+@lowers("div.Tensor_mode", "div.Scalar_mode", fault=_whole_quotient_fault, only=DYNAMO)
+def whole_quotient(b: Builder, self: Value, other: Operand, rounding_mode: str) -> Value:
+    if rounding_mode == "floor":
+        return floor_divide(b, self, other)
+    return truncated_quotient(b, self, other)
+
+
 def _shift_fault(b: Builder, self: Value) -> str | None:
     if torch_version() >= (2, 14) or self.dtype == torch.uint8 or _are_nonnegative(b, self):
         return None

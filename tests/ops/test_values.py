@@ -243,6 +243,17 @@ def test_a_reduction_that_is_given_no_axis(operator, source, exporter_route):
     assert operator in fixed_operators(source, tensors(*ROWS_OF), exporter_route)
 
 
+@pytest.mark.parametrize("mode", ["floor", "trunc"])
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_quotient_of_large_whole_numbers(mode, dtype):
+    require("dynamo")
+    source = f"""
+    n = ((x * 9).long() * 2**24 + 1).to(torch.{dtype})
+    return [torch.div(n, divisor, rounding_mode="{mode}") for divisor in (3, -7, x.size(1), n.flip(0) % 5 + 1)]
+    """
+    assert "div" in fixed_operators(source, tensors(*ROWS_OF), "dynamo")
+
+
 def test_a_softmax_of_16_bits_in_float32_keeps_stocks_graph(exporter_route):
     model = model_of("x.softmax(1, dtype=torch.float32).half()")
     inputs = tensors(*ROWS_OF, dtype=torch.float16)
