@@ -24,7 +24,7 @@ def _implied_dtype(b: Builder, fill_value: Operand) -> torch.dtype | None:
         return b.results[0].dtype
     if not isinstance(fill_value, Value):
         return torch.int64 if isinstance(fill_value, int) else None
-    return torch.int64 if fill_value.dtype == torch.int64 else None
+    return torch.int64 if fill_value.dtype in (torch.int64, torch.bool) else None  # a script counts a truth as 1
 
 
 def _full_fault(b: Builder, fill_value: Operand, dtype: torch.dtype | None) -> str | None:

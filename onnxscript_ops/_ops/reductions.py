@@ -1,4 +1,4 @@
-"""Reductions whose stock graph has the wrong dtype or the wrong idea of truth."""
+"""Reductions whose stock graph has the wrong axes, the wrong dtype or the wrong idea of truth."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import torch
 
 from .._core.builder import Builder
 from .._core.registry import TORCHSCRIPT, lowers
-from .._core.value import Value
+from .._core.value import Ints, Value
 from .norms import core
 
 
@@ -41,3 +41,16 @@ def any_or_all(b: Builder, self: Value, dim: Any = None, keepdim: Any = False) -
     if self.dtype == torch.uint8:
         return b.cast(truths, torch.uint8)
     return truths
+
+
+def _mean_fault(b: Builder, dim: Ints | None = None, keepdim: bool = False) -> str | None:
+    if dim == [] or (dim is None and keepdim):
+        return "stock needs an axis"
+    return None
+
+
+@lowers("mean", "mean.dim", fault=_mean_fault, only=TORCHSCRIPT)
+def mean_of_all(b: Builder, self: Value, keepdim: bool = False, dtype: torch.dtype | None = None) -> Value:
+    operand = b.cast(self, dtype) if dtype else self
+    x, axes, keep = core.reduction(b, operand, None, keepdim)
+    return b.reduce("Mean", x, axes, keep)

@@ -243,6 +243,22 @@ def test_a_reduction_that_is_given_no_axis(operator, source, exporter_route):
     assert operator in fixed_operators(source, tensors(*ROWS_OF), exporter_route)
 
 
+@needs_a_recent_torch
+def test_a_script_fills_with_a_truth():
+    """TorchScript makes whole numbers of it, where eager mode makes booleans."""
+    require("script")
+    model = model_of("torch.full([2], x.size(0) > 4)")
+    inputs = tensors(*ROWS_OF)
+    run = runner(export(model, inputs, "script"))
+    for args in inputs:
+        assert_close(run(*args), eager(torch.jit.script(model), args))
+
+
+def test_a_mean_of_everything_keeps_its_axes(torchscript_route):
+    source = "x.mean(None, True), x.long().mean(None, True, dtype=torch.float64)"
+    assert "mean" in fixed_operators(source, tensors(*ROWS_OF), torchscript_route)
+
+
 @pytest.mark.parametrize("mode", ["floor", "trunc"])
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_a_quotient_of_large_whole_numbers(mode, dtype):

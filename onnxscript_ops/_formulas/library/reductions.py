@@ -31,12 +31,6 @@ def _mean_fault(self: Tensor, dim: list[int] | None, dtype: torch.dtype | None) 
     return _has_no_axis(dim) or _dtype_fault(self, dtype)
 
 
-def _traced_mean_fault(dim: list[int] | None, keepdim: bool) -> str | None:
-    if dim is None and not keepdim:
-        return None
-    return _has_no_axis(dim)
-
-
 def _has_an_empty_list(dim: list[int] | None) -> str | None:
     return "stock takes an empty list for all axes" if dim == [] else None
 
@@ -55,7 +49,6 @@ def amin(self: Tensor, keepdim: bool) -> Tensor:
     return self.clone()
 
 
-@formula("mean.dim", fault=_traced_mean_fault, only=TORCHSCRIPT)
 @formula("mean.dim", fault=_mean_fault, only=DYNAMO)
 def mean(self: Tensor, dim: list[int] | None, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
     operand = cast(self, dtype or self.dtype)
