@@ -141,6 +141,20 @@ def test_the_ways_to_compute_a_factor(source, exporter_route):
     check(model, with_heights(4), exporter_route, tolerance=1e-4)
 
 
+@needs_a_recent_torch
+def test_a_default_factor_is_no_input_of_the_file(exporter_route):
+    model = model_of("F.interpolate(x, scale_factor=factor)", "x, factor=2")
+    proto = check(model, with_heights(4), exporter_route)
+    assert [each.name for each in proto.graph.input] == ["in0"]
+    assert op_counts(proto)["Resize"] == 1
+
+
+@needs_a_recent_torch
+def test_a_factor_from_the_data_beside_a_default(exporter_route):
+    model = model_of("F.interpolate(x, scale_factor=least + x.mean().abs().item())", "x, least=2")
+    check(model, with_heights(4), exporter_route)
+
+
 def test_a_factor_from_a_static_size_keeps_resize(exporter_route):
     source = "F.interpolate(x, scale_factor=x.size(1) * 1.5, mode='bilinear')"
     assert op_counts(check(source, with_heights(4), exporter_route))["Resize"] == 1

@@ -226,6 +226,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
         changes = any(map(self.changes, traced))
         if not traced or (is_recomputed and not changes):
             return None
+        may_be_a_default = self._fallbacks.has_added_numbers and any(map(self.hangs_on_data, traced))
+        if may_be_a_default and not is_recomputed:  # this attempt then fails, and the next leaves it a constant
+            return None
         with self.watching_again():
             if changes:
                 return resize.by_changing_factors(input, factors, **options)
