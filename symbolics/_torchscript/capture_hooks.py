@@ -68,8 +68,7 @@ class CaptureHooks:
         expected = None
         users = attempt.users_call
         # `isinstance(n, int)` is false for a tensor, be that a size or a default that the exporter has added.
-        has_added_numbers = bool(users and users.leaves_out_numbers and attempt.call is None)
-        attempt.fallbacks.has_added_numbers = has_added_numbers
+        has_added_numbers = users and users.leaves_out_numbers and attempt.call is None
         has_our_sizes = attempt.fallbacks.sizes is SizesAs.NUMBERS  # whose shape `torch.Tensor` takes for its elements
         if users and (has_added_numbers or has_our_sizes or attempt.fallbacks.tests_types_at):
             expected = users.eager_results(attempt.export)

@@ -1,8 +1,22 @@
 """`interpolate` with a scale factor or a ratio of sizes that float32 cannot hold."""
 
+import io
+
+import onnx
 import pytest
 import torch
-from harness import check, export_as_is, fixed_operators, model_of, needs_a_recent_torch, op_counts, require, tensors
+from harness import (
+    assert_close,
+    check,
+    export_as_is,
+    fixed_operators,
+    model_of,
+    needs_a_recent_torch,
+    op_counts,
+    require,
+    runner,
+    tensors,
+)
 
 import symbolics
 
@@ -143,16 +157,22 @@ def test_the_ways_to_compute_a_factor(source, exporter_route):
 
 @needs_a_recent_torch
 def test_a_default_factor_is_no_input_of_the_file(exporter_route):
-    model = model_of("F.interpolate(x, scale_factor=factor)", "x, factor=2")
+    model = model_of("F.interpolate(x, scale_factor=factor) * factor", "x, factor=2")
     proto = check(model, with_heights(4), exporter_route)
     assert [each.name for each in proto.graph.input] == ["in0"]
     assert op_counts(proto)["Resize"] == 1
 
 
 @needs_a_recent_torch
-def test_a_factor_from_the_data_beside_a_default(exporter_route):
-    model = model_of("F.interpolate(x, scale_factor=least + x.mean().abs().item())", "x, least=2")
-    check(model, with_heights(4), exporter_route)
+def test_a_passed_factor_is_no_input_that_the_resize_ignores():
+    model = model_of("F.interpolate(x, scale_factor=factor) * factor", "x, factor")
+    (x,), (other,) = tensors((2, 2, 4, 4), (3, 2, 4, 4))
+    file = io.BytesIO()
+    with symbolics.installed():
+        torch.onnx.export(model, (x, 2), file, dynamo=False, input_names=["in0"], dynamic_axes={"in0": [0]})
+    proto = onnx.load_from_string(file.getvalue())
+    assert [each.name for each in proto.graph.input] == ["in0"]
+    assert_close(runner(proto)(other), [model(other, 2)])
 
 
 def test_a_factor_from_a_static_size_keeps_resize(exporter_route):

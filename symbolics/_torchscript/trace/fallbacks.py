@@ -58,7 +58,6 @@ class Fallbacks:
     counts_in_shapes: bool = False  # whether `shape.numel()` may have lost a number
     sizes: SizesAs = SizesAs.TENSORS_IF_RIGHT
     has_given_sizes: bool = False
-    has_added_numbers: bool = False  # in this attempt: defaults that the exporter has made inputs of
     tests_types_at: str = ""  # the place of a size whose type the model may test
     has_a_doubtful_side: bool = False  # where such a test cannot be compared, since no eager call need take that side
     flags: Flags = field(default_factory=Flags)

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -63,6 +63,21 @@ def is_size(given: object) -> bool:
 def may_be_a_size(value: torch.Value) -> bool:
     """Static or dynamic, but no mere constant."""
     return facts.shape_of(value) == () and bool(_shapes_read_for(value))
+
+
+def is_computed_from(number: torch.Tensor, sources: Set[torch.Value], ends: Set[torch.Value] = frozenset()) -> bool:
+    """From the elements of one of those, by a way that passes none of the `ends`."""
+    pending = [private_torch.value_of(number)]
+    seen = set(pending)
+    while pending and sources:
+        value = pending.pop()
+        if value in sources:
+            return True
+        if value not in ends and value.node().kind() not in facts.READS_NO_ELEMENTS:
+            new = set(facts.inputs_of(value.node())) - seen
+            seen |= new
+            pending += new
+    return False
 
 
 def _shapes_read_for(value: torch.Value) -> set[torch.Node] | None:
@@ -151,20 +166,7 @@ class SizedCalls:
             return True
         if not is_size(operand):
             return False
-        return not (isinstance(operand, torch.Tensor) and self._comes_from_a_made_tensor(operand))
-
-    def _comes_from_a_made_tensor(self, number: torch.Tensor) -> bool:
-        pending = [private_torch.value_of(number)]
-        seen = set(pending)
-        while pending and self._made_tensors:
-            value = pending.pop()
-            if value in self._made_tensors:
-                return True
-            if value not in self.items and value.node().kind() not in facts.READS_NO_ELEMENTS:
-                new = set(facts.inputs_of(value.node())) - seen
-                seen |= new
-                pending += new
-        return False
+        return not (isinstance(operand, torch.Tensor) and is_computed_from(operand, self._made_tensors, self.items))
 
     def _new(self, call: TorchCall) -> object:
         """`x.new(n, 3)` is traced with constant sizes, and `new_empty` is not. `x.new([n, 3])` has two elements."""

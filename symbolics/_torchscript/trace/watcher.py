@@ -49,7 +49,15 @@ from .losses import Losses
 from .numbers import Number, as_argument, replace_numbers
 from .open_trace import OpenTrace
 from .python_numbers import PythonNumbers
-from .traced_sizes import SizedCalls, TorchCall, is_number, is_size, numbers_in, with_numbers_for_elements
+from .traced_sizes import (
+    SizedCalls,
+    TorchCall,
+    is_computed_from,
+    is_number,
+    is_size,
+    numbers_in,
+    with_numbers_for_elements,
+)
 from .unseen_writes import UnseenWrites
 from .writes import Writes, is_stored
 
@@ -226,8 +234,9 @@ class Watcher(torch.overrides.TorchFunctionMode):
         changes = any(map(self.changes, traced))
         if not traced or (is_recomputed and not changes):
             return None
-        may_be_a_default = self._fallbacks.has_added_numbers and any(map(self.hangs_on_data, traced))
-        if may_be_a_default and not is_recomputed:  # this attempt then fails, and the next leaves it a constant
+        # The exporter has made an input of such a number. Its failure leads to a call with a constant in that place.
+        passed = set(map(private_torch.value_of, numbers_in(self._arguments)))
+        if not changes and any(is_computed_from(each, passed) for each in traced):
             return None
         with self.watching_again():
             if changes:
