@@ -3,7 +3,6 @@
 from ._complex.mode import RealParts
 from ._core import aten, autocast, calls, chunks, guards, running_statistics, type_tests, whole_numbers
 from ._core.builder import LOWEST_OPSET, Builder
-from ._core.collection import sparing_older_objects
 from ._core.copies import follow_shallow_copies
 from ._core.errors import (
     ExportWarning,
@@ -21,6 +20,7 @@ from ._core.file_builder import FileBuilder
 from ._core.flags import Flags
 from ._core.generators import RandomState, default_generators, keeping_the_random_state, without_generator
 from ._core.guards import announce as announce_guards
+from ._core.interpreter import sparing_older_objects
 from ._core.lineage import DATA, Lineage, describe_tensor
 from ._core.loans import Loans, is_borrowed
 from ._core.locations import (

@@ -34,13 +34,13 @@ class Hook:
 class Patches:
     def __init__(self) -> None:
         self._undo = contextlib.ExitStack()
-        self._active = True
+        self.is_active = True
 
     def on_undo(self, callback: Callable[[], Any]) -> None:
         self._undo.callback(callback)
 
     def undo(self) -> None:
-        self._active = False
+        self.is_active = False
         self._undo.close()
 
     @contextlib.contextmanager
@@ -69,7 +69,7 @@ class Patches:
 
         @functools.wraps(function)
         def patched(*args: Any, **kwargs: Any) -> Any:
-            if self._active:
+            if self.is_active:
                 return wrapper(function, *args, **kwargs)
             return function(*args, **kwargs)
 

@@ -24,26 +24,28 @@ def overhear(owner: type, class_for: Callable[[object], type | None], patches: P
 
     `class_for` gets each instance of `owner` that the model tests so, and may give a class that it is to pass for.
     """
+    original: Callable[[object, str], object] = owner.__getattribute__  # type: ignore[assignment]
 
-    def attribute(original: Callable[[object, str], object], item: object, name: str) -> object:
-        if name == "__class__" and _goes_by_type(_tester().f_code):
+    def attribute(item: object, name: str) -> object:
+        if name == "__class__" and patches.is_active and _goes_by_type(_tester(sys._getframe(1))):
             return class_for(item) or original(item, name)
         return original(item, name)
 
-    patches.wrap(owner, "__getattribute__", attribute)
+    patches.put(owner, "__getattribute__", attribute)  # torch reads too many attributes to go through `wrap`
 
 
 def _goes_by_type(code: CodeType) -> bool:
+    if not is_the_users(code.co_filename):
+        return False
     is_singledispatch = code.co_filename == functools.__file__
     return is_singledispatch or tests_for_numbers(code)
 
 
-def _tester() -> FrameType:
+def _tester(frame: FrameType) -> CodeType:
     """An abstract class, such as `numbers.Integral`, has a frame of its own."""
-    frame = sys._getframe(1)
     while frame.f_back and (is_ours(frame.f_code.co_filename) or frame.f_code.co_name == "__instancecheck__"):
         frame = frame.f_back
-    return frame
+    return frame.f_code
 
 
 @functools.lru_cache(maxsize=4096)

@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
-from .._core.collection import sparing_older_objects
 from .._core.errors import UnsupportedError, root_cause
 from .._core.export import Export, Exported, Host, around_an_export
 from .._core.failures import DYNAMO_EXPORTER, explain, explain_a_node
+from .._core.interpreter import sparing_older_objects, with_room_for_frames
 from .._core.patching import Patches
 from .._core.questions import PathFile, Paths
 from .._core.wrappers import as_given_or_unwrapped
@@ -104,7 +104,11 @@ class DynamoHooks:
 
     def _export(self, original: Callable[..., Any], model: object, *args: Any, **kwargs: Any) -> Any:
         """Around a whole export."""
-        return as_given_or_unwrapped(lambda own: self._export_one(original, own, *args, **kwargs), model)
+
+        def export(own: object) -> Any:
+            return with_room_for_frames(functools.partial(self._export_one, original, own, *args, **kwargs))
+
+        return as_given_or_unwrapped(export, model)
 
     def _export_one(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Make attempts until one succeeds, and tell the host of the file."""

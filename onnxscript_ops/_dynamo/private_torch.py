@@ -766,8 +766,9 @@ def real_truth(value: Any) -> bool:
 
 def passes_on_a_truth(frame: Any) -> bool:
     """Whether a frame only hands Python's `bool` of a symbolic number on to us."""
-    is_torchs = frame.f_globals.get("__name__") == "torch" and frame.f_code.co_name == "__bool__"
-    return is_torchs or is_ours(frame.f_code.co_filename)
+    code = frame.f_code
+    is_torchs = code.co_name == "__bool__" and frame.f_globals.get("__name__") == "torch"
+    return is_torchs or is_ours(code.co_filename)
 
 
 def replaces_max_and_min() -> bool:

@@ -58,10 +58,12 @@ class Answers:
         truth = original(left, right)
         if not self._watched.is_in_forward:
             return truth
+        frame = callers.asking_frame()
+        if not is_the_users(frame.f_code.co_filename):
+            return truth
         if not private_torch.is_settled(truth):
-            return self.as_a_flag(truth, callers.asking_frame())
-        is_on_sizes = truth is not NotImplemented and isinstance(right, (int, torch.SymInt))
-        if not is_on_sizes or not is_the_users(callers.asking_file()):
+            return self.as_a_flag(truth, frame)
+        if truth is NotImplemented or not isinstance(right, (int, torch.SymInt)):
             return truth
         if isinstance(truth, bool):
             answer = truth

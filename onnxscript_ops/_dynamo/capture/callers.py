@@ -24,10 +24,6 @@ def asking_frame() -> FrameType:
     return frame
 
 
-def asking_file() -> str:
-    return asking_frame().f_code.co_filename
-
-
 def file_behind_the_asker() -> str:
     """The first other file further out, since the asking function may have called itself."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))

@@ -18,6 +18,8 @@ from ..private_torch import Expression
 Values = Mapping[Expression, int]  # of the symbols for the inputs' sizes
 _Shapes = list[tuple[int, ...]]
 _OPEN = -1  # for a size that the program does not predict
+_UNUSABLE = object()  # for an argument that is not known, with which no operator runs
+_KINDS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 
 class Miss(enum.Enum):
@@ -26,29 +28,75 @@ class Miss(enum.Enum):
     SIZE = enum.auto()
 
 
+@dataclass(frozen=True)
+class _Number:
+    """A symbolic one, which is equal to its like in another program."""
+
+    expression: Expression
+    kind: type
+
+
+@dataclass(frozen=True)
+class _Form:
+    """A tensor without its elements."""
+
+    shape: tuple[int | _Number, ...]
+    dtype: torch.dtype
+
+
+class _Call:
+    """An operator with the forms of its arguments and results. Layers and paths repeat, so one stands for all alike."""
+
+    def __init__(self, operator: Any, arguments: Any, results: tuple[_Form, ...]) -> None:
+        self._operator = operator
+        self._arguments = arguments
+        self._results = results
+        self._symbols = tuple(_symbols_in((arguments, results)))
+        self._outcomes: dict[tuple[int | None, ...], tuple[_Shapes, _Shapes] | None] = {}
+
+    def predicted_and_real(self, values: Values) -> tuple[_Shapes, _Shapes] | None:
+        """None where the operator fails, as the model then does, or where an argument comes from the data."""
+        key = tuple(map(values.get, self._symbols))
+        if key not in self._outcomes:
+            self._outcomes[key] = self._try_at(values)
+        return self._outcomes[key]
+
+    def _try_at(self, values: Values) -> tuple[_Shapes, _Shapes] | None:
+        try:
+            args, keywords = torch.fx.node.map_aggregate(self._arguments, functools.partial(_at_sizes, values))
+            real = _real_shapes(self._operator, args, keywords)
+            if real is None:
+                return None
+            return [_at_sizes(values, each).shape for each in self._results], real
+        except Exception:
+            return None
+
+
+_shared_call = functools.lru_cache(maxsize=2**12)(_Call)
+
+
 class Predictions:
     def __init__(self, program: torch.export.ExportedProgram) -> None:
-        # Layers repeat, so one node stands for all that are alike.
-        alike: dict[Hashable, torch.fx.Node] = {}
+        first_nodes: dict[_Call, torch.fx.Node] = {}
         for node in (call.node for call in programs.calls(program.graph_module)):
             if _may_miss(node):
-                alike.setdefault((node.target, repr(torch.fx.map_arg((node.args, node.kwargs), _described))), node)
-        self._nodes = list(alike.values())
+                first_nodes.setdefault(_call_of(node), node)
+        self._calls = {node: call for call, node in first_nodes.items()}
 
     def sizes(self) -> list[Expression]:
         """The dynamic ones of those operators' inputs."""
-        fakes = (each.meta.get("val") for node in self._nodes for each in node.all_input_nodes)
+        fakes = (each.meta.get("val") for node in self._calls for each in node.all_input_nodes)
         sizes = (size for fake in fakes if isinstance(fake, torch.Tensor) for size in fake.shape)
         return list(dict.fromkeys(map(private_torch.expression_of, filter(aten.is_symbolic, sizes))))
 
     def misses(self, values: Values) -> Iterator[tuple[torch.fx.Node, Miss]]:
-        for node in self._nodes:
-            shapes = _predicted_and_real(node, values)
+        for node, call in self._calls.items():
+            shapes = call.predicted_and_real(values)
             if shapes and (miss := _compare(*shapes)):
                 yield node, miss
 
     def is_right(self, node: torch.fx.Node, values: Values) -> bool:
-        shapes = _predicted_and_real(node, values)
+        shapes = self._calls[node].predicted_and_real(values)
         return shapes is not None and _compare(*shapes) is None
 
 
@@ -93,59 +141,50 @@ def _ends_pointwise(node: torch.fx.Node) -> bool:
     return True
 
 
-def _described(node: torch.fx.Node) -> str:
-    fake = node.meta.get("val")
-    if isinstance(fake, torch.Tensor):
-        return repr((fake.dtype, *fake.shape))
-    return repr(fake)
+def _call_of(node: torch.fx.Node) -> _Call:
+    arguments = torch.fx.node.map_aggregate((node.args, tuple(node.kwargs.items())), _described)
+    results = tuple(map(_predicted_form, _tensors_in(node.meta.get("val"))))
+    return _shared_call(node.target, arguments, results)
 
 
-@dataclass(frozen=True)
-class _Form:
-    """A tensor without its elements."""
-
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-
-
-def _on_shapes_alone(given: Any) -> Any:
-    if isinstance(given, _Form):
-        return torch.empty(given.shape, dtype=given.dtype, device="meta")
-    return given
-
-
-def _predicted_and_real(node: torch.fx.Node, values: Values) -> tuple[_Shapes, _Shapes] | None:
-    """None where the operator fails, as the model then does, or where an argument comes from the data."""
-
-    def at_these_sizes(given: Any) -> Any:
-        if isinstance(given, torch.fx.Node):
-            given = given.meta["val"]
-        if isinstance(given, torch.Tensor):
-            return _Form(_shape(given, values), given.dtype)
-        if isinstance(given, torch.device):
-            return torch.device("meta")
-        return _number(given, values)
-
-    try:
-        args, kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), at_these_sizes)
-        real = _real_shapes(node.target, args, tuple(kwargs.items()))  # type: ignore[arg-type]
-        if real is None:
-            return None
-        return _predicted_shapes(node, values), real
-    except Exception:
-        return None
+def _described(given: Any) -> Any:
+    """Without anything that keeps a program alive."""
+    if isinstance(given, torch.fx.Node):
+        return torch.fx.node.map_aggregate(given.meta.get("val", _UNUSABLE), _described)
+    if isinstance(given, torch.Tensor):
+        return _Form(tuple(map(_described, given.shape)), given.dtype)
+    if isinstance(given, torch.device):
+        return torch.device("meta")
+    if type(given) in _KINDS:
+        return _Number(private_torch.expression_of(given), _KINDS[type(given)])
+    return given if isinstance(given, Hashable) else _UNUSABLE
 
 
-def _predicted_shapes(node: torch.fx.Node, values: Values) -> _Shapes:
+def _predicted_form(result: torch.Tensor) -> _Form:
     """A size that the program leaves open says nothing, but the number of results and their ranks still do."""
-
-    def predicted(size: int | torch.SymInt) -> int:
-        return _OPEN if aten.is_from_the_data(size) else _number(size, values)
-
-    return [tuple(map(predicted, each.shape)) for each in _tensors_in(node.meta["val"])]
+    shape = tuple(_OPEN if aten.is_from_the_data(size) else _described(size) for size in result.shape)
+    return _Form(shape, result.dtype)
 
 
-@functools.lru_cache(maxsize=2**14)  # layers and paths repeat, and many Meta kernels are written in Python
+def _symbols_in(described: Any) -> set[Expression]:
+    if isinstance(described, _Number):
+        return described.expression.free_symbols
+    if isinstance(described, _Form):
+        return _symbols_in(described.shape)
+    if isinstance(described, (tuple, list)):
+        return {symbol for each in described for symbol in _symbols_in(each)}
+    return set()
+
+
+def _at_sizes(values: Values, described: Any) -> Any:
+    if isinstance(described, _Number):
+        return described.kind(private_torch.evaluator(described.expression)(values))
+    if isinstance(described, _Form):
+        return _Form(tuple(_at_sizes(values, size) for size in described.shape), described.dtype)
+    return described
+
+
+@functools.lru_cache(maxsize=2**14)  # many Meta kernels are written in Python
 def _real_shapes(operator: Any, args: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> _Shapes | None:
     args, kwargs = torch.fx.node.map_aggregate((args, dict(keywords)), _on_shapes_alone)
     try:
@@ -154,17 +193,10 @@ def _real_shapes(operator: Any, args: tuple[Any, ...], keywords: tuple[tuple[str
         return None
 
 
-def _number(given: Any, values: Values) -> Any:
-    if not isinstance(given, (torch.SymInt, torch.SymFloat)):
-        return given
-    number = private_torch.evaluator(private_torch.expression_of(given))(values)
-    if isinstance(given, torch.SymInt):
-        return int(number)
-    return float(number)
-
-
-def _shape(tensor: torch.Tensor, values: Values) -> tuple[int, ...]:
-    return tuple(_number(size, values) for size in tensor.shape)
+def _on_shapes_alone(given: Any) -> Any:
+    if isinstance(given, _Form):
+        return torch.empty(given.shape, dtype=given.dtype, device="meta")  # type: ignore[arg-type]
+    return given
 
 
 def _tensors_in(results: object) -> list[torch.Tensor]:
