@@ -27,7 +27,7 @@ from .._loops import cut_loops
 from .._objects.packed_call import holds_objects, name_arguments, runs_eagerly
 from .._sparse.fallback import SparseFallback
 from . import attempts, imitated_numpy, names, objects, private_torch, programs
-from .capture import conditions, nested_roundings, paths, repairs
+from .capture import conditions, nested_roundings, paths, repairs, speed
 from .capture.habits import Habits, LosesAnAxis
 from .capture.sparse import ExportedSparse
 from .loops import markers
@@ -303,7 +303,8 @@ class DynamoHooks:
             prepared = example
             if path is not found.example:
                 conditions.drop_markers(path.exported, found.conditions_of(path))
-                prepared = private_torch.prepare(path.exported, registry)
+                with speed.for_another_path():
+                    prepared = private_torch.prepare(path.exported, registry)
             conditions.make_markers_translatable(prepared)
             program = private_torch.translate(prepared, registry)
             if path is found.example:

@@ -119,6 +119,7 @@ CAPTURE = Hook(
     "torch.export stops at a Python branch on the input, and keeps the example's side of one on a size",
 )
 STRATEGIES = _in(f"{_DYNAMO}._capture_strategies")  # which take the model's `repr` for each line of progress
+NODE_MAKER = _in("torch.fx.proxy")  # which takes a `CapturedTraceback` for each node
 FALLBACK_TRACE = Hook(  # before torch 2.8
     _in(f"{_DYNAMO}._capture_strategies", "JitTraceConvertStrategy"),
     CAPTURE.name,
@@ -202,6 +203,11 @@ def without_tolerance(pattern: Any) -> Any:
     return type(pattern)(pattern.value, 0.0, 0.0)
 
 
+def can_end_at(rule: Any, node: Any) -> bool:
+    """Whether an optimizer rule's pattern ends in this node's operator."""
+    return all(each.op.matches(node.op_type) for each in rule._target_pattern.output_nodes[:1])
+
+
 # aten
 
 
@@ -283,6 +289,11 @@ def shape_cache_balance() -> int:
 
 def without_the_shape_cache() -> AbstractContextManager[object]:
     return importlib.import_module("torch._dynamo.config").patch(fake_tensor_cache_enabled=False)
+
+
+def compiling_graphs_on_first_use() -> AbstractContextManager[object]:
+    """Each of torch.export's passes otherwise writes and compiles Python code for the whole graph."""
+    return importlib.import_module("torch.fx._lazy_graph_module")._use_lazy_graph_module(True)
 
 
 def stack_of_the_node_being_decomposed() -> str:

@@ -46,6 +46,7 @@ def export_repairs(patches: Patches) -> None:
     """Apart from the others, because these import torch.export, which a TorchScript export should not wait for."""
     private_torch.complete_the_interpreter(patches)
     speed.remember_sympys_answers(patches)
+    speed.remember_source_lines(patches)
     patches.hook(private_torch.CAPTURED_CALL, _captured_call)
     patches.hook(private_torch.COMPILED_CALL, _compiled_call)
     patches.hook(private_torch.SKIPPED_FILES, _skip_our_files)
@@ -66,6 +67,7 @@ def export_repairs(patches: Patches) -> None:
         patches.hook(private_torch.FIND_OVERLOAD, _overlook_devices)
     patches.hook(private_torch.TRANSLATION, _translate)
     optimizer_repairs.apply(patches)
+    patches.hook(private_torch.REWRITE, speed.skip_rules_for_other_operators)
 
 
 def _repr_for_progress(model: object) -> str:

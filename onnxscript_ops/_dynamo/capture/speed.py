@@ -1,14 +1,19 @@
-"""Sparing torch.export work on dynamic sizes, which takes most of a capture's time."""
+"""Sparing the exporter work that does not change its result. Each path through a model pays for that work again."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import sys
+import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._core.patching import Patches
 from .. import private_torch
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 _remembering = functools.lru_cache(maxsize=2**14, typed=True)
 
@@ -24,6 +29,32 @@ def remember_sympys_answers(patches: Patches) -> None:
     symbols_of: Callable[[Any], set[Any]] = _remembering(sympy.Basic.free_symbols.fget)
     # A caller may change the set that it is given.
     patches.put(sympy.Basic, "free_symbols", property(lambda expression: symbols_of(expression).copy()))
+
+
+def remember_source_lines(patches: Patches) -> None:
+    """For each node, torch looks up the source of every frame on the stack, and then keeps a few."""
+    summary_of = functools.cache(traceback.FrameSummary)
+
+    class Stack:
+        @classmethod
+        def extract(cls) -> Stack:
+            return cls()
+
+        def summary(self) -> traceback.StackSummary:
+            frames = traceback.walk_stack(sys._getframe(1))
+            summaries = [summary_of(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in frames]
+            return traceback.StackSummary(reversed(summaries))
+
+    patches.put(private_torch.NODE_MAKER(), "CapturedTraceback", Stack)
+
+
+def skip_rules_for_other_operators(
+    original: Callable[..., Any], rule: Any, model: ir.Model, graph: ir.Graph, node: ir.Node, **kwargs: Any
+) -> Any:
+    """The optimizer tries each rule on each node, and some rules go through the whole graph before they look at it."""
+    if not private_torch.can_end_at(rule, node):
+        return None
+    return original(rule, model, graph, node, **kwargs)
 
 
 class Shortcuts:
@@ -43,15 +74,22 @@ class Shortcuts:
             yield
             self._shape_cache_pays = private_torch.shape_cache_balance() >= before
             return
-        patches = Patches()
-        with contextlib.ExitStack() as undo:
-            undo.callback(patches.undo)
-            patches.hook(private_torch.DESCRIBE_TENSOR, _without_the_memory_format)
-            if not self._shape_cache_pays:
-                undo.enter_context(private_torch.without_the_shape_cache())
+        caching = contextlib.nullcontext() if self._shape_cache_pays else private_torch.without_the_shape_cache()
+        with for_another_path(), caching:
             yield
 
 
+@contextlib.contextmanager
+def for_another_path() -> Iterator[None]:
+    """Leaves out of a program what only its user would read, who gets just the example's."""
+    patches = Patches()
+    try:
+        patches.hook(private_torch.DESCRIBE_TENSOR, _without_the_memory_format)
+        with private_torch.compiling_graphs_on_first_use():
+            yield
+    finally:
+        patches.undo()
+
+
 def _without_the_memory_format(original: Callable[..., object], tensor: object) -> object:
-    """Decomposing the program describes its tensors again."""
     return original(tensor, include_contiguity=False)
