@@ -54,3 +54,29 @@ def mean_of_all(b: Builder, self: Value, keepdim: bool = False, dtype: torch.dty
     operand = b.cast(self, dtype) if dtype else self
     x, axes, keep = core.reduction(b, operand, None, keepdim)
     return b.reduce("Mean", x, axes, keep)
+
+
+def _softmax_fault(b: Builder, self: Value, dtype: torch.dtype | None) -> str | None:
+    """Attention asks for float32 from 16 bits. Runtimes sum in that anyway, and their fusers look for stock's nodes."""
+    if dtype in (None, self.dtype):
+        return None
+    is_whole = self.dtype is not None and not self.dtype.is_floating_point
+    if is_whole or dtype == torch.float64:
+        return "stock computes in the dtype of the operand, and not in the given one"
+    return None
+
+
+@lowers("softmax.int", "log_softmax.int", fault=_softmax_fault)
+def softmax(b: Builder, self: Value, dim: int, dtype: torch.dtype | None) -> Value:
+    operand = b.cast(self, dtype) if dtype else self
+    x, axes, _ = core.reduction(b, core.widen(b, operand)[0], [dim], True)
+    shifted = x - b.reduce("Max", x, axes, keep=True)
+    weights = b.exp(shifted)
+    total = b.reduce("Sum", weights, axes, keep=True)
+    if b.name == "aten::log_softmax":
+        result = shifted - b.log(total)
+    else:
+        result = weights / total
+    if self.rank == 0:
+        result = b.reshape(result, [])
+    return b.cast_like(result, operand)

@@ -12,7 +12,7 @@ import torch
 from .._core.builder import Builder, work_dtype
 from .._core.registry import DYNAMO, TORCHSCRIPT, lowers
 from .._core.value import Int, Ints, Operand, Value
-from . import nearest
+from . import nearest, short_axes
 from .pooling import average_to
 from .windows import per_axis
 
@@ -21,11 +21,15 @@ _UPSAMPLERS = ("nearest1d", "nearest2d", "nearest3d", "linear1d", "bilinear2d", 
 _USUAL_SIZES = 2**14
 
 
-def _rounding_fault(x: Value, factors: Any, mode: str) -> str | None:
+def _listed(x: Value, factors: Any) -> list[Operand]:
+    """One for each axis, or none if they are not known."""
     if factors is None or x.rank is None:
-        return None
-    listed = factors if isinstance(factors, list) else [factors] * (x.rank - 2)
-    constant = [(axis, each) for axis, each in enumerate(listed, 2) if isinstance(each, float)]
+        return []
+    return factors if isinstance(factors, list) else [factors] * (x.rank - 2)
+
+
+def _rounding_fault(x: Value, factors: Any, mode: str) -> str | None:
+    constant = [(axis, each) for axis, each in enumerate(_listed(x, factors), 2) if isinstance(each, float)]
     if any(_is_misrounded(x.static_size(axis), factor, mode == "nearest") for axis, factor in constant):
         return "the runtime scales in float32, which gives another length or picks another pixel"
     return None
@@ -50,6 +54,7 @@ def _interpolate_fault(
     size: Ints | None,
     scale_factor: Any,
     mode: str,
+    align_corners: Any,
     recompute_scale_factor: Any,
     antialias: Any = False,
 ) -> str | None:
@@ -63,13 +68,19 @@ def _interpolate_fault(
         return "stock ignores antialias, and writes a mode that ONNX lacks"
     if isinstance(size, Value) and size.rank != 0:
         return "stock takes a computed size list for one number"
-    return _resize_fault(b, input, size, scale_factor, mode)
+    return _resize_fault(b, input, size, scale_factor, mode, align_corners)
 
 
-def _resize_fault(b: Builder, x: Value, size: Ints | None, factors: Any, mode: str) -> str | None:
+def _resize_fault(b: Builder, x: Value, size: Ints | None, factors: Any, mode: str, align_corners: Any) -> str | None:
     if mode == "nearest" and size is not None:
         return nearest.size_fault(b, x, size)
-    return _rounding_fault(x, factors, mode)
+    return _rounding_fault(x, factors, mode) or _short_axis_fault(b, x, factors, mode, align_corners)
+
+
+def _short_axis_fault(b: Builder, x: Value, factors: Any, mode: str, align_corners: Any) -> str | None:
+    if align_corners is True:
+        return None
+    return short_axes.fault(b, x, _listed(x, factors), mode)
 
 
 @lowers(
@@ -101,7 +112,10 @@ def interpolate(
     if antialias:
         return _antialiased(b, input, counts, scales, align_corners, mode == "bicubic")
     is_misrounded = scales[0] is not None and _rounding_fault(input, scale_factor, mode)
-    if mode == "nearest" and (is_misrounded or nearest.size_fault(b, input, size)):
+    may_be_short = scales[0] is not None and _short_axis_fault(b, input, scale_factor, mode, align_corners)
+    if mode == "nearest" and may_be_short:
+        scales = short_axes.nearest_factors(b, input, scales, counts)
+    if mode == "nearest" and (is_misrounded or may_be_short or nearest.size_fault(b, input, size)):
         return nearest.by_gathering(b, input, counts, scales, is_exact=False)
     if mode == "nearest-exact":
         return nearest.by_gathering(b, input, counts, scales, is_exact=True)
@@ -118,17 +132,32 @@ def interpolate(
     else:
         x = input
     if scales[0] is not None and not align_corners:
-        if is_misrounded:  # then the result is never too short
-            scales = list(map(_rounded_up, scales))
-        factors = [b.reshape(b.cast(scale, torch.float32), [1]) for scale in (1.0, 1.0, *scales)]
-        y = b.resize(x, scales=b.concat(factors, 0), **options)
-        for axis, count in enumerate(counts if is_misrounded else (), 2):
-            y = b.slice(y, axis, 0, count)
+        y = _by_factors(b, x, scales, counts, mode, options)
     else:
         y = b.resize(x, sizes=b.vector(b.shape(input, 0, 2), counts), **options)
     if blends_bytes:
         y = _as_bytes(b, y)
     return b.cast_like(y, input)
+
+
+def _by_factors(
+    b: Builder, x: Value, scales: list[Operand], counts: list[Int], mode: str, options: dict[str, Any]
+) -> Value:
+    """Resize, which may be made to give too many pixels. Those are then cut off."""
+    is_misrounded = _rounding_fault(x, scales, mode)
+    may_be_short = short_axes.fault(b, x, scales, mode)
+    is_lengthened = may_be_short and mode == "bicubic"
+    used = list(map(_rounded_up, scales)) if is_misrounded else scales
+    if is_lengthened:
+        x = short_axes.lengthened(b, x, scales)
+    elif may_be_short:
+        used = short_axes.linear_factors(b, x, scales, used)
+    factors = [b.reshape(b.cast(each, torch.float32), [1]) for each in (1.0, 1.0, *used)]
+    y = b.resize(x, scales=b.concat(factors, 0), **options)
+    if is_misrounded or is_lengthened:
+        for axis, count in enumerate(counts, 2):
+            y = b.slice(y, axis, 0, count)
+    return y
 
 
 def _rounded_up(scale: Operand) -> Operand:
@@ -143,8 +172,10 @@ def _mode_of(b: Builder) -> str:
     return b.name.rpartition("upsample_")[2].partition(".")[0][:-2]
 
 
-def _scale_fault(b: Builder, input: Value, output_size: Ints | None, scale_factors: Any) -> str | None:
-    return _resize_fault(b, input, output_size, scale_factors, _mode_of(b))
+def _scale_fault(
+    b: Builder, input: Value, output_size: Ints | None, scale_factors: Any, align_corners: Any = False
+) -> str | None:
+    return _resize_fault(b, input, output_size, scale_factors, _mode_of(b), align_corners)
 
 
 @lowers(*(f"upsample_{name}.vec" for name in _UPSAMPLERS), fault=_scale_fault)
@@ -246,6 +277,7 @@ def _weights(b: Builder, size: Int, count: Int, scale: Operand | None, align_cor
         step = length / outputs
     else:
         step = 1.0 / b.cast(scale, b.widest_float)
+        step = b.where(b.op("Equal", outputs, length), 1.0, step)  # PyTorch skips an axis that keeps its size
     centres = b.unsqueeze((b.cast(b.arange(count), b.widest_float) + 0.5) * step, [1])
     distance = b.op("Abs", b.cast(b.arange(size), b.widest_float) + 0.5 - centres) / b.maximum(step, 1.0)
     if cubic:

@@ -35,6 +35,39 @@ def test_each_axis_has_its_own_factor(mode, exporter_route):
     check(model, tensors((1, 2, 4, 20), (1, 2, 5, 90)), exporter_route, tolerance=1e-4)
 
 
+SHORT_AXES = [(9, 11), (3, 11), (9, 3), (3, 3), (4, 4), (1, 4), (100, 3), (101, 3)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "scale_factor=1.25",
+        "scale_factor=2.25",
+        "scale_factor=(1.0, 1.2)",
+        "scale_factor=1.25, mode='bilinear'",
+        "scale_factor=1.2, mode='bilinear'",
+        "scale_factor=1.25, mode='bicubic'",
+        "scale_factor=1.25, mode='bilinear', antialias=True",
+    ],
+)
+@needs_a_recent_torch
+def test_an_axis_too_short_for_its_factor(options, route):
+    inputs = tensors(*[(1, 2, *sizes) for sizes in SHORT_AXES])
+    assert fixed_operators(f"F.interpolate(x, {options})", inputs, route, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("mode, rest", [("nearest", ()), ("linear", ()), ("nearest", (3, 3)), ("trilinear", (3, 9))])
+@needs_a_recent_torch
+def test_a_short_axis_at_other_ranks(mode, rest, route):
+    check(f"F.interpolate(x, scale_factor=1.25, mode='{mode}')", tensors((1, 2, 9, *rest), (1, 2, 3, *rest)), route)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_static_axes_that_are_long_enough_keep_pytorchs_graph(mode, exporter_route):
+    model, inputs = model_of(f"F.interpolate(x, scale_factor=1.25, mode='{mode}')"), tensors((2, 2, 4, 8), (3, 2, 4, 8))
+    assert op_counts(check(model, inputs, exporter_route)) == op_counts(export_as_is(model, inputs, exporter_route))
+
+
 @pytest.mark.parametrize("factor", [2.0, 0.5, 1.5, 3.0])
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_the_usual_factors_keep_pytorchs_graph(factor, mode):

@@ -179,12 +179,7 @@ def test_a_whole_number_and_a_float_for_bounds(source):
         ("column_stack", "torch.column_stack([n, x])", "dynamo"),
         ("angle", "(n - 2).angle()", "dynamo"),
         ("mean", "n.mean(1, dtype=x.dtype), (n > 2).mean(0, True, dtype=x.dtype)", "dynamo"),
-        *(
-            (name, f"n.{name}(1, dtype=x.dtype), x.{name}(0, dtype=torch.float64)", route)
-            for name in ("softmax", "log_softmax")
-            for route in ("trace", "dynamo")
-        ),
-        ("linalg_matrix_norm", "torch.linalg.matrix_norm(x, dtype=torch.float64)", "trace"),
+        ("hardtanh", "F.hardtanh((n - 3) * 100_000_001, -100_000_003, 200_000_005)", "dynamo"),
         ("binary_cross_entropy_with_logits", "F.binary_cross_entropy_with_logits(x, (n > 2).half())", "trace"),
         ("lt", "n.byte() < 256, n.byte() > -1, n.char() == 259", "trace"),
         *(("index_fill", "x.index_fill(1, torch.tensor([0]), n.sum())", route) for route in ("trace", "dynamo")),
@@ -268,6 +263,24 @@ def test_a_quotient_of_large_whole_numbers(mode, dtype):
     return [torch.div(n, divisor, rounding_mode="{mode}") for divisor in (3, -7, x.size(1), n.flip(0) % 5 + 1)]
     """
     assert "div" in fixed_operators(source, tensors(*ROWS_OF), "dynamo")
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_a_softmax_computes_in_the_given_dtype(name, route):
+    source = (
+        f"x.long().{name}(1, dtype=x.dtype), x.{name}(0, dtype=torch.float64), x.sum().{name}(0, dtype=torch.float64)"
+    )
+    assert name in fixed_operators(source, tensors(*ROWS_OF), route)
+
+
+@pytest.mark.parametrize("route", ["trace", "script"])
+@pytest.mark.parametrize("name", ["norm", "matrix_norm"])
+def test_a_matrix_norm_computes_in_the_given_dtype(name, route):
+    require(route)
+    orders = "'fro'", 1, -1, "math.inf", "-math.inf"
+    norms = [f"torch.linalg.{name}(x, {order}, dtype=torch.float64)" for order in orders]
+    norms.append(f"torch.linalg.{name}(x[None], 1, (2, 1), True, dtype=torch.float64)")
+    assert f"linalg_{name}" in fixed_operators(", ".join(norms), tensors(*ROWS_OF), route)
 
 
 def test_a_softmax_of_16_bits_in_float32_keeps_stocks_graph(exporter_route):

@@ -15,13 +15,13 @@ from torch.nn import functional
 
 from ..._core.errors import UnsupportedError
 from ..._core.registry import TORCHSCRIPT
+from ..._ops.short_axes import SMALL_IMAGE
 from ..registry import formula
 from ..sized_operators import per_axis
 from .common import cast, places_up_to
 
 _LINEAR = ("linear", "bilinear", "trilinear")
 _CUBIC = -0.75  # PyTorch's coefficient
-_SMALL_IMAGE = 128  # the height plus the width of a result for which PyTorch has another nearest kernel
 
 
 @formula(*(f"_upsample_nearest_exact{axes}d.vec" for axes in (1, 2, 3)), only=TORCHSCRIPT)
@@ -62,7 +62,7 @@ def by_changing_factors(
             "Pass size=, or recompute_scale_factor=True."
         )
     work = torch.promote_types(input.dtype, torch.float32)
-    is_a_small_image = _as_tensor(sum(counts), torch.int64) <= _SMALL_IMAGE
+    is_a_small_image = _as_tensor(sum(counts), torch.int64) <= SMALL_IMAGE
     resized = cast(input, work) if blends else input
     for axis, (own, count, factor) in enumerate(zip(sizes, counts, factors), 2):
         step = _as_tensor(1 / factor, torch.float64).to(work)

@@ -17,6 +17,7 @@ from .common import as_a_tensor, cast
 from .sized_calls import scaled_attention
 
 _FAULT = "stock takes only a constant for that number"
+_EXACT_IN_FLOAT32 = 2**24
 _BETWEEN_TENSORS = {
     "remainder.Scalar": torch.remainder,
     "bitwise_and.Scalar": torch.bitwise_and,
@@ -90,8 +91,17 @@ def add_a_matrix_product(self: Tensor, mat1: Tensor, mat2: Tensor, beta: float, 
     return torch.where(weight == 0, 0, self * weight) + (mat1 @ mat2) * alpha
 
 
-@formula("hardtanh.default", fault=lambda min_val, max_val: _fault_for(min_val, max_val), only=DYNAMO)
+def _limits_fault(self: Tensor, min_val: float, max_val: float) -> str | None:
+    if has_a_dynamic_size((min_val, max_val)):
+        return _FAULT
+    is_rounded = not self.is_floating_point() and max(abs(min_val), abs(max_val)) > _EXACT_IN_FLOAT32
+    return "stock rounds the limits to float32" if is_rounded else None
+
+
+@formula("hardtanh.default", fault=_limits_fault, only=DYNAMO)
 def hardtanh(self: Tensor, min_val: float, max_val: float) -> Tensor:
+    if not self.is_floating_point():
+        return self.clamp(torch.sym_int(min_val), torch.sym_int(max_val))
     return self.clamp(min_val, max_val)
 
 

@@ -15,6 +15,9 @@ from ..arithmetic import is_rounded_in_float32
 from . import core
 
 _NORMS = "norm.Scalar", "norm.ScalarOpt_dtype", "norm.ScalarOpt_dim", "norm.ScalarOpt_dim_dtype"
+_WHOLE_NORMS = "linalg_norm", "linalg_norm.ord_str", "linalg_matrix_norm", "linalg_matrix_norm.str_ord"
+_BY_SUMS = 1, -1, math.inf, -math.inf  # the orders of a matrix norm that need no singular values
+_IGNORES_THE_DTYPE = "stock computes in the input's dtype, not in the one asked for"
 
 
 def _norm_fault(
@@ -35,7 +38,7 @@ def _norm_fault(
     if over_all and keepdim is True:
         return "stock gives the result the wrong shape"
     if b.exporter == TORCHSCRIPT and dtype not in (None, self.dtype):
-        return "stock computes in the input's dtype, not in the one asked for"
+        return _IGNORES_THE_DTYPE
     if math.isinf(order):
         return None
     dtype = dtype or self.dtype
@@ -85,7 +88,7 @@ def _whole_norm_fault(b: Builder, self: Value, ord: Any, dim: Ints | None, keepd
     if ord == 0:
         return "stock takes an order of 0 for no order"
     if not _is_vector_norm(b, self, ord, dim):
-        return None
+        return _IGNORES_THE_DTYPE if ord in _BY_SUMS and dtype not in (None, self.dtype) else None
     order = 2 if ord in (None, "fro") else ord
     return _norm_fault(b, self, order, None, dim, keepdim, dtype)
 
@@ -95,12 +98,21 @@ def _is_vector_norm(b: Builder, x: Value, order: Any, dim: Ints | None) -> bool:
     return order in (None, "fro") or axes == 1
 
 
-@lowers("linalg_norm", "linalg_norm.ord_str", fault=_whole_norm_fault, only=TORCHSCRIPT)
+@lowers(*_WHOLE_NORMS, fault=_whole_norm_fault, only=TORCHSCRIPT)
 def linalg_norm(b: Builder, self: Value, ord: Any, dim: Ints | None, keepdim: Any, dtype: torch.dtype | None) -> Value:
-    if not _is_vector_norm(b, self, ord, dim):
+    if _is_vector_norm(b, self, ord, dim):
+        order = 2 if ord in (None, "fro") else ord
+        return vector_norm(b, self, order, None, dim, keepdim, dtype)
+    if ord not in _BY_SUMS:
         raise b.refuse("this matrix norm needs singular values", 'Use the "fro", 1 or infinity norm')
-    order = 2 if ord in (None, "fro") else ord
-    return vector_norm(b, self, order, None, dim, keepdim, dtype)
+    given = b.cast(self, dtype) if dtype else self
+    x, axes, keep = core.reduction(b, core.widen(b, given)[0], dim or [0, 1], keepdim)
+    assert axes is not None
+    rows, columns = axes
+    summed = columns if math.isinf(ord) else rows
+    sums = norm_along(b, x, 1, [summed], keep=True)
+    extreme = "Max" if ord > 0 else "Min"
+    return b.cast_like(b.reduce(extreme, sums, axes, keep), given)
 
 
 def _weight_norm_fault(b: Builder, v: Value, dim: int) -> str | None:
