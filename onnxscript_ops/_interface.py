@@ -42,6 +42,7 @@ from ._core.questions import (
     Capture,
     Captured,
     Condition,
+    Groups,
     KeyForm,
     LinkedNumber,
     OnData,

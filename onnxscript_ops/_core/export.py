@@ -81,6 +81,8 @@ class Export:
     returns_objects: bool = False  # as far as is known
     generators: Sequence[object] = ()  # among the arguments, which the exporter does not see
     size_checks: Sequence[SizeCheck] = ()
+    # Each tensor of an object in the example, with the position of the output that takes its place at the next step.
+    handed_on: Sequence[tuple[torch.Tensor, int]] = ()
     sites: list[Site] = field(default_factory=list)
     marks: dict[float, Mark] = field(default_factory=dict)
     # The name and facts of the first input, where the exporter may drop it and a draw should be tied to it.

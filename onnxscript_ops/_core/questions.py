@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
 Sizes = Mapping[str, int]  # by the name of a dynamic axis
+Groups = set[frozenset[str]]  # of such names
 LARGEST_SIZE = 2**31 - 1
 # Those of `math` and NumPy whose result stays linked to a size. torch has each under the same name.
 FUNCTIONS_OF_FLOATS = "sqrt", "exp", "log", "log2", "log10", "log1p", "sin", "cos", "tanh"
@@ -248,6 +249,9 @@ class Capture(Protocol):
     @property
     def size(self) -> int:
         """The number of its operations."""
+
+    def growing_alike(self, groups: Groups) -> Groups:
+        """Within groups of equal axes, those that a step changes and leaves equal, for the next step's input."""
 
 
 Captured = TypeVar("Captured", bound=Capture)

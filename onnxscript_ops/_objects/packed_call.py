@@ -200,6 +200,8 @@ class PackedCall:
         self._output_paths = paths
         names = [structure.name_of(path) for path in paths]
         self.output_names[:] = [*given_names, *names[len(given_names) :]]
+        given = {(OUTPUT, *leaf.path): leaf.item for pack in self.packs.values() for leaf in pack}
+        self._export.handed_on = [(given[path], position) for position, path in enumerate(paths) if path in given]
         self._export.size_checks = [
             SizeCheck(structure.name_of(each.path), paths.index((OUTPUT, *each.tensor)), each.dim)
             for each in self._counters

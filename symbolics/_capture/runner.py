@@ -37,6 +37,7 @@ from .sizes import Axes
 from .stack import Line, Stack, is_raised_by_the_model, line_of
 from .state import State
 from .tree import Check, Gap, Path
+from .twins import Twins
 from .vectors import VectorTrials
 
 LIKELY_A_CHECK = Gap("the model most likely raises there", "Make that check outside the model", is_quiet=True)
@@ -194,6 +195,9 @@ class Runner(Generic[Captured]):
         if self._signs.write_to_an_array:
             with self.restoring():
                 check_lent_arrays(self._repeats, self._signs.write_to_an_array, self._export)
+
+    def twins(self) -> Twins:
+        return Twins(self._subject.axes, self.example)
 
     def vector_trials(self, paths: Sequence[Path]) -> VectorTrials:
         courses = {tuple(each.answer for each in path.run.questions if each.is_on_data) for path in paths}

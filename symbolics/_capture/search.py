@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic
 
 from onnxscript_ops._interface import Captured
@@ -14,12 +14,16 @@ from .run import Run
 from .runner import LIKELY_A_CHECK, Runner
 from .stack import Line, Stack
 from .tree import Check, Fork, Gap, Path, Side, pruned
+from .twins import Twins
 
 MOST_PATHS = 32
 _MOST_CHECKS_RUN, _MOST_GAPS_RUN = 128, 8  # at one place, where a loop could offer them without end
 
 _TOO_MANY = Gap(
     f"the model has more than {MOST_PATHS} paths", "Write that branch with torch.where, or give the loop a fixed count"
+)
+_UNEQUAL_TWINS = Gap(
+    "no step hands on tensors whose lengths lead there", "Export with an example that takes that side", is_quiet=True
 )
 
 
@@ -33,20 +37,37 @@ class _Pending:
 
 
 def find_paths(runner: Runner[Captured]) -> Search[Captured]:
-    search = Search(runner, runner.example)
+    search = _from_the_example(runner)
     if search.is_cut_short and (idle := search.idle_places()):
-        shorter = Search(runner, runner.example, passed_over=idle)
+        shorter = _from_the_example(runner, passed_over=idle)
         if are_idle(idle, shorter.paths, pruned(shorter.tree, {}), runner):
             return shorter
+    return search
+
+
+def _from_the_example(runner: Runner[Captured], passed_over: Collection[Stack] = ()) -> Search[Captured]:
+    """Only the paths that are found can show whether every step keeps the twins equal."""
+    twins = runner.twins()
+    search = Search(runner, runner.example, passed_over, twins)
+    if search.relies_on_twins and not twins.stay_equal_on(search.paths):
+        return Search(runner, runner.example, passed_over)
     return search
 
 
 class Search(Generic[Captured]):
     """Grows the `tree` from a first path. The questions at the places that are `passed_over` are no forks."""
 
-    def __init__(self, runner: Runner[Captured], first: Path[Captured], passed_over: Collection[Stack] = ()) -> None:
+    def __init__(
+        self,
+        runner: Runner[Captured],
+        first: Path[Captured],
+        passed_over: Collection[Stack] = (),
+        twins: Twins | None = None,
+    ) -> None:
         self._runner = runner
         self._passed_over = passed_over
+        self._twins = twins
+        self.relies_on_twins = False
         self.paths = [first]
         self.partings: dict[Stack, tuple[Path, Path]] = {}  # the first two paths that part at a question on data
         self.is_cut_short = False
@@ -95,6 +116,17 @@ class Search(Generic[Captured]):
             return None
         return self._pending.pop(0)
 
+    def _needs_unequal_twins(self, pending: _Pending) -> bool:
+        """Or an empty input. If it does not, the side is to be tried with equal ones."""
+        run, number = pending.run, pending.fork.number
+        other = self._twins.other_side(run, number) if self._twins else None
+        if other is None:
+            return False
+        if not other.examples:
+            return not other.is_reachable
+        run.questions[number] = replace(run.questions[number], other_sizes=other.examples)
+        return run.questions[number].needs_an_empty_input
+
     def _try_other_side(self, pending: _Pending) -> None:
         """Find where the other answer at a fork leads. Earlier results at the same line can spare the run."""
         fork = pending.fork
@@ -106,6 +138,10 @@ class Search(Generic[Captured]):
             return
         if len(self._gaps[stack]) >= _MOST_GAPS_RUN:
             fork.sides[answer] = self._gaps[stack][-1]
+            return
+        if self._needs_unequal_twins(pending):
+            self.relies_on_twins = True
+            fork.sides[answer] = _UNEQUAL_TWINS
             return
         # This part of the tree is behind a guard anyway, or this place has one on another path.
         expects_a_guard = isinstance(pending.end, Gap) or LIKELY_A_CHECK in self._gaps[stack]

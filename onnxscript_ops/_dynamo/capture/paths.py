@@ -11,7 +11,7 @@ import torch
 
 from ..._core.errors import UnsupportedError
 from ..._core.export import Export, Host
-from ..._core.questions import PathFile, Paths, Run, Subject
+from ..._core.questions import Groups, PathFile, Paths, Run, Subject
 from ..._core.rolling import CannotRoll
 from ..._objects import structure
 from .. import private_torch, programs
@@ -23,6 +23,7 @@ from .axes import DynamicAxes
 from .gradients import Differentiates
 from .habits import Habits
 from .nested_roundings import FormulasGrow
+from .next_sizes import NextSizes
 from .speed import Shortcuts
 from .squeezes import RankIsUsed
 from .watcher import PinsAnAxis, Watcher
@@ -39,10 +40,14 @@ class Program:
     has_markers: bool
     narrowed: Collection[int]  # the conditions that torch.export has since simplified, by what holds on this path
     formulas: Mapping[int, private_torch.Expression]  # the conditions that have no marker
+    next_sizes: NextSizes
 
     @property
     def size(self) -> int:
         return len(list(programs.calls(self.exported.graph_module)))
+
+    def growing_alike(self, groups: Groups) -> Groups:
+        return self.next_sizes.growing_alike(groups)
 
 
 def find_paths(
@@ -84,7 +89,10 @@ def find_paths(
         # One on sizes can still be tested on the file's inputs.
         as_asked = {number: each.expression for number, each in narrowed.items() if each.can_be_a_formula}
         formulas = {**as_asked, **watcher.formulas}
-        return Program(exported, watcher.form, watcher.identity, bool(watcher.answers.kept), set(narrowed), formulas)
+        has_markers = bool(watcher.answers.kept)
+        return Program(
+            exported, watcher.form, watcher.identity, has_markers, set(narrowed), formulas, watcher.next_sizes
+        )
 
     def capture_path(run: Run) -> Program:
         try:

@@ -48,6 +48,7 @@ from .conditions import ExportedCondition, SettledComparison, SizeFormula, marke
 from .example_values import UNKNOWN, ExampleValues
 from .gradients import Differentiates, Gradients
 from .habits import Habits
+from .next_sizes import NextSizes
 from .numbers import Numbers, add_what_numbers_have, divide_as_python, follow_bit_operations, listen_for_numpy
 from .open_graph import OpenGraph, describe_constant
 from .size_keys import SizeKeys
@@ -93,6 +94,8 @@ class Watcher:
         self._start_a_call()
         self.form: Hashable = None
         self.identity: Hashable = None
+        self.next_sizes = NextSizes((), ())
+        self._sizes: dict[Axis, int] = {}  # of the stand-ins
         self._read_symbols: set[private_torch.Expression] = set()
 
     def _start_a_call(self) -> None:
@@ -188,11 +191,11 @@ class Watcher:
         self.graph = OpenGraph(tracer, {*fed, *numbers})
         self.constants = ExampleValues(self.graph, {**stored, **fed}, only_constants=True)
         self.example = ExampleValues(self.graph, {**stored, **fed}, only_constants=False)
-        sizes = {axis: stand_ins[position].shape[dim] for (position, dim), axis in self._input_axes.items()}
-        symbols = ((private_torch.symbol_of(size), axis) for axis, size in sizes.items())
+        self._sizes = {axis: stand_ins[position].shape[dim] for (position, dim), axis in self._input_axes.items()}
+        symbols = ((private_torch.symbol_of(size), axis) for axis, size in self._sizes.items())
         self.axes = {symbol.name: axis for symbol, axis in symbols if symbol is not None}
         if self._calls > 1 and self._run.is_example:
-            self._habits.note_static_axes([axis for axis, size in sizes.items() if not aten.is_symbolic(size)])
+            self._habits.note_static_axes([axis for axis, size in self._sizes.items() if not aten.is_symbolic(size)])
         self._run.signs.before_forward()
 
     def _leave(self, _: object, args: object, results: object) -> None:
@@ -209,6 +212,8 @@ class Watcher:
             leaves, nesting = private_torch.flat_results(results)
             self.form = nesting, tuple(each.dtype if isinstance(each, torch.Tensor) else None for each in leaves)
             self.identity = self._identity_of_all(leaves)
+            successors = [(given, leaves[at]) for given, at in self._export.handed_on if at < len(leaves)]
+            self.next_sizes = NextSizes(self._sizes.items(), successors)
             self._read_symbols = self.graph.symbols_in_inner_sizes()
         if self._depth == 1:
             self.answers.after_forward(results)

@@ -10,7 +10,18 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import torch
 
-from onnxscript_ops._interface import Axis, Export, Host, PathFile, Paths, Run, Subject, checking_formulas, structure
+from onnxscript_ops._interface import (
+    Axis,
+    Export,
+    Groups,
+    Host,
+    PathFile,
+    Paths,
+    Run,
+    Subject,
+    checking_formulas,
+    structure,
+)
 
 from .. import private_torch
 from ..graph import facts
@@ -55,6 +66,10 @@ class Trace:
     @property
     def size(self) -> int:
         return len(list(self.captured.graph.nodes()))
+
+    def growing_alike(self, groups: Groups) -> Groups:
+        """A trace has no formulas for its sizes, which could show that."""
+        return set()
 
     def keeping(self, numbers: Collection[int]) -> Graph:
         """For the exporter, which takes the graph apart. These conditions come last, and the others are dropped."""
