@@ -10,6 +10,7 @@ from harness import (
     export,
     export_as_is,
     model_of,
+    needs_a_recent_torch,
     no_export_warning,
     op_counts,
     require,
@@ -81,6 +82,20 @@ def test_the_graph_is_stocks(name, exporter_route):
         and [(node.op_type, node.attribute) for node in ours.graph.node]
         == [(node.op_type, node.attribute) for node in stock.graph.node]
     )
+
+
+@needs_a_recent_torch
+def test_each_node_has_stocks_source_lines():
+    require("dynamo")
+    model, inputs = encoder_layer().eval(), tensors((2, 4, 12, 12))
+
+    def source_lines(proto):
+        notes = (note for node in proto.graph.node for note in node.metadata_props)
+        return [note.value for note in notes if note.key.endswith("stack_trace")]
+
+    ours = source_lines(export(model, inputs, "dynamo"))
+    assert ours == source_lines(export_as_is(model, inputs, "dynamo"))
+    assert any("transformer.py" in each for each in ours)
 
 
 @pytest.mark.parametrize("draw", ["torch.randn_like(x)", "torch.rand_like(x.sin())"])

@@ -21,6 +21,7 @@ from harness import (
     model_of,
     needs_a_recent_torch,
     no_export_warning,
+    op_counts,
     require,
     runner,
 )
@@ -228,6 +229,73 @@ def test_a_counter_that_is_a_size_is_read_from_it_and_guarded(exporter_route):
     steps(proto, model, Window(2), 4)
     with pytest.raises(Exception, match=r"cache\.seen no longer equals"):
         steps(proto, model, Window(9), 1)
+
+
+LAYERED = """
+    for layer in range(len(cache.pasts)):
+        past = torch.cat([cache.pasts[layer], x])
+        if past.size(0) > 8:
+            x = x + past[:4].sum(0)
+            {on_a_long_past}
+        {on_any_past}
+        cache.pasts[layer] = past
+        x = (x + past.mean(0)).sin()
+    return x, cache
+"""
+
+
+def layered_cache(*lengths):
+    return types.SimpleNamespace(pasts=[torch.randn(length, 4) for length in lengths])
+
+
+def layered_step(layers, on_a_long_past="", on_any_past=""):
+    require("dynamo")
+    model = model_of(LAYERED.format(on_a_long_past=on_a_long_past, on_any_past=on_any_past), "x, cache")
+    return model, exported(model, (torch.randn(2, 4), layered_cache(*[3] * layers)), "dynamo")
+
+
+def decode(proto, model, cache, count):
+    state = list(cache.pasts)
+    for x in torch.randn(count, 1, 4):
+        y, *state = run(proto, x, *state)
+        assert_close([y], [model(x, cache)[0]])
+
+
+@needs_a_recent_torch
+def test_layers_whose_pasts_grow_alike_share_one_branch():
+    model, proto = layered_step(7)
+    assert op_counts(proto)["If"] == 1
+    decode(proto, model, layered_cache(*[2] * 7), 10)
+    decode(proto, model, layered_cache(*range(9, 16)), 1)
+    with pytest.raises(Exception, match="symbolics guard"):
+        decode(proto, model, layered_cache(2, *[20] * 6), 1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"on_any_past": "past = torch.cat([past, x]) if layer else past"},
+        {"on_a_long_past": "past = past if layer else past[4:]"},
+    ],
+    ids=["for the example", "on another path"],
+)
+@needs_a_recent_torch
+def test_layers_whose_pasts_part_keep_their_own_branches(change):
+    model, proto = layered_step(2, **change)
+    decode(proto, model, layered_cache(2, 2), 12)
+
+
+@needs_a_recent_torch
+def test_one_comparison_of_two_pasts_keeps_its_sides():
+    require("dynamo")
+    source = """
+    cache.pasts = [torch.cat([past, x]) for past in cache.pasts]
+    first, second = cache.pasts
+    return (first.sum(0) if len(first) > len(second) else second.mean(0)), cache
+    """
+    model = model_of(source, "x, cache")
+    proto = exported(model, (torch.randn(2, 4), layered_cache(3, 3)), "dynamo")
+    decode(proto, model, layered_cache(7, 2), 1)
 
 
 @needs_a_recent_torch

@@ -142,7 +142,7 @@ def _ends_pointwise(node: torch.fx.Node) -> bool:
 
 
 def _call_of(node: torch.fx.Node) -> _Call:
-    arguments = torch.fx.node.map_aggregate((node.args, tuple(node.kwargs.items())), _described)
+    arguments: Any = torch.fx.node.map_aggregate((node.args, tuple(node.kwargs.items())), _described)
     results = tuple(map(_predicted_form, _tensors_in(node.meta.get("val"))))
     return _shared_call(node.target, arguments, results)
 
