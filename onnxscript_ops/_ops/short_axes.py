@@ -15,7 +15,8 @@ from .._core.registry import TORCHSCRIPT
 from .._core.value import Int, Operand, Value
 
 SMALL_IMAGE = 128  # the height plus the width of a result for which PyTorch has another nearest kernel
-_LONGEST = 2**31
+_ROUNDING = 2**-23  # by which a factor may miss a whole number, and be that in float32
+_MOST_LENGTHENED = 2**12  # pixels
 
 
 def fault(b: Builder, x: Value, factors: Sequence[Operand], mode: str) -> str | None:
@@ -38,9 +39,9 @@ def _may_pass_for(whole: int, factor: Operand, size: int | None) -> bool:
 
 def _shows_from(whole: int, factor: Operand) -> int:
     """The least size at which `factor` gives more pixels than `whole` does, or 0 if it is not a larger constant."""
-    if not isinstance(factor, float) or factor <= whole:
+    if not isinstance(factor, float) or factor <= whole + _ROUNDING:
         return 0
-    estimate = min(math.floor(1 / (factor - whole)), _LONGEST)
+    estimate = math.floor(1 / (factor - whole))
     near = range(max(estimate - 1, 0), estimate + 2)
     return next((size for size in near if math.floor(size * factor) > whole * size), near.stop)
 
@@ -70,9 +71,10 @@ def nearest_factors(b: Builder, x: Value, factors: Sequence[Operand], counts: Se
 def lengthened(b: Builder, x: Value, factors: Sequence[Operand]) -> Value:
     """With the last pixel of one axis repeated until its factor shows. The caller cuts those off the result."""
     for axis, factor in enumerate(factors, 2):
-        if _may_pass_for(1, factor, x.static_size(axis)):
+        length = _shows_from(1, factor)
+        if _may_pass_for(1, factor, x.static_size(axis)) and length <= _MOST_LENGTHENED:
             size = b.size(x, axis)
-            places = b.arange(b.maximum(size, _shows_from(1, factor)))
+            places = b.arange(b.maximum(size, length))
             return b.gather(x, b.minimum(places, size - 1), axis)
     return x
 

@@ -124,8 +124,11 @@ class Search(Generic[Captured]):
             return False
         if not other.examples:
             return not other.is_reachable
-        run.questions[number] = replace(run.questions[number], other_sizes=other.examples)
-        return run.questions[number].needs_an_empty_input
+        with_equal_twins = replace(run.questions[number], other_sizes=other.examples)
+        if with_equal_twins.needs_an_empty_input:
+            return True
+        run.questions[number] = with_equal_twins
+        return False
 
     def _try_other_side(self, pending: _Pending) -> None:
         """Find where the other answer at a fork leads. Earlier results at the same line can spare the run."""

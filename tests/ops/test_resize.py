@@ -56,6 +56,11 @@ def test_an_axis_too_short_for_its_factor(options, route):
     assert fixed_operators(f"F.interpolate(x, {options})", inputs, route, tolerance=1e-4)
 
 
+def test_a_factor_that_misses_1_by_rounding_lengthens_nothing(exporter_route):
+    source = "F.interpolate(x, scale_factor=1 + 2**-50, mode='bicubic')"
+    check(source, tensors((1, 2, 4, 4), (1, 2, 9, 5)), exporter_route, tolerance=1e-4)
+
+
 @pytest.mark.parametrize("mode, rest", [("nearest", ()), ("linear", ()), ("nearest", (3, 3)), ("trilinear", (3, 9))])
 @needs_a_recent_torch
 def test_a_short_axis_at_other_ranks(mode, rest, route):

@@ -7,6 +7,7 @@ import functools
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from ..._core.patching import Patches
@@ -31,21 +32,23 @@ def remember_sympys_answers(patches: Patches) -> None:
     patches.put(sympy.Basic, "free_symbols", property(lambda expression: symbols_of(expression).copy()))
 
 
+class _Stack(traceback.StackSummary):
+    """With what torch.fx asks of its own `CapturedTraceback`."""
+
+    def summary(self) -> traceback.StackSummary:
+        return self
+
+
 def remember_source_lines(patches: Patches) -> None:
     """For each node, torch looks up the source of every frame on the stack, and then keeps a few."""
     summary_of = functools.cache(traceback.FrameSummary)
 
-    class Stack:
-        @classmethod
-        def extract(cls) -> Stack:
-            return cls()
+    def extract() -> _Stack:
+        frames = traceback.walk_stack(sys._getframe(1))
+        summaries = [summary_of(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in frames]
+        return _Stack(reversed(summaries))
 
-        def summary(self) -> traceback.StackSummary:
-            frames = traceback.walk_stack(sys._getframe(1))
-            summaries = [summary_of(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in frames]
-            return traceback.StackSummary(reversed(summaries))
-
-    patches.put(private_torch.NODE_MAKER(), "CapturedTraceback", Stack)
+    patches.put(private_torch.NODE_MAKER(), "CapturedTraceback", SimpleNamespace(extract=extract))
 
 
 def skip_rules_for_other_operators(

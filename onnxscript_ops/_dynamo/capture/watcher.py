@@ -94,7 +94,7 @@ class Watcher:
         self._start_a_call()
         self.form: Hashable = None
         self.identity: Hashable = None
-        self.next_sizes = NextSizes((), ())
+        self.next_sizes = NextSizes({}, ())
         self._sizes: dict[Axis, int] = {}  # of the stand-ins
         self._read_symbols: set[private_torch.Expression] = set()
 
@@ -213,7 +213,7 @@ class Watcher:
             self.form = nesting, tuple(each.dtype if isinstance(each, torch.Tensor) else None for each in leaves)
             self.identity = self._identity_of_all(leaves)
             successors = [(given, leaves[at]) for given, at in self._export.handed_on if at < len(leaves)]
-            self.next_sizes = NextSizes(self._sizes.items(), successors)
+            self.next_sizes = NextSizes(self._sizes, successors)
             self._read_symbols = self.graph.symbols_in_inner_sizes()
         if self._depth == 1:
             self.answers.after_forward(results)
