@@ -546,6 +546,10 @@ def expression_of(number: Any) -> Expression:
     return number.node.expr
 
 
+def plain_type_of(number: Any) -> type:
+    return number.node.pytype
+
+
 def comparison_for_any_size(name: str, left: torch.SymInt, right: torch.SymInt | int) -> Expression:
     """sympy settles `size == 0` at once, since torch's symbol for a size is positive. These may be 0."""
     sympy = importlib.import_module("sympy")

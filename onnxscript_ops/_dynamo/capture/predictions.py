@@ -19,7 +19,6 @@ Values = Mapping[Expression, int]  # of the symbols for the inputs' sizes
 _Shapes = list[tuple[int, ...]]
 _OPEN = -1  # for a size that the program does not predict
 _UNUSABLE = object()  # for an argument that is not known, with which no operator runs
-_KINDS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 
 class Miss(enum.Enum):
@@ -155,8 +154,8 @@ def _described(given: Any) -> Any:
         return _Form(tuple(map(_described, given.shape)), given.dtype)
     if isinstance(given, torch.device):
         return torch.device("meta")
-    if type(given) in _KINDS:
-        return _Number(private_torch.expression_of(given), _KINDS[type(given)])
+    if type(given) in (torch.SymInt, torch.SymFloat, torch.SymBool):
+        return _Number(private_torch.expression_of(given), private_torch.plain_type_of(given))
     return given if isinstance(given, Hashable) else _UNUSABLE
 
 
