@@ -111,11 +111,10 @@ def interpolate(
         return average_to(b, input, counts)
     if antialias:
         return _antialiased(b, input, counts, scales, align_corners, mode == "bicubic")
-    is_misrounded = scales[0] is not None and _rounding_fault(input, scale_factor, mode)
-    may_be_short = scales[0] is not None and _short_axis_fault(b, input, scale_factor, mode, align_corners)
-    if mode == "nearest" and may_be_short:
-        scales = short_axes.nearest_factors(b, input, scales, counts)
-    if mode == "nearest" and (is_misrounded or may_be_short or nearest.size_fault(b, input, size)):
+    factors = None if scales[0] is None else scale_factor
+    if mode == "nearest" and _resize_fault(b, input, size, factors, mode, align_corners):
+        if _short_axis_fault(b, input, factors, mode, align_corners):
+            scales = short_axes.nearest_factors(b, input, scales, counts)
         return nearest.by_gathering(b, input, counts, scales, is_exact=False)
     if mode == "nearest-exact":
         return nearest.by_gathering(b, input, counts, scales, is_exact=True)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from ..._core import aten
+from ..._objects import structure
 from .. import private_torch, programs
 from ..private_torch import Expression
 
@@ -154,7 +155,7 @@ def _described(given: Any) -> Any:
         return _Form(tuple(map(_described, given.shape)), given.dtype)
     if isinstance(given, torch.device):
         return torch.device("meta")
-    if type(given) in (torch.SymInt, torch.SymFloat, torch.SymBool):
+    if type(given) in structure.SYMBOLIC:
         return _Number(private_torch.expression_of(given), private_torch.plain_type_of(given))
     return given if isinstance(given, Hashable) else _UNUSABLE
 

@@ -92,8 +92,8 @@ def add_a_matrix_product(self: Tensor, mat1: Tensor, mat2: Tensor, beta: float, 
 
 
 def _limits_fault(self: Tensor, min_val: float, max_val: float) -> str | None:
-    if has_a_dynamic_size((min_val, max_val)):
-        return _FAULT
+    if fault := _fault_for(min_val, max_val):
+        return fault
     is_rounded = not self.is_floating_point() and max(abs(min_val), abs(max_val)) > _EXACT_IN_FLOAT32
     return "stock rounds the limits to float32" if is_rounded else None
 
